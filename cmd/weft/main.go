@@ -1,0 +1,34 @@
+// Command weft checks, measures and explains the weft network plugin for NCCL and RCCL.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	if err := newRootCommand().ExecuteContext(context.Background()); err != nil {
+		fmt.Fprintln(os.Stderr, "weft:", err)
+		os.Exit(1)
+	}
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "weft",
+		Short: "Check, measure and explain the weft network plugin for NCCL and RCCL",
+		Example: `  weft check    # does the plugin obey NCCL's rules on this machine?
+  weft bench    # how fast is it, beside a plain TCP socket?`,
+		// main prints the error once; a page of usage would bury it.
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
+	})
+	root.AddCommand(newVersionCommand())
+	return root
+}

@@ -1,0 +1,44 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/internal/version"
+)
+
+// runInProcess runs the command line and returns what it printed.
+func runInProcess(args ...string) (string, error) {
+	var out strings.Builder
+	root := newRootCommand()
+	root.SetOut(&out)
+	root.SetErr(&out)
+	root.SetArgs(args)
+	err := root.Execute()
+	return out.String(), err
+}
+
+func TestVersionPrintsTheRelease(t *testing.T) {
+	out, err := runInProcess("version")
+	require.NoError(t, err)
+	assert.Equal(t, "weft "+version.Release+"\n", out)
+}
+
+func TestMistypedCommandLinesPointTheWay(t *testing.T) {
+	_, err := runInProcess("verison")
+	require.ErrorContains(t, err, "Did you mean this?\n\tversion")
+
+	_, err = runInProcess("version", "--loud")
+	require.EqualError(t, err, "unknown flag: --loud; see 'weft version --help'")
+}
+
+func TestEveryCommandHasAnExample(t *testing.T) {
+	for _, cmd := range newRootCommand().Commands() {
+		if !cmd.Hidden {
+			assert.Contains(t, cmd.Example, cmd.CommandPath())
+		}
+	}
+}
