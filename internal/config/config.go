@@ -1,0 +1,95 @@
+// Package config declares every setting that weft reads and turns the values
+// people type into typed ones.
+//
+// A value with one obvious meaning gets that meaning. It also gets a warning
+// if NCCL or libfabric reads the same variable and would take it differently.
+// Any other value is an error that says what is accepted.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+)
+
+// Lookup returns a variable's value and whether it is set, like os.LookupEnv.
+type Lookup func(name string) (string, bool)
+
+// Settings holds the value of every setting.
+type Settings struct {
+	Backend        Backend
+	Ports          PortRange
+	Workers        int // Auto, or 0 to MaxWorkers
+	ConnectTimeout time.Duration
+	Interfaces     NameFilter
+	Family         Family
+	CommID         string // host:port
+	Provider       string // in the form libfabric takes; empty leaves the choice to weft
+	Proto          string // as given
+	Net            string // as given
+}
+
+// Reading is what came of one setting.
+type Reading struct {
+	Setting
+	Raw     string // the value as found
+	IsSet   bool
+	Value   string // the value in effect, in its clean spelling; empty if Err is set
+	Warning string
+	Err     error
+}
+
+// Load reads every setting. The error names all malformed ones, on one line;
+// those keep their defaults in the result.
+func Load(env Lookup) (s Settings, warnings []string, err error) {
+	s, readings := Read(env)
+	var failures []string
+	for _, reading := range readings {
+		if reading.Warning != "" {
+			warnings = append(warnings, reading.Warning)
+		}
+		if reading.Err != nil {
+			failures = append(failures, reading.Err.Error())
+		}
+	}
+	if len(failures) > 0 {
+		err = errors.New(strings.Join(failures, ". "))
+	}
+	return s, warnings, err
+}
+
+// Read is Load with the outcome kept apart for each setting.
+func Read(env Lookup) (Settings, []Reading) {
+	s := Settings{Workers: Auto, ConnectTimeout: defaultConnectTimeout}
+	var readings []Reading
+	for _, setting := range Declared() {
+		readings = append(readings, setting.read(env, &s))
+	}
+	return s, readings
+}
+
+func (d Setting) read(env Lookup, s *Settings) Reading {
+	r := Reading{Setting: d, Value: d.Default}
+	r.Raw, r.IsSet = env(d.Name)
+	if Clean(r.Raw) == "" {
+		return r
+	}
+	got, err := d.store(s, r.Raw)
+	if err != nil {
+		r.Value = ""
+		r.Err = fmt.Errorf("%s: %w; expected %s", Show(d.Name, r.Raw), err, d.Accepts)
+		return r
+	}
+	if got.spelling != "" {
+		r.Value = got.spelling
+	}
+	if got.slip != "" {
+		cure := "unset it"
+		if got.spelling != "" {
+			cure = "write " + Show(d.Name, got.spelling)
+		}
+		r.Warning = fmt.Sprintf("%s: %s. weft reads it as meant; %s", Show(d.Name, r.Raw), got.slip, cure)
+	}
+	return r
+}

@@ -1,0 +1,139 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Backend names what moves the data.
+type Backend string
+
+// The values of NCCL_WEFT_BACKEND. BackendAuto is the zero value.
+const (
+	BackendAuto Backend = ""
+	BackendOFI  Backend = "ofi"
+	BackendIB   Backend = "ib"
+)
+
+func (b Backend) String() string {
+	if b == BackendAuto {
+		return "auto"
+	}
+	return string(b)
+}
+
+func storeBackend(s *Settings, raw string) (stored, error) {
+	switch keyword(raw) {
+	case "auto":
+		s.Backend = BackendAuto
+	case "ofi", "libfabric":
+		s.Backend = BackendOFI
+	case "ib", "ibverbs":
+		s.Backend = BackendIB
+	default:
+		return stored{}, errors.New("no such back end")
+	}
+	return stored{spelling: s.Backend.String()}, nil
+}
+
+// PortRange is an inclusive range of TCP ports. The zero value means any port.
+type PortRange struct{ Low, High uint16 }
+
+func (r PortRange) String() string {
+	if r == (PortRange{}) {
+		return "any"
+	}
+	return fmt.Sprintf("%d-%d", r.Low, r.High)
+}
+
+// A comma is no separator here: it could as well list two ports.
+var portRangePattern = regexp.MustCompile(`^(\d+)(?:(?:\s*(?:-|–|:|\.\.)\s*|\s+)(\d+))?$`)
+
+func storePorts(s *Settings, raw string) (stored, error) {
+	text := keyword(raw)
+	if text == "any" || text == "auto" || text == "0" {
+		return stored{}, nil
+	}
+	ends := portRangePattern.FindStringSubmatch(text)
+	if ends == nil {
+		return stored{}, errors.New("not a port range")
+	}
+	if ends[2] == "" {
+		ends[2] = ends[1]
+	}
+	low, lowErr := strconv.ParseUint(ends[1], 10, 16)
+	high, highErr := strconv.ParseUint(ends[2], 10, 16)
+	switch {
+	case lowErr != nil || highErr != nil || low == 0:
+		return stored{}, errors.New("a port is out of range")
+	case low > high:
+		return stored{}, errors.New("the first port is above the last")
+	}
+	s.Ports = PortRange{Low: uint16(low), High: uint16(high)}
+	return stored{spelling: s.Ports.String()}, nil
+}
+
+const (
+	// Auto is the value of a number that is left to weft.
+	Auto = -1
+	// MaxWorkers is the most that NCCL_WEFT_WORKERS can ask for.
+	MaxWorkers = 32
+)
+
+func storeWorkers(s *Settings, raw string) (stored, error) {
+	text := keyword(raw)
+	switch text {
+	case "auto", "-1", "true", "yes", "on":
+		return stored{}, nil
+	case "none", "false", "no", "off":
+		text = "0"
+	}
+	count, err := strconv.Atoi(text)
+	switch {
+	case errors.Is(err, strconv.ErrSyntax):
+		return stored{}, errors.New("not a whole number")
+	case count < 0 || count > MaxWorkers:
+		return stored{}, errors.New("out of range")
+	}
+	s.Workers = count
+	return stored{spelling: strconv.Itoa(count)}, nil
+}
+
+const defaultConnectTimeout = 20 * time.Second
+
+func storeConnectTimeout(s *Settings, raw string) (stored, error) {
+	timeout, err := parseDuration(keyword(raw))
+	switch {
+	case err != nil:
+		return stored{}, errors.New("not a length of time")
+	case timeout < time.Millisecond || timeout > time.Hour:
+		return stored{}, errors.New("out of range")
+	}
+	s.ConnectTimeout = timeout
+	return stored{spelling: timeout.String()}, nil
+}
+
+var durationPattern = regexp.MustCompile(`^([\d.]+)\s*([a-z]*)$`)
+
+// parseDuration adds bare seconds and spelt-out units to Go's syntax.
+func parseDuration(text string) (time.Duration, error) {
+	if parts := durationPattern.FindStringSubmatch(text); parts != nil {
+		number, unit := parts[1], parts[2]
+		switch strings.TrimSuffix(unit, "s") {
+		case "", "sec", "second":
+			unit = "s"
+		case "msec", "millisecond":
+			unit = "ms"
+		case "min", "minute":
+			unit = "m"
+		case "hour":
+			unit = "h"
+		}
+		text = number + unit
+	}
+	return time.ParseDuration(text)
+}

@@ -1,0 +1,55 @@
+package config
+
+import (
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+const (
+	byteOrderMark = '\uFEFF'
+	quotes        = "\"'“”‘’"
+	maxShown      = 80
+)
+
+// Clean strips what env files, YAML and editors leave around a value:
+// white space, a carriage return, a byte order mark and quotes.
+func Clean(raw string) string {
+	return strings.TrimFunc(raw, func(r rune) bool {
+		return unicode.IsSpace(r) || r == byteOrderMark || strings.ContainsRune(quotes, r)
+	})
+}
+
+// Show formats a variable for a message.
+func Show(name, value string) string {
+	return name + "=" + Quote(value)
+}
+
+// Quote bounds a value's length and makes its quotes, spaces and control
+// characters visible.
+func Quote(value string) string {
+	if len(value) > maxShown {
+		return strconv.Quote(strings.ToValidUTF8(value[:maxShown], "")) + "..."
+	}
+	return strconv.Quote(value)
+}
+
+// keyword is the form in which fixed words are compared.
+func keyword(raw string) string {
+	return strings.ToLower(Clean(raw))
+}
+
+// strayText names the characters in raw that a strict reader takes as part of the value.
+func strayText(raw string) string {
+	switch {
+	case strings.ContainsAny(raw, quotes):
+		return "quotes"
+	case strings.ContainsRune(raw, '\r'):
+		return "carriage return"
+	case strings.ContainsFunc(raw, unicode.IsSpace):
+		return "space"
+	case strings.ContainsRune(raw, byteOrderMark):
+		return "byte order mark"
+	}
+	return ""
+}

@@ -1,0 +1,98 @@
+package netif
+
+import (
+	"context"
+	"encoding/hex"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const resolveTimeout = 5 * time.Second
+
+// Links lists this host's interfaces in kernel order.
+func Links() ([]Link, error) {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return nil, fmt.Errorf("list network interfaces: %w", err)
+	}
+	table, _ := os.ReadFile("/proc/self/net/if_inet6") // absent without IPv6
+	tentative := tentativeAddrs(string(table))
+
+	links := make([]Link, 0, len(interfaces))
+	for _, iface := range interfaces {
+		addrs, err := iface.Addrs()
+		if err != nil {
+			return nil, fmt.Errorf("list the addresses of %s: %w", iface.Name, err)
+		}
+		link := Link{
+			Name:     iface.Name,
+			Index:    iface.Index,
+			Running:  iface.Flags&net.FlagRunning != 0,
+			Loopback: iface.Flags&net.FlagLoopback != 0,
+		}
+		for _, addr := range addrs {
+			prefix, err := netip.ParsePrefix(addr.String())
+			if err == nil && !tentative[prefix.Addr().WithZone(iface.Name)] {
+				link.Addrs = append(link.Addrs, prefix)
+			}
+		}
+		links = append(links, link)
+	}
+	return links, nil
+}
+
+// tentativeAddrs finds the IPv6 addresses that cannot be bound because they have
+// not passed duplicate detection. Each has its interface as the zone.
+func tentativeAddrs(ifInet6 string) map[netip.Addr]bool {
+	tentative := map[netip.Addr]bool{}
+	for line := range strings.Lines(ifInet6) {
+		fields := strings.Fields(line) // address, index, prefix length, scope, flags, name
+		if len(fields) != 6 {
+			continue
+		}
+		octets, _ := hex.DecodeString(fields[0])
+		flags, _ := strconv.ParseUint(fields[4], 16, 32)
+		if addr, ok := netip.AddrFromSlice(octets); ok && flags&unix.IFA_F_TENTATIVE != 0 {
+			tentative[addr.WithZone(fields[5])] = true
+		}
+	}
+	return tentative
+}
+
+func resolve(host string) ([]netip.Addr, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), resolveTimeout)
+	defer cancel()
+	return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+}
+
+func speedMbps(sysfs, name string) int {
+	text, _ := os.ReadFile(filepath.Join(sysfs, "class/net", name, "speed")) // virtual devices refuse
+	speed, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return max(speed, 0)
+}
+
+var busIDPattern = regexp.MustCompile(`^[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
+
+// pciPath climbs from the interface's device to a PCI one, because NCCL takes
+// the last component as a bus id and virtio puts a level in between.
+func pciPath(sysfs, name string) string {
+	path, err := filepath.EvalSymlinks(filepath.Join(sysfs, "class/net", name, "device"))
+	if err != nil {
+		return ""
+	}
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		if busIDPattern.MatchString(filepath.Base(path)) {
+			return path
+		}
+	}
+	return ""
+}
