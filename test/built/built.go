@@ -1,0 +1,95 @@
+// Package built gives tests the plugin library and the weft command, built from the current sources.
+//
+// Both land in build/test, where the Go tool relinks them only when a source has changed.
+package built
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+)
+
+const libraryName = "libnccl-net-weft.so"
+
+// The race detector has shadow memory for low addresses only, far below where the loader puts libraries.
+// This asks for a free spot between a Go executable and its heap.
+const loadLow = "-ldflags=-extldflags=-Wl,-Ttext-segment=0x4000000000"
+
+var (
+	plainLibrary = sync.OnceValues(func() (string, error) {
+		return build(libraryName, "-buildmode=c-shared", "./exports")
+	})
+	raceLibrary = sync.OnceValues(func() (string, error) {
+		// A library cannot set its host's exit status, so a race has to end the process to be noticed.
+		if err := os.Setenv("GORACE", "halt_on_error=1 "+os.Getenv("GORACE")); err != nil {
+			return "", err
+		}
+		return build(filepath.Join("race", libraryName), "-race", loadLow, "-buildmode=c-shared", "./exports")
+	})
+	command = sync.OnceValues(func() (string, error) { return build("weft", "./cmd/weft") })
+)
+
+// Library is the path of the plugin. Under go test -race it is a race build, which any host can load; a data race
+// then ends that host, this process or a child of it, with status 66.
+func Library(t testing.TB) string {
+	t.Helper()
+	if raceEnabled {
+		return pathOf(t, raceLibrary)
+	}
+	return PlainLibrary(t)
+}
+
+// PlainLibrary is the path of the plugin as it ships, even under go test -race.
+func PlainLibrary(t testing.TB) string {
+	t.Helper()
+	return pathOf(t, plainLibrary)
+}
+
+// Command is the path of the weft command as it ships.
+func Command(t testing.TB) string {
+	t.Helper()
+	return pathOf(t, command)
+}
+
+func pathOf(t testing.TB, product func() (string, error)) string {
+	t.Helper()
+	path, err := product()
+	require.NoError(t, err)
+	return path
+}
+
+func build(name string, arguments ...string) (string, error) {
+	goMod, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("find the module: %w", err)
+	}
+	root := filepath.Dir(strings.TrimSpace(string(goMod)))
+	path := filepath.Join(root, "build", "test", name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return "", err
+	}
+
+	// Test packages run in parallel: one builds, the others wait and find the file up to date.
+	lock, err := os.Create(path + ".lock")
+	if err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
+		return "", fmt.Errorf("lock %s: %w", lock.Name(), err)
+	}
+
+	compiler := exec.Command("go", append([]string{"build", "-o", path}, arguments...)...)
+	compiler.Dir = root
+	if output, err := compiler.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build %s: %w\n%s", name, err, output)
+	}
+	return path, nil
+}
