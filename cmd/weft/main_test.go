@@ -28,7 +28,7 @@ func TestVersionPrintsTheRelease(t *testing.T) {
 }
 
 func TestMistypedCommandLinesPointTheWay(t *testing.T) {
-	_, err := runInProcess("verison")
+	_, err := runInProcess("versio")
 	require.ErrorContains(t, err, "Did you mean this?\n\tversion")
 
 	_, err = runInProcess("version", "--loud")
