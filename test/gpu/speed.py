@@ -1,0 +1,87 @@
+"""The speed part: runs twin.cc for each contender, in interleaved rounds."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import time
+from argparse import ArgumentTypeError, Namespace
+from pathlib import Path
+
+import toolkit
+from contenders import Contender
+from processes import Launch, run_together
+from results import Results
+from tables import Sample
+
+RESULT_LINE = re.compile(r"result +(\d+) B +([\d.]+) us +[\d.]+ GB/s +([\d.]+) cpu-s/GB")
+
+
+def parse_sizes(text: str) -> list[int]:
+    sizes = set()
+    for word in re.split(r"\s*,\s*|\s+(?=\d)", text.strip()):
+        match = re.fullmatch(r"(\d+)\s*(?:([kmg])i?)?b?", word.lower())
+        size = int(match[1]) << {None: 0, "k": 10, "m": 20, "g": 30}[match[2]] if match else 0
+        if size == 0 or size % 4:
+            raise ArgumentTypeError(f"'{word}' is not a size such as 8, 64K or 16MiB, in whole 4-byte elements")
+        sizes.add(size)
+    return sorted(sizes)
+
+
+def copy_per_rank(library: Path, folder: Path, name: str) -> list[str]:
+    """The loader maps one file once, so each rank needs a file of its own."""
+    return [str(shutil.copy(library, folder / f"{name}-{rank}.so")) for rank in (0, 1)]
+
+
+def environment_of(contender: Contender, base: dict[str, str], weft: Path, scratch: Path) -> dict[str, str]:
+    # LOCAL_WORLD_SIZE says, as a launcher would, that two ranks share this machine's cores.
+    environment = {**base, "LOCAL_WORLD_SIZE": "2", **contender.settings}
+    if contender.is_socket:
+        return {**environment, "NCCL_NET_PLUGIN": "none"}
+    library = Path(environment.pop("NCCL_NET_PLUGIN", weft))
+    if not library.is_file():
+        raise toolkit.SetupError(f"{contender.label}: NCCL_NET_PLUGIN must be a library's path, and '{library}' is not")
+    for rank, copy in enumerate(copy_per_rank(library, scratch, f"plugin-{contender.label}")):
+        environment[f"TWIN_PLUGIN_{rank}"] = copy
+    return environment
+
+
+def run_once(label: str, number: int, launch: Launch, args: Namespace, results: Results) -> bool:
+    """Records one run, and reports whether it measured every size."""
+    name = f"{label}, round {number}"
+    started = time.monotonic()
+    (outcome,) = run_together([launch], args.timeout)
+    samples = [
+        Sample(label, number, int(size), float(microseconds), float(cpu))
+        for size, microseconds, cpu in RESULT_LINE.findall(outcome.output)
+    ]
+    results.samples += samples
+    results.log(name, outcome.output, time.monotonic() - started)
+
+    complete = len(samples) == len(args.sizes)
+    if not complete:
+        where = f"at {args.sizes[len(samples)]} bytes" if samples else "before its first result"
+        results.fail(name, f"{outcome.problem or 'ended'}, {where}", outcome.output)
+    elif outcome.problem:
+        results.fail(name, f"{outcome.problem}, while shutting down (its figures are kept)", outcome.output)
+    return complete
+
+
+def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
+    nccl = toolkit.find_nccl(args.nccl)
+    twin = args.twin or toolkit.build_twin(toolkit.find_cuda(args.cuda), nccl, scratch)
+    command = [str(twin.absolute()), *copy_per_rank(nccl.library, scratch, "nccl"), *map(str, args.sizes)]
+    launches = {
+        contender.label: Launch(command, environment_of(contender, base, args.plugin, scratch))
+        for contender in args.contenders
+    }
+    results.machine["NCCL"] = toolkit.nccl_version(nccl)
+    results.contenders = args.contenders
+
+    order = list(launches)
+    for number in range(1, args.rounds + 1):
+        complete = [label for label in order if run_once(label, number, launches[label], args, results)]
+        # A contender that cannot finish its first run would only spend GPU time on more.
+        if number == 1:
+            order = complete
+        order = order[1:] + order[:1]

@@ -1,0 +1,113 @@
+"""Tests of the driver that need no GPU: a script stands in for twin.cc."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+import collectives
+from processes import Launch, Outcome, run_together
+
+# Takes MICROSECONDS for every size, once it has checked what the driver gave it.
+STAND_IN = f"""#!{sys.executable}
+import os, sys, time
+env = os.environ
+assert len({{os.stat(path).st_ino for path in sys.argv[1:3]}}) == 2
+assert "NCCL_STRAY" not in env and env["NCCL_SOCKET_IFNAME"] == "lo"
+if env["NCCL_NET"] == "weft":
+    assert os.stat(env["TWIN_PLUGIN_0"]).st_ino != os.stat(env["TWIN_PLUGIN_1"]).st_ino
+    usual = 100
+else:
+    assert env["NCCL_NET_PLUGIN"] == "none" and "TWIN_PLUGIN_0" not in env
+    usual = 200 if "NCCL_MIN_NCHANNELS" in env else 400
+for size in sys.argv[3:]:
+    print(f"result {{size}} B {{env.get('MICROSECONDS', usual)}} us 0.0 GB/s 0.5 cpu-s/GB", flush=True)
+    time.sleep(int(env.get("STALL", 0)))
+sys.exit(int(env.get("STATUS", 0)))
+"""
+
+
+class SpeedPart(unittest.TestCase):
+    def setUp(self):
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        self.folder = Path(scratch.name)
+        for name, text in {"twin": STAND_IN, "weft.so": "", "include/nccl.h": "", "lib/libnccl.so.2": ""}.items():
+            (self.folder / name).parent.mkdir(exist_ok=True)
+            (self.folder / name).write_text(text)
+        (self.folder / "twin").chmod(0o755)
+
+    def drive(self, *arguments):
+        command = [sys.executable, Path(__file__).with_name("run"), "speed", "--sizes", "8, 1 MiB", "--rounds", "2"]
+        command += ["--twin", "twin", "--plugin", "weft.so", "--nccl", ".", "--out", "out", *arguments]
+        environment = {**os.environ, "NCCL_STRAY": "1"}
+        return subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True, check=False)
+
+    def raw(self):
+        return json.loads((self.folder / "out/results.json").read_text())
+
+    def test_reports_medians_and_ratios_of_interleaved_rounds(self):
+        done = self.drive("--add", "slow:NCCL_PROTO=LL,Simple,MICROSECONDS=800")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        for row in (
+            "| weft | 100.0 (100.0-100.0) |",
+            "| weft | 10.49 (10.49-10.49) |",
+            "| **weft / socket** | 0.25 x |",
+            "| **weft / socket** | 4.00 x |",
+            "| **weft / fastest socket** | 2.00 x |",
+            "| **slow / fastest socket** | 4.00 x |",
+        ):
+            self.assertIn(row, done.stdout)
+        self.assertEqual(self.raw()["contenders"]["slow"], {"NCCL_PROTO": "LL,Simple", "MICROSECONDS": "800"})
+        self.assertEqual([sample["round"] for sample in self.raw()["samples"]], [1] * 10 + [2] * 10)
+
+    def test_failed_runs_are_reported_and_lose_nothing_else(self):
+        done = self.drive("--only", "weft", "--timeout", "3", "--add", "hangs:STALL=60", "--add", "dies:STATUS=3")
+        self.assertEqual(done.returncode, 1)
+        self.assertEqual(
+            self.raw()["failures"],
+            ["hangs, round 1: still running after 3 s, at 1048576 bytes"]
+            + [f"dies, round {n}: exit status 3, while shutting down (its figures are kept)" for n in (1, 2)],
+        )
+        self.assertIn("| hangs | failed |", done.stdout)
+        self.assertIn("| weft | 10.49 (10.49-10.49) |", done.stdout)
+
+    def test_bad_arguments_are_named(self):
+        for arguments, message in (
+            (["--sizes", "7"], "'7' is not a size"),
+            (["--add", "A=1"], "is not LABEL:VAR=VALUE"),
+            (["--add", "weft:A=1"], "two contenders share a label"),
+            (["--only", "ib"], "no built-in contender is called 'ib'"),
+            (["--nccl", "nowhere"], "found no NCCL"),
+            (["sped"], "no part is called 'sped'"),
+        ):
+            with self.subTest(arguments):
+                done = self.drive(*arguments)
+                self.assertNotEqual(done.returncode, 0)
+                self.assertIn(message, done.stderr)
+
+
+class TorchPart(unittest.TestCase):
+    LOG = (
+        "node:1:1 [0] NCCL INFO NCCL_PROTO set by environment to LL\n"
+        "node:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/weft/0\n"
+        "all 42 results are exact\n"
+    )
+
+    def test_only_exact_results_carried_by_weft_pass(self):
+        self.assertEqual(collectives.problem_of(Outcome(self.LOG, ""), "LL"), "")
+        for old, new, problem in (
+            ("NET/weft/0", "NET/Socket/0", "via NET/Socket/0"),
+            (" via ", " ", "no connection"),
+            ("to LL", "to LL128", "does not show NCCL_PROTO=LL"),
+            ("exact", "", "without a verdict"),
+        ):
+            with self.subTest(problem):
+                self.assertIn(problem, collectives.problem_of(Outcome(self.LOG.replace(old, new), ""), "LL"))
+
+    def test_one_failed_rank_ends_the_others(self):
+        outcomes = run_together([Launch(["false"], dict(os.environ)), Launch(["sleep", "60"], dict(os.environ))], 30)
+        self.assertEqual([o.problem for o in outcomes], ["exit status 1", "stopped because another rank failed"])

@@ -1,0 +1,89 @@
+"""Finds CUDA and NCCL, builds twin.cc against them, and describes the machine."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class SetupError(Exception):
+    """Something that a part needs is missing; the message says how to supply it."""
+
+
+@dataclass(frozen=True)
+class Installation:
+    header: Path
+    library: Path
+
+
+def find(what: str, option: str, roots: list[Path], header: str, library: str) -> Installation:
+    for root in roots:
+        headers = [path for folder in ("include", "targets/*/include") for path in root.glob(f"{folder}/{header}")]
+        libraries = [
+            path
+            for folder in ("lib64", "lib", "lib/*-linux-gnu", "targets/*/lib")
+            for path in sorted(root.glob(f"{folder}/{library}"))
+        ]
+        if headers and libraries:
+            return Installation(headers[0].absolute(), libraries[0].absolute())
+    looked = ", ".join(map(str, roots))
+    raise SetupError(f"found no {what} ({header} and {library}) under {looked}; name its folder with {option}")
+
+
+def from_environment(*names: str) -> list[Path]:
+    return [Path(os.environ[name]) for name in names if os.environ.get(name)]
+
+
+def find_cuda(chosen: Path | None) -> Installation:
+    usual = from_environment("CUDA_HOME", "CUDA_PATH")
+    if nvcc := shutil.which("nvcc"):
+        usual.append(Path(nvcc).resolve().parents[1])
+    usual += [Path("/usr/local/cuda"), Path("/usr")]
+    return find("CUDA toolkit", "--cuda", [chosen] if chosen else usual, "cuda_runtime.h", "libcudart.so*")
+
+
+def find_nccl(chosen: Path | None) -> Installation:
+    from_pip = [path for folder in sys.path if (path := Path(folder, "nvidia", "nccl")).is_dir()]
+    usual = [*from_environment("NCCL_HOME"), *from_pip, Path(sys.prefix), Path("/usr/local"), Path("/usr")]
+    return find("NCCL", "--nccl", [chosen] if chosen else usual, "nccl.h", "libnccl.so.2")
+
+
+def nccl_version(nccl: Installation) -> str:
+    return ".".join(re.findall(r"#define NCCL_(?:MAJOR|MINOR|PATCH) (\d+)", nccl.header.read_text()))
+
+
+def build_twin(cuda: Installation, nccl: Installation, folder: Path) -> Path:
+    twin = folder / "twin"
+    command = [
+        os.environ.get("CXX", "g++"), "-O2", "-std=c++20", str(Path(__file__).with_name("twin.cc")), "-o", str(twin),
+        f"-I{nccl.header.parent}", f"-I{cuda.header.parent}",
+        str(cuda.library), f"-Wl,-rpath,{cuda.library.parent}", "-ldl", "-pthread",
+    ]
+    built = subprocess.run(command, capture_output=True, text=True, check=False)
+    if built.returncode != 0:
+        raise SetupError(f"could not build twin.cc:\n{' '.join(command)}\n{built.stderr[-2000:]}")
+    return twin
+
+
+def describe_gpu() -> str:
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    try:
+        listing = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return "unknown"
+    return listing.partition("\n")[0].replace(", ", ", driver ")
+
+
+def describe_machine() -> dict[str, str]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "GPU": describe_gpu(),
+        "CPU": f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} usable cores",
+        "kernel": platform.release(),
+    }

@@ -1,0 +1,179 @@
+// Times a two-rank all-reduce through NCCL's network path on a single GPU.
+// test/gpu/run builds and drives it.
+//
+// Two processes on one GPU take turns on it, which hides the network behind a
+// floor of milliseconds. So both ranks live in this process. Each has its own
+// copy of libnccl with its own NCCL_HOSTID, so NCCL takes them for two hosts.
+//
+// TWIN_PLUGIN_0 and TWIN_PLUGIN_1, when set, give each rank its own
+// NCCL_NET_PLUGIN, so that the ranks share no plugin state.
+#include <cuda_runtime.h>
+#include <dlfcn.h>
+#include <nccl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <barrier>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <thread>
+#include <vector>
+
+// _exit, because exit would wait for the other rank's running kernel.
+#define MUST(call)                                       \
+  do {                                                   \
+    if (int rc = (call)) {                               \
+      fprintf(stderr, "%s failed with %d\n", #call, rc); \
+      fflush(stdout);                                    \
+      _exit(1);                                          \
+    }                                                    \
+  } while (0)
+
+constexpr int kTimedBatches = 5;
+constexpr unsigned kShutdownSeconds = 8;
+
+struct Rank {
+  decltype(&ncclGetUniqueId) uniqueId;
+  decltype(&ncclCommInitRank) initRank;
+  decltype(&ncclAllReduce) allReduce;
+  decltype(&ncclCommDestroy) destroy;
+  ncclComm_t solo, comm;
+  cudaStream_t stream;
+  int *in, *out, *host;
+  double launchCpuSeconds;
+};
+
+struct Twin {
+  Rank ranks[2];
+  std::barrier<> both{2};
+};
+
+struct Figures {
+  double microseconds;
+  double cpuSecondsPerGB;
+};
+
+// NCCL reads the host id and the plugin name once, at its first communicator.
+static Rank load(const char *path, int r) {
+  void *lib = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (!lib) {
+    fprintf(stderr, "%s\n", dlerror());
+    _exit(1);
+  }
+  Rank k{};
+  k.uniqueId = (decltype(k.uniqueId))dlsym(lib, "ncclGetUniqueId");
+  k.initRank = (decltype(k.initRank))dlsym(lib, "ncclCommInitRank");
+  k.allReduce = (decltype(k.allReduce))dlsym(lib, "ncclAllReduce");
+  k.destroy = (decltype(k.destroy))dlsym(lib, "ncclCommDestroy");
+  MUST(!k.uniqueId || !k.initRank || !k.allReduce || !k.destroy);
+  std::string n = std::to_string(r);
+  setenv("NCCL_HOSTID", ("twin" + n).c_str(), 1);
+  if (const char *p = getenv(("TWIN_PLUGIN_" + n).c_str())) setenv("NCCL_NET_PLUGIN", p, 1);
+  ncclUniqueId id;
+  MUST(k.uniqueId(&id));
+  MUST(k.initRank(&k.solo, 1, id, 0));
+  return k;
+}
+
+static double cpuSeconds(int who) {
+  rusage u;
+  MUST(getrusage(who, &u));
+  return u.ru_utime.tv_sec + u.ru_stime.tv_sec + (u.ru_utime.tv_usec + u.ru_stime.tv_usec) / 1e6;
+}
+
+static int value(size_t i, int r, int salt) { return int((i * 31 + salt) % 100003) * (r + 1); }
+
+static void checkSums(Rank &k, int r, size_t bytes, int salt) {
+  MUST(cudaMemcpyAsync(k.host, k.out, bytes, cudaMemcpyDeviceToHost, k.stream));
+  MUST(cudaStreamSynchronize(k.stream));
+  for (size_t i = 0; i < bytes / sizeof(int); i++) {
+    int want = value(i, 0, salt) + value(i, 1, salt);
+    if (k.host[i] == want) continue;
+    fprintf(stderr, "WRONG DATA: rank %d, %zu bytes, element %zu is %d, not %d\n", r, bytes, i, k.host[i], want);
+    _exit(1);
+  }
+}
+
+// Returns the microseconds per all-reduce of one batch, which both ranks start together.
+static double timeBatch(Twin &twin, Rank &k, size_t bytes, int iters) {
+  MUST(cudaStreamSynchronize(k.stream));
+  twin.both.arrive_and_wait();
+  auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < iters; i++)
+    MUST(k.allReduce(k.in, k.out, bytes / sizeof(int), ncclInt32, ncclSum, k.comm, k.stream));
+  MUST(cudaStreamSynchronize(k.stream));
+  std::chrono::duration<double, std::micro> took = std::chrono::steady_clock::now() - start;
+  return took.count() / iters;
+}
+
+// Returns the median batch, after checking every element. CPU time is that of both ranks,
+// less the two threads here, which spin while they wait for the GPU whatever the transport.
+static Figures measure(Twin &twin, int r, size_t bytes, int salt) {
+  Rank &k = twin.ranks[r];
+  for (size_t i = 0; i < bytes / sizeof(int); i++) k.host[i] = value(i, r, salt);
+  MUST(cudaMemcpyAsync(k.in, k.host, bytes, cudaMemcpyHostToDevice, k.stream));
+  int iters = std::clamp<size_t>((256 << 20) / bytes, 4, 300);
+  timeBatch(twin, k, bytes, iters);  // warm-up
+
+  twin.both.arrive_and_wait();
+  double threadBefore = cpuSeconds(RUSAGE_THREAD), processBefore = cpuSeconds(RUSAGE_SELF);
+  std::vector<double> us;
+  for (int batch = 0; batch < kTimedBatches; batch++) us.push_back(timeBatch(twin, k, bytes, iters));
+  k.launchCpuSeconds = cpuSeconds(RUSAGE_THREAD) - threadBefore;
+  twin.both.arrive_and_wait();
+  double cpu = cpuSeconds(RUSAGE_SELF) - processBefore;
+  cpu -= twin.ranks[0].launchCpuSeconds + twin.ranks[1].launchCpuSeconds;
+
+  checkSums(k, r, bytes, salt);
+  twin.both.arrive_and_wait();  // no figure is printed unless both ranks hold the right sums
+  std::sort(us.begin(), us.end());
+  return {us[us.size() / 2], std::max(cpu, 0.0) / (1e-9 * bytes * iters * kTimedBatches)};
+}
+
+static void runRank(Twin &twin, int r, ncclUniqueId id, const std::vector<size_t> &sizes) {
+  Rank &k = twin.ranks[r];
+  size_t most = *std::max_element(sizes.begin(), sizes.end());
+  MUST(cudaSetDevice(0));
+  MUST(cudaStreamCreateWithFlags(&k.stream, cudaStreamNonBlocking));
+  MUST(cudaMalloc(&k.in, most));
+  MUST(cudaMalloc(&k.out, most));
+  MUST(cudaMallocHost(&k.host, most));
+  MUST(k.initRank(&k.comm, 2, id, r));
+  for (size_t s = 0; s < sizes.size(); s++) {
+    Figures f = measure(twin, r, sizes[s], s + 1);
+    if (r != 0) continue;
+    printf("result %10zu B %12.2f us %7.2f GB/s %12.4f cpu-s/GB\n", sizes[s], f.microseconds,
+           sizes[s] / f.microseconds / 1e3, f.cpuSecondsPerGB);
+    fflush(stdout);
+  }
+  // Closing and exiting are part of the check, and a hang in them must not hold the GPU.
+  twin.both.arrive_and_wait();
+  alarm(kShutdownSeconds);
+  MUST(k.destroy(k.comm));
+}
+
+int main(int argc, char **argv) {
+  std::vector<size_t> sizes;
+  for (int i = 3; i < argc; i++) sizes.push_back(strtoull(argv[i], nullptr, 0));
+  auto unfit = [](size_t bytes) { return bytes == 0 || bytes % sizeof(int) != 0; };
+  if (sizes.empty() || std::any_of(sizes.begin(), sizes.end(), unfit)) {
+    fprintf(stderr, "usage: twin LIBNCCL_A LIBNCCL_B BYTES...  (each a multiple of 4)\n");
+    return 2;
+  }
+  // Loading a kernel or connecting later would wait on the other rank's running kernel.
+  setenv("CUDA_MODULE_LOADING", "EAGER", 1);
+  setenv("NCCL_RUNTIME_CONNECT", "0", 1);
+  setenv("NCCL_RAS_ENABLE", "0", 1);
+
+  Twin twin{{load(argv[1], 0), load(argv[2], 1)}};
+  ncclUniqueId id;
+  MUST(twin.ranks[0].uniqueId(&id));
+  std::thread other([&] { runRank(twin, 1, id, sizes); });
+  runRank(twin, 0, id, sizes);
+  other.join();
+  for (Rank &k : twin.ranks) MUST(k.destroy(k.solo));
+  return 0;
+}
