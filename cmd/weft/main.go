@@ -30,5 +30,6 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(newVersionCommand())
+	root.AddCommand(newEnvCommand())
 	return root
 }

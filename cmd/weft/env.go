@@ -1,0 +1,119 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"weft/internal/config"
+)
+
+type envReport struct {
+	Settings []envSetting `json:"settings"`
+	Warnings []string     `json:"warnings"`
+	Errors   []string     `json:"errors"`
+}
+
+type envSetting struct {
+	Name      string  `json:"name"`
+	Value     string  `json:"value"`
+	Raw       *string `json:"raw"` // null if the variable is not set
+	Malformed bool    `json:"malformed"`
+	Source    string  `json:"source"`
+	Type      string  `json:"type"`
+	Default   string  `json:"default"`
+	Accepts   string  `json:"accepts"`
+	Help      string  `json:"help"`
+}
+
+func newEnvCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "env",
+		Short: "List the settings and their current values",
+		Long: `List each setting with the value that the plugin would see and where it comes from.
+
+As in NCCL, the environment comes first, then the file that NCCL_CONF_FILE names
+or else ~/.nccl.conf, then /etc/nccl.conf. The exit status is 1 if a value is malformed.`,
+		Example: `  weft env
+  NCCL_WEFT_PORT_RANGE=50000-50100 weft env --json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return runEnv(cmd.OutOrStdout(), os.Environ(), config.SystemConfFile, asJSON)
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+func runEnv(out io.Writer, environ []string, systemFile string, asJSON bool) error {
+	report := newEnvReport(environ, systemFile)
+	write := report.writeText
+	if asJSON {
+		write = report.writeJSON
+	}
+	if err := write(out); err != nil {
+		return err
+	}
+	if len(report.Errors) > 0 {
+		return errors.New(strings.Join(report.Errors, "\nweft: "))
+	}
+	return nil
+}
+
+func newEnvReport(environ []string, systemFile string) envReport {
+	env, fileWarnings := config.ReadEnvironment(environ, systemFile)
+	report := envReport{Warnings: append([]string{}, fileWarnings...), Errors: []string{}}
+	_, readings := config.Read(env.Lookup)
+	for _, r := range readings {
+		setting := envSetting{
+			Name: r.Name, Value: r.Value, Malformed: r.Err != nil, Source: "default",
+			Type: r.Type, Default: r.Default, Accepts: r.Accepts, Help: r.Help,
+		}
+		var place string
+		if r.IsSet {
+			setting.Raw, setting.Source = &r.Raw, env[r.Name].Source
+			if setting.Source != config.FromEnvironment {
+				place = setting.Source + ": "
+			}
+		}
+		if r.Warning != "" {
+			report.Warnings = append(report.Warnings, place+r.Warning)
+		}
+		if r.Err != nil {
+			report.Errors = append(report.Errors, place+r.Err.Error())
+		}
+		report.Settings = append(report.Settings, setting)
+	}
+	report.Warnings = append(report.Warnings, config.Misspelt(env.Names())...)
+	return report
+}
+
+func (r envReport) writeJSON(out io.Writer) error {
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(r)
+}
+
+func (r envReport) writeText(out io.Writer) error {
+	var text strings.Builder
+	for _, s := range r.Settings {
+		value := s.Value
+		if s.Malformed {
+			value = config.Quote(*s.Raw) + ", malformed"
+		} else if value != config.Clean(value) {
+			value = config.Quote(value)
+		}
+		fmt.Fprintf(&text, "%s: %s (%s)\n    %s\n    Takes %s. Default: %s.\n\n", s.Name, value, s.Source, s.Help, s.Accepts, s.Default)
+	}
+	for _, warning := range r.Warnings {
+		fmt.Fprintln(&text, "warning:", warning)
+	}
+	_, err := io.WriteString(out, text.String())
+	return err
+}

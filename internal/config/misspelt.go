@@ -1,0 +1,60 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const ownPrefix = "NCCL_WEFT_"
+
+// Misspelt returns a warning for each of the names that looks meant for weft
+// but is not one of its settings.
+func Misspelt(names []string) (warnings []string) {
+	var known []string
+	for _, setting := range Declared() {
+		known = append(known, setting.Name)
+	}
+	for _, name := range names {
+		upper := strings.ToUpper(name)
+		if slices.Contains(known, name) || !strings.HasPrefix(upper, "NCCL_") && !strings.HasPrefix(upper, "WEFT_") {
+			continue
+		}
+		if strings.HasPrefix(upper, "WEFT_") {
+			upper = "NCCL_" + upper
+		}
+		nearest := slices.MinFunc(known, func(a, b string) int { return editDistance(upper, a) - editDistance(upper, b) })
+		completed := slices.IndexFunc(known, func(k string) bool { return strings.HasPrefix(k, upper+"_") })
+		if completed >= 0 {
+			nearest = known[completed]
+		}
+		// NCCL has hundreds of variables, so only weft's own names are matched loosely.
+		switch distance := editDistance(upper, nearest); {
+		case distance == 0,
+			strings.HasPrefix(nearest, ownPrefix) && (distance <= 2 || completed >= 0):
+			warnings = append(warnings, fmt.Sprintf("%s is not a setting; did you mean %s?", Quote(name), nearest))
+		case strings.HasPrefix(strings.ToUpper(name), ownPrefix):
+			warnings = append(warnings, Quote(name)+" is not a setting and has no effect")
+		}
+	}
+	return warnings
+}
+
+// editDistance counts the insertions, deletions and substitutions that turn a into b.
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}
