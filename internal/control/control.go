@@ -1,0 +1,58 @@
+// Package control is the TCP side channel between weft processes. It carries
+// one conversation for each comm, and notices a dead peer even where the
+// fabric would stay silent. Nothing in it blocks its caller on a peer.
+package control
+
+import (
+	"net/netip"
+
+	"weft/internal/wire"
+)
+
+// Channel is a process's end of the control channel.
+type Channel interface {
+	// Handle returns the handle that leads to one of this process's listeners.
+	Handle(listener uint64) (wire.Handle, error)
+	// Call starts a conversation with the process that made handle.
+	Call(handle wire.Handle, party Party) (Conversation, error)
+	// Close drops every connection and waits for nothing.
+	Close()
+}
+
+// Conversation carries one comm's messages, reliably and in order.
+type Conversation interface {
+	// Say queues a message.
+	Say(message wire.Message)
+	// End stops listening. What was said is still sent.
+	End()
+	Peer() Peer
+}
+
+// Party is one end of a conversation. Calls to it do not overlap.
+type Party interface {
+	Hear(message *wire.Message)
+	// Lose is the last call when the peer's process can no longer be reached.
+	Lose(cause error)
+}
+
+// Host takes what other processes ask of this one.
+type Host interface {
+	// Answer returns the party that will hear the rest of a conversation, or
+	// nil to end it.
+	Answer(conversation Conversation, open *wire.Open) Party
+	// Refuse tells a listener, if it still waits, that its peer came and cannot
+	// be served.
+	Refuse(listener uint64, cause error)
+}
+
+// AnyListener stands for every waiting listener, when a peer cannot even be
+// asked which one it wants.
+const AnyListener = 0
+
+// Peer names the other process in messages.
+type Peer struct {
+	Host    string
+	Address netip.Addr
+}
+
+func (p Peer) String() string { return p.Host + " (" + p.Address.String() + ")" }

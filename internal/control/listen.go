@@ -1,0 +1,135 @@
+package control
+
+import (
+	"context"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"weft/internal/fault"
+	"weft/internal/ports"
+	"weft/internal/wire"
+)
+
+const (
+	// The kernel holds a silent connection this long without a descriptor.
+	deferAcceptSeconds = 30
+	// helloTimeout is what a stranger gets after that, or after its first byte.
+	helloTimeout = 5 * time.Second
+	acceptPause  = 50 * time.Millisecond
+)
+
+func (n *Node) listen() error {
+	options := net.ListenConfig{KeepAliveConfig: keepAlive, Control: func(_, _ string, socket syscall.RawConn) error {
+		return socket.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, deferAcceptSeconds) // only a saving
+		})
+	}}
+	options.SetMultipathTCP(false)
+	listener, err := ports.Listen(n.config.Ports, n.config.Address, func(at netip.AddrPort) (net.Listener, error) {
+		return options.Listen(context.Background(), "tcp", at.String())
+	})
+	if err != nil {
+		return err
+	}
+	n.listener, _ = listener.(*net.TCPListener)
+	tcp, spare := n.listener, newSpare()
+	n.config.Guard.Go(func() { n.accept(tcp, spare) })
+	return nil
+}
+
+// spare is a descriptor kept back, so that a process that has run out can
+// still take a connection and tell its peer why it fails.
+type spare int
+
+func newSpare() spare {
+	fd, _ := unix.Eventfd(0, unix.EFD_CLOEXEC) // -1 if there is none to keep
+	return spare(fd)
+}
+
+func (s *spare) release() (held bool) {
+	if held = *s >= 0; held {
+		_ = unix.Close(int(*s)) // an eventfd holds nothing
+		*s = -1
+	}
+	return held
+}
+
+func (n *Node) accept(listener *net.TCPListener, reserve spare) {
+	defer reserve.release()
+	for {
+		conn, err := listener.AcceptTCP()
+		switch {
+		case err == nil:
+			n.config.Guard.Go(func() { n.serve(conn) })
+			if reserve < 0 {
+				reserve = newSpare()
+			}
+		case errors.Is(err, net.ErrClosed):
+			return
+		case fault.OutOfDescriptors(err) && reserve.release():
+		case fault.OutOfDescriptors(err) && hasCaller(listener):
+			n.host.Refuse(AnyListener, fault.Explain(err))
+			fallthrough
+		default:
+			time.Sleep(acceptPause)
+		}
+	}
+}
+
+// hasCaller reports whether a connection waits. Without a free descriptor,
+// accept fails even when none does.
+func hasCaller(listener *net.TCPListener) (waiting bool) {
+	if socket, err := listener.SyscallConn(); err == nil {
+		_ = socket.Control(func(fd uintptr) { // a closed listener has no caller
+			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			waiting = ready > 0
+		})
+	}
+	return waiting
+}
+
+// serve drops a stranger without a word, and runs the link of a peer.
+func (n *Node) serve(conn *net.TCPConn) {
+	defer func() { _ = conn.Close() }()                // nothing is left to do about a failure
+	_ = conn.SetDeadline(time.Now().Add(helloTimeout)) // fails only on a closed connection
+	hello, err := readHello(conn)
+	if err != nil || subtle.ConstantTimeCompare(hello.Secret[:], n.secret[:]) != 1 {
+		return
+	}
+	_ = conn.SetDeadline(time.Time{})
+	if _, err := conn.Write(wire.AppendFrame([]byte(wire.Magic), &wire.Hello{Identity: n.config.Identity})); err != nil {
+		return
+	}
+	if err := wire.Compatible(n.config.Identity, hello.Identity); err != nil {
+		n.host.Refuse(hello.Listener, err)
+		return
+	}
+	n.mu.Lock()
+	l := n.newLink(Peer{Host: hello.Host, Address: addressOf(conn.RemoteAddr()).Addr()})
+	if n.closed {
+		l.retire()
+	}
+	n.mu.Unlock()
+	// A peer that dies before it opens its first comm leaves a listener waiting.
+	cause := l.run(conn, nil)
+	n.host.Refuse(hello.Listener, fmt.Errorf("%s <- %v: %w", n.config.Identity.Host, l.peer, cause))
+}
+
+func readHello(conn io.Reader) (*wire.Hello, error) {
+	var magic [len(wire.Magic)]byte
+	if _, err := io.ReadFull(conn, magic[:]); err != nil {
+		return nil, err
+	}
+	if string(magic[:]) != wire.Magic {
+		return nil, errors.New("it does not speak weft's protocol")
+	}
+	return wire.ReadFrame[wire.Hello](conn, wire.MaxHello)
+}

@@ -1,0 +1,127 @@
+package control
+
+import (
+	"hash/fnv"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"time"
+
+	"weft/internal/config"
+	"weft/internal/fault"
+	"weft/internal/guard"
+	"weft/internal/log"
+	"weft/internal/random"
+	"weft/internal/wire"
+)
+
+// Config is what a Node needs.
+type Config struct {
+	Identity    wire.Identity
+	Address     netip.Addr // where to listen
+	Ports       config.PortRange
+	DialTimeout time.Duration
+	Log         log.Logger
+	Guard       guard.Guard
+}
+
+// Node is the Channel over TCP. It opens its port with the first handle, and
+// keeps one connection to each process that it has comms to.
+type Node struct {
+	config Config
+	host   Host
+	secret random.Secret
+	site   uint64
+
+	mu       sync.Mutex
+	listener *net.TCPListener
+	links    map[*link]struct{}
+	dialed   map[random.Secret]*link // by the secret of the process called
+	closed   bool
+}
+
+// NewNode returns a node that passes incoming conversations to host.
+func NewNode(c Config, host Host) *Node {
+	return &Node{
+		config: c, host: host, secret: random.NewSecret(), site: site(),
+		links: map[*link]struct{}{}, dialed: map[random.Secret]*link{},
+	}
+}
+
+// site identifies this boot and network namespace, or is zero if /proc hides
+// them.
+func site() uint64 {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return 0
+	}
+	namespace, err := os.Readlink("/proc/thread-self/ns/net")
+	if err != nil {
+		return 0
+	}
+	sum := fnv.New64a()
+	_, _ = sum.Write(append(boot, namespace...)) // a hash never fails
+	return sum.Sum64()
+}
+
+// Handle implements Channel.
+func (n *Node) Handle(listener uint64) (wire.Handle, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.listener == nil {
+		if err := n.listen(); err != nil {
+			return wire.Handle{}, err
+		}
+	}
+	return wire.Handle{
+		Identity: n.config.Identity, Control: addressOf(n.listener.Addr()),
+		Secret: n.secret, Listener: listener, Site: n.site,
+	}, nil
+}
+
+// Call implements Channel.
+func (n *Node) Call(handle wire.Handle, party Party) (Conversation, error) {
+	if handle.Control.Addr().IsLoopback() && handle.Site != n.site && handle.Site != 0 && n.site != 0 {
+		return nil, fault.Usage.Errorf("%s listens on loopback (%v), which %s cannot reach. "+
+			"Set NCCL_SOCKET_IFNAME there to an interface that both hosts share", handle.Host, handle.Control, n.config.Identity.Host)
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.closed {
+		return nil, net.ErrClosed
+	}
+	if err := wire.Compatible(n.config.Identity, handle.Identity); err != nil {
+		n.config.Guard.Go(func() { n.introduce(handle) })
+		return nil, err
+	}
+	l := n.dialed[handle.Secret]
+	if l == nil {
+		l = n.newLink(Peer{Host: handle.Host, Address: handle.Control.Addr()})
+		l.called = &handle.Secret
+		n.dialed[handle.Secret] = l
+		n.config.Guard.Go(func() { _ = l.run(n.dial(handle)) }) // the parties are told
+	}
+	l.lastID++
+	l.parties[l.lastID] = party
+	return conversation{l, l.lastID}, nil
+}
+
+// Close implements Channel.
+func (n *Node) Close() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.closed = true
+	if n.listener != nil {
+		_ = n.listener.Close() // nothing is left to do about a failure
+	}
+	for l := range n.links {
+		l.retire()
+	}
+}
+
+func addressOf(address net.Addr) netip.AddrPort {
+	tcp, _ := address.(*net.TCPAddr)
+	both := tcp.AddrPort()
+	return netip.AddrPortFrom(both.Addr().Unmap(), both.Port())
+}

@@ -1,0 +1,45 @@
+// Package log hands weft's messages to the host's logger, one clean line each.
+package log
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// Level says how much a line matters.
+type Level int
+
+// The levels that weft uses.
+const (
+	Info Level = iota
+	Warn
+)
+
+// Logger receives finished lines. It must be safe for concurrent use.
+type Logger func(level Level, line string)
+
+// Infof logs a line that NCCL shows at NCCL_DEBUG=INFO.
+func (l Logger) Infof(format string, args ...any) {
+	l(Info, Printable(fmt.Sprintf(format, args...)))
+}
+
+// Warnf logs a line that NCCL shows at NCCL_DEBUG=WARN.
+func (l Logger) Warnf(format string, args ...any) {
+	l(Warn, Printable(fmt.Sprintf(format, args...)))
+}
+
+// Printable escapes control characters, so that text from a user or a peer
+// can neither forge a log line nor drive a terminal.
+func Printable(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.IsPrint(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
+}

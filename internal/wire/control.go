@@ -1,0 +1,127 @@
+package wire
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+
+	"weft/internal/fault"
+	"weft/internal/random"
+)
+
+// Limits on one frame of the control channel.
+const (
+	// MaxHello bounds what is read from a peer that has proved nothing yet.
+	MaxHello = 2 << 10
+	// MaxFrame holds the largest small message in base64, twice over.
+	MaxFrame = 256 << 10
+)
+
+// Hello is the first frame each way on a control connection.
+type Hello struct {
+	Identity
+	// Secret and Listener come from the handle; only the dialer sends them.
+	Secret   random.Secret `json:"secret,omitzero"`
+	Listener uint64        `json:"listener,omitempty"`
+}
+
+// Message is one frame of a comm's conversation. One of its pointers is set.
+//
+//	sender                          receiver
+//	Open          ->
+//	              <-                Opened
+//	Dial          ->                             once for each path
+//	              <-                Answer
+//	Drop         <->                Drop         a bulk path is given up
+//	Leftover...   ->                             small sends not yet acknowledged
+//	Close        <->                Close        whoever starts, the other answers
+type Message struct {
+	Comm     uint64  `json:"comm"`
+	Open     *Open   `json:"open,omitempty"`
+	Opened   *Terms  `json:"opened,omitempty"`
+	Dial     *Dial   `json:"dial,omitempty"`
+	Answer   *Answer `json:"answer,omitempty"`
+	Drop     *Drop   `json:"drop,omitempty"`
+	Leftover []byte  `json:"leftover,omitempty"`
+	Close    *Close  `json:"close,omitempty"`
+}
+
+// Open asks a listener for its comm.
+type Open struct {
+	Listener uint64 `json:"listener"`
+	Terms
+}
+
+// Terms is what one end of a comm can do.
+type Terms struct {
+	Transport string `json:"transport"`
+	// SmallLimit is the largest payload that may travel without a grant.
+	SmallLimit int `json:"smallLimit"`
+	Workers    int `json:"workers"`
+}
+
+// Dial asks for a path.
+type Dial struct {
+	Path uint32 `json:"path"` // the sender's number for it; the first is the primary
+	Rail uint8  `json:"rail"` // its place in the sender's device
+	// Worker counts from 1; zero asks for the lane that NCCL's threads poll.
+	Worker uint8  `json:"worker,omitempty"`
+	Offer  []byte `json:"offer"`
+}
+
+// Answer gives the receiver's end of a path.
+type Answer struct {
+	Path   uint32 `json:"path"`
+	Target uint8  `json:"target"` // which of a grant's targets this path writes to
+	Offer  []byte `json:"offer"`
+}
+
+// Drop gives up a bulk path that carries nothing.
+type Drop struct {
+	Path  uint32 `json:"path"`
+	Cause string `json:"cause,omitempty"`
+}
+
+// Close ends a comm.
+type Close struct {
+	Fault *Fault `json:"fault,omitempty"`
+	// Unfinished lists the receives that the receiver gives up. Every other
+	// granted send has arrived.
+	Unfinished []Key `json:"unfinished,omitempty"`
+}
+
+// Fault is an error as told to the peer.
+type Fault struct {
+	Kind  fault.Kind `json:"kind"`
+	Cause string     `json:"cause"`
+}
+
+// Frame is what may be sent on a control connection.
+type Frame interface{ Hello | Message }
+
+// AppendFrame appends a frame: a 32-bit length, then JSON.
+func AppendFrame[F Frame](to []byte, frame *F) []byte {
+	body, _ := json.Marshal(frame) // plain structs always marshal
+	return append(order.AppendUint32(to, uint32(len(body))), body...)
+}
+
+// ReadFrame reads one frame of at most limit bytes.
+func ReadFrame[F Frame](from io.Reader, limit uint32) (*F, error) {
+	var prefix [4]byte
+	if _, err := io.ReadFull(from, prefix[:]); err != nil {
+		return nil, err
+	}
+	size := order.Uint32(prefix[:])
+	if size > limit {
+		return nil, fmt.Errorf("control message of %d bytes, over the limit of %d", size, limit)
+	}
+	body := make([]byte, size)
+	if _, err := io.ReadFull(from, body); err != nil {
+		return nil, err
+	}
+	frame := new(F)
+	if err := json.Unmarshal(body, frame); err != nil {
+		return nil, fmt.Errorf("malformed control message: %w", err)
+	}
+	return frame, nil
+}
