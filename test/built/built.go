@@ -20,18 +20,18 @@ const libraryName = "libnccl-net-weft.so"
 
 // The race detector has shadow memory for low addresses only, far below where the loader puts libraries.
 // This asks for a free spot between a Go executable and its heap.
-const loadLow = "-ldflags=-extldflags=-Wl,-Ttext-segment=0x4000000000"
+const loadLow = "-Wl,-Ttext-segment=0x4000000000"
 
 var (
 	plainLibrary = sync.OnceValues(func() (string, error) {
-		return build(libraryName, "-buildmode=c-shared", "./exports")
+		return buildLibrary(libraryName, "")
 	})
 	raceLibrary = sync.OnceValues(func() (string, error) {
 		// A library cannot set its host's exit status, so a race has to end the process to be noticed.
 		if err := os.Setenv("GORACE", "halt_on_error=1 "+os.Getenv("GORACE")); err != nil {
 			return "", err
 		}
-		return build(filepath.Join("race", libraryName), "-race", loadLow, "-buildmode=c-shared", "./exports")
+		return buildLibrary(filepath.Join("race", libraryName), loadLow, "-race")
 	})
 	command = sync.OnceValues(func() (string, error) { return build("weft", "./cmd/weft") })
 )
@@ -65,12 +65,29 @@ func pathOf(t testing.TB, product func() (string, error)) string {
 	return path
 }
 
-func build(name string, arguments ...string) (string, error) {
+var moduleRoot = sync.OnceValues(func() (string, error) {
 	goMod, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
 		return "", fmt.Errorf("find the module: %w", err)
 	}
-	root := filepath.Dir(strings.TrimSpace(string(goMod)))
+	return filepath.Dir(strings.TrimSpace(string(goMod))), nil
+})
+
+// buildLibrary hides every symbol but the tables, as scripts/build does.
+func buildLibrary(name, linkerFlag string, arguments ...string) (string, error) {
+	root, err := moduleRoot()
+	if err != nil {
+		return "", err
+	}
+	link := fmt.Sprintf(`-ldflags=-extldflags "-Xlinker '--version-script=%s/exports/exports.map' %s"`, root, linkerFlag)
+	return build(name, append(arguments, link, "-buildmode=c-shared", "./exports")...)
+}
+
+func build(name string, arguments ...string) (string, error) {
+	root, err := moduleRoot()
+	if err != nil {
+		return "", err
+	}
 	path := filepath.Join(root, "build", "test", name)
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return "", err

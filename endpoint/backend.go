@@ -1,0 +1,135 @@
+package endpoint
+
+import (
+	"errors"
+	"time"
+
+	"weft/internal/wire"
+)
+
+// Rail is one NIC port or interface, under one back end. A back end moves
+// bytes and decides nothing. A Rail's methods may be called concurrently.
+type Rail interface {
+	Info() RailInfo
+	// Register makes memory usable on all of the rail's lanes, later ones too.
+	Register(memory Memory) (Region, error)
+	OpenLane() (Lane, error)
+	// Halt stops any thread of the rail's own. The process may be exiting, so
+	// it frees nothing.
+	Halt()
+	// Close comes after Halt and the close of every lane. Regions may still be open.
+	Close() error
+}
+
+// RailInfo describes a rail. It never changes.
+type RailInfo struct {
+	Name string
+	// Transport is equal on rails that can talk to each other.
+	Transport string
+	PCIPath   string
+	GUID      uint64
+	Port      int
+	SpeedMbps int
+
+	// Software says that the CPU copies every byte, so workers pay off.
+	Software bool
+	// GPU says that the rail may be given GPU memory.
+	GPU bool
+	// MaxMessage is the longest message for Path.Send, wire.MaxReport at least.
+	MaxMessage int
+	// PieceSize is the length to cut at when several paths share a message.
+	PieceSize int
+	// WriteDepth is how many writes keep one path busy.
+	WriteDepth int
+}
+
+// Memory is a range to register. The CPU must never touch GPU memory.
+type Memory struct {
+	Bytes []byte
+	GPU   bool
+	// Writable lets peers write to it. Other memory is only sent from.
+	Writable bool
+}
+
+// Region is registered memory.
+type Region interface {
+	// Target names the first byte of writable memory to a peer.
+	Target() wire.Target
+	Close() error
+}
+
+// Lane is one completion queue and the paths on it. The engine serialises the
+// calls to a lane and its paths, except for Wait and Wake.
+type Lane interface {
+	// NewPath makes one end of a path. The sender's end dials.
+	NewPath(id PathID, dials bool) (Path, error)
+	// Poll makes progress and fills events with what has happened.
+	Poll(events []Event) (int, error)
+	// Arm makes any event that the next Poll misses end the next Wait.
+	Arm() error
+	// Wait sleeps until there may be events, until Wake, or for the timeout
+	// unless that is Forever.
+	Wait(timeout time.Duration) error
+	// Wake ends the current Wait, or the next one.
+	Wake()
+	// Close comes after the close of every path.
+	Close() error
+}
+
+// Forever is a timeout that never ends.
+const Forever time.Duration = -1
+
+// Path is one end of a reliable connection. Its messages arrive in order; its
+// writes need keep no order. Each accepted Send or Write yields one Completed
+// event, after which its bytes may change, unless the path goes Down.
+type Path interface {
+	// Offer is what the other end's Connect needs.
+	Offer() []byte
+	// Connect joins the ends, the receiver's first. The dialing end gets an Up
+	// event and then sends the first message.
+	Connect(offer []byte) error
+	Send(op OpID, message []byte, region Region) error
+	// Write places data at target, and gives the other end a Landed event once
+	// all of it is there. It is never empty.
+	Write(op OpID, data []byte, region Region, target wire.Target, notice wire.Notice) error
+	// Route says where the path leads, for error messages.
+	Route() string
+	// Close is the fence. Once it returns, the path reads and writes no memory.
+	Close() error
+}
+
+// ErrBusy from Send or Write means: poll, then offer it again.
+var ErrBusy = errors.New("the path has no room")
+
+// PathID names a path within its lane, in PathIDBits bits. It is never zero.
+type PathID uint32
+
+// PathIDBits leaves a back end room to send an ID along with a notice and a
+// length.
+const PathIDBits = 24
+
+// OpID names a posted operation within its path.
+type OpID uint32
+
+// EventKind says which of an Event's fields count.
+type EventKind uint8
+
+// The kinds of event. Those for a closed path are ignored.
+const (
+	Up        EventKind = iota + 1
+	Down                // Err; nothing more will complete
+	Completed           // Op
+	Received            // Message, valid until the next Poll
+	Landed              // Notice and Length
+)
+
+// Event is something that happened on a path.
+type Event struct {
+	Kind    EventKind
+	Notice  wire.Notice
+	Path    PathID
+	Op      OpID
+	Length  int
+	Message []byte
+	Err     error
+}

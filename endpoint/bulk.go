@@ -1,0 +1,168 @@
+package endpoint
+
+// The sender dials bulk paths when its first large message is granted, and
+// drops them when it has had none for a while. Until they are up, and if they
+// never are, the primary path carries the pieces.
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"weft/internal/fault"
+	"weft/internal/wire"
+)
+
+// bulkLinger bridges the gap between two training steps.
+const bulkLinger = 5 * time.Second
+
+// place says where a path runs.
+type place struct{ rail, lane int }
+
+type bulk struct {
+	plan       []place
+	wanted     bool
+	dialed     bool
+	idle       time.Duration
+	lastNumber uint32
+	workersUp  int
+	turn       int
+	warned     bool
+}
+
+// planBulk lists the paths to have beside the primary.
+func (s *SendComm) planBulk(peerWorkers int) {
+	workers := min(s.device.Workers(), peerWorkers)
+	for rail := range s.device.rails {
+		if workers <= 0 && rail > 0 {
+			s.bulk.plan = append(s.bulk.plan, place{rail, callerLane})
+		}
+		for worker := 1; worker <= workers; worker++ {
+			s.bulk.plan = append(s.bulk.plan, place{rail, worker})
+		}
+	}
+}
+
+func (s *SendComm) wantBulk() {
+	s.bulk.idle = 0
+	if len(s.bulk.plan) > 0 {
+		s.bulk.wanted = true
+		s.watch()
+	}
+}
+
+func (s *SendComm) tend(elapsed time.Duration) (more bool) {
+	var toDial []place
+	s.locked(func() {
+		more = s.tendWaiting(elapsed)
+		switch b := &s.bulk; {
+		case !b.wanted || s.saidClose:
+			return
+		case !b.dialed:
+			b.dialed, toDial = true, b.plan
+		case s.writing.len() == 0:
+			if b.idle += elapsed; b.idle >= bulkLinger {
+				s.dropBulk()
+			}
+		}
+		more = true
+	})
+	for _, at := range toDial {
+		s.bulk.lastNumber++ // only the housekeeper counts
+		if err := s.dial(at, s.bulk.lastNumber); err != nil {
+			s.locked(func() { s.warnOfBulk(err) })
+		}
+	}
+	return more
+}
+
+func (s *SendComm) dropBulk() {
+	for _, p := range s.paths {
+		if p.number != primaryPath && p.state <= up {
+			s.abandon(p, nil)
+		}
+	}
+	s.bulk.wanted, s.bulk.dialed, s.bulk.workersUp = false, false, 0
+}
+
+func (s *SendComm) warnOfBulk(cause error) {
+	if !s.bulk.warned && !s.saidClose {
+		s.bulk.warned = true
+		s.engine.config.Log.Warnf("%v", s.describe(fmt.Errorf("large messages will be slower: %w", cause)))
+	}
+}
+
+func (s *SendComm) dial(at place, number uint32) error {
+	_, offer, err := s.newPath(s.device.rails[at.rail], at.lane, number)
+	if err == nil {
+		s.conversation.Say(wire.Message{Dial: &wire.Dial{Path: number, Rail: uint8(at.rail), Worker: uint8(at.lane), Offer: offer}})
+	}
+	return err
+}
+
+func (s *SendComm) hear(message *wire.Message) (err error) {
+	switch {
+	case message.Opened != nil:
+		s.locked(func() {
+			if err = s.agree(*message.Opened); err == nil {
+				s.planBulk(message.Opened.Workers)
+			}
+		})
+	case message.Answer != nil:
+		err = s.hearAnswer(message.Answer)
+	case message.Drop != nil:
+		s.hearDrop(message.Drop)
+	}
+	return err
+}
+
+func (s *SendComm) hearAnswer(answer *wire.Answer) error {
+	if answer.Target >= wire.MaxRails {
+		return breach("a path to rail %d", answer.Target)
+	}
+	var p *path
+	s.locked(func() {
+		if p = s.path(answer.Path); p == nil || p.answered {
+			p = nil
+			return
+		}
+		p.answered, p.target = true, int(answer.Target)
+		s.watch()
+	})
+	if p != nil {
+		if err := p.connect(answer.Offer); err != nil {
+			s.locked(func() { s.pathDown(p, err) })
+		}
+	}
+	return nil
+}
+
+// hearDrop closes a path whose other end is gone.
+func (s *SendComm) hearDrop(drop *wire.Drop) {
+	var p *path
+	s.locked(func() {
+		if drop.Cause != "" {
+			s.warnOfBulk(errors.New(drop.Cause))
+		}
+		if p = s.path(drop.Path); p != nil && p.state == up {
+			s.suspect(fault.Remote.Errorf("the peer gave up the data connection %s: %.600s", p.route, drop.Cause))
+			p = nil
+		} else if p != nil && p.state == dialing {
+			s.dropPath(p.number, nil)
+		}
+	})
+	if p != nil {
+		p.close()
+	}
+}
+
+func (s *SendComm) pathUp(p *path) {
+	p.state = up
+	if p.lane.worker {
+		s.bulk.workersUp++
+	}
+	if p.number == primaryPath {
+		s.connected.Store(true)
+	}
+	p.schedule()
+}

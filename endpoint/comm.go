@@ -1,0 +1,131 @@
+package endpoint
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"go.uber.org/atomic"
+
+	"weft/internal/control"
+	"weft/internal/fault"
+	"weft/internal/wire"
+)
+
+// comm is what the two ends of a connection have in common.
+type comm struct {
+	engine *Engine
+	device *Device
+	role   role
+	sends  bool
+	number uint64 // names it in messages
+
+	connected atomic.Bool
+	// failure is set last, when no request can complete any more.
+	failure atomic.Error
+	// parted is closed when the conversation is over.
+	parted chan struct{}
+
+	mu           sync.Mutex
+	conversation control.Conversation
+	peer         control.Peer
+	smallLimit   int
+	paths        []*path
+	buffers      map[*Buffer]struct{}
+	watched      bool
+	ending
+}
+
+// role is what differs between the sending and the receiving end. Its methods
+// run with the comm locked, except for hear and tend.
+type role interface {
+	// next fills op with the next thing for p to post, if there is one.
+	next(p *path, op *operation) (bool, error)
+	hasPieces() bool
+	received(p *path, message []byte) error
+	landed(p *path, notice wire.Notice, length int) error
+	// uses reports whether an unfinished request refers to b, or if b is nil,
+	// whether there is any.
+	uses(b *Buffer) bool
+
+	// hear takes the control messages that set paths up.
+	hear(message *wire.Message) error
+	// tend does timed work, and reports whether more is to come.
+	tend(elapsed time.Duration) bool
+
+	// farewell tells the peer what it may still lack, and reports whether there
+	// was anything.
+	farewell(closing *wire.Close) bool
+	// settle completes what the peer's farewell allows, once all is fenced.
+	settle(peers *wire.Close)
+}
+
+var commNumbers atomic.Uint64
+
+func (c *comm) init(d *Device, r role, sends bool) {
+	c.engine, c.device, c.role, c.sends = d.engine, d, r, sends
+	c.number = commNumbers.Inc()
+	c.parted = make(chan struct{})
+	c.buffers = map[*Buffer]struct{}{}
+}
+
+func (c *comm) locked(do func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	do()
+}
+
+// describe says which connection err happened on.
+func (c *comm) describe(err error) error {
+	arrow := "<-"
+	if c.sends {
+		arrow = "->"
+	}
+	return fmt.Errorf("%s %s %s %v: %w", c.engine.config.Host, c.device.Name(), arrow, c.peer, err)
+}
+
+// agree takes in the other end's terms.
+func (c *comm) agree(theirs wire.Terms) error {
+	ours := c.device.terms()
+	if theirs.Transport != ours.Transport {
+		return fault.Usage.Errorf("the two ends use different transports: %s has %s, and %s has %s. "+
+			"Give both the same NCCL_WEFT_BACKEND, and see in their start-up lines why they differ",
+			c.engine.config.Host, ours.Transport, c.peer.Host, theirs.Transport)
+	}
+	c.smallLimit = max(0, min(ours.SmallLimit, theirs.SmallLimit))
+	return nil
+}
+
+func (c *comm) path(number uint32) *path {
+	for _, p := range c.paths {
+		if p.number == number {
+			return p
+		}
+	}
+	return nil
+}
+
+// schedulePrimary has the comm's messages sent.
+func (c *comm) schedulePrimary() {
+	if p := c.path(primaryPath); p != nil {
+		p.schedule()
+	}
+}
+
+// Hear implements control.Party.
+func (c *comm) Hear(message *wire.Message) {
+	if message.Close != nil {
+		c.hearClose(message.Close)
+	} else if err := c.role.hear(message); err != nil {
+		c.locked(func() { c.fail(err) })
+	}
+}
+
+func breach(format string, args ...any) error {
+	return fault.Remote.Errorf("the peer or the network broke weft's protocol: %s", fmt.Sprintf(format, args...))
+}
+
+func oversized(key wire.Key, sent, room int) error {
+	return fault.Usage.Errorf("a send of %d bytes is larger than its receive of %d bytes (%v). "+
+		"Check that all ranks make the same calls with the same sizes and NCCL settings", sent, room, key)
+}

@@ -1,0 +1,117 @@
+package endpoint
+
+import (
+	"time"
+
+	"weft/internal/control"
+	"weft/internal/wire"
+)
+
+// abandonedAfter is how long a half-made connection outlives its last Connect
+// call. NCCL drops one on abort without a word.
+const abandonedAfter = time.Minute
+
+// attempt is a connection that Connect has yet to hand over.
+type attempt struct {
+	comm    *SendComm
+	polled  bool
+	reclaim *time.Timer
+}
+
+// Connect returns the comm to the listener that made handle, or nil if it is to
+// be called again. It never waits.
+func (d *Device) Connect(raw *[wire.HandleSize]byte) (*SendComm, error) {
+	handle, err := wire.DecodeHandle(raw)
+	if err != nil {
+		return nil, err
+	}
+	e := d.engine
+	s := e.resume(handle.Listener)
+	if s == nil {
+		if s, err = d.call(handle); err != nil {
+			return nil, err
+		}
+		e.suspend(handle.Listener, s)
+	}
+	d.poll()
+	switch err := s.failure.Load(); {
+	case s.connected.Load():
+		e.conclude(handle.Listener)
+		return s, nil
+	case err != nil:
+		e.conclude(handle.Listener)
+		return nil, err
+	}
+	return nil, nil
+}
+
+func (d *Device) call(handle wire.Handle) (*SendComm, error) {
+	s := &SendComm{sequences: sequences{}}
+	s.init(d, s, true)
+	s.peer = control.Peer{Host: handle.Host, Address: handle.Control.Addr()}
+	d.engine.enrol(&s.comm)
+	var err error
+	s.locked(func() {
+		if s.conversation, err = d.engine.channel.Call(handle, &s.comm); err == nil {
+			s.conversation.Say(wire.Message{Open: &wire.Open{Listener: handle.Listener, Terms: d.terms()}})
+		}
+	})
+	if err != nil {
+		s.part()
+		return nil, s.describe(err)
+	}
+	if err := s.dial(place{0, callerLane}, primaryPath); err != nil {
+		s.locked(func() { s.fail(err) })
+	}
+	return s, nil
+}
+
+func (e *Engine) resume(listener uint64) *SendComm {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	a := e.attempts[listener]
+	if a == nil {
+		return nil
+	}
+	a.polled = true
+	return a.comm
+}
+
+func (e *Engine) suspend(listener uint64, s *SendComm) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	a := &attempt{comm: s, polled: true}
+	a.reclaim = time.AfterFunc(abandonedAfter, func() {
+		e.config.Guard.Run(func() {
+			if e.abandoned(listener, a) {
+				s.leave()
+			}
+		})
+	})
+	e.attempts[listener] = a
+}
+
+// abandoned forgets an attempt that nobody has polled for a whole period.
+func (e *Engine) abandoned(listener uint64, a *attempt) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch {
+	case e.attempts[listener] != a:
+		return false
+	case a.polled:
+		a.polled = false
+		a.reclaim.Reset(abandonedAfter)
+		return false
+	}
+	delete(e.attempts, listener)
+	return true
+}
+
+func (e *Engine) conclude(listener uint64) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if a := e.attempts[listener]; a != nil {
+		a.reclaim.Stop()
+		delete(e.attempts, listener)
+	}
+}

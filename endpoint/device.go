@@ -1,0 +1,83 @@
+package endpoint
+
+import (
+	"strings"
+	"sync"
+
+	"weft/internal/wire"
+)
+
+// Device is what NCCL sees: one rail, or several that serve a GPU together.
+type Device struct {
+	engine *Engine
+	rails  []*rail
+
+	mu            sync.Mutex
+	registrations map[memoryKey]*registration
+}
+
+// Name joins the names of the device's rails.
+func (d *Device) Name() string {
+	names := make([]string, len(d.rails))
+	for i, r := range d.rails {
+		names[i] = r.info.Name
+	}
+	return strings.Join(names, "+")
+}
+
+// Rails describes the device's rails.
+func (d *Device) Rails() []RailInfo {
+	infos := make([]RailInfo, len(d.rails))
+	for i, r := range d.rails {
+		infos[i] = r.info
+	}
+	return infos
+}
+
+// GPU reports whether the device takes GPU memory.
+func (d *Device) GPU() bool {
+	for _, r := range d.rails {
+		if !r.info.GPU {
+			return false
+		}
+	}
+	return true
+}
+
+// Workers returns how many workers each of the device's rails may run.
+func (d *Device) Workers() int {
+	if d.rails[0].info.Software {
+		return d.engine.config.Workers
+	}
+	return 0
+}
+
+func (d *Device) terms() wire.Terms {
+	first := d.rails[0].info
+	terms := wire.Terms{Transport: first.Transport, Workers: d.Workers()}
+	// A small message is copied by the CPU, so with GPU memory only an empty
+	// one may be small.
+	if !d.GPU() {
+		terms.SmallLimit = min(wire.MaxSmall, first.MaxMessage-wire.HeaderSize)
+	}
+	return terms
+}
+
+// poll serves the device's lanes on the caller's thread, unless another thread
+// is at it.
+func (d *Device) poll() {
+	for _, r := range d.rails {
+		if l := r.callerLane.Load(); l != nil {
+			l.pollForCaller()
+		}
+	}
+}
+
+// post sends what the caller has just made ready.
+func (d *Device) post() {
+	for _, r := range d.rails {
+		if l := r.callerLane.Load(); l != nil {
+			l.postForCaller()
+		}
+	}
+}

@@ -1,0 +1,149 @@
+package endpoint
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"go.uber.org/atomic"
+)
+
+const eventBatch = 32
+
+// lane is the engine's side of a Lane. Whoever holds its mutex polls it, hands
+// the events to their comms, and posts what their paths have ready.
+type lane struct {
+	rail    *rail
+	backend Lane
+	worker  bool
+
+	mu      sync.Mutex
+	paths   map[PathID]*path
+	lastID  PathID
+	events  [eventBatch]Event
+	pumping []*path
+	broken  error
+
+	// ready lists paths with something to post. Any thread adds to it.
+	ready struct {
+		sync.Mutex
+		paths []*path
+		any   atomic.Bool
+	}
+
+	asleep atomic.Bool
+	// Callers set these, and the lane's own thread clears them.
+	polled, posted atomic.Bool
+}
+
+func newLane(r *rail, backend Lane, worker bool) *lane {
+	return &lane{rail: r, backend: backend, worker: worker, paths: map[PathID]*path{}}
+}
+
+// usable tells the holder of the mutex whether it may enter the back end.
+func (l *lane) usable() bool { return l.broken == nil && !l.rail.engine.halted.Load() }
+
+func (l *lane) pollForCaller() {
+	raise(&l.polled)
+	if l.mu.TryLock() {
+		defer l.mu.Unlock()
+		l.step()
+	}
+}
+
+func (l *lane) postForCaller() {
+	raise(&l.posted)
+	if l.ready.any.Load() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.usable() {
+			l.pump()
+		}
+	}
+}
+
+// raise spares the hot path a locked write when the flag is set already.
+func raise(flag *atomic.Bool) {
+	if !flag.Load() {
+		flag.Store(true)
+	}
+}
+
+// step polls once and posts what is ready. It reports whether anything moved.
+func (l *lane) step() bool {
+	if !l.usable() {
+		return false
+	}
+	count, err := l.backend.Poll(l.events[:])
+	for i := range l.events[:count] {
+		event := &l.events[i]
+		if p := l.paths[event.Path]; p != nil {
+			p.handle(event)
+		}
+	}
+	if err != nil {
+		l.breakDown(err)
+		return false
+	}
+	return l.pump() || count > 0
+}
+
+func (l *lane) pump() (moved bool) {
+	if !l.ready.any.Load() {
+		return false
+	}
+	l.ready.Lock()
+	l.pumping, l.ready.paths = l.ready.paths, l.pumping[:0]
+	l.ready.any.Store(false)
+	l.ready.Unlock()
+	for _, p := range l.pumping {
+		p.scheduled.Store(false)
+		moved = p.pump() || moved
+	}
+	clear(l.pumping)
+	return moved
+}
+
+// schedule has p pumped soon, by whichever thread serves the lane.
+func (l *lane) schedule(p *path) {
+	if p.scheduled.Swap(true) {
+		return
+	}
+	l.ready.Lock()
+	l.ready.paths = append(l.ready.paths, p)
+	l.ready.any.Store(true)
+	l.ready.Unlock()
+	l.rouse()
+}
+
+func (l *lane) rouse() {
+	if l.asleep.Load() && l.asleep.Swap(false) {
+		l.backend.Wake()
+	}
+}
+
+// breakDown takes a lane that can no longer be polled out of use.
+func (l *lane) breakDown(cause error) {
+	l.broken = fmt.Errorf("the completion queue of %s failed: %w", l.rail.info.Name, cause)
+	for _, p := range l.paths {
+		p.handle(&Event{Kind: Down, Err: l.broken})
+	}
+}
+
+// halt returns once no caller is inside the back end.
+func (l *lane) halt() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.backend.Wake()
+}
+
+func (l *lane) close() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var errs []error
+	for _, p := range l.paths {
+		errs = append(errs, p.backend.Close())
+	}
+	clear(l.paths)
+	return errors.Join(append(errs, l.backend.Close())...)
+}

@@ -1,0 +1,161 @@
+package endpoint
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"go.uber.org/atomic"
+
+	"weft/internal/fault"
+	"weft/internal/hostmem"
+)
+
+// Buffer is one registration of memory on one comm: NCCL's mhandle.
+type Buffer struct {
+	comm *comm
+	*registration
+}
+
+// registration is memory and its region on each rail that has needed it.
+type registration struct {
+	memory  Memory
+	regions []atomic.Pointer[Region] // by rail index
+	mu      sync.Mutex               // held while a region is made
+	users   int                      // guarded by the device's mutex
+}
+
+type memoryKey struct {
+	start         hostmem.Address
+	size          int
+	gpu, writable bool
+}
+
+func keyOf(m Memory) memoryKey {
+	return memoryKey{hostmem.AddressOf(m.Bytes), len(m.Bytes), m.GPU, m.Writable}
+}
+
+func (e *Engine) newRegistration(m Memory) *registration {
+	return &registration{memory: m, regions: make([]atomic.Pointer[Region], len(e.rails))}
+}
+
+// on returns the memory's region on a rail, registering it on first use.
+func (g *registration) on(r *rail) (Region, error) {
+	if region := g.regions[r.index].Load(); region != nil {
+		return *region, nil
+	}
+	return g.register(r)
+}
+
+func (g *registration) register(r *rail) (Region, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if region := g.regions[r.index].Load(); region != nil {
+		return *region, nil
+	}
+	region, err := r.backend.Register(g.memory)
+	if err != nil {
+		return nil, fmt.Errorf("register %d bytes on %s: %w", len(g.memory.Bytes), r.info.Name, err)
+	}
+	g.regions[r.index].Store(&region)
+	return region, nil
+}
+
+func (g *registration) close() error {
+	var errs []error
+	for i := range g.regions {
+		if region := g.regions[i].Swap(nil); region != nil {
+			errs = append(errs, (*region).Close())
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// acquire counts one more user of a range. NCCL registers the same pool once
+// for every connection, and pinning it once is enough.
+func (d *Device) acquire(m Memory) (*registration, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	g := d.registrations[keyOf(m)]
+	if g == nil {
+		g = d.engine.newRegistration(m)
+		for _, r := range d.rails {
+			if len(m.Bytes) == 0 {
+				break
+			}
+			if _, err := g.on(r); err != nil {
+				return nil, errors.Join(err, g.close())
+			}
+		}
+		d.registrations[keyOf(m)] = g
+	}
+	g.users++
+	return g, nil
+}
+
+// release drops a range with its last user, as the address may come to mean
+// other memory.
+func (d *Device) release(g *registration) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if g.users--; g.users > 0 {
+		return nil
+	}
+	delete(d.registrations, keyOf(g.memory))
+	return g.close()
+}
+
+// Register makes memory usable on this comm.
+func (c *comm) Register(m Memory) (*Buffer, error) {
+	if m.GPU && !c.device.GPU() {
+		return nil, c.describe(fault.Internal.Errorf("GPU memory was offered to a device that takes only host memory"))
+	}
+	m.Writable = !c.sends
+	g, err := c.device.acquire(m)
+	if err != nil {
+		return nil, c.describe(err)
+	}
+	buffer := &Buffer{c, g}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.buffers[buffer] = struct{}{}
+	return buffer, nil
+}
+
+// Deregister ends a registration. When it returns nothing touches the memory
+// on this comm's behalf, even if that takes aborting the comm.
+func (b *Buffer) Deregister() error {
+	c := b.comm
+	var registered, sealed bool
+	c.locked(func() {
+		_, registered = c.buffers[b]
+		delete(c.buffers, b)
+		if registered && c.role.uses(b) {
+			c.fail(errAborted)
+		}
+		sealed = c.sealed
+	})
+	if sealed {
+		c.finish()
+	}
+	if !registered {
+		return nil
+	}
+	return c.device.release(b.registration)
+}
+
+// check makes sure that data may be transferred with this buffer, which an
+// empty transfer may leave out.
+func (c *comm) check(b *Buffer, data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	if b == nil || b.comm != c {
+		return c.describe(fault.Internal.Errorf("a transfer of %d bytes has no memory handle of this connection", len(data)))
+	}
+	if _, inside := hostmem.Offset(b.memory.Bytes, data); !inside {
+		return c.describe(fault.Internal.Errorf("a transfer of %d bytes at %#x lies outside the %d bytes registered at %#x",
+			len(data), hostmem.AddressOf(data), len(b.memory.Bytes), hostmem.AddressOf(b.memory.Bytes)))
+	}
+	return nil
+}

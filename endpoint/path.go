@@ -1,0 +1,248 @@
+package endpoint
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/atomic"
+
+	"weft/internal/fault"
+)
+
+type pathState uint8
+
+const (
+	dialing  pathState = iota // until each end has heard the other
+	up                        // it carries traffic
+	dropping                  // given up in good order; the peer closes first
+	down
+)
+
+// primaryPath is the number of the path that carries a comm's messages. The
+// others are bulk paths, which carry pieces and their acknowledgements.
+const primaryPath = 0
+
+// path is one comm's route over one lane.
+type path struct {
+	comm    *comm
+	lane    *lane
+	id      PathID
+	number  uint32 // its name in the comm's conversation
+	backend Path
+
+	scheduled atomic.Bool
+
+	// Guarded by the lane's mutex.
+	closed   bool
+	staged   operation // entered in the ledger, and not yet taken by the back end
+	isStaged bool
+	settles  []*receive // complete once the staged acknowledgement is posted
+
+	// Guarded by the comm's mutex.
+	state     pathState
+	route     string
+	ledger    ledger
+	target    int           // which of a grant's targets it writes to
+	answered  bool          // the receiver has made its end
+	waited    time.Duration // since then, while dialing
+	owesHello bool          // a greeting, or the reply to one
+	landed    []*destination
+}
+
+// newPath makes this end of a path, and returns its offer for the other.
+func (c *comm) newPath(r *rail, laneNumber int, number uint32) (*path, []byte, error) {
+	l, err := r.lane(laneNumber)
+	if err != nil {
+		return nil, nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.usable() {
+		return nil, nil, errors.Join(l.broken, errHalted)
+	}
+	p := &path{comm: c, lane: l, id: l.unusedID(), number: number}
+	if p.backend, err = l.backend.NewPath(p.id, c.sends); err != nil {
+		return nil, nil, fault.Explain(fmt.Errorf("open a data connection: %w", err))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sealed {
+		return nil, nil, errors.Join(c.verdict, p.backend.Close())
+	}
+	l.paths[p.id] = p
+	c.paths = append(c.paths, p)
+	return p, p.backend.Offer(), nil
+}
+
+// unusedID goes round, so that a late event cannot reach a new path.
+func (l *lane) unusedID() PathID {
+	for {
+		l.lastID = (l.lastID + 1) % (1 << PathIDBits)
+		if l.lastID != 0 && l.paths[l.lastID] == nil {
+			return l.lastID
+		}
+	}
+}
+
+// connect joins the path to the end that made offer.
+func (p *path) connect(offer []byte) error {
+	l := p.lane
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if p.closed || !l.usable() {
+		return l.broken
+	}
+	err := p.backend.Connect(offer)
+	p.comm.locked(func() { p.route = p.backend.Route() })
+	return fault.Explain(err)
+}
+
+func (p *path) schedule() { p.lane.schedule(p) }
+
+// pump posts the comm's work until it has none for this path or the back end
+// has no room. It reports whether anything was posted.
+func (p *path) pump() (moved bool) {
+	for !p.closed && (p.isStaged || p.stage()) {
+		err := p.post(&p.staged)
+		if errors.Is(err, ErrBusy) {
+			p.schedule()
+			break
+		}
+		p.unstage()
+		if err != nil {
+			p.handle(&Event{Kind: Down, Err: err})
+			break
+		}
+		moved = true
+	}
+	return moved
+}
+
+func (p *path) stage() bool {
+	c := p.comm
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sealed || p.state > up || p.ledger.full() {
+		return false
+	}
+	p.staged = operation{}
+	found, err := c.role.next(p, &p.staged)
+	if err != nil {
+		c.fail(err)
+		return false
+	}
+	if found {
+		p.ledger.enter(&p.staged)
+		p.isStaged = true
+		c.watch()
+	}
+	return found
+}
+
+func (p *path) post(op *operation) error {
+	if op.send == nil {
+		region, err := op.slot.slab.on(p.lane.rail)
+		if err != nil {
+			return err
+		}
+		return p.backend.Send(op.id, op.data, region)
+	}
+	region, err := op.send.buffer.on(p.lane.rail)
+	if err != nil {
+		return err
+	}
+	return p.backend.Write(op.id, op.data, region, op.target, op.notice)
+}
+
+func (p *path) unstage() {
+	p.isStaged = false
+	for _, r := range p.settles {
+		r.pending.Dec()
+	}
+	p.settles = p.settles[:0]
+}
+
+// handle gives an event to the path's comm.
+func (p *path) handle(event *Event) {
+	c := p.comm
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sealed {
+		return
+	}
+	var err error
+	switch event.Kind {
+	case Up:
+		p.owesHello = true
+		p.schedule()
+	case Down:
+		c.pathDown(p, event.Err)
+	case Completed:
+		err = p.complete(event.Op)
+	case Received:
+		err = c.role.received(p, event.Message)
+	case Landed:
+		err = c.role.landed(p, event.Notice, event.Length)
+	}
+	if err != nil {
+		c.fail(err)
+	}
+}
+
+func (p *path) complete(id OpID) error {
+	wasFull := p.ledger.full()
+	piece, known := p.ledger.retire(id)
+	if !known {
+		return fault.System.Errorf("%s reported a completion that is unknown or came twice (operation %#x); %s",
+			p.lane.rail.info.Name, id, p.outstanding())
+	}
+	if piece != nil {
+		piece.retirePiece()
+	}
+	if wasFull || piece != nil && p.comm.role.hasPieces() {
+		p.schedule()
+	}
+	return nil
+}
+
+func (p *path) outstanding() string {
+	oldest, bytes := p.ledger.oldest()
+	if oldest == nil {
+		return fmt.Sprintf("comm %d has 0 bytes outstanding on that path", p.comm.number)
+	}
+	return fmt.Sprintf("comm %d has %d bytes outstanding in %d operations, the oldest for %v",
+		p.comm.number, bytes, p.ledger.open(), oldest.key)
+}
+
+// close fences the path and writes off what it had posted. The caller holds no
+// lock.
+func (p *path) close() {
+	l, c := p.lane, p.comm
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if p.closed || c.engine.halted.Load() {
+		return
+	}
+	p.closed = true
+	delete(l.paths, p.id)
+	if err := p.backend.Close(); err != nil {
+		c.engine.config.Log.Warnf("%v", c.describe(fmt.Errorf("close a data connection: %w", err)))
+	}
+	p.unstage()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p.state = down
+	for _, d := range p.landed {
+		d.receive.pending.Dec()
+	}
+	p.landed = nil
+	for i := range p.ledger.entries {
+		if piece, _ := p.ledger.retire(p.ledger.entries[i].id); piece != nil {
+			piece.retirePiece()
+		}
+	}
+	c.paths = slices.DeleteFunc(c.paths, func(other *path) bool { return other == p })
+}

@@ -1,0 +1,79 @@
+package endpoint
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"go.uber.org/atomic"
+
+	"weft/internal/fault"
+)
+
+// callerLane is the number of the lane that NCCL's threads poll. Workers' lanes
+// count from 1.
+const callerLane = 0
+
+// rail is the engine's side of a Rail: its lanes and message buffers.
+type rail struct {
+	engine  *Engine
+	backend Rail
+	info    RailInfo
+	index   int // among all of the engine's rails
+	pool    pool
+
+	callerLane atomic.Pointer[lane]
+
+	mu    sync.Mutex
+	lanes map[int]*lane
+}
+
+func newRail(e *Engine, backend Rail, index int) *rail {
+	return &rail{engine: e, backend: backend, info: backend.Info(), index: index, pool: pool{engine: e}, lanes: map[int]*lane{}}
+}
+
+// lane returns the lane of this number, which is opened on first use.
+func (r *rail) lane(number int) (*lane, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.engine.halted.Load() {
+		return nil, errHalted
+	}
+	if l := r.lanes[number]; l != nil {
+		return l, nil
+	}
+	backend, err := r.backend.OpenLane()
+	if err != nil {
+		return nil, fault.Explain(fmt.Errorf("open a lane on %s: %w", r.info.Name, err))
+	}
+	l := newLane(r, backend, number != callerLane)
+	r.lanes[number] = l
+	if !l.worker {
+		r.callerLane.Store(l)
+	}
+	r.engine.threads.Go(func() { r.engine.config.Guard.Run(l.serve) })
+	return l, nil
+}
+
+func (r *rail) openLanes() []*lane {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.lanes))
+}
+
+func (r *rail) halt() {
+	for _, l := range r.openLanes() {
+		l.halt()
+	}
+	r.backend.Halt()
+}
+
+func (r *rail) close() error {
+	var errs []error
+	for _, l := range r.openLanes() {
+		errs = append(errs, l.close())
+	}
+	return errors.Join(append(errs, r.backend.Close())...)
+}

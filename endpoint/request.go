@@ -1,0 +1,75 @@
+package endpoint
+
+import (
+	"go.uber.org/atomic"
+
+	"weft/internal/fault"
+)
+
+// Limits of one comm, as NCCL's contract sets them.
+const (
+	MaxRequests = 32
+	// MaxGroup is the most buffers in one receive.
+	MaxGroup = 8
+	maxSends = MaxRequests * MaxGroup
+)
+
+// Request names an unfinished send or receive within its comm.
+type Request uint16
+
+// NoRequest means that nothing was taken, and the call is to be made again.
+const NoRequest Request = 0
+
+// progress is how a request's end reaches its caller without a lock. Whoever
+// lowers pending to zero must not touch the request afterwards.
+type progress struct {
+	pending atomic.Int32
+}
+
+// await polls once if need be, and reports whether the request is done.
+func (c *comm) await(r *progress) (bool, error) {
+	if r.pending.Load() == 0 {
+		return true, nil
+	}
+	c.device.poll()
+	// A request may complete up to the moment that failure is set.
+	failure := c.failure.Load()
+	if r.pending.Load() == 0 {
+		return true, nil
+	}
+	return false, failure
+}
+
+// requests lends out a comm's request records. It has no lock, because the data
+// calls of one comm never overlap.
+type requests[T any] struct {
+	records []*T
+	lent    []bool
+	free    []Request
+}
+
+func (t *requests[T]) take(limit int) (Request, *T) {
+	if len(t.free) == 0 {
+		if len(t.records) == limit {
+			return NoRequest, nil
+		}
+		t.records, t.lent = append(t.records, new(T)), append(t.lent, false)
+		t.free = append(t.free, Request(len(t.records)))
+	}
+	last := len(t.free) - 1
+	id := t.free[last]
+	t.free, t.lent[id-1] = t.free[:last], true
+	return id, t.records[id-1]
+}
+
+func (t *requests[T]) get(id Request) (*T, error) {
+	if id == NoRequest || int(id) > len(t.lent) || !t.lent[id-1] {
+		return nil, fault.Internal.Errorf("a request was tested that is unknown or was done before")
+	}
+	return t.records[id-1], nil
+}
+
+func (t *requests[T]) put(id Request) {
+	t.lent[id-1] = false
+	t.free = append(t.free, id)
+}

@@ -1,0 +1,281 @@
+package endpoint
+
+// A send goes one of two ways.
+//
+// A small one, given credit, is copied and is done at once. The copy is kept
+// until the receiver reports that it has the message.
+//
+// Any other waits for its grant, is cut into pieces that the paths write
+// straight into the buffer, and is done when the receiver says that all have
+// landed. If no grant comes it is announced, since a small receive sends none
+// unasked.
+
+import (
+	"slices"
+	"time"
+
+	"weft/internal/fault"
+	"weft/internal/wire"
+)
+
+// SendComm is the sending end of a connection. Calls to Send and Test must not
+// overlap each other or Close.
+type SendComm struct {
+	comm
+	requests requests[send]
+
+	// Guarded by the comm's mutex.
+	sequences sequences
+	waiting   matchQueue[*send]      // for a grant or for credit
+	starved   int                    // how many of those are small
+	grants    matchQueue[wire.Grant] // for a send
+	writing   matchQueue[*send]      // granted, and not yet done
+	cutting   queue[*send]           // those of writing with pieces to post
+	announce  queue[wire.Parcel]
+	copies    copies
+	bulk      bulk
+	report    wire.Report
+}
+
+type send struct {
+	progress
+	comm   *SendComm
+	key    wire.Key
+	buffer *Buffer
+	data   []byte
+
+	announced bool
+	waited    time.Duration
+
+	grant     wire.Grant
+	pieceSize int
+	cut       int // bytes handed to paths
+	inFlight  int // pieces whose completion is to come
+	arrived   bool
+}
+
+// Send posts data, which lies in buffer, to the next receive with this tag.
+func (s *SendComm) Send(buffer *Buffer, data []byte, tag int32) (Request, error) {
+	if len(data) > wire.MaxTransfer {
+		return NoRequest, s.describe(fault.Usage.Errorf("a send of %d bytes is over the limit of %d", len(data), wire.MaxTransfer))
+	}
+	if err := s.check(buffer, data); err != nil {
+		return NoRequest, err
+	}
+	id, r := s.requests.take(maxSends)
+	if r != nil {
+		if s.accept(r, buffer, data, tag) {
+			s.device.post()
+			return id, nil
+		}
+		s.requests.put(id)
+	}
+	s.device.poll()
+	return NoRequest, s.failure.Load()
+}
+
+// Test returns a send's size once its data may be overwritten.
+func (s *SendComm) Test(id Request) (size int, done bool, err error) {
+	r, err := s.requests.get(id)
+	if err != nil {
+		return 0, false, err
+	}
+	if done, err = s.await(&r.progress); done {
+		size = len(r.data)
+		s.requests.put(id)
+	}
+	return size, done, err
+}
+
+// Close discards unfinished sends. Finished ones still arrive.
+func (s *SendComm) Close() error { return s.close() }
+
+func (s *SendComm) accept(r *send, buffer *Buffer, data []byte, tag int32) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.saidClose || s.verdict != nil {
+		return false
+	}
+	r.comm, r.key, r.buffer, r.data = s, s.sequences.next(tag), buffer, data
+	r.announced, r.waited = false, 0
+	r.pending.Store(1)
+
+	grant, granted := s.grants.take(r.key)
+	switch small := s.isSmall(r); {
+	case granted && len(data) > int(grant.Size):
+		s.fail(oversized(r.key, len(data), int(grant.Size)))
+	case small && s.starved == 0 && s.copies.hasCredit(len(data)):
+		s.sendSmall(r)
+	case granted:
+		s.start(r, &grant)
+	default:
+		s.waiting.add(r.key, r)
+		if small {
+			s.starved++
+		}
+		// With one tag, credit comes back as surely as the receive is posted.
+		if small && len(s.sequences) > 1 {
+			s.announceSend(r)
+		}
+		s.watch()
+	}
+	return true
+}
+
+func (s *SendComm) isSmall(r *send) bool { return len(r.data) <= s.smallLimit }
+
+func (s *SendComm) sendSmall(r *send) {
+	if err := s.copies.add(&s.device.rails[0].pool, r.key, r.data); err != nil {
+		s.fail(err)
+		return
+	}
+	s.schedulePrimary()
+	r.pending.Store(0)
+}
+
+func (s *SendComm) announceSend(r *send) {
+	r.announced = true
+	s.announce.push(wire.Parcel{Kind: wire.Announcement, Key: r.key, Number: uint32(len(r.data))})
+	s.schedulePrimary()
+}
+
+// tendWaiting announces sends that have waited a whole tick. Most get their
+// grant long before, and so cost no message.
+func (s *SendComm) tendWaiting(elapsed time.Duration) (more bool) {
+	for w := range s.waiting.all() {
+		switch r := w.value; {
+		case r.announced:
+		case r.waited > 0:
+			s.announceSend(r)
+		default:
+			r.waited, more = elapsed, true
+		}
+	}
+	return more
+}
+
+func (s *SendComm) received(p *path, message []byte) error {
+	report := &s.report
+	if err := report.Decode(message); err != nil {
+		return breach("%v", err)
+	}
+	if p.state == dialing {
+		s.pathUp(p)
+	}
+	if err := s.copies.acknowledge(report.Received, report.Released); err != nil {
+		return err
+	}
+	for _, key := range report.Done {
+		if err := s.arrive(key); err != nil {
+			return err
+		}
+	}
+	s.spendCredit()
+	for i := range report.Grants {
+		if err := s.takeGrant(&report.Grants[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// spendCredit sends waiting small messages, oldest first.
+func (s *SendComm) spendCredit() {
+	for i := 0; s.starved > 0 && !s.saidClose; {
+		r := s.waiting.at(i).value
+		switch {
+		case !s.isSmall(r):
+			i++
+		case s.copies.hasCredit(len(r.data)):
+			s.waiting.remove(i)
+			s.starved--
+			s.sendSmall(r)
+		default:
+			return
+		}
+	}
+}
+
+func (s *SendComm) takeGrant(grant *wire.Grant) error {
+	if s.saidClose {
+		return nil
+	}
+	r, found := s.waiting.take(grant.Key)
+	switch {
+	case found:
+		if s.isSmall(r) {
+			s.starved--
+		}
+		if len(r.data) > int(grant.Size) {
+			return oversized(r.key, len(r.data), int(grant.Size))
+		}
+		s.start(r, grant)
+	case s.sequences.issued(grant.Key):
+		// A small send crossed it, and fills that buffer.
+	case s.grants.len() >= 2*maxSends:
+		return breach("more grants than it can have buffers")
+	default:
+		s.grants.add(grant.Key, *grant)
+	}
+	return nil
+}
+
+func (s *SendComm) landed(*path, wire.Notice, int) error { return breach("a write to a sender") }
+
+func (s *SendComm) next(p *path, op *operation) (bool, error) {
+	switch {
+	case p.owesHello:
+		p.owesHello = false
+		return true, op.carry(p, &wire.Parcel{Kind: wire.Greeting})
+	case p.state != up:
+		return false, nil
+	case p.number == primaryPath && s.copies.next(op):
+		return true, nil
+	case p.number == primaryPath && s.announce.len() > 0:
+		parcel := s.announce.pop()
+		return true, op.carry(p, &parcel)
+	}
+	return s.nextPiece(p, op), nil
+}
+
+// carry makes op a message with no payload.
+func (op *operation) carry(p *path, parcel *wire.Parcel) (err error) {
+	if op.slot, err = p.lane.rail.pool.take(wire.HeaderSize); err == nil {
+		op.key, op.data = parcel.Key, parcel.Encode(op.slot.space)
+	}
+	return err
+}
+
+func (s *SendComm) uses(b *Buffer) bool {
+	for _, sends := range []*matchQueue[*send]{&s.waiting, &s.writing} {
+		for w := range sends.all() {
+			if b == nil || w.value.buffer == b {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// farewell sends the unacknowledged copies by the control channel, so they
+// arrive whatever has become of the paths.
+func (s *SendComm) farewell(*wire.Close) bool {
+	if s.peerClose != nil && s.peerClose.Fault == nil {
+		return false
+	}
+	for kept := range s.copies.kept.all() {
+		s.conversation.Say(wire.Message{Leftover: slices.Clone(kept.value.message)})
+	}
+	return s.copies.kept.len() > 0
+}
+
+func (s *SendComm) settle(peers *wire.Close) {
+	for s.writing.len() > 0 {
+		r := s.writing.pop().value
+		if peers != nil && r.cut == len(r.data) && !slices.Contains(peers.Unfinished, r.key) {
+			r.pending.Store(0)
+		}
+	}
+	s.waiting, s.cutting = matchQueue[*send]{}, queue[*send]{}
+	s.copies.discard()
+}

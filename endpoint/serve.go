@@ -1,0 +1,109 @@
+package endpoint
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// nap is how often a lane's thread looks whether callers still poll it.
+	nap = 4 * time.Millisecond
+	// workerSpin outlasts the gaps within a collective. Waking a thread takes
+	// as long as copying a piece.
+	workerSpin = 500 * time.Microsecond
+	// busyRetry is the sleep while a path waits for room.
+	busyRetry = time.Millisecond
+)
+
+// serve is the lane's own thread. For a worker's lane it does all the work. For
+// the callers' lane it stands in while NCCL makes no calls.
+func (l *lane) serve() {
+	for !l.rail.engine.halted.Load() {
+		if l.worker {
+			l.work()
+		} else {
+			l.standIn()
+		}
+		if !l.sleep() {
+			return
+		}
+	}
+}
+
+// work polls until nothing has moved for a while.
+func (l *lane) work() {
+	e := l.rail.engine
+	e.awakeWorkers.Inc()
+	defer e.awakeWorkers.Dec()
+	for lastMoved := time.Now(); ; {
+		switch {
+		case l.lockedStep():
+			lastMoved = time.Now()
+		case time.Since(lastMoved) > workerSpin, int(e.awakeWorkers.Load()) > e.config.Workers:
+			// Each rail has its own workers, but they share the rank's cores.
+			return
+		default:
+			// Another rank's thread may be waiting for this core.
+			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		}
+	}
+}
+
+// standIn keeps out of the way of callers, and returns when they have left and
+// nothing moves.
+func (l *lane) standIn() {
+	for !l.rail.engine.halted.Load() {
+		polled, posted := l.polled.Swap(false), l.posted.Swap(false)
+		moved := !polled && l.lockedStep()
+		switch {
+		case polled || posted:
+			time.Sleep(nap)
+		case !moved:
+			return
+		}
+	}
+}
+
+func (l *lane) lockedStep() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.step()
+}
+
+// sleep waits for work. It returns false when the lane is out of use.
+func (l *lane) sleep() bool {
+	timeout, usable := l.prepareToSleep()
+	if usable && timeout != 0 {
+		if err := l.backend.Wait(timeout); err != nil {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.breakDown(err)
+		}
+	}
+	l.asleep.Store(false)
+	return usable
+}
+
+func (l *lane) prepareToSleep() (timeout time.Duration, usable bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.usable() {
+		return 0, false
+	}
+	if err := l.backend.Arm(); err != nil {
+		l.breakDown(err)
+	}
+	if l.step() {
+		return 0, true
+	}
+	if l.ready.any.Load() {
+		timeout = busyRetry
+	}
+	// From here on, whoever schedules a path wakes this thread.
+	l.asleep.Store(true)
+	if timeout == 0 && !l.ready.any.Load() {
+		timeout = Forever
+	}
+	return timeout, l.usable()
+}

@@ -1,0 +1,49 @@
+// What the library must do in C as a guest in another's process: call a
+// varargs logger, hear of exit, and keep a forked child out of Go.
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "_cgo_export.h"
+#include "abi.h"
+
+enum { LEVEL_WARN = 2, LEVEL_INFO = 3, SUBSYSTEM_INIT = 0x1, SUBSYSTEM_NET = 0x10 };
+
+static _Atomic(weft_logger) logger;
+static int forked;
+
+void weft_log(int warning, const char *line) {
+	weft_logger log = logger;
+	if (!log) return;
+	// A warning shows only if it names every subsystem that the user asked for.
+	log(warning ? LEVEL_WARN : LEVEL_INFO, warning ? ~0UL : SUBSYSTEM_INIT | SUBSYSTEM_NET, "weft", 0, "NET/weft %s", line);
+}
+
+int weft_in_forked_child(void) { return forked; }
+
+// The child has none of Go's threads, and would hang at the first collection.
+weft_result weft_refuse_child(void) {
+	static atomic_flag told = ATOMIC_FLAG_INIT;
+	if (!atomic_flag_test_and_set(&told))
+		weft_log(1, "cannot be used in a forked child. Start the process with exec (in Python, the spawn method)");
+	return WEFT_INVALID_USAGE;
+}
+
+static void on_fork_in_child(void) { forked = 1; }
+
+__attribute__((constructor)) static void on_load(void) { pthread_atfork(NULL, NULL, on_fork_in_child); }
+
+static void on_exit_of_host(void) {
+	if (!forked) weftExit();
+}
+
+static void watch_for_exit(void) { atexit(on_exit_of_host); }
+
+void weft_attach(weft_logger host_logger) {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	logger = host_logger;
+	if (forked) return;
+	weftInit();
+	// Handlers run in reverse order, so this precedes those of the back ends.
+	pthread_once(&once, watch_for_exit);
+}

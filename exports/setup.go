@@ -1,0 +1,130 @@
+package main
+
+// #include "abi.h"
+import "C"
+
+import (
+	"errors"
+	"sync"
+	"unsafe"
+
+	"weft/internal/fault"
+	"weft/plugin"
+)
+
+//export weftInit
+func weftInit() (result C.weft_result) {
+	defer contain(&result)
+	weft.Init()
+	return C.WEFT_SUCCESS
+}
+
+//export weftExit
+func weftExit() (result C.weft_result) {
+	defer contain(&result)
+	weft.Exit()
+	return C.WEFT_SUCCESS
+}
+
+//export weftDevices
+func weftDevices(count *C.int) (result C.weft_result) {
+	defer contain(&result)
+	*count = C.int(weft.Devices())
+	return C.WEFT_SUCCESS
+}
+
+//export weftProperties
+func weftProperties(device C.int, out *C.struct_weft_properties) (result C.weft_result) {
+	defer contain(&result)
+	p, err := weft.Properties(int(device))
+	if err != nil {
+		return resultOf(err)
+	}
+	*out = C.struct_weft_properties{
+		name: lasting(p.Name), pci_path: lasting(p.PCIPath), guid: C.uint64_t(p.GUID), pointers: C.int(p.Pointers),
+		speed: C.int(p.SpeedMbps), port: C.int(p.Port), max_comms: C.int(p.MaxComms), max_recvs: C.int(p.MaxRecvs),
+	}
+	return C.WEFT_SUCCESS
+}
+
+var lastingStrings = struct {
+	sync.Mutex
+	of map[string]*C.char
+}{of: map[string]*C.char{"": nil}}
+
+// lasting returns a C string that is never freed, or NULL for an empty one.
+func lasting(text string) *C.char {
+	lastingStrings.Lock()
+	defer lastingStrings.Unlock()
+	if _, known := lastingStrings.of[text]; !known {
+		lastingStrings.of[text] = C.CString(text)
+	}
+	return lastingStrings.of[text]
+}
+
+// made stores the name of a new object. These calls have no "not yet", so they
+// fail during exit.
+func made[ID ~uint64](out *C.weft_name, id ID, err error) C.weft_result {
+	*out = C.weft_name(id)
+	if errors.Is(err, plugin.ErrExiting) {
+		return C.weft_result(fault.System)
+	}
+	return resultOf(err)
+}
+
+//export weftListen
+func weftListen(device C.int, handle unsafe.Pointer, listener *C.weft_name) (result C.weft_result) {
+	defer contain(&result)
+	trustNoAddress()
+	id, err := weft.Listen(int(device), (*plugin.Handle)(handle))
+	return made(listener, id, err)
+}
+
+//export weftConnect
+func weftConnect(device C.int, handle unsafe.Pointer, comm *C.weft_name) (result C.weft_result) {
+	defer contain(&result)
+	trustNoAddress()
+	id, err := weft.Connect(int(device), (*plugin.Handle)(handle))
+	*comm = C.weft_name(id)
+	return resultOf(err)
+}
+
+//export weftAccept
+func weftAccept(listener C.weft_name, comm *C.weft_name) (result C.weft_result) {
+	defer contain(&result)
+	id, err := weft.Accept(plugin.ListenerID(listener))
+	*comm = C.weft_name(id)
+	return resultOf(err)
+}
+
+//export weftRegister
+func weftRegister(comm C.weft_name, data unsafe.Pointer, size C.size_t, kind C.int, buffer *C.weft_name) (result C.weft_result) {
+	defer contain(&result)
+	var id plugin.BufferID
+	bytes, err := bytesAt(data, int64(size))
+	if err == nil {
+		id, err = weft.Register(plugin.CommID(comm), bytes, plugin.PointerType(kind))
+	}
+	return made(buffer, id, err)
+}
+
+//export weftDeregister
+func weftDeregister(buffer C.weft_name) (result C.weft_result) {
+	defer contain(&result)
+	weft.Deregister(plugin.BufferID(buffer))
+	return C.WEFT_SUCCESS
+}
+
+//export weftCloseComm
+func weftCloseComm(comm C.weft_name) (result C.weft_result) {
+	defer contain(&result)
+	weft.CloseComm(plugin.CommID(comm))
+	return C.WEFT_SUCCESS
+}
+
+//export weftCloseListener
+func weftCloseListener(listener C.weft_name) (result C.weft_result) {
+	defer contain(&result)
+	weft.CloseListener(plugin.ListenerID(listener))
+	return C.WEFT_SUCCESS
+}

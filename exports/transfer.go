@@ -1,0 +1,65 @@
+package main
+
+// #include "abi.h"
+import "C"
+
+import (
+	"unsafe"
+
+	"weft/endpoint"
+	"weft/internal/fault"
+	"weft/plugin"
+)
+
+//export weftSend
+func weftSend(comm C.weft_name, data unsafe.Pointer, size C.int64_t, tag C.int, buffer C.weft_name, request *C.weft_name) (result C.weft_result) {
+	defer contain(&result)
+	trustNoAddress()
+	*request = 0
+	bytes, err := bytesAt(data, int64(size))
+	if err != nil {
+		return resultOf(err)
+	}
+	id, err := weft.Send(plugin.CommID(comm), bytes, int32(tag), plugin.BufferID(buffer))
+	*request = C.weft_name(id)
+	return resultOf(err)
+}
+
+//export weftReceive
+func weftReceive(comm C.weft_name, count C.int, data *unsafe.Pointer, sizes *C.int64_t, tags *C.int,
+	buffers, request *C.weft_name,
+) (result C.weft_result) {
+	defer contain(&result)
+	trustNoAddress()
+	*request = 0
+	if count < 1 || count > plugin.MaxGroup {
+		return resultOf(fault.Internal.Errorf("a receive of %d buffers; 1 to %d are allowed", int(count), plugin.MaxGroup))
+	}
+	var group [plugin.MaxGroup]endpoint.Posting
+	for i := range count {
+		bytes, err := bytesAt(unsafe.Slice(data, count)[i], int64(unsafe.Slice(sizes, count)[i]))
+		if err != nil {
+			return resultOf(err)
+		}
+		group[i] = weft.Posting(bytes, int32(unsafe.Slice(tags, count)[i]), plugin.BufferID(unsafe.Slice(buffers, count)[i]))
+	}
+	id, err := weft.Receive(plugin.CommID(comm), group[:count])
+	*request = C.weft_name(id)
+	return resultOf(err)
+}
+
+//export weftTest
+func weftTest(request C.weft_name, done, sizes *C.int) (result C.weft_result) {
+	defer contain(&result)
+	trustNoAddress()
+	*done = 0
+	var moved [plugin.MaxGroup]int32
+	count, isDone, err := weft.Test(plugin.RequestID(request), &moved)
+	if isDone {
+		*done = 1
+		if sizes != nil {
+			copy(unsafe.Slice((*int32)(sizes), count), moved[:])
+		}
+	}
+	return resultOf(err)
+}

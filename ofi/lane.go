@@ -1,0 +1,205 @@
+package ofi
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"go.uber.org/atomic"
+	"golang.org/x/sys/unix"
+
+	"weft/endpoint"
+	"weft/internal/hostmem"
+	"weft/internal/sleeper"
+	"weft/internal/wire"
+	"weft/ofi/libfabric"
+)
+
+const (
+	maxMessage = wire.HeaderSize + wire.MaxSmall
+	slotSize   = wire.MaxSmall + 64
+	// receiveSlots cannot be overrun: tcp stops reading a socket while no
+	// receive is posted, and every Poll posts again those that the last one used.
+	receiveSlots = 32
+	// Connection events cost a system call to look for, and are rare.
+	pollsPerEventCheck = 1024
+)
+
+// lane is a domain, and the receive slots that its endpoints share.
+type lane struct {
+	rail    *rail
+	domain  *libfabric.Domain
+	sleeper *sleeper.Sleeper
+
+	slots       []byte
+	unposted    []libfabric.Context
+	completions [receiveSlots]libfabric.Completion
+
+	paths      map[endpoint.PathID]*path
+	dialing    int
+	untilCheck int
+
+	arrivals struct {
+		sync.Mutex
+		list []arrival
+		any  atomic.Bool
+	}
+}
+
+// arrival is the listener's news for a path: its connection, or why none came.
+type arrival struct {
+	path    *path
+	request *libfabric.Request
+	err     error
+}
+
+func (r *rail) OpenLane() (endpoint.Lane, error) {
+	l := &lane{rail: r, paths: map[endpoint.PathID]*path{}}
+	var err error
+	if l.domain, err = r.openDomain(); err != nil {
+		return nil, err
+	}
+	if l.sleeper, err = sleeper.New(l.domain.Completions.Descriptor); err != nil {
+		return nil, errors.Join(err, r.closeDomain(l.domain))
+	}
+	if l.slots, err = hostmem.Map(receiveSlots * slotSize); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	for slot := range libfabric.Context(receiveSlots) {
+		l.unposted = append(l.unposted, receiveContext|slot)
+	}
+	return l, nil
+}
+
+func (l *lane) slot(context libfabric.Context) []byte {
+	return l.slots[int(context&^receiveContext)*slotSize:][:maxMessage]
+}
+
+func (l *lane) Poll(events []endpoint.Event) (int, error) {
+	for _, context := range l.unposted {
+		if err := l.domain.Receive(l.slot(context), context); err != nil {
+			return 0, err
+		}
+	}
+	l.unposted = l.unposted[:0]
+
+	read, failure, err := l.domain.Completions.Read(l.completions[:min(len(events), receiveSlots)])
+	if err != nil {
+		return 0, err
+	}
+	if failure != nil {
+		events[0] = l.translateFailure(failure)
+		return 1, nil
+	}
+	for i := range read {
+		events[i] = l.translate(&l.completions[i])
+	}
+	if l.untilCheck--; l.untilCheck > 0 && l.dialing == 0 && !l.arrivals.any.Load() {
+		return read, nil
+	}
+	news, err := l.pollConnections(events[read:read:len(events)])
+	return read + len(news), err
+}
+
+func (l *lane) translate(c *libfabric.Completion) endpoint.Event {
+	switch {
+	case c.Flags&libfabric.RemoteWrite != 0:
+		id, notice, length := unpackData(c.Data)
+		return endpoint.Event{Kind: endpoint.Landed, Path: id, Notice: notice, Length: length}
+	case c.Context&receiveContext != 0:
+		l.unposted = append(l.unposted, c.Context)
+		id, _, _ := unpackData(c.Data)
+		return endpoint.Event{Kind: endpoint.Received, Path: id, Message: l.slot(c.Context)[:c.Length]}
+	}
+	id, op := unpackContext(c.Context)
+	return endpoint.Event{Kind: endpoint.Completed, Path: id, Op: op}
+}
+
+// translateFailure names no path for an incoming transfer. Its endpoint's
+// shutdown event does.
+func (l *lane) translateFailure(f *libfabric.Failure) endpoint.Event {
+	event := endpoint.Event{Kind: endpoint.Down, Err: f.Err}
+	switch {
+	case f.Flags&libfabric.RemoteWrite != 0:
+	case f.Context&receiveContext != 0:
+		l.unposted = append(l.unposted, f.Context)
+	default:
+		event.Path, _ = unpackContext(f.Context)
+	}
+	if errors.Is(f.Err, unix.ECANCELED) {
+		event.Err = errHungUp
+	}
+	return event
+}
+
+var errHungUp = errors.New("the TCP connection was closed or reset")
+
+// pollConnections appends news of connections to events, within its capacity.
+func (l *lane) pollConnections(events []endpoint.Event) ([]endpoint.Event, error) {
+	for len(events) < cap(events) {
+		if a, found := l.nextArrival(); found {
+			if err := a.path.accept(a); err != nil {
+				events = append(events, endpoint.Event{Kind: endpoint.Down, Path: a.path.id, Err: err})
+			}
+			continue
+		}
+		news, found, err := l.domain.Events.Read()
+		if !found {
+			l.untilCheck = pollsPerEventCheck
+			return events, err
+		}
+		p := l.paths[endpoint.PathID(news.Context)]
+		switch {
+		case p == nil:
+		case news.Err != nil:
+			p.stopDialing()
+			events = append(events, endpoint.Event{Kind: endpoint.Down, Path: p.id, Err: news.Err})
+		case news.Kind == libfabric.Shutdown:
+			p.stopDialing()
+			events = append(events, endpoint.Event{Kind: endpoint.Down, Path: p.id, Err: errHungUp})
+		case p.stopDialing():
+			events = append(events, endpoint.Event{Kind: endpoint.Up, Path: p.id})
+		}
+	}
+	return events, nil
+}
+
+func (l *lane) deliver(a arrival) {
+	l.arrivals.Lock()
+	defer l.arrivals.Unlock()
+	l.arrivals.list = append(l.arrivals.list, a)
+	l.arrivals.any.Store(true)
+	l.Wake()
+}
+
+func (l *lane) nextArrival() (a arrival, found bool) {
+	l.arrivals.Lock()
+	defer l.arrivals.Unlock()
+	if found = len(l.arrivals.list) > 0; found {
+		a, l.arrivals.list = l.arrivals.list[0], l.arrivals.list[1:]
+	}
+	l.arrivals.any.Store(found)
+	return a, found
+}
+
+func (l *lane) Arm() error {
+	l.untilCheck = 0
+	return nil
+}
+
+func (l *lane) Wait(timeout time.Duration) error {
+	if l.sleeper.Readable() {
+		l.domain.Completions.Settle()
+		return nil
+	}
+	return l.sleeper.Sleep(timeout)
+}
+
+func (l *lane) Wake() { l.sleeper.Wake() }
+
+func (l *lane) Close() error {
+	for a, found := l.nextArrival(); found; a, found = l.nextArrival() {
+		_ = a.path.accept(a) // the path is closed, so this only turns the caller away
+	}
+	return errors.Join(l.sleeper.Close(), l.rail.closeDomain(l.domain))
+}

@@ -1,0 +1,127 @@
+package ofi
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"weft/endpoint"
+	"weft/internal/fault"
+	"weft/internal/random"
+	"weft/internal/wire"
+	"weft/ofi/libfabric"
+)
+
+// offer is what the ends of a path tell each other. The dialer fills in only
+// its ID.
+type offer struct {
+	ID      endpoint.PathID
+	Address [16]byte
+	Port    uint16
+	Token   random.Secret
+}
+
+// path is one connected endpoint.
+type path struct {
+	lane       *lane
+	id, peerID endpoint.PathID
+	dials      bool
+	isDialing  bool
+	closed     bool
+	address    netip.AddrPort // the listener's
+	token      random.Secret
+	ep         *libfabric.Endpoint // nil until there is a connection
+}
+
+func (l *lane) NewPath(id endpoint.PathID, dials bool) (endpoint.Path, error) {
+	p := &path{lane: l, id: id, dials: dials}
+	if !dials {
+		var err error
+		if p.address, err = l.rail.listener.address(); err != nil {
+			return nil, err
+		}
+		p.token = random.NewSecret()
+	}
+	l.paths[id] = p
+	return p, nil
+}
+
+func (p *path) Offer() []byte {
+	raw, _ := binary.Append(nil, binary.LittleEndian, // an offer has a fixed size
+		offer{ID: p.id, Address: p.address.Addr().As16(), Port: p.address.Port(), Token: p.token})
+	return raw
+}
+
+func (p *path) Connect(raw []byte) error {
+	var theirs offer
+	if _, err := binary.Decode(raw, binary.LittleEndian, &theirs); err != nil || theirs.ID >= 1<<endpoint.PathIDBits {
+		return fault.Remote.Errorf("the peer's offer of a tcp path is malformed")
+	}
+	p.peerID = theirs.ID
+	if !p.dials {
+		p.lane.rail.listener.expect(p)
+		return nil
+	}
+	nic := p.lane.rail.nic
+	p.address = netip.AddrPortFrom(netip.AddrFrom16(theirs.Address).Unmap(), theirs.Port)
+	if p.address.Addr().Is4() != nic.Addr.Is4() {
+		return fmt.Errorf("%s has the address %v, of the other family; give both hosts the same NCCL_SOCKET_FAMILY", nic.Name, nic.Addr)
+	}
+	var err error
+	if p.ep, err = p.lane.domain.Dial(p.address, nic.Index, theirs.Token[:], libfabric.Context(p.id)); err != nil {
+		return err
+	}
+	p.isDialing = true
+	p.lane.dialing++
+	return nil
+}
+
+func (p *path) accept(a arrival) (err error) {
+	passive := p.lane.rail.listener.passive
+	switch {
+	case a.err != nil:
+		return a.err
+	case p.closed:
+		passive.Reject(a.request)
+		return nil
+	}
+	p.ep, err = p.lane.domain.Accept(passive, a.request, libfabric.Context(p.id))
+	return err
+}
+
+func (p *path) stopDialing() (was bool) {
+	if was = p.isDialing; was {
+		p.isDialing = false
+		p.lane.dialing--
+	}
+	return was
+}
+
+func (p *path) Send(op endpoint.OpID, message []byte, _ endpoint.Region) error {
+	return posted(p.ep.Send(message, packData(p.peerID, 0, 0), packContext(p.id, op)))
+}
+
+func (p *path) Write(op endpoint.OpID, data []byte, _ endpoint.Region, target wire.Target, notice wire.Notice) error {
+	return posted(p.ep.Write(data, packData(p.peerID, notice, len(data)), target.Address, target.Key, packContext(p.id, op)))
+}
+
+func posted(err error) error {
+	if errors.Is(err, libfabric.ErrAgain) {
+		return endpoint.ErrBusy
+	}
+	return err
+}
+
+func (p *path) Route() string { return "to " + p.address.String() }
+
+func (p *path) Close() error {
+	p.closed = true
+	p.stopDialing()
+	delete(p.lane.paths, p.id)
+	if p.ep != nil {
+		return p.ep.Close()
+	}
+	p.lane.rail.listener.forget(p)
+	return nil
+}

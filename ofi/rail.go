@@ -1,0 +1,142 @@
+package ofi
+
+import (
+	"errors"
+	"sync"
+
+	"weft/endpoint"
+	"weft/internal/netif"
+	"weft/internal/random"
+	"weft/internal/wire"
+	"weft/ofi/libfabric"
+)
+
+// pieceSize lets several workers share even NCCL's 512 KiB messages.
+const pieceSize = 128 << 10
+
+// rail is one interface. Each of its lanes has a domain to itself, because tcp
+// holds a domain's lock through every system call.
+type rail struct {
+	nic      netif.Interface
+	info     *libfabric.Info
+	listener listener
+
+	mu      sync.Mutex
+	domains map[*libfabric.Domain]struct{}
+	regions map[*region]struct{}
+}
+
+func newRail(c Config, nic netif.Interface, info *libfabric.Info) *rail {
+	r := &rail{nic: nic, info: info, domains: map[*libfabric.Domain]struct{}{}, regions: map[*region]struct{}{}}
+	r.listener.init(c, r)
+	return r
+}
+
+func (r *rail) Info() endpoint.RailInfo {
+	return endpoint.RailInfo{
+		Name: r.nic.Name, Transport: "ofi/tcp",
+		PCIPath: r.nic.PCIPath, GUID: uint64(r.nic.Index), SpeedMbps: r.nic.SpeedMbps,
+		Software: true, MaxMessage: maxMessage, PieceSize: pieceSize,
+		// A write completes once the socket has it, so one keeps a path busy.
+		WriteDepth: 1,
+	}
+}
+
+// region is writable memory, exposed under one key in every domain.
+type region struct {
+	rail    *rail
+	memory  []byte
+	key     uint64
+	exposed map[*libfabric.Domain]libfabric.Region
+}
+
+// source is memory that is only sent from, which tcp need not know of.
+type source struct{}
+
+func (source) Target() wire.Target { return wire.Target{} }
+func (source) Close() error        { return nil }
+
+func (r *rail) Register(memory endpoint.Memory) (endpoint.Region, error) {
+	if !memory.Writable {
+		return source{}, nil
+	}
+	g := &region{rail: r, memory: memory.Bytes, key: random.Uint64(), exposed: map[*libfabric.Domain]libfabric.Region{}}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for domain := range r.domains {
+		if err := g.expose(domain); err != nil {
+			return nil, errors.Join(err, g.withdrawAll())
+		}
+	}
+	r.regions[g] = struct{}{}
+	return g, nil
+}
+
+func (g *region) Target() wire.Target { return wire.Target{Key: g.key} }
+
+func (g *region) Close() error {
+	g.rail.mu.Lock()
+	defer g.rail.mu.Unlock()
+	delete(g.rail.regions, g)
+	return g.withdrawAll()
+}
+
+func (g *region) expose(domain *libfabric.Domain) error {
+	exposed, err := domain.Expose(g.memory, g.key)
+	if err == nil {
+		g.exposed[domain] = exposed
+	}
+	return err
+}
+
+func (g *region) withdraw(domain *libfabric.Domain) error {
+	exposed, found := g.exposed[domain]
+	if !found {
+		return nil
+	}
+	delete(g.exposed, domain)
+	return exposed.Close()
+}
+
+func (g *region) withdrawAll() (err error) {
+	for domain := range g.exposed {
+		err = errors.Join(err, g.withdraw(domain))
+	}
+	return err
+}
+
+// openDomain opens a domain that has all of the rail's regions.
+func (r *rail) openDomain() (*libfabric.Domain, error) {
+	domain, err := libfabric.OpenDomain(r.info)
+	if err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	r.domains[domain] = struct{}{}
+	for g := range r.regions {
+		err = errors.Join(err, g.expose(domain))
+	}
+	r.mu.Unlock()
+	if err != nil {
+		return nil, errors.Join(err, r.closeDomain(domain))
+	}
+	return domain, nil
+}
+
+func (r *rail) closeDomain(domain *libfabric.Domain) (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.domains, domain)
+	for g := range r.regions {
+		err = errors.Join(err, g.withdraw(domain))
+	}
+	return errors.Join(err, domain.Close())
+}
+
+func (r *rail) Close() error {
+	err := r.listener.close()
+	r.info.Free()
+	return err
+}
+
+func (r *rail) Halt() { r.listener.halt() }

@@ -1,0 +1,97 @@
+package plugin
+
+import (
+	"errors"
+
+	"weft/internal/wire"
+)
+
+// Handle is what NCCL carries from a listener to its sender.
+type Handle = [wire.HandleSize]byte
+
+// Listen makes a listener and fills in its handle.
+func (p *Plugin) Listen(index int, handle *Handle) (ListenerID, error) {
+	if err := p.enter(); err != nil {
+		return 0, err
+	}
+	defer p.leave()
+	device, err := p.device(index)
+	if err != nil {
+		return 0, err
+	}
+	listener, made, err := device.Listen()
+	if err != nil {
+		return 0, err
+	}
+	*handle = made
+	id, err := p.listeners.Add(listener)
+	if err != nil {
+		return 0, errors.Join(err, listener.Close())
+	}
+	return id, nil
+}
+
+// Connect returns a send comm, or zero if it is to be called again.
+func (p *Plugin) Connect(index int, handle *Handle) (CommID, error) {
+	if err := p.enter(); err != nil {
+		return 0, err
+	}
+	defer p.leave()
+	device, err := p.device(index)
+	if err != nil {
+		return 0, err
+	}
+	comm, err := device.Connect(handle)
+	if comm == nil {
+		return 0, err
+	}
+	id, err := p.senders.Add(comm)
+	if err != nil {
+		return 0, errors.Join(err, comm.Close())
+	}
+	return senderID(id), nil
+}
+
+// Accept returns a receive comm, or zero if it is to be called again.
+func (p *Plugin) Accept(from ListenerID) (CommID, error) {
+	if err := p.enter(); err != nil {
+		return 0, err
+	}
+	defer p.leave()
+	listener := p.listeners.Get(from)
+	if listener == nil {
+		return 0, unknown("listen comm")
+	}
+	comm, err := listener.Accept()
+	if comm == nil {
+		return 0, err
+	}
+	id, err := p.receivers.Add(comm)
+	if err != nil {
+		return 0, errors.Join(err, comm.Close())
+	}
+	return receiverID(id), nil
+}
+
+// CloseListener closes a listener. Zero is allowed.
+func (p *Plugin) CloseListener(id ListenerID) {
+	p.tearDown(func() error {
+		if listener := p.listeners.Remove(id); listener != nil {
+			return listener.Close()
+		}
+		return nil
+	})
+}
+
+// CloseComm closes a send or receive comm. Zero is allowed.
+func (p *Plugin) CloseComm(id CommID) {
+	p.tearDown(func() error {
+		if sender := p.senders.Remove(id.sender()); sender != nil {
+			return sender.Close()
+		}
+		if receiver := p.receivers.Remove(id.receiver()); receiver != nil {
+			return receiver.Close()
+		}
+		return nil
+	})
+}

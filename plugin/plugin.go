@@ -1,0 +1,149 @@
+// Package plugin is NCCL's view of weft in plain Go, the same for every version
+// of the ABI: start-up, devices and their properties, and integer names for the
+// objects that NCCL holds.
+package plugin
+
+import (
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/atomic"
+
+	"weft/endpoint"
+	"weft/internal/cenv"
+	"weft/internal/config"
+	"weft/internal/control"
+	"weft/internal/cores"
+	"weft/internal/fault"
+	"weft/internal/handles"
+	"weft/internal/log"
+	"weft/internal/netif"
+	"weft/internal/version"
+	"weft/internal/wire"
+)
+
+// Name is what NCCL_NET selects.
+const Name = "weft"
+
+const (
+	// exitPatience is how long exit waits for peers to take completed sends.
+	exitPatience = 5 * time.Second
+	// haltPatience bounds the wait for weft's threads, one of which may be stuck.
+	haltPatience = 2 * time.Second
+	// spareProcs is room in Go's scheduler for NCCL's threads and weft's
+	// goroutines. A call into Go waits while all of it is taken.
+	spareProcs = 24
+)
+
+// Plugin is the state of the process. It lasts from the first Init to exit.
+type Plugin struct {
+	log    log.Logger
+	start  sync.Once
+	engine atomic.Pointer[endpoint.Engine] // nil if weft offers no device
+
+	// stopped is why calls are no longer served: exit, or a panic.
+	stopped atomic.Error
+	// setUp is held for reading by every call that may enter a back end outside
+	// its lanes, so that exit can wait for those.
+	setUp sync.RWMutex
+
+	listeners handles.Table[endpoint.Listener]
+	senders   handles.Table[endpoint.SendComm]
+	receivers handles.Table[endpoint.RecvComm]
+	buffers   handles.Table[endpoint.Buffer]
+}
+
+// New returns a plugin that has yet to be initialised.
+func New(logger log.Logger) *Plugin { return &Plugin{log: logger} }
+
+// Init reads the settings and finds the devices, once. It declines by offering
+// no device, because some NCCL releases crash after a failed init.
+func (p *Plugin) Init() {
+	p.start.Do(func() {
+		if err := p.open(); err != nil {
+			p.log.Warnf("offers no device on %s: %v", hostname(), err)
+		}
+	})
+}
+
+func (p *Plugin) open() error {
+	settings, warnings, err := config.Load(cenv.Lookup)
+	p.warnOf(warnings)
+	if err != nil {
+		return err
+	}
+	interfaces, warnings, err := netif.Choose(settings)
+	p.warnOf(warnings)
+	if err != nil {
+		return err
+	}
+	chosen, err := p.chooseBackend(settings, interfaces)
+	if err != nil {
+		return err
+	}
+	workers := settings.Workers
+	if workers == config.Auto {
+		workers = workersFor(cores.PerRank(cenv.Lookup))
+	}
+	runtime.GOMAXPROCS(workers*len(chosen.groups) + spareProcs)
+
+	identity := wire.Identity{Host: hostname(), Release: version.Release, Versions: wire.Spoken()}
+	engine := endpoint.New(endpoint.Config{
+		Host: identity.Host, Workers: workers, ConnectTimeout: settings.ConnectTimeout, Log: p.log, Guard: p.Panicked,
+		Channel: func(host control.Host) control.Channel {
+			return control.NewNode(control.Config{
+				Identity: identity, Address: interfaces[0].Addr, Ports: settings.Ports,
+				DialTimeout: settings.ConnectTimeout, Log: p.log, Guard: p.Panicked,
+			}, host)
+		},
+	}, chosen.groups)
+	p.engine.Store(engine)
+	p.announce(chosen, engine.Devices(), p.avoidLL128(settings, engine.Devices()[0]))
+	return nil
+}
+
+// workersFor leaves one core to NCCL's proxy thread and one to the program.
+// With fewer than two workers there is nothing to gain.
+func workersFor(cores int) int {
+	const most = 6
+	if cores < 4 {
+		return 0
+	}
+	return min(cores-2, most)
+}
+
+func (p *Plugin) announce(chosen backend, devices []*endpoint.Device, remark string) {
+	names := make([]string, len(devices))
+	for i, device := range devices {
+		names[i] = device.Name()
+	}
+	workers := devices[0].Workers()
+	p.log.Infof("version %s, back end %s, provider %s, devices %s, lanes %d a rail (%d with workers)%s",
+		version.Release, chosen.name, chosen.provider, strings.Join(names, " "), 1+workers, workers, remark)
+}
+
+func (p *Plugin) warnOf(warnings []string) {
+	for _, warning := range warnings {
+		p.log.Warnf("%s", warning)
+	}
+}
+
+func hostname() string {
+	name, err := os.Hostname()
+	if err != nil {
+		return "this host"
+	}
+	name, _, _ = strings.Cut(name, ".")
+	return name
+}
+
+// Report logs the cause of a failed call, once, and returns its kind.
+func (p *Plugin) Report(err error) fault.Kind {
+	if fault.FirstReport(err) {
+		p.log.Warnf("%v", err)
+	}
+	return fault.KindOf(err)
+}

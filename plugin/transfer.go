@@ -1,0 +1,67 @@
+package plugin
+
+import "weft/endpoint"
+
+// MaxGroup is the most buffers in one receive.
+const MaxGroup = endpoint.MaxGroup
+
+// Send posts a send. A zero request means that it is to be offered again.
+func (p *Plugin) Send(comm CommID, data []byte, tag int32, buffer BufferID) (RequestID, error) {
+	if err := p.stopped.Load(); err != nil {
+		return 0, err
+	}
+	sender := p.senders.Get(comm.sender())
+	if sender == nil {
+		return 0, unknown("send comm")
+	}
+	request, err := sender.Send(p.buffers.Get(buffer), data, tag)
+	return comm.request(request), p.unlessStopped(err)
+}
+
+// Posting returns one buffer of a receive.
+func (p *Plugin) Posting(data []byte, tag int32, buffer BufferID) endpoint.Posting {
+	return endpoint.Posting{Buffer: p.buffers.Get(buffer), Data: data, Tag: tag}
+}
+
+// Receive posts a receive. A zero request means that it is to be offered again.
+func (p *Plugin) Receive(comm CommID, group []endpoint.Posting) (RequestID, error) {
+	if err := p.stopped.Load(); err != nil {
+		return 0, err
+	}
+	receiver := p.receivers.Get(comm.receiver())
+	if receiver == nil {
+		return 0, unknown("receive comm")
+	}
+	request, err := receiver.Receive(group)
+	return comm.request(request), p.unlessStopped(err)
+}
+
+// Test reports whether a request is done. If so, it fills the start of sizes
+// with the bytes moved for each buffer, and returns their count.
+func (p *Plugin) Test(id RequestID, sizes *[MaxGroup]int32) (count int, done bool, err error) {
+	if err := p.stopped.Load(); err != nil {
+		return 0, false, err
+	}
+	comm, request := id.split()
+	if receiver := p.receivers.Get(comm.receiver()); receiver != nil {
+		count, done, err = receiver.Test(request, sizes)
+		return count, done, p.unlessStopped(err)
+	}
+	sender := p.senders.Get(comm.sender())
+	if sender == nil {
+		return 0, false, unknown("request")
+	}
+	size, done, err := sender.Test(request)
+	sizes[0] = int32(size)
+	return 1, done, p.unlessStopped(err)
+}
+
+// unlessStopped hides an error that only follows from the plugin's own stop.
+func (p *Plugin) unlessStopped(err error) error {
+	if err != nil {
+		if stopped := p.stopped.Load(); stopped != nil {
+			return stopped
+		}
+	}
+	return err
+}
