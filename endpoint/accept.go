@@ -81,6 +81,7 @@ func (e reception) Answer(conversation control.Conversation, open *wire.Open) co
 		return nil
 	}
 	r.locked(func() {
+		r.trafficClass = open.TrafficClass
 		if err := r.agree(open.Terms); err != nil {
 			r.fail(err)
 		} else {
@@ -100,8 +101,7 @@ func (e reception) claim(listener uint64, conversation control.Conversation) *Re
 		return nil
 	}
 	delete(e.listeners, listener)
-	r := &RecvComm{sequences: sequences{}}
-	r.init(l.device, r, false)
+	r := newRecvComm(l.device)
 	r.conversation, r.peer = conversation, conversation.Peer()
 	l.comm, e.comms[&r.comm] = r, struct{}{}
 	return r
@@ -150,14 +150,15 @@ func (r *RecvComm) hearDial(dial *wire.Dial) error {
 		lane = 1 + int(dial.Worker-1)%workers
 	}
 	p, offer, err := r.newPath(r.device.rails[target], lane, dial.Path)
-	if err == nil {
-		if err = p.connect(dial.Offer); err != nil {
-			p.close()
-		}
-	}
 	switch {
 	case err == nil:
-		r.conversation.Say(wire.Message{Answer: &wire.Answer{Path: dial.Path, Target: uint8(target), Offer: offer}})
+		p.connect(dial.Offer, func(err error) {
+			if err != nil {
+				r.locked(func() { r.pathDown(p, err) })
+				return
+			}
+			r.conversation.Say(wire.Message{Answer: &wire.Answer{Path: dial.Path, Target: uint8(target), Offer: offer}})
+		})
 	case dial.Path == primaryPath:
 		return err
 	default:
@@ -178,10 +179,7 @@ func (r *RecvComm) hearDrop(drop *wire.Drop) {
 
 func (r *RecvComm) greeted(p *path) {
 	if p.state == dialing {
-		p.state, p.owesHello = up, true
-		p.schedule()
-		if p.number == primaryPath {
-			r.connected.Store(true)
-		}
+		p.owesHello = true
+		p.comeUp()
 	}
 }

@@ -33,12 +33,18 @@ type RailInfo struct {
 
 	// Software says that the CPU copies every byte, so workers pay off.
 	Software bool
-	// GPU says that the rail may be given GPU memory.
-	GPU bool
+	// GPU says that the rail may be given GPU memory by its address, and DMABuf
+	// that it may be given it by descriptor. With either, its lanes are Flushers
+	// unless no flush is wanted.
+	GPU, DMABuf bool
 	// MaxMessage is the longest message for Path.Send, wire.MaxReport at least.
 	MaxMessage int
 	// PieceSize is the length to cut at when several paths share a message.
+	// Zero gives each of them an equal part.
 	PieceSize int
+	// ExtraPaths is how many paths a comm should have here beyond the first,
+	// where no workers bring their own.
+	ExtraPaths int
 	// WriteDepth is how many writes keep one path busy.
 	WriteDepth int
 }
@@ -49,6 +55,14 @@ type Memory struct {
 	GPU   bool
 	// Writable lets peers write to it. Other memory is only sent from.
 	Writable bool
+	DMABuf   *DMABuf
+}
+
+// DMABuf names GPU memory by a descriptor, which is valid only during Register.
+type DMABuf struct {
+	FD int
+	// Offset is where the memory's first byte lies in it.
+	Offset uint64
 }
 
 // Region is registered memory.
@@ -61,8 +75,8 @@ type Region interface {
 // Lane is one completion queue and the paths on it. The engine serialises the
 // calls to a lane and its paths, except for Wait and Wake.
 type Lane interface {
-	// NewPath makes one end of a path. The sender's end dials.
-	NewPath(id PathID, dials bool) (Path, error)
+	// NewPath makes one end of a path.
+	NewPath(spec PathSpec) (Path, error)
 	// Poll makes progress and fills events with what has happened.
 	Poll(events []Event) (int, error)
 	// Arm makes any event that the next Poll misses end the next Wait.
@@ -75,6 +89,20 @@ type Lane interface {
 	// Close comes after the close of every path.
 	Close() error
 }
+
+// PathSpec is what a new path is for.
+type PathSpec struct {
+	ID PathID
+	// Dials is set at the sender's end.
+	Dials bool
+	// TrafficClass is the communicator's, or NoTrafficClass.
+	TrafficClass int
+	// Host and PeerHost name the two ends in messages.
+	Host, PeerHost string
+}
+
+// NoTrafficClass leaves the traffic class to the back end.
+const NoTrafficClass = -1
 
 // Forever is a timeout that never ends.
 const Forever time.Duration = -1
@@ -95,6 +123,35 @@ type Path interface {
 	// Route says where the path leads, for error messages.
 	Route() string
 	// Close is the fence. Once it returns, the path reads and writes no memory.
+	Close() error
+}
+
+// Preparer is a Path whose set-up may wait, as for address resolution.
+type Preparer interface {
+	// Prepare precedes Connect, with the same offer, on a goroutine of its own.
+	// Close may come meanwhile, and must not wait for it.
+	Prepare(offer []byte) error
+}
+
+// Submitter is a Path that gathers its posts into batches.
+type Submitter interface {
+	// Submit posts what Send and Write have gathered. It follows each run of them.
+	Submit() error
+}
+
+// Flusher is a Lane whose writes can complete before a GPU sees them.
+type Flusher interface {
+	// NewLoop makes a connection from the lane to itself, ready for use. Its
+	// events carry id.
+	NewLoop(id PathID) (Loop, error)
+}
+
+// Loop reads memory back through the NIC, which forces earlier writes through.
+type Loop interface {
+	// Read fetches the first byte of writable memory, and yields one Completed
+	// event.
+	Read(op OpID, memory []byte, region Region) error
+	// Close is a fence, as for a Path.
 	Close() error
 }
 

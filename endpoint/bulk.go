@@ -33,12 +33,15 @@ type bulk struct {
 // planBulk lists the paths to have beside the primary.
 func (s *SendComm) planBulk(peerWorkers int) {
 	workers := min(s.device.Workers(), peerWorkers)
-	for rail := range s.device.rails {
-		if workers <= 0 && rail > 0 {
-			s.bulk.plan = append(s.bulk.plan, place{rail, callerLane})
-		}
+	for rail, r := range s.device.rails {
 		for worker := 1; worker <= workers; worker++ {
 			s.bulk.plan = append(s.bulk.plan, place{rail, worker})
+		}
+		if workers <= 0 {
+			// The first rail has the primary already.
+			for range r.info.ExtraPaths + min(rail, 1) {
+				s.bulk.plan = append(s.bulk.plan, place{rail, callerLane})
+			}
 		}
 	}
 }
@@ -130,9 +133,11 @@ func (s *SendComm) hearAnswer(answer *wire.Answer) error {
 		s.watch()
 	})
 	if p != nil {
-		if err := p.connect(answer.Offer); err != nil {
-			s.locked(func() { s.pathDown(p, err) })
-		}
+		p.connect(answer.Offer, func(err error) {
+			if err != nil {
+				s.locked(func() { s.pathDown(p, err) })
+			}
+		})
 	}
 	return nil
 }
@@ -157,12 +162,8 @@ func (s *SendComm) hearDrop(drop *wire.Drop) {
 }
 
 func (s *SendComm) pathUp(p *path) {
-	p.state = up
 	if p.lane.worker {
 		s.bulk.workersUp++
 	}
-	if p.number == primaryPath {
-		s.connected.Store(true)
-	}
-	p.schedule()
+	p.comeUp()
 }

@@ -19,6 +19,8 @@ type comm struct {
 	role   role
 	sends  bool
 	number uint64 // names it in messages
+	// trafficClass is the sender's, for both ends.
+	trafficClass int
 
 	connected atomic.Bool
 	// failure is set last, when no request can complete any more.

@@ -20,7 +20,7 @@ type attempt struct {
 
 // Connect returns the comm to the listener that made handle, or nil if it is to
 // be called again. It never waits.
-func (d *Device) Connect(raw *[wire.HandleSize]byte) (*SendComm, error) {
+func (d *Device) Connect(raw *[wire.HandleSize]byte, trafficClass int) (*SendComm, error) {
 	handle, err := wire.DecodeHandle(raw)
 	if err != nil {
 		return nil, err
@@ -28,7 +28,7 @@ func (d *Device) Connect(raw *[wire.HandleSize]byte) (*SendComm, error) {
 	e := d.engine
 	s := e.resume(handle.Listener)
 	if s == nil {
-		if s, err = d.call(handle); err != nil {
+		if s, err = d.call(handle, trafficClass); err != nil {
 			return nil, err
 		}
 		e.suspend(handle.Listener, s)
@@ -45,15 +45,16 @@ func (d *Device) Connect(raw *[wire.HandleSize]byte) (*SendComm, error) {
 	return nil, nil
 }
 
-func (d *Device) call(handle wire.Handle) (*SendComm, error) {
+func (d *Device) call(handle wire.Handle, trafficClass int) (*SendComm, error) {
 	s := &SendComm{sequences: sequences{}}
 	s.init(d, s, true)
+	s.trafficClass = trafficClass
 	s.peer = control.Peer{Host: handle.Host, Address: handle.Control.Addr()}
 	d.engine.enrol(&s.comm)
 	var err error
 	s.locked(func() {
 		if s.conversation, err = d.engine.channel.Call(handle, &s.comm); err == nil {
-			s.conversation.Say(wire.Message{Open: &wire.Open{Listener: handle.Listener, Terms: d.terms()}})
+			s.conversation.Say(wire.Message{Open: &wire.Open{Listener: handle.Listener, TrafficClass: trafficClass, Terms: d.terms()}})
 		}
 	})
 	if err != nil {

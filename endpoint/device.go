@@ -36,12 +36,17 @@ func (d *Device) Rails() []RailInfo {
 
 // GPU reports whether the device takes GPU memory.
 func (d *Device) GPU() bool {
+	byAddress, byDescriptor := d.GPUMethods()
+	return byAddress || byDescriptor
+}
+
+// GPUMethods says how all of the device's rails can be given GPU memory.
+func (d *Device) GPUMethods() (byAddress, byDescriptor bool) {
+	byAddress, byDescriptor = true, true
 	for _, r := range d.rails {
-		if !r.info.GPU {
-			return false
-		}
+		byAddress, byDescriptor = byAddress && r.info.GPU, byDescriptor && r.info.DMABuf
 	}
-	return true
+	return byAddress, byDescriptor
 }
 
 // Workers returns how many workers each of the device's rails may run.

@@ -12,7 +12,6 @@ package endpoint
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -176,46 +175,4 @@ func (c *comm) close() error {
 		errs = append(errs, c.device.release(b.registration))
 	}
 	return errors.Join(errs...)
-}
-
-// pathDown decides what the loss of a path means for its comm.
-func (c *comm) pathDown(p *path, cause error) {
-	switch {
-	case p.state == up:
-		p.state = down
-		c.suspect(fault.Remote.Errorf("the data connection %s was working and is lost: %w. "+
-			"Check the link, and any firewall or NAT between the hosts", p.route, cause))
-	case p.state != dialing:
-	case fault.OutOfDescriptors(cause):
-		c.abandon(p, cause)
-	default:
-		c.abandon(p, fault.Remote.Errorf("the data connection %s could not be made: %w. %s", p.route, cause, p.dialAdvice()))
-	}
-}
-
-func (p *path) dialAdvice() string {
-	if p.lane.rail.info.Software {
-		return "The control port answers, so a firewall may block the data ports: open a range of ports and name it in NCCL_WEFT_PORT_RANGE"
-	}
-	return "Check that the two NICs can reach each other; if only those of equal number can, set NCCL_CROSS_NIC=0"
-}
-
-// abandon gives up a path that carries nothing. The comm can do without any but
-// its primary.
-func (c *comm) abandon(p *path, cause error) {
-	if p.number == primaryPath {
-		p.state = down
-		c.suspect(cause)
-		return
-	}
-	p.state = dropping
-	c.dropPath(p.number, cause)
-}
-
-func (c *comm) dropPath(number uint32, cause error) {
-	drop := &wire.Drop{Path: number}
-	if cause != nil {
-		drop.Cause = fmt.Sprint(cause)
-	}
-	c.conversation.Say(wire.Message{Drop: drop})
 }

@@ -97,7 +97,7 @@ func (p *path) tend(elapsed time.Duration) bool {
 	c := p.comm
 	if p.state == dialing && p.answered {
 		if p.waited += elapsed; p.waited >= c.engine.config.ConnectTimeout {
-			c.pathDown(p, fmt.Errorf("never reached in %v", c.engine.config.ConnectTimeout))
+			c.pathDown(p, fmt.Errorf("no answer in %v", c.engine.config.ConnectTimeout))
 		}
 		return true
 	}

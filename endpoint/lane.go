@@ -19,6 +19,7 @@ type lane struct {
 
 	mu      sync.Mutex
 	paths   map[PathID]*path
+	loops   map[PathID]*loop
 	lastID  PathID
 	events  [eventBatch]Event
 	pumping []*path
@@ -37,7 +38,7 @@ type lane struct {
 }
 
 func newLane(r *rail, backend Lane, worker bool) *lane {
-	return &lane{rail: r, backend: backend, worker: worker, paths: map[PathID]*path{}}
+	return &lane{rail: r, backend: backend, worker: worker, paths: map[PathID]*path{}, loops: map[PathID]*loop{}}
 }
 
 // usable tells the holder of the mutex whether it may enter the back end.
@@ -79,6 +80,8 @@ func (l *lane) step() bool {
 		event := &l.events[i]
 		if p := l.paths[event.Path]; p != nil {
 			p.handle(event)
+		} else if o := l.loops[event.Path]; o != nil {
+			o.handle(event)
 		}
 	}
 	if err != nil {
@@ -122,11 +125,24 @@ func (l *lane) rouse() {
 	}
 }
 
+// unusedID goes round, so that a late event cannot reach a new path.
+func (l *lane) unusedID() PathID {
+	for {
+		l.lastID = (l.lastID + 1) % (1 << PathIDBits)
+		if l.lastID != 0 && l.paths[l.lastID] == nil && l.loops[l.lastID] == nil {
+			return l.lastID
+		}
+	}
+}
+
 // breakDown takes a lane that can no longer be polled out of use.
 func (l *lane) breakDown(cause error) {
 	l.broken = fmt.Errorf("the completion queue of %s failed: %w", l.rail.info.Name, cause)
 	for _, p := range l.paths {
 		p.handle(&Event{Kind: Down, Err: l.broken})
+	}
+	for _, o := range l.loops {
+		o.handle(&Event{Kind: Down, Err: l.broken})
 	}
 }
 
@@ -144,6 +160,10 @@ func (l *lane) close() error {
 	for _, p := range l.paths {
 		errs = append(errs, p.backend.Close())
 	}
+	for _, o := range l.loops {
+		errs = append(errs, o.backend.Close())
+	}
 	clear(l.paths)
+	clear(l.loops)
 	return errors.Join(append(errs, l.backend.Close())...)
 }

@@ -79,6 +79,8 @@ func (d *Device) acquire(m Memory) (*registration, error) {
 	g := d.registrations[keyOf(m)]
 	if g == nil {
 		g = d.engine.newRegistration(m)
+		// The caller closes its descriptor on return.
+		defer func() { g.memory.DMABuf = nil }()
 		for _, r := range d.rails {
 			if len(m.Bytes) == 0 {
 				break
@@ -140,6 +142,9 @@ func (b *Buffer) Deregister() error {
 	}
 	if !registered {
 		return nil
+	}
+	if receiver, receives := c.role.(*RecvComm); receives {
+		receiver.fenceFlushes(b)
 	}
 	return c.device.release(b.registration)
 }

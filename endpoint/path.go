@@ -31,6 +31,8 @@ type path struct {
 	id      PathID
 	number  uint32 // its name in the comm's conversation
 	backend Path
+	// submitter is the back end again, if it batches.
+	submitter Submitter
 
 	scheduled atomic.Bool
 
@@ -38,7 +40,7 @@ type path struct {
 	closed   bool
 	staged   operation // entered in the ledger, and not yet taken by the back end
 	isStaged bool
-	settles  []*receive // complete once the staged acknowledgement is posted
+	settles  []*receive // complete once their acknowledgements are posted
 
 	// Guarded by the comm's mutex.
 	state     pathState
@@ -47,56 +49,9 @@ type path struct {
 	target    int           // which of a grant's targets it writes to
 	answered  bool          // the receiver has made its end
 	waited    time.Duration // since then, while dialing
-	owesHello bool          // a greeting, or the reply to one
+	upSince   time.Time
+	owesHello bool // a greeting, or the reply to one
 	landed    []*destination
-}
-
-// newPath makes this end of a path, and returns its offer for the other.
-func (c *comm) newPath(r *rail, laneNumber int, number uint32) (*path, []byte, error) {
-	l, err := r.lane(laneNumber)
-	if err != nil {
-		return nil, nil, err
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.usable() {
-		return nil, nil, errors.Join(l.broken, errHalted)
-	}
-	p := &path{comm: c, lane: l, id: l.unusedID(), number: number}
-	if p.backend, err = l.backend.NewPath(p.id, c.sends); err != nil {
-		return nil, nil, fault.Explain(fmt.Errorf("open a data connection: %w", err))
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.sealed {
-		return nil, nil, errors.Join(c.verdict, p.backend.Close())
-	}
-	l.paths[p.id] = p
-	c.paths = append(c.paths, p)
-	return p, p.backend.Offer(), nil
-}
-
-// unusedID goes round, so that a late event cannot reach a new path.
-func (l *lane) unusedID() PathID {
-	for {
-		l.lastID = (l.lastID + 1) % (1 << PathIDBits)
-		if l.lastID != 0 && l.paths[l.lastID] == nil {
-			return l.lastID
-		}
-	}
-}
-
-// connect joins the path to the end that made offer.
-func (p *path) connect(offer []byte) error {
-	l := p.lane
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if p.closed || !l.usable() {
-		return l.broken
-	}
-	err := p.backend.Connect(offer)
-	p.comm.locked(func() { p.route = p.backend.Route() })
-	return fault.Explain(err)
 }
 
 func (p *path) schedule() { p.lane.schedule(p) }
@@ -110,12 +65,18 @@ func (p *path) pump() (moved bool) {
 			p.schedule()
 			break
 		}
-		p.unstage()
+		p.isStaged, moved = false, true
 		if err != nil {
 			p.handle(&Event{Kind: Down, Err: err})
-			break
 		}
-		moved = true
+	}
+	if moved && p.submitter != nil {
+		if err := p.submitter.Submit(); err != nil {
+			p.handle(&Event{Kind: Down, Err: err})
+		}
+	}
+	if !p.isStaged {
+		p.settle()
 	}
 	return moved
 }
@@ -156,8 +117,8 @@ func (p *path) post(op *operation) error {
 	return p.backend.Write(op.id, op.data, region, op.target, op.notice)
 }
 
-func (p *path) unstage() {
-	p.isStaged = false
+// settle completes the receives whose acknowledgements have been posted.
+func (p *path) settle() {
 	for _, r := range p.settles {
 		r.pending.Dec()
 	}
@@ -230,7 +191,7 @@ func (p *path) close() {
 	if err := p.backend.Close(); err != nil {
 		c.engine.config.Log.Warnf("%v", c.describe(fmt.Errorf("close a data connection: %w", err)))
 	}
-	p.unstage()
+	p.settle()
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -1,6 +1,10 @@
 package endpoint
 
-import "weft/internal/wire"
+import (
+	"cmp"
+
+	"weft/internal/wire"
+)
 
 // start begins writing a send that has its grant.
 func (s *SendComm) start(r *send, grant *wire.Grant) {
@@ -14,16 +18,19 @@ func (s *SendComm) start(r *send, grant *wire.Grant) {
 	s.writing.add(r.key, r)
 	s.cutting.push(r)
 	s.wantBulk()
-	s.scheduleCarriers((len(r.data) + r.pieceSize - 1) / r.pieceSize)
+	s.scheduleCarriers(divideUp(len(r.data), r.pieceSize))
 }
 
 func (s *SendComm) pieceSize(size int) int {
 	if len(s.bulk.plan) == 0 {
 		return wire.MaxPiece
 	}
-	piece := max(s.device.rails[0].info.PieceSize, (size+wire.MaxPieces-1)/wire.MaxPieces)
-	return (piece + wire.PieceAlignment - 1) / wire.PieceAlignment * wire.PieceAlignment
+	piece := cmp.Or(s.device.rails[0].info.PieceSize, min(divideUp(size, 1+len(s.bulk.plan)), wire.MaxPiece))
+	piece = max(piece, divideUp(size, wire.MaxPieces))
+	return divideUp(piece, wire.PieceAlignment) * wire.PieceAlignment
 }
+
+func divideUp(a, b int) int { return (a + b - 1) / b }
 
 // carries reports whether p takes pieces. NCCL's thread copies only while no
 // worker can.

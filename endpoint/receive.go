@@ -8,6 +8,8 @@ package endpoint
 import (
 	"math/bits"
 
+	"go.uber.org/atomic"
+
 	"weft/internal/fault"
 	"weft/internal/hostmem"
 	"weft/internal/wire"
@@ -18,6 +20,7 @@ import (
 type RecvComm struct {
 	comm
 	requests requests[receive]
+	flusher  flusher
 
 	// Guarded by the comm's mutex.
 	sequences sequences
@@ -57,6 +60,13 @@ type destination struct {
 	pieces    int // zero until the last has landed
 }
 
+func newRecvComm(d *Device) *RecvComm {
+	r := &RecvComm{sequences: sequences{}}
+	r.init(d, r, false)
+	r.flusher.loops, r.flusher.wrote = make([]atomic.Pointer[loop], len(d.engine.rails)), make([]atomic.Bool, len(d.engine.rails))
+	return r
+}
+
 // Receive posts a group of buffers, each for the next send with its tag.
 func (r *RecvComm) Receive(group []Posting) (Request, error) {
 	if len(group) == 0 || len(group) > MaxGroup {
@@ -80,11 +90,15 @@ func (r *RecvComm) Receive(group []Posting) (Request, error) {
 // Test reports whether a receive is done. If so, it fills the start of sizes
 // with the bytes that each buffer got, and returns their count.
 func (r *RecvComm) Test(id Request, sizes *[MaxGroup]int32) (count int, done bool, err error) {
+	if id&flushRequest != 0 {
+		done, err = r.testFlush(id &^ flushRequest)
+		return 0, done, err
+	}
 	request, err := r.requests.get(id)
 	if err != nil {
 		return 0, false, err
 	}
-	if done, err = r.await(&request.progress); done {
+	if done, err = r.await(&request.progress, &r.failure); done {
 		count = request.count
 		for i := range count {
 			sizes[i] = int32(request.destinations[i].size)
@@ -96,6 +110,7 @@ func (r *RecvComm) Test(id Request, sizes *[MaxGroup]int32) (count int, done boo
 
 // Close discards unfinished receives and messages that nobody asked for.
 func (r *RecvComm) Close() error {
+	r.fenceFlushes(nil)
 	err := r.close()
 	r.locked(func() {
 		for r.parked.len() > 0 {
@@ -248,6 +263,9 @@ func (r *RecvComm) landed(p *path, notice wire.Notice, length int) error {
 	if d.seen[word]&bit != 0 || length <= 0 || length > len(d.data)-d.size {
 		return fault.System.Errorf("%s reported piece %d of comm %d, %v, twice or with a wrong length (%d bytes); up to %d bytes are outstanding",
 			p.lane.rail.info.Name, notice.Piece(), r.number, d.key, length, len(d.data)-d.size)
+	}
+	if d.buffer.memory.GPU {
+		raise(&r.flusher.wrote[p.lane.rail.index])
 	}
 	d.seen[word] |= bit
 	d.size += length

@@ -27,13 +27,13 @@ type progress struct {
 }
 
 // await polls once if need be, and reports whether the request is done.
-func (c *comm) await(r *progress) (bool, error) {
+func (c *comm) await(r *progress, cause *atomic.Error) (bool, error) {
 	if r.pending.Load() == 0 {
 		return true, nil
 	}
 	c.device.poll()
-	// A request may complete up to the moment that failure is set.
-	failure := c.failure.Load()
+	// A request may complete up to the moment that its failure is set.
+	failure := cause.Load()
 	if r.pending.Load() == 0 {
 		return true, nil
 	}

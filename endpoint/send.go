@@ -80,7 +80,7 @@ func (s *SendComm) Test(id Request) (size int, done bool, err error) {
 	if err != nil {
 		return 0, false, err
 	}
-	if done, err = s.await(&r.progress); done {
+	if done, err = s.await(&r.progress, &s.failure); done {
 		size = len(r.data)
 		s.requests.put(id)
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"weft/endpoint"
 	"weft/internal/fault"
 	"weft/plugin"
 )
@@ -98,12 +99,18 @@ func weftAccept(listener C.weft_name, comm *C.weft_name) (result C.weft_result) 
 }
 
 //export weftRegister
-func weftRegister(comm C.weft_name, data unsafe.Pointer, size C.size_t, kind C.int, buffer *C.weft_name) (result C.weft_result) {
+func weftRegister(comm C.weft_name, data unsafe.Pointer, size C.size_t, kind C.int, offset C.uint64_t, fd C.int,
+	buffer *C.weft_name,
+) (result C.weft_result) {
 	defer contain(&result)
+	var descriptor *endpoint.DMABuf
+	if fd >= 0 {
+		descriptor = &endpoint.DMABuf{FD: int(fd), Offset: uint64(offset)}
+	}
 	var id plugin.BufferID
 	bytes, err := bytesAt(data, int64(size))
 	if err == nil {
-		id, err = weft.Register(plugin.CommID(comm), bytes, plugin.PointerType(kind))
+		id, err = weft.Register(plugin.CommID(comm), bytes, plugin.PointerType(kind), descriptor)
 	}
 	return made(buffer, id, err)
 }

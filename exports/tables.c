@@ -31,7 +31,13 @@ static weft_result connect_to(int device, void *handle, weft_name *comm, void *o
 static weft_result accept_from(weft_name listener, weft_name *comm, void *offload) { return ENTER(weftAccept(listener, comm)); }
 
 static weft_result reg_mr(weft_name comm, void *data, size_t size, int type, weft_name *buffer) {
-	return ENTER(weftRegister(comm, data, size, type, buffer));
+	return ENTER(weftRegister(comm, data, size, type, 0, -1, buffer));
+}
+
+static weft_result reg_mr_dmabuf(weft_name comm, void *data, size_t size, int type, uint64_t offset, int fd, weft_name *buffer) {
+	// RCCL marks a buffer of several segments so; it then tries another way.
+	if (fd < 0) return WEFT_INVALID_USAGE;
+	return ENTER(weftRegister(comm, data, size, type, offset, fd, buffer));
 }
 
 static weft_result dereg_mr(weft_name comm, weft_name buffer) { return ENTER(weftDeregister(buffer)); }
@@ -40,16 +46,24 @@ static weft_result isend(weft_name comm, void *data, int size, int tag, weft_nam
 	return ENTER(weftSend(comm, data, size, tag, buffer, request));
 }
 
-static weft_result irecv(weft_name comm, int count, void **data, int *sizes, int *tags, weft_name *buffers, weft_name *request) {
-	int64_t wide[WEFT_MAX_GROUP];
-	for (int i = 0; i < count && i < WEFT_MAX_GROUP; i++) wide[i] = sizes[i];
-	return ENTER(weftReceive(comm, count, data, wide, tags, buffers, request));
+struct sizes {
+	int64_t of[WEFT_MAX_GROUP];
+};
+
+static struct sizes widen(int count, const int *sizes) {
+	struct sizes wide = {0};
+	for (int i = 0; i < count && i < WEFT_MAX_GROUP; i++) wide.of[i] = sizes[i];
+	return wide;
 }
 
-// Host memory needs no flush, which a NULL request says.
+static weft_result irecv(weft_name comm, int count, void **data, int *sizes, int *tags, weft_name *buffers, weft_name *request) {
+	struct sizes wide = widen(count, sizes);
+	return ENTER(weftReceive(comm, count, data, wide.of, tags, buffers, request));
+}
+
 static weft_result iflush(weft_name comm, int count, void **data, int *sizes, weft_name *buffers, weft_name *request) {
-	*request = 0;
-	return WEFT_SUCCESS;
+	struct sizes wide = widen(count, sizes);
+	return ENTER(weftFlush(comm, count, data, wide.of, buffers, request));
 }
 
 static weft_result test(weft_name request, int *done, int *sizes) { return ENTER(weftTest(request, done, sizes)); }
@@ -61,7 +75,7 @@ static weft_result close_listen(weft_name listener) { return ENTER(weftCloseList
 const struct weft_net_v8 ncclNetPlugin_v8 = {
 	.name = "weft", .init = init, .devices = devices, .get_properties = get_properties_v8,
 	.listen = listen_on, .connect = connect_to, .accept = accept_from,
-	.reg_mr = reg_mr, .dereg_mr = dereg_mr,
+	.reg_mr = reg_mr, .reg_mr_dmabuf = reg_mr_dmabuf, .dereg_mr = dereg_mr,
 	.isend = isend, .irecv = irecv, .iflush = iflush, .test = test,
 	.close_send = close_comm, .close_recv = close_comm, .close_listen = close_listen,
 };

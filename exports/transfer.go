@@ -25,6 +25,27 @@ func weftSend(comm C.weft_name, data unsafe.Pointer, size C.int64_t, tag C.int, 
 	return resultOf(err)
 }
 
+// group is a receive's buffers, as C's arrays give them.
+type group struct {
+	postings [plugin.MaxGroup]endpoint.Posting
+	count    int
+}
+
+func (g *group) read(count C.int, data *unsafe.Pointer, sizes *C.int64_t, tags *C.int, buffers *C.weft_name) error {
+	if count < 1 || count > plugin.MaxGroup {
+		return fault.Internal.Errorf("a receive of %d buffers; 1 to %d are allowed", int(count), plugin.MaxGroup)
+	}
+	g.count = int(count)
+	for i := range count {
+		bytes, err := bytesAt(unsafe.Slice(data, count)[i], int64(unsafe.Slice(sizes, count)[i]))
+		if err != nil {
+			return err
+		}
+		g.postings[i] = weft.Posting(bytes, int32(unsafe.Slice(tags, count)[i]), plugin.BufferID(unsafe.Slice(buffers, count)[i]))
+	}
+	return nil
+}
+
 //export weftReceive
 func weftReceive(comm C.weft_name, count C.int, data *unsafe.Pointer, sizes *C.int64_t, tags *C.int,
 	buffers, request *C.weft_name,
@@ -32,20 +53,26 @@ func weftReceive(comm C.weft_name, count C.int, data *unsafe.Pointer, sizes *C.i
 	defer contain(&result)
 	trustNoAddress()
 	*request = 0
-	if count < 1 || count > plugin.MaxGroup {
-		return resultOf(fault.Internal.Errorf("a receive of %d buffers; 1 to %d are allowed", int(count), plugin.MaxGroup))
+	var g group
+	if err := g.read(count, data, sizes, tags, buffers); err != nil {
+		return resultOf(err)
 	}
-	var group [plugin.MaxGroup]endpoint.Posting
-	for i := range count {
-		bytes, err := bytesAt(unsafe.Slice(data, count)[i], int64(unsafe.Slice(sizes, count)[i]))
-		if err != nil {
-			return resultOf(err)
-		}
-		group[i] = weft.Posting(bytes, int32(unsafe.Slice(tags, count)[i]), plugin.BufferID(unsafe.Slice(buffers, count)[i]))
-	}
-	id, err := weft.Receive(plugin.CommID(comm), group[:count])
+	id, err := weft.Receive(plugin.CommID(comm), g.postings[:g.count])
 	*request = C.weft_name(id)
 	return resultOf(err)
+}
+
+//export weftFlush
+func weftFlush(comm C.weft_name, count C.int, data *unsafe.Pointer, sizes *C.int64_t, buffers, request *C.weft_name) (result C.weft_result) {
+	defer contain(&result)
+	*request = 0
+	var g group
+	var noTags [plugin.MaxGroup]C.int
+	if err := g.read(count, data, sizes, &noTags[0], buffers); err != nil {
+		return resultOf(err)
+	}
+	id, err := weft.Flush(plugin.CommID(comm), g.postings[:g.count])
+	return made(request, id, err)
 }
 
 //export weftTest

@@ -132,7 +132,7 @@ func (l *lane) translateFailure(f *libfabric.Failure) endpoint.Event {
 	return event
 }
 
-var errHungUp = errors.New("the TCP connection was closed or reset")
+var errHungUp = errors.New("the TCP connection was closed or reset; check the link, and any firewall or NAT between the hosts")
 
 // pollConnections appends news of connections to events, within its capacity.
 func (l *lane) pollConnections(events []endpoint.Event) ([]endpoint.Event, error) {

@@ -34,16 +34,16 @@ type path struct {
 	ep         *libfabric.Endpoint // nil until there is a connection
 }
 
-func (l *lane) NewPath(id endpoint.PathID, dials bool) (endpoint.Path, error) {
-	p := &path{lane: l, id: id, dials: dials}
-	if !dials {
+func (l *lane) NewPath(spec endpoint.PathSpec) (endpoint.Path, error) {
+	p := &path{lane: l, id: spec.ID, dials: spec.Dials}
+	if !p.dials {
 		var err error
 		if p.address, err = l.rail.listener.address(); err != nil {
 			return nil, err
 		}
 		p.token = random.NewSecret()
 	}
-	l.paths[id] = p
+	l.paths[p.id] = p
 	return p, nil
 }
 

@@ -3,6 +3,7 @@ package plugin
 import (
 	"errors"
 
+	"weft/endpoint"
 	"weft/internal/wire"
 )
 
@@ -41,7 +42,7 @@ func (p *Plugin) Connect(index int, handle *Handle) (CommID, error) {
 	if err != nil {
 		return 0, err
 	}
-	comm, err := device.Connect(handle)
+	comm, err := device.Connect(handle, endpoint.NoTrafficClass)
 	if comm == nil {
 		return 0, err
 	}

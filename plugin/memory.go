@@ -7,8 +7,8 @@ import (
 	"weft/internal/fault"
 )
 
-// Register makes memory usable on a comm.
-func (p *Plugin) Register(comm CommID, bytes []byte, kind PointerType) (BufferID, error) {
+// Register makes memory usable on a comm. The descriptor may be nil.
+func (p *Plugin) Register(comm CommID, bytes []byte, kind PointerType, descriptor *endpoint.DMABuf) (BufferID, error) {
 	if err := p.enter(); err != nil {
 		return 0, err
 	}
@@ -16,7 +16,7 @@ func (p *Plugin) Register(comm CommID, bytes []byte, kind PointerType) (BufferID
 	if kind != HostMemory && kind != GPUMemory {
 		return 0, fault.Internal.Errorf("memory of unknown type %d was offered", kind)
 	}
-	buffer, err := p.register(comm, endpoint.Memory{Bytes: bytes, GPU: kind == GPUMemory})
+	buffer, err := p.register(comm, endpoint.Memory{Bytes: bytes, GPU: kind == GPUMemory, DMABuf: descriptor})
 	if err != nil {
 		return 0, err
 	}

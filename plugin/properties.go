@@ -15,6 +15,7 @@ type PointerType int
 const (
 	HostMemory PointerType = 1 << iota
 	GPUMemory
+	DMABufMemory
 )
 
 // unknownSpeedMbps is what NCCL itself assumes of a link that does not say.
@@ -61,8 +62,12 @@ func (p *Plugin) Properties(index int) (Properties, error) {
 	for _, rail := range rails {
 		properties.SpeedMbps += cmp.Or(rail.SpeedMbps, unknownSpeedMbps)
 	}
-	if device.GPU() {
+	byAddress, byDescriptor := device.GPUMethods()
+	if byAddress {
 		properties.Pointers |= GPUMemory
+	}
+	if byDescriptor {
+		properties.Pointers |= DMABufMemory
 	}
 	return properties, nil
 }

@@ -36,6 +36,20 @@ func (p *Plugin) Receive(comm CommID, group []endpoint.Posting) (RequestID, erro
 	return comm.request(request), p.unlessStopped(err)
 }
 
+// Flush makes a finished receive visible to the GPU. A zero request means that
+// it is already.
+func (p *Plugin) Flush(comm CommID, group []endpoint.Posting) (RequestID, error) {
+	if err := p.stopped.Load(); err != nil {
+		return 0, err
+	}
+	receiver := p.receivers.Get(comm.receiver())
+	if receiver == nil {
+		return 0, unknown("receive comm")
+	}
+	request, err := receiver.Flush(group)
+	return comm.request(request), p.unlessStopped(err)
+}
+
 // Test reports whether a request is done. If so, it fills the start of sizes
 // with the bytes moved for each buffer, and returns their count.
 func (p *Plugin) Test(id RequestID, sizes *[MaxGroup]int32) (count int, done bool, err error) {

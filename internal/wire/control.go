@@ -48,7 +48,8 @@ type Message struct {
 
 // Open asks a listener for its comm.
 type Open struct {
-	Listener uint64 `json:"listener"`
+	Listener     uint64 `json:"listener"`
+	TrafficClass int    `json:"trafficClass"`
 	Terms
 }
 

@@ -1,0 +1,204 @@
+package endpoint
+
+// A NIC can report a write complete before the GPU sees it. A flush reads the
+// buffer back over each rail that has written to GPU memory for this comm.
+// It needs no peer, so it works after the sender has closed.
+
+import (
+	"fmt"
+	"sync"
+
+	"go.uber.org/atomic"
+
+	"weft/internal/fault"
+)
+
+// flushRequest marks the requests that are flushes.
+const flushRequest Request = 1 << 15
+
+// maxFlushes is never reached: NCCL flushes a receive once, and iflush cannot
+// push back.
+const maxFlushes = maxSends
+
+// flusher is a receive comm's means of flushing.
+type flusher struct {
+	requests requests[flush]
+	loops    []atomic.Pointer[loop] // by rail index
+	wrote    []atomic.Bool          // likewise
+	failure  atomic.Error
+	opening  sync.Mutex
+}
+
+type flush struct{ progress }
+
+// loop is a comm's connection to itself on one lane, whose mutex guards it.
+type loop struct {
+	comm    *RecvComm
+	lane    *lane
+	id      PathID
+	backend Loop
+	reads   map[OpID]read
+	lastOp  OpID
+	closed  bool
+}
+
+type read struct {
+	flush  *flush
+	buffer *Buffer
+}
+
+// Register makes memory usable on this comm.
+func (r *RecvComm) Register(m Memory) (*Buffer, error) {
+	if m.GPU && r.device.GPU() {
+		for _, rail := range r.device.rails {
+			if _, err := r.loopOn(rail); err != nil {
+				return nil, r.describe(err)
+			}
+		}
+	}
+	return r.comm.Register(m)
+}
+
+// loopOn returns the comm's loop on a rail, or nil if that needs no flush.
+func (r *RecvComm) loopOn(rail *rail) (*loop, error) {
+	f := &r.flusher
+	if o := f.loops[rail.index].Load(); o != nil {
+		return o, nil
+	}
+	l, err := rail.lane(callerLane)
+	if err != nil {
+		return nil, err
+	}
+	flusher, needed := l.backend.(Flusher)
+	if !needed {
+		return nil, nil
+	}
+	f.opening.Lock()
+	defer f.opening.Unlock()
+	if o := f.loops[rail.index].Load(); o != nil {
+		return o, nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	o := &loop{comm: r, lane: l, id: l.unusedID(), reads: map[OpID]read{}}
+	if o.backend, err = flusher.NewLoop(o.id); err != nil {
+		return nil, fmt.Errorf("connect %s to itself, to flush GPU memory: %w", rail.info.Name, err)
+	}
+	l.loops[o.id] = o
+	f.loops[rail.index].Store(o)
+	return o, nil
+}
+
+// Flush makes a finished receive visible to the GPU. NoRequest means that it is
+// already.
+func (r *RecvComm) Flush(group []Posting) (Request, error) {
+	// One read forces all of a rail's earlier writes through.
+	var last *Posting
+	for i := range group {
+		if err := r.check(group[i].Buffer, group[i].Data); err != nil {
+			return NoRequest, err
+		}
+		if len(group[i].Data) > 0 && group[i].Buffer.memory.GPU {
+			last = &group[i]
+		}
+	}
+	if last == nil {
+		return NoRequest, nil
+	}
+	id, request := r.flusher.requests.take(maxFlushes)
+	if request == nil {
+		return NoRequest, r.describe(fault.Internal.Errorf("more than %d flushes are outstanding", maxFlushes))
+	}
+	request.pending.Store(1)
+	for _, rail := range r.engine.rails {
+		if err := r.flushRail(rail, request, last); err != nil {
+			return NoRequest, r.describe(err)
+		}
+	}
+	if request.pending.Dec() == 0 {
+		r.flusher.requests.put(id)
+		return NoRequest, nil
+	}
+	return id | flushRequest, nil
+}
+
+func (r *RecvComm) flushRail(rail *rail, request *flush, posting *Posting) error {
+	if !r.flusher.wrote[rail.index].Load() {
+		return nil
+	}
+	o, err := r.loopOn(rail)
+	if o == nil {
+		return err
+	}
+	region, err := posting.Buffer.on(rail)
+	if err != nil {
+		return err
+	}
+	o.lane.mu.Lock()
+	defer o.lane.mu.Unlock()
+	if o.closed || !o.lane.usable() {
+		return errAborted
+	}
+	o.lastOp++
+	if err := o.backend.Read(o.lastOp, posting.Data, region); err != nil {
+		return fmt.Errorf("flush GPU memory on %s: %w", rail.info.Name, err)
+	}
+	request.pending.Inc()
+	o.reads[o.lastOp] = read{request, posting.Buffer}
+	return nil
+}
+
+func (r *RecvComm) testFlush(id Request) (done bool, err error) {
+	request, err := r.flusher.requests.get(id)
+	if err != nil {
+		return false, err
+	}
+	if done, err = r.await(&request.progress, &r.flusher.failure); done {
+		r.flusher.requests.put(id)
+	}
+	return done, err
+}
+
+func (o *loop) handle(event *Event) {
+	posted, known := o.reads[event.Op]
+	switch {
+	case event.Kind == Completed && known:
+		delete(o.reads, event.Op)
+		posted.flush.pending.Dec()
+	case event.Kind == Down:
+		o.fail(event.Err)
+	default:
+		o.fail(fmt.Errorf("a completion is unknown or came twice (operation %#x)", event.Op))
+	}
+}
+
+func (o *loop) fail(cause error) {
+	o.comm.flusher.failure.CompareAndSwap(nil, o.comm.describe(fault.System.Errorf("flush GPU memory on %s: %w", o.lane.rail.info.Name, cause)))
+}
+
+// fenceFlushes closes each loop that still reads b, or every loop if b is nil.
+func (r *RecvComm) fenceFlushes(b *Buffer) {
+	for i := range r.flusher.loops {
+		if o := r.flusher.loops[i].Load(); o != nil {
+			o.fence(b)
+		}
+	}
+}
+
+func (o *loop) fence(b *Buffer) {
+	o.lane.mu.Lock()
+	defer o.lane.mu.Unlock()
+	inUse := b == nil
+	for _, posted := range o.reads {
+		inUse = inUse || posted.buffer == b
+	}
+	if !inUse || o.closed || o.comm.engine.halted.Load() {
+		return
+	}
+	o.closed = true
+	delete(o.lane.loops, o.id)
+	o.fail(errAborted)
+	if err := o.backend.Close(); err != nil {
+		o.comm.engine.config.Log.Warnf("%v", o.comm.describe(fmt.Errorf("close a flush connection: %w", err)))
+	}
+}
