@@ -7,9 +7,12 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"weft/test/conformance"
 )
 
 func main() {
+	conformance.ServeRank()
 	if err := newRootCommand().ExecuteContext(context.Background()); err != nil {
 		fmt.Fprintln(os.Stderr, "weft:", err)
 		os.Exit(1)
@@ -31,5 +34,6 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(newVersionCommand())
 	root.AddCommand(newEnvCommand())
+	root.AddCommand(newCheckCommand())
 	return root
 }

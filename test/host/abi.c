@@ -11,19 +11,18 @@ typedef struct { int traffic_class; } comm_config;
 // CALL(slot, parameter types...)(arguments...) calls a slot of the table t.
 #define CALL(slot, ...) ((int (*)(__VA_ARGS__))host_slot_value(t, slot))
 
-host_table host_open(const char *path, int newest, int oldest, char *failure, size_t failure_size) {
-	void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-	if (!library) {
-		snprintf(failure, failure_size, "%s", dlerror());
-		return (host_table){0};
+host_library host_open(const char *path, int newest, int oldest) {
+	host_library out = {.handle = dlopen(path, RTLD_NOW | RTLD_LOCAL)};
+	if (!out.handle) {
+		snprintf(out.failure, sizeof out.failure, "%s", dlerror());
+		return out;
 	}
-	for (int abi = newest; abi >= oldest; abi--) {
+	for (int abi = newest; abi >= oldest && !out.table.slots; abi--) {
 		char symbol[32];
 		snprintf(symbol, sizeof symbol, "ncclNetPlugin_v%d", abi);
-		void *slots = dlsym(library, symbol);
-		if (slots) return (host_table){(uintptr_t)slots, abi};
+		out.table = (host_table){(uintptr_t)dlsym(out.handle, symbol), abi};
 	}
-	return (host_table){0};
+	return out;
 }
 
 uintptr_t host_slot_value(host_table t, int slot) { return ((const uintptr_t *)t.slots)[slot]; }

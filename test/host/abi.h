@@ -23,8 +23,9 @@ typedef struct { int result; uintptr_t object; } host_object;
 typedef struct { int result; int value; } host_int;
 typedef struct { uintptr_t data; size_t size; uintptr_t region; int tag; } host_buffer;
 typedef struct { int result; int done; int sizes[HOST_MAX_GROUP + 1]; } host_status;
+typedef struct { void *handle; host_table table; char failure[1024]; } host_library;
 
-host_table host_open(const char *path, int newest, int oldest, char *failure, size_t failure_size);
+host_library host_open(const char *path, int newest, int oldest);
 uintptr_t host_slot_value(host_table t, int slot);
 const char *host_string(uintptr_t address);
 

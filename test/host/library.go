@@ -15,6 +15,7 @@ package host
 /*
 #cgo CFLAGS: -O2 -Wall -Wextra -Wno-unused-parameter
 #cgo LDFLAGS: -ldl
+#include <dlfcn.h>
 #include <stdlib.h>
 #include "abi.h"
 */
@@ -35,8 +36,12 @@ const (
 	NewestABI   ABI = 12
 )
 
-// Library is a loaded plugin. It stays loaded for the life of the process.
-type Library struct{ table C.host_table }
+// Library is a loaded plugin.
+type Library struct {
+	path   string
+	handle unsafe.Pointer
+	table  C.host_table
+}
 
 // Open loads a plugin, by path or through the loader's search path, and finds its table of the given version.
 func Open(path string, abi ABI) (*Library, error) {
@@ -50,15 +55,27 @@ func Open(path string, abi ABI) (*Library, error) {
 	}
 	cPath := C.CString(path)
 	defer C.free(unsafe.Pointer(cPath))
-	var failure [1024]C.char
-	table := C.host_open(cPath, C.int(newest), C.int(oldest), &failure[0], C.size_t(len(failure)))
+	out := C.host_open(cPath, C.int(newest), C.int(oldest))
 	switch {
-	case failure[0] != 0:
-		return nil, fmt.Errorf("load plugin: %s", C.GoString(&failure[0]))
-	case table.slots == 0:
+	case out.handle == nil:
+		return nil, fmt.Errorf("load plugin: %s", C.GoString(&out.failure[0]))
+	case out.table.slots == 0:
 		return nil, fmt.Errorf("%s does not export %s", path, wanted)
 	}
-	return &Library{table}, nil
+	return &Library{path, out.handle, out.table}, nil
+}
+
+// Reload closes the library and opens it again, as NCCL does between communicators. No comm may be open.
+func (l *Library) Reload() error {
+	if C.dlclose(l.handle) != 0 {
+		return fmt.Errorf("dlclose of %s failed", l.path)
+	}
+	reopened, err := Open(l.path, l.ABI())
+	if err != nil {
+		return err
+	}
+	*l = *reopened
+	return nil
 }
 
 // ABI is the version of the table in use.

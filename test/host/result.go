@@ -8,9 +8,11 @@ import (
 )
 
 // Result is a plugin's failure code. Errors wrap it: use errors.Is(err, host.RemoteError).
-type Result int
+type Result int //nolint:errname // named as in NCCL
 
 // NCCL's result codes, success aside.
+//
+//nolint:errname // named as in NCCL
 const (
 	UnhandledCudaError Result = iota + 1
 	SystemError
