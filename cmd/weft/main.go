@@ -35,5 +35,6 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newVersionCommand())
 	root.AddCommand(newEnvCommand())
 	root.AddCommand(newCheckCommand())
+	root.AddCommand(newBenchCommand())
 	return root
 }

@@ -1,0 +1,165 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"weft/test/bench"
+)
+
+const benchRankFlag = "as-rank"
+
+type benchFlags struct {
+	sizes           []string
+	rounds          int
+	device          string
+	listen, connect string
+	quick, json     bool
+	asRank          bool
+}
+
+func newBenchCommand() *cobra.Command {
+	var flags benchFlags
+	command := &cobra.Command{
+		Use:   "bench [LIBRARY...]",
+		Short: "Measure latency and bandwidth beside a plain TCP socket",
+		Long: `Measure latency, bandwidth and CPU use of network plugins, beside a plain TCP socket. Needs no GPU.
+
+Each LIBRARY, by default the one that 'weft check' finds, is called as NCCL calls it. It takes turns with the socket,
+round by round, in rank processes of its own. The data is verified.
+
+On one machine, NCCL_SOCKET_IFNAME is lo and LOCAL_WORLD_SIZE is 2 unless they are set.
+Between two machines, name the same libraries on both. The socket runs to the address given to --connect, so choose
+one on the plugin's network. --listen serves the first weft bench that calls, without authentication.`,
+		Example: `  weft bench                               # weft, on loopback
+  weft bench --sizes 8,512K --rounds 9 --json
+  weft bench ./new.so ./old.so             # two plugins side by side
+  weft bench --listen :7470                # on node1, and then on node2:
+  weft bench --connect node1:7470`,
+		RunE: func(cmd *cobra.Command, libraries []string) error {
+			if flags.asRank {
+				return bench.RunRank()
+			}
+			return flags.run(cmd, libraries)
+		},
+	}
+	set := command.Flags()
+	set.StringArrayVar(&flags.sizes, "sizes", nil, "a `LIST` of message sizes such as 8,64K,1MiB (default 8 B to 4 MiB)")
+	set.IntVar(&flags.rounds, "rounds", bench.FullPlan().Rounds, "how many turns each contender gets")
+	set.StringVar(&flags.device, "device", "", "the plugin's device, by `NAME` or index (default the first)")
+	set.BoolVar(&flags.quick, "quick", false, "fewer sizes, in fewer and shorter rounds")
+	set.BoolVar(&flags.json, "json", false, "print JSON, which also holds every round's figures")
+	set.StringVar(&flags.listen, "listen", "", "wait at `[HOST]:PORT` for another machine's --connect")
+	set.StringVar(&flags.connect, "connect", "", "measure against the machine that listens at `HOST:PORT`")
+	set.BoolVar(&flags.asRank, benchRankFlag, false, "be a rank process")
+	set.Lookup(benchRankFlag).Hidden = true
+	return command
+}
+
+func (f *benchFlags) run(cmd *cobra.Command, libraries []string) error {
+	options, err := f.options(cmd, libraries)
+	if err != nil {
+		return err
+	}
+	given := cmd.Flags().Changed
+	if given("listen") {
+		for _, name := range []string{"connect", "sizes", "rounds", "quick", "json"} {
+			if given(name) {
+				return fmt.Errorf("--%s belongs on the other machine, not beside --listen", name)
+			}
+		}
+		return serveBench(cmd.Context(), f.listen, options)
+	}
+	plan, err := f.plan(given("rounds"))
+	if err != nil {
+		return err
+	}
+
+	var report bench.Report
+	if !given("connect") {
+		report, err = bench.Run(cmd.Context(), options, plan)
+	} else if err = checkHostAndPort("connect", f.connect); err == nil {
+		report, err = bench.Connect(cmd.Context(), f.connect, options, plan)
+	}
+	if err != nil {
+		return err
+	}
+	if f.json {
+		return json.NewEncoder(cmd.OutOrStdout()).Encode(report)
+	}
+	_, err = io.WriteString(cmd.OutOrStdout(), report.Table())
+	return err
+}
+
+func (f *benchFlags) options(cmd *cobra.Command, libraries []string) (bench.Options, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return bench.Options{}, fmt.Errorf("find this command, to start ranks with it: %w", err)
+	}
+	options := bench.Options{
+		Device:      strings.TrimSpace(f.device),
+		RankCommand: []string{self, cmd.Name(), "--" + benchRankFlag},
+		Log:         cmd.ErrOrStderr(),
+	}
+	if len(libraries) == 0 {
+		options.Libraries = []string{libraryToCheck(nil)}
+	}
+	for _, library := range libraries {
+		if library == "" {
+			return bench.Options{}, errors.New("a library's name is empty")
+		}
+		options.Libraries = append(options.Libraries, libraryToCheck([]string{library}))
+	}
+	return options, nil
+}
+
+func (f *benchFlags) plan(roundsGiven bool) (bench.Plan, error) {
+	plan := bench.FullPlan()
+	if f.quick {
+		plan = bench.QuickPlan()
+	}
+	if roundsGiven {
+		if plan.Rounds = f.rounds; plan.Rounds < 1 {
+			return plan, errors.New("--rounds must be 1 or more")
+		}
+	}
+	if f.sizes != nil {
+		var err error
+		if plan.Sizes, err = bench.ParseSizes(strings.Join(f.sizes, ",")); err != nil {
+			return plan, fmt.Errorf("--sizes: %w", err)
+		}
+	}
+	return plan, nil
+}
+
+func serveBench(ctx context.Context, address string, options bench.Options) error {
+	if err := checkHostAndPort("listen", address); err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(options.Log, "waiting at %v for 'weft bench --connect'\n", listener.Addr())
+	return bench.Serve(ctx, listener.(*net.TCPListener), options)
+}
+
+func checkHostAndPort(flag, address string) error {
+	_, port, err := net.SplitHostPort(address)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
+		return fmt.Errorf("--%s: %q is not HOST:PORT, such as node1:7470 or [fd00::1]:7470", flag, address)
+	}
+	return nil
+}

@@ -1,0 +1,142 @@
+package bench
+
+import (
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/test/built"
+	"weft/test/testplugin"
+)
+
+const rankArgument = "be-a-rank"
+
+func TestMain(m *testing.M) {
+	if len(os.Args) == 2 && os.Args[1] == rankArgument {
+		fmt.Fprintln(os.Stderr, RunRank())
+		os.Exit(1)
+	}
+	m.Run()
+}
+
+func optionsFor(t *testing.T, libraries ...string) Options {
+	t.Helper()
+	self, err := os.Executable()
+	require.NoError(t, err)
+	return Options{Libraries: libraries, RankCommand: []string{self, rankArgument}, Log: t.Output()}
+}
+
+func soundPlugin(t *testing.T) string {
+	t.Helper()
+	return testplugin.Build(t, 8, testplugin.Sound)
+}
+
+func shortPlan(sizes ...int) Plan {
+	return Plan{Sizes: sizes, Rounds: 1, BatchTime: time.Millisecond, IdleTime: time.Millisecond}
+}
+
+func TestRunMeasuresEveryLibraryAtEverySize(t *testing.T) {
+	plan := shortPlan(1, 11, 300<<10+1)
+	plan.Rounds = 2
+	report, err := Run(t.Context(), optionsFor(t, built.Library(t), soundPlugin(t)), plan)
+	require.NoError(t, err)
+
+	require.Len(t, report.Plugins, 2)
+	assert.Equal(t, "weft", report.Plugins[0].Name)
+	assert.Equal(t, "lo", report.Plugins[0].Device)
+	assert.NotEqual(t, "weft", report.Plugins[1].Name)
+	for _, result := range append(report.Plugins, report.Baseline) {
+		require.Len(t, result.Sizes, len(plan.Sizes))
+		for i, size := range result.Sizes {
+			assert.Equal(t, plan.Sizes[i], size.Bytes)
+			for _, figure := range []Figure{size.Latency, size.Bandwidth, size.CPU} {
+				assert.Len(t, figure.Rounds, plan.Rounds)
+				assert.Positive(t, figure.Min)
+			}
+		}
+	}
+}
+
+func TestRunNamesWhatABrokenPluginDid(t *testing.T) {
+	for _, c := range []struct {
+		fault testplugin.Fault
+		size  int
+		want  string
+	}{
+		{"FLIPS_BYTE", 65537, "latency at 65537 B: rank 1: wrong data: the first or last bytes of message 0"},
+		{"FLIPS_FAR_BYTE", 9 << 20, "wrong data: byte 4718592 of message 0"},
+		{"WRONG_SIZE", 100, "wrong data"},
+		{"CRASHES", 8, "the process ended early"},
+		{"LACKS_SLOT", 8, "the plugin's table lacks"},
+	} {
+		t.Run(string(c.fault), func(t *testing.T) {
+			library := testplugin.Build(t, 8, c.fault)
+			_, err := Run(t.Context(), optionsFor(t, library), shortPlan(c.size))
+			require.ErrorContains(t, err, library+": ")
+			assert.ErrorContains(t, err, c.want)
+		})
+	}
+}
+
+func TestReportDerivesFiguresFromCosts(t *testing.T) {
+	round := func(roundTrip, perMessage float64) turn {
+		return turn{
+			name: "weft", device: "eth0", idleCores: 0.005,
+			latency: []cost{{seconds: roundTrip}}, stream: []cost{{perMessage, 2 * perMessage}},
+		}
+	}
+	report := newReport([]string{"", "weft.so"}, Plan{Sizes: []int{1e6}, Rounds: 3}, route{}, [][]turn{
+		{round(10e-6, 1e-4), round(10e-6, 1e-4), round(10e-6, 1e-4)},
+		{round(90e-6, 1e-3), round(15e-6, 2e-4), round(12e-6, 1e-4)},
+	})
+	assert.InDeltaSlice(t, []float64{45, 7.5, 6}, report.Plugins[0].Sizes[0].Latency.Rounds, 1e-9)
+	assert.Regexp(t, `1000000 B +7.50 +5.00 +1.50 +5.00 +10.0 +0.50 +0.400 +0.200\n`, report.Table())
+	assert.Contains(t, report.Table(), "Connected but idle: 0.50% of a core")
+}
+
+func TestStaleDataCannotPass(t *testing.T) {
+	for _, size := range []int{1, 8, 13, 5000} {
+		b := batch{Stream: true, Size: size, Seed: 1}
+		out, in := newPayload(b, 0, make([]byte, memoryFor(b))), newPayload(b, 0, make([]byte, memoryFor(b)))
+		out.fill()
+		in.spoil()
+		for message := range 3 * inFlight {
+			require.Error(t, in.checkArrival(message, size), "size %d, undelivered message %d", size, message)
+			copy(in.slot(message), out.stamped(message))
+			require.NoError(t, in.checkArrival(message, size))
+		}
+		require.NoError(t, in.verify(3*inFlight))
+
+		in.spoil()
+		require.Error(t, in.verify(3*inFlight), "size %d: an earlier batch's bytes", size)
+	}
+}
+
+func TestParseSizes(t *testing.T) {
+	for list, want := range map[string][]int{
+		"8":                     {8},
+		"512K,512KiB,512kb":     {512 << 10},
+		" 1m , 8B,":             {8, 1 << 20},
+		"64 KiB 8 1.5 M  0.25G": {8, 64 << 10, 3 << 19, 256 << 20},
+	} {
+		got, err := ParseSizes(list)
+		require.NoError(t, err, list)
+		assert.Equal(t, want, got, list)
+	}
+	for list, want := range map[string]string{
+		" , ":   "empty",
+		"8,big": `"big" is not a size`,
+		"-1":    `"-1" is not a size`,
+		"4 X":   `"4 X" is not a size`,
+		"0":     "from 1 B to 256 MiB",
+		"1.5":   "whole number of bytes",
+		"1G":    "from 1 B to 256 MiB",
+	} {
+		_, err := ParseSizes(list)
+		assert.ErrorContains(t, err, want, list)
+	}
+}
