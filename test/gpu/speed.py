@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 import time
@@ -71,6 +72,9 @@ def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) 
     nccl = toolkit.find_nccl(args.nccl)
     twin = args.twin or toolkit.build_twin(toolkit.find_cuda(args.cuda), nccl, scratch)
     command = [str(twin.absolute()), *copy_per_rank(nccl.library, scratch, "nccl"), *map(str, args.sizes)]
+    # The copies of libnccl no longer lie beside the libraries that it may need.
+    search_path = os.pathsep.join(filter(None, [base.get("LD_LIBRARY_PATH"), str(nccl.library.parent)]))
+    base = {**base, "LD_LIBRARY_PATH": search_path}
     launches = {
         contender.label: Launch(command, environment_of(contender, base, args.plugin, scratch))
         for contender in args.contenders
