@@ -14,12 +14,17 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"weft/internal/fault"
 )
 
 const resolveTimeout = 5 * time.Second
 
 // Links lists this host's interfaces in kernel order.
 func Links() ([]Link, error) {
+	if err := checkHeadroom(); err != nil {
+		return nil, fault.Explain(fmt.Errorf("list network interfaces: %w", err))
+	}
 	interfaces, err := net.Interfaces()
 	if err != nil {
 		return nil, fmt.Errorf("list network interfaces: %w", err)
@@ -48,6 +53,26 @@ func Links() ([]Link, error) {
 		links = append(links, link)
 	}
 	return links, nil
+}
+
+// checkHeadroom guards the first file that the plugin opens. That starts Go's
+// poller, which ends the process if it cannot get two descriptors of its own.
+func checkHeadroom() error {
+	const fileAndPoller = 3
+	var held []int
+	defer func() {
+		for _, fd := range held {
+			_ = unix.Close(fd) // an eventfd holds nothing
+		}
+	}()
+	for range fileAndPoller {
+		fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+		if err != nil {
+			return err
+		}
+		held = append(held, fd)
+	}
+	return nil
 }
 
 // tentativeAddrs finds the IPv6 addresses that cannot be bound because they have
