@@ -1,0 +1,132 @@
+package faults
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// isIdle fails if the rank spins while it gets no calls.
+func (r *rank) isIdle() {
+	r.t.Helper()
+	const period = 500 * time.Millisecond
+	time.Sleep(settling)
+	before := r.usage().CPU
+	time.Sleep(period)
+	assert.Less(r.t, r.usage().CPU-before, period/5, "CPU time while idle")
+}
+
+func (r *rank) warnedOfDescriptors() {
+	r.t.Helper()
+	warning := r.warnedOnce("descriptors", fmt.Sprint("limit of ", descriptorLimit))
+	assert.Regexp(r.t, `\d+ in use`, warning)
+}
+
+func TestF11FewDescriptorsAtInit(t *testing.T) {
+	for _, spare := range []int{1, 2, 3, 4, 5, 6} {
+		t.Run(fmt.Sprint(spare, " spare"), func(t *testing.T) {
+			r := setup{spare: spare}.start(t)
+			if len(r.devices) == 0 {
+				r.warnedOfDescriptors()
+				return
+			}
+			r.must(order{Verb: doRelease})
+			exchange(t, r, r)
+		})
+	}
+}
+
+// holdsAtMost waits for closes that finish in the background.
+func (r *rank) holdsAtMost(descriptors int) {
+	r.t.Helper()
+	for deadline := time.Now().Add(patience); r.usage().Descriptors > descriptors && time.Now().Before(deadline); {
+		time.Sleep(settling)
+	}
+	assert.LessOrEqual(r.t, r.usage().Descriptors, descriptors, "open descriptors")
+}
+
+func TestF11NoDescriptorToListenWith(t *testing.T) {
+	receiver := start(t)
+	receiver.must(order{Verb: doExhaust})
+	_, err := receiver.tryListen(0)
+	require.Error(t, err)
+	receiver.warnedOfDescriptors()
+
+	receiver.must(order{Verb: doRelease})
+	exchange(t, start(t), receiver)
+}
+
+// Each number of spare descriptors runs out at another point of the set-up.
+func TestF11DescriptorsRunOutWhileConnecting(t *testing.T) {
+	forEachRole(t, func(t *testing.T, role role) {
+		for _, spare := range []int{0, 1, 2, 3, 5, 8, 13, 21} {
+			t.Run(fmt.Sprint(spare, " spare"), func(t *testing.T) {
+				recv := start(t, withWorkers).listen(0)
+				send := start(t, withWorkers).dial(0, recv.handle)
+				starved, peer := role.pick(send, recv)
+				starved.must(order{Verb: doExhaust, Count: spare})
+
+				if tryExchange(t, send, recv) == nil {
+					require.NotZero(t, spare)
+					assert.LessOrEqual(t, len(starved.takeWarnings()), 1, "at most a notice of fewer paths")
+					assert.LessOrEqual(t, len(peer.takeWarnings()), 1, "at most a notice of fewer paths")
+					return
+				}
+				// A sender that could not even dial has no way to tell its peer.
+				for _, e := range []*end{starved, peer} {
+					if e == starved || role == asReceiver {
+						require.Error(t, e.nextFailure())
+					}
+				}
+				starved.warnedOfDescriptors()
+				assert.LessOrEqual(t, len(peer.takeWarnings()), 1)
+				starved.isIdle()
+
+				starved.must(order{Verb: doRelease})
+				exchange(t, send.rank, recv.rank)
+			})
+		}
+	})
+}
+
+// nextFailure is the error of a connection that is known to be broken.
+func (e *end) nextFailure() error {
+	e.t.Helper()
+	if err := attempt(e.t, e.complete); err != nil {
+		return err
+	}
+	return attempt(e.t, e.message(large))
+}
+
+func TestF11ThousandConnectionsLeakNothing(t *testing.T) {
+	sender, receiver := start(t, withWorkers), start(t, withWorkers)
+	rounds := func(count int) {
+		for round := range count {
+			send, recv := connect(t, sender, receiver)
+			size := small
+			if round%10 == 0 {
+				size = large / 8
+			}
+			succeed(t, send.message(size), recv.message(size))
+			if round%2 == 0 {
+				send, recv = recv, send
+			}
+			send.close()
+			recv.close()
+		}
+	}
+	rounds(50)
+	time.Sleep(2 * settling)
+	warm := map[*rank]usage{sender: sender.usage(), receiver: receiver.usage()}
+
+	rounds(1000)
+	for r, before := range warm {
+		r.holdsAtMost(before.Descriptors)
+		// Go keeps every thread that a burst of system calls made. A leak would add 100 or more.
+		const idleRuntimeThreads = 32
+		assert.LessOrEqual(t, r.usage().Threads, before.Threads+idleRuntimeThreads)
+	}
+}

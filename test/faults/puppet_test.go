@@ -1,0 +1,186 @@
+package faults
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"weft/test/host"
+)
+
+// This file and the other puppet files run in the rank's process.
+
+const puppetArgument = "as-rank"
+
+type verb string
+
+const (
+	doSetenv   verb = "setenv"
+	doGetenv   verb = "getenv"
+	doInit     verb = "init"
+	doListen   verb = "listen"
+	doTake     verb = "take a handle"
+	doConnect  verb = "connect"
+	doAccept   verb = "accept"
+	doRegister verb = "register"
+	doAdvance  verb = "post or test"
+	doClose    verb = "close"
+	doUnmap    verb = "unmap"
+	doMeasure  verb = "measure"
+	doExhaust  verb = "use up descriptors"
+	doRelease  verb = "release descriptors"
+)
+
+type order struct {
+	Verb                 verb
+	End, Message, Device int
+	Count                int
+	Text                 string
+	Handle               host.Handle
+	ReadOnly             bool
+}
+
+type reply struct {
+	ID, Count int
+	Done      bool
+	Text      string
+	Devices   []string
+	Handle    host.Handle
+	Usage     usage
+
+	Result host.Result // what the plugin returned
+	Broken string      // what went wrong besides: a breach of the ABI, or wrong data
+	Log    []host.LogLine
+}
+
+type usage struct {
+	Descriptors, Threads int
+	CPU                  time.Duration
+	Listeners            []netip.AddrPort
+	Libfabric            string // the file that is mapped
+}
+
+type puppet struct {
+	net   *host.Net
+	ends  []*puppetEnd
+	hoard []int
+}
+
+func TestMain(m *testing.M) {
+	if len(os.Args) == 2 && os.Args[1] == puppetArgument {
+		obey(gob.NewDecoder(os.Stdin), gob.NewEncoder(os.NewFile(3, "replies")))
+		host.Exit(0)
+	}
+	m.Run()
+}
+
+func obey(orders *gob.Decoder, replies *gob.Encoder) {
+	// Go's poller takes its descriptors on first use, and dies if there are none.
+	if err := measure(new(usage)); err != nil {
+		panic(err)
+	}
+	var p puppet
+	for {
+		var o order
+		var r reply
+		if orders.Decode(&o) != nil {
+			return
+		}
+		if err := p.do(o, &r); err != nil && (errors.Is(err, host.ErrBreach) || !errors.As(err, &r.Result)) {
+			r.Broken = err.Error()
+		}
+		r.Log = host.TakeLog()
+		if replies.Encode(&r) != nil {
+			return
+		}
+	}
+}
+
+func (p *puppet) do(o order, r *reply) error {
+	switch o.Verb {
+	case doSetenv:
+		name, value, _ := strings.Cut(o.Text, "=")
+		return host.Setenv(name, value)
+	case doGetenv:
+		r.Text = host.Getenv(o.Text)
+		return nil
+	case doInit:
+		return p.initialise(o.Text, r)
+	case doListen:
+		return p.listen(o, r)
+	case doTake:
+		end := &puppetEnd{handle: host.NewHandle()}
+		*end.handle = o.Handle
+		r.ID = p.add(end)
+		return nil
+	case doConnect:
+		return p.ends[o.End].connect(p.net, o.Device, r)
+	case doAccept:
+		return p.ends[o.End].accept(r)
+	case doRegister:
+		return p.ends[o.End].register(o.Count, r)
+	case doAdvance:
+		return p.ends[o.End].advance(o.Message, r)
+	case doClose:
+		return p.ends[o.End].close()
+	case doUnmap:
+		return p.ends[o.End].messages[o.Message].memory.Revoke()
+	case doMeasure:
+		return measure(&r.Usage)
+	case doExhaust:
+		return p.exhaust(o.Count)
+	case doRelease:
+		return p.release(len(p.hoard))
+	}
+	return fmt.Errorf("unknown order %q", o.Verb)
+}
+
+func (p *puppet) initialise(path string, r *reply) error {
+	library, err := host.Open(path, host.NewestFirst)
+	if err != nil {
+		return err
+	}
+	if p.net, err = library.Init(host.Config{}); err != nil {
+		return err
+	}
+	count, err := p.net.Devices()
+	for device := range count {
+		properties, err := p.net.Properties(device)
+		if err != nil {
+			return err
+		}
+		r.Devices = append(r.Devices, properties.Name)
+	}
+	return err
+}
+
+func (p *puppet) add(end *puppetEnd) int {
+	p.ends = append(p.ends, end)
+	return len(p.ends) - 1
+}
+
+func (p *puppet) listen(o order, r *reply) error {
+	memory, err := host.Alloc(host.HandleSize)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = memory.Free() }()
+	handle := (*host.Handle)(memory.Bytes())
+	if o.ReadOnly {
+		if err := unix.Mprotect(memory.Bytes(), unix.PROT_READ); err != nil {
+			return err
+		}
+	}
+	listener, err := p.net.Listen(o.Device, handle)
+	if err == nil {
+		r.ID, r.Handle = p.add(&puppetEnd{listener: listener}), *handle
+	}
+	return err
+}

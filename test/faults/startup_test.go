@@ -1,0 +1,129 @@
+package faults
+
+import (
+	"debug/elf"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/internal/version"
+	"weft/test/built"
+	"weft/test/host"
+)
+
+func TestLibraryStaysLoadedAndExportsOnlyItsTables(t *testing.T) {
+	library, err := elf.Open(built.PlainLibrary(t))
+	require.NoError(t, err)
+	defer library.Close()
+
+	flags, err := library.DynValue(elf.DT_FLAGS_1)
+	require.NoError(t, err)
+	require.Len(t, flags, 1)
+	assert.NotZero(t, elf.DynFlag1(flags[0])&elf.DF_1_NODELETE, "the Go runtime cannot survive dlclose")
+
+	symbols, err := library.DynamicSymbols()
+	require.NoError(t, err)
+	var exported []string
+	for _, symbol := range symbols {
+		if symbol.Section != elf.SHN_UNDEF && elf.ST_BIND(symbol.Info) != elf.STB_LOCAL {
+			exported = append(exported, symbol.Name)
+			assert.Regexp(t, `^ncclNetPlugin_v\d+$`, symbol.Name)
+		}
+	}
+	assert.Contains(t, exported, "ncclNetPlugin_v8")
+
+	needed, err := library.ImportedLibraries()
+	require.NoError(t, err)
+	assert.NotRegexp(t, "libfabric|libibverbs", strings.Join(needed, " "))
+}
+
+func TestOneStartUpLine(t *testing.T) {
+	r := start(t, "NCCL_PROTO=Simple")
+	r.must(order{Verb: doInit, Text: built.Library(t)})
+	require.Len(t, r.lines(host.LogInfo), 1, "a repeated init adds none")
+	line := r.lines(host.LogInfo)[0]
+	assert.Contains(t, line, version.Release)
+	// On libfabric 1.17, net is the better of the two TCP providers.
+	for _, word := range []string{"ofi", "(tcp|net)", "lo", "lanes?"} {
+		assert.Regexp(t, `\b`+word+`\b`, line)
+	}
+	assert.Equal(t, []string{"lo"}, r.devices)
+}
+
+func TestF1NoLibfabric(t *testing.T) {
+	// The loader stops at the first file of that name, even one that it cannot use.
+	folder := t.TempDir()
+	for _, name := range []string{"libfabric.so.1", "libfabric.so"} {
+		require.NoError(t, os.WriteFile(filepath.Join(folder, name), nil, 0o600))
+	}
+	r := start(t, "LD_LIBRARY_PATH="+folder)
+	r.declined("libfabric.so.1", "libfabric1")
+	assert.Empty(t, r.getenv("NCCL_PROTO"), "the network that takes over may be fit for LL128")
+}
+
+func TestBadSettingsLeaveNoDevice(t *testing.T) {
+	for setting, fragments := range map[string][]string{
+		"NCCL_SOCKET_IFNAME=nosuch0":       {`NCCL_SOCKET_IFNAME="nosuch0"`, "lo (127.0.0.1)"},
+		"NCCL_WEFT_WORKERS=many\r":         {`NCCL_WEFT_WORKERS="many\r"`, "0 to 32"},
+		"NCCL_WEFT_BACKEND=%s%n":           {`NCCL_WEFT_BACKEND="%s%n"`, "auto, ofi or ib"},
+		"NCCL_WEFT_PORT_RANGE=50100-50000": {`NCCL_WEFT_PORT_RANGE="50100-50000"`},
+		"NCCL_WEFT_CONNECT_TIMEOUT=soon":   {`NCCL_WEFT_CONNECT_TIMEOUT="soon"`},
+		"FI_PROVIDER=nosuch":               {"FI_PROVIDER", "nosuch"},
+		"FI_PROVIDER=udp":                  {"FI_PROVIDER", "udp"},
+		"FI_PROVIDER=^tcp,net":             {"FI_PROVIDER", "^tcp,net"},
+	} {
+		t.Run(setting, func(t *testing.T) {
+			r := start(t, setting)
+			r.declined(fragments...)
+			assert.Empty(t, r.must(order{Verb: doInit, Text: built.Library(t)}).Devices, "a repeated init")
+		})
+	}
+}
+
+func TestProviderNamedTCP(t *testing.T) {
+	mistyped := start(t, "FI_PROVIDER=\"TCP\"\r")
+	mistyped.warnedOnce(`write FI_PROVIDER="tcp"`)
+	exchange(t, start(t, "FI_PROVIDER=tcp"), mistyped)
+}
+
+func TestN12SettingsMadeAfterProcessStart(t *testing.T) {
+	setup{lateEnv: []string{"NCCL_WEFT_WORKERS=late"}}.start(t).declined(`NCCL_WEFT_WORKERS="late"`)
+	r := setup{env: []string{"NCCL_SOCKET_IFNAME=nosuch0"}, lateEnv: []string{"NCCL_SOCKET_IFNAME==lo"}}.start(t)
+	assert.Equal(t, []string{"lo"}, r.devices)
+}
+
+func TestLL128IsKeptOffTCP(t *testing.T) {
+	assert.Equal(t, "^LL128", start(t).getenv("NCCL_PROTO"))
+	for proto, allowsLL128 := range map[string]bool{
+		"LL128": true, "simple,ll128": true, "^LL": true, "Simple;allreduce:LL128": true,
+		"LL,Simple": false, "^ll128": false,
+	} {
+		t.Run(proto, func(t *testing.T) {
+			r := start(t, "NCCL_PROTO="+proto)
+			assert.Equal(t, proto, r.getenv("NCCL_PROTO"))
+			assert.Equal(t, []string{"lo"}, r.devices)
+			if allowsLL128 {
+				r.warnedOnce("NCCL_PROTO", "LL128")
+			}
+		})
+	}
+}
+
+// The second pass of make test puts a recent libfabric on LD_LIBRARY_PATH, so there the two ends differ.
+func TestSystemLibfabricTalksToTheOneOnTheLibraryPath(t *testing.T) {
+	system, other := start(t, "LD_LIBRARY_PATH=", withWorkers), start(t, withWorkers)
+	exchange(t, system, other)
+	exchange(t, other, system)
+
+	overridden := slices.ContainsFunc(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), func(folder string) bool {
+		found, err := os.Stat(filepath.Join(folder, "libfabric.so.1"))
+		mapped, _ := os.Stat(system.usage().Libfabric)
+		return err == nil && !os.SameFile(found, mapped)
+	})
+	assert.Equal(t, overridden, system.usage().Libfabric != other.usage().Libfabric)
+}
