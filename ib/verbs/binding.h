@@ -1,0 +1,76 @@
+// What Go cannot do itself: look symbols up, call inline functions, and batch.
+// Functions that return int return zero or a count, or a negative errno.
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+// These are part of the library's ABI, and absent from old headers.
+enum { WEFT_ACCESS_RELAXED_ORDERING = 1 << 20 };
+struct weft_ece {
+	uint32_t vendor, options, mask;
+};
+
+enum { WEFT_BATCH = 32 };
+
+struct weft_port {
+	uint16_t lid;
+	uint8_t state, mtu;
+	bool needs_grh;
+};
+
+struct weft_event {
+	int type, port;
+	uint32_t pair, owner;
+};
+
+struct weft_request {
+	uint64_t id, address, remote_address;
+	uint32_t length, key, remote_key, immediate, opcode, flags;
+};
+
+struct weft_completion {
+	uint64_t id;
+	uint32_t status, vendor_error, pair, length, immediate;
+	bool is_write;
+};
+
+// Slot n lies at address + n * size, and is posted under the ID first_id + n.
+struct weft_slots {
+	uint64_t first_id, address;
+	uint32_t size, key;
+};
+
+const char *weft_ibv_load(void);
+bool weft_ibv_has_relaxed_ordering(void);
+
+struct ibv_device **weft_ibv_get_device_list(int *count);
+void weft_ibv_free_device_list(struct ibv_device **list);
+struct ibv_context *weft_ibv_open_device(struct ibv_device *device);
+int weft_ibv_close_device(struct ibv_context *context);
+int weft_ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attributes);
+int weft_ibv_query_port(struct ibv_context *context, uint8_t number, struct weft_port *port);
+int weft_ibv_next_event(struct ibv_context *context, struct weft_event *event);
+
+struct ibv_pd *weft_ibv_alloc_pd(struct ibv_context *context);
+int weft_ibv_dealloc_pd(struct ibv_pd *pd);
+struct ibv_mr *weft_ibv_reg_mr(struct ibv_pd *pd, uint64_t address, size_t length, int access);
+struct ibv_mr *weft_ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t address, int fd, int access);
+int weft_ibv_dereg_mr(struct ibv_mr *mr);
+
+struct ibv_comp_channel *weft_ibv_create_comp_channel(struct ibv_context *context);
+int weft_ibv_destroy_comp_channel(struct ibv_comp_channel *channel);
+struct ibv_cq *weft_ibv_create_cq(struct ibv_comp_channel *channel, int entries);
+int weft_ibv_destroy_cq(struct ibv_cq *cq);
+int weft_ibv_arm(struct ibv_cq *cq);
+int weft_ibv_poll(struct ibv_cq *cq, struct weft_completion completions[WEFT_BATCH]);
+
+struct ibv_srq *weft_ibv_create_srq(struct ibv_pd *pd, uint32_t depth);
+int weft_ibv_destroy_srq(struct ibv_srq *srq);
+int weft_ibv_post_slots(struct ibv_srq *srq, struct ibv_qp *qp, struct weft_slots slots, const uint16_t *numbers, int count);
+
+struct ibv_qp *weft_ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes, uint32_t owner);
+int weft_ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask);
+int weft_ibv_destroy_qp(struct ibv_qp *qp);
+int weft_ibv_query_ece(struct ibv_qp *qp, struct weft_ece *ece);
+int weft_ibv_set_ece(struct ibv_qp *qp, struct weft_ece *ece);
+int weft_ibv_post(struct ibv_qp *qp, const struct weft_request *requests, int count);

@@ -1,0 +1,37 @@
+package verbs
+
+// #include "binding.h"
+import "C"
+
+// EventType says what an asynchronous event reports.
+type EventType int
+
+// The events that weft acts on.
+const (
+	PortUp           EventType = C.IBV_EVENT_PORT_ACTIVE
+	PortDown         EventType = C.IBV_EVENT_PORT_ERR
+	PairFailed       EventType = C.IBV_EVENT_QP_FATAL
+	PairBadRequest   EventType = C.IBV_EVENT_QP_REQ_ERR
+	PairBadAccess    EventType = C.IBV_EVENT_QP_ACCESS_ERR
+	CompletionsBroke EventType = C.IBV_EVENT_CQ_ERR
+	ReceivesBroke    EventType = C.IBV_EVENT_SRQ_ERR
+	DeviceFailed     EventType = C.IBV_EVENT_DEVICE_FATAL
+)
+
+// Event is an asynchronous event, already acknowledged.
+type Event struct {
+	Type  EventType
+	Port  int        // of a port's event
+	Pair  PairNumber // of a queue pair's, which may be gone by now
+	Owner uint32     // likewise
+}
+
+// EventDescriptor is readable while an event waits.
+func (d *Device) EventDescriptor() int32 { return int32(d.context.async_fd) }
+
+// NextEvent never waits: with no event, its error is EAGAIN.
+func (d *Device) NextEvent() (Event, error) {
+	var raw C.struct_weft_event
+	err := check("ibv_get_async_event", C.weft_ibv_next_event(d.context, &raw))
+	return Event{EventType(raw._type), int(raw.port), PairNumber(raw.pair), uint32(raw.owner)}, err
+}
