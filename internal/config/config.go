@@ -28,6 +28,13 @@ type Settings struct {
 	Provider       string // in the form libfabric takes; empty leaves the choice to weft
 	Proto          string // as given
 	Net            string // as given
+	GDR            Switch
+	IB             IB
+}
+
+// Defaults returns the settings of an empty environment.
+func Defaults() Settings {
+	return Settings{Workers: Auto, ConnectTimeout: defaultConnectTimeout, IB: defaultIB()}
 }
 
 // Reading is what came of one setting.
@@ -35,38 +42,53 @@ type Reading struct {
 	Setting
 	Raw     string // the value as found
 	IsSet   bool
-	Value   string // the value in effect, in its clean spelling; empty if Err is set
+	Value   string // the value in effect, in its clean spelling, then any meaning in brackets; empty if Err is set
 	Warning string
 	Err     error
 }
 
 // Load reads every setting. The error names all malformed ones, on one line;
-// those keep their defaults in the result.
+// those keep their defaults in the result. Variables that matter only to verbs
+// are left out of it and reported in IB.Err.
 func Load(env Lookup) (s Settings, warnings []string, err error) {
 	s, readings := Read(env)
-	var failures []string
 	for _, reading := range readings {
 		if reading.Warning != "" {
 			warnings = append(warnings, reading.Warning)
 		}
-		if reading.Err != nil {
-			failures = append(failures, reading.Err.Error())
-		}
 	}
-	if len(failures) > 0 {
-		err = errors.New(strings.Join(failures, ". "))
-	}
-	return s, warnings, err
+	return s, warnings, failures(readings, false)
 }
 
 // Read is Load with the outcome kept apart for each setting.
 func Read(env Lookup) (Settings, []Reading) {
-	s := Settings{Workers: Auto, ConnectTimeout: defaultConnectTimeout}
+	s := Defaults()
 	var readings []Reading
 	for _, setting := range Declared() {
 		readings = append(readings, setting.read(env, &s))
 	}
+	for i, r := range readings {
+		if r.meaning != nil && r.Err == nil {
+			if meaning := r.meaning(s.IB); meaning != "" {
+				readings[i].Value += " (" + meaning + ")"
+			}
+		}
+	}
+	s.IB.Err = failures(readings, true)
 	return s, readings
+}
+
+func failures(readings []Reading, verbsOnly bool) error {
+	var texts []string
+	for _, reading := range readings {
+		if reading.Err != nil && reading.VerbsOnly == verbsOnly {
+			texts = append(texts, reading.Err.Error())
+		}
+	}
+	if len(texts) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(texts, ". "))
 }
 
 func (d Setting) read(env Lookup, s *Settings) Reading {
@@ -90,6 +112,13 @@ func (d Setting) read(env Lookup, s *Settings) Reading {
 			cure = "write " + Show(d.Name, got.spelling)
 		}
 		r.Warning = fmt.Sprintf("%s: %s. weft reads it as meant; %s", Show(d.Name, r.Raw), got.slip, cure)
+	}
+	switch {
+	case got.caution == "":
+	case r.Warning == "":
+		r.Warning = Show(d.Name, r.Raw) + ": " + got.caution
+	default:
+		r.Warning += ". Also, " + got.caution
 	}
 	return r
 }

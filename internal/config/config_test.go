@@ -13,7 +13,9 @@ func only(name, value string) Lookup {
 	return Environment{name: {Value: value}}.Lookup
 }
 
-func defaults() Settings { return Settings{Workers: Auto, ConnectTimeout: 20 * time.Second} }
+func defaults() Settings {
+	return Settings{Workers: Auto, ConnectTimeout: 20 * time.Second, IB: defaultIB()}
+}
 
 func TestUnsetAndBlankMeanTheDefault(t *testing.T) {
 	for _, setting := range Declared() {

@@ -8,6 +8,7 @@ const (
 	EnvPortRange      = "NCCL_WEFT_PORT_RANGE"
 	EnvWorkers        = "NCCL_WEFT_WORKERS"
 	EnvConnectTimeout = "NCCL_WEFT_CONNECT_TIMEOUT"
+	EnvGDR            = "NCCL_WEFT_GDR"
 	EnvInterfaces     = "NCCL_SOCKET_IFNAME"
 	EnvFamily         = "NCCL_SOCKET_FAMILY"
 	EnvCommID         = "NCCL_COMM_ID"
@@ -24,7 +25,10 @@ type Setting struct {
 	Accepts string
 	Default string
 	Help    string
-	store   storeFunc
+	// VerbsOnly says that a malformed value stops only the ib back end.
+	VerbsOnly bool
+	store     storeFunc
+	meaning   func(IB) string // what a coded value comes to
 }
 
 // storeFunc parses a value that is not blank and, if it is good, stores it.
@@ -33,11 +37,12 @@ type storeFunc func(s *Settings, raw string) (stored, error)
 type stored struct {
 	spelling string // the clean way to write the value; empty if that is to unset it
 	slip     string // why another reader of the variable would take it differently
+	caution  string // why the value may not do what the user hopes
 }
 
 // Declared lists every setting, weft's own first.
 func Declared() []Setting {
-	return []Setting{
+	return append([]Setting{
 		{
 			Name: EnvBackend, Type: "choice", Default: "auto", store: storeBackend,
 			Accepts: "auto, ofi or ib",
@@ -59,6 +64,11 @@ func Declared() []Setting {
 			Name: EnvConnectTimeout, Type: "duration", Default: defaultConnectTimeout.String(), store: storeConnectTimeout,
 			Accepts: "seconds, or a time with a unit such as 500ms or 2m, from 1ms to 1h",
 			Help:    "How long to try to reach a peer before reporting it unreachable.",
+		},
+		{
+			Name: EnvGDR, Type: "choice", Default: "auto", store: storeGDR,
+			Accepts: "auto, on or off",
+			Help:    "Whether RDMA devices take GPU memory (GPUDirect). With auto, weft detects it for each NIC.",
 		},
 		{
 			Name: EnvInterfaces, Type: "name list", Default: "auto", store: storeInterfaces,
@@ -91,5 +101,5 @@ func Declared() []Setting {
 			Accepts: "a network name",
 			Help:    "The network that NCCL must use. Set it to weft to make a fallback to another network an error.",
 		},
-	}
+	}, declaredIB()...)
 }

@@ -40,6 +40,32 @@ func storeBackend(s *Settings, raw string) (stored, error) {
 	return stored{spelling: s.Backend.String()}, nil
 }
 
+// Switch is a choice that may be left to weft.
+type Switch string
+
+// The positions of a Switch. SwitchAuto is the zero value.
+const (
+	SwitchAuto Switch = ""
+	SwitchOn   Switch = "on"
+	SwitchOff  Switch = "off"
+)
+
+// Or returns the choice, or automatic if it was left open.
+func (s Switch) Or(automatic bool) bool { return s == SwitchOn || s == SwitchAuto && automatic }
+
+func storeGDR(s *Settings, raw string) (stored, error) {
+	switch keyword(raw) {
+	case "auto":
+	case "on", "1", "true", "yes":
+		s.GDR = SwitchOn
+	case "off", "0", "false", "no":
+		s.GDR = SwitchOff
+	default:
+		return stored{}, errors.New("no such choice")
+	}
+	return stored{spelling: string(s.GDR)}, nil
+}
+
 // PortRange is an inclusive range of TCP ports. The zero value means any port.
 type PortRange struct{ Low, High uint16 }
 

@@ -25,18 +25,20 @@ func (f Family) Allows(addr netip.Addr) bool {
 	return f == FamilyAny || addr.Is4() == (f == FamilyIPv4)
 }
 
-func storeFamily(s *Settings, raw string) (stored, error) {
+func storeFamily(s *Settings, raw string) (stored, error) { return parseFamily(&s.Family, raw) }
+
+func parseFamily(family *Family, raw string) (stored, error) {
 	switch strings.TrimPrefix(keyword(raw), "af_") {
 	case "inet", "inet4", "ipv4", "4":
-		s.Family = FamilyIPv4
+		*family = FamilyIPv4
 	case "inet6", "ipv6", "6":
-		s.Family = FamilyIPv6
+		*family = FamilyIPv6
 	case "unspec", "either", "any", "auto":
 		return stored{}, nil
 	default:
 		return stored{}, errors.New("no such address family")
 	}
-	got := stored{spelling: string(s.Family)}
+	got := stored{spelling: string(*family)}
 	if raw != got.spelling {
 		got.slip = "NCCL itself ignores this spelling"
 	}

@@ -1,0 +1,110 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// NCCL reads numbers and switches as C's strtoll does in base 0: it stops at
+// the first character that does not fit, and takes text without a number as 0.
+
+const anyInteger = math.MaxInt32
+
+// words gives the numbers that people spell out.
+type words map[string]int
+
+func withSwitchWords(others words) words {
+	all := words{"true": 1, "yes": 1, "on": 1, "false": 0, "no": 0, "off": 0}
+	maps.Copy(all, others)
+	return all
+}
+
+type integer struct {
+	value int
+	rest  string // what followed the digits
+}
+
+var (
+	cInteger      = regexp.MustCompile(`^\s*([-+]?(?:0[xX][[:xdigit:]]+|0[0-7]*|[1-9]\d*))`)
+	paddedDecimal = regexp.MustCompile(`^0\d*[89]\d*$`)
+)
+
+func leadingInteger(text string) (n integer, found bool) {
+	match := cInteger.FindStringSubmatch(text)
+	if match == nil {
+		return integer{}, false
+	}
+	value, _ := strconv.ParseInt(match[1], 0, 64) // saturates, which the range check catches
+	return integer{value: int(value), rest: strings.TrimSpace(text[len(match[0]):])}, true
+}
+
+// parseInteger reads a number as it was meant, and says where NCCL would differ.
+func parseInteger(raw string, spelt words, low, high int) (integer, stored, error) {
+	text := keyword(raw)
+	if paddedDecimal.MatchString(text) { // cannot be meant as octal
+		text = strings.TrimLeft(text, "0")
+	}
+	n, found := leadingInteger(text)
+	if !found {
+		n.value, found = spelt[text]
+	}
+	switch {
+	case !found:
+		return integer{}, stored{}, errors.New("not a number")
+	case n.value < low || n.value > high:
+		return integer{}, stored{}, errors.New("out of range")
+	}
+	got := stored{spelling: strconv.Itoa(n.value)}
+	if stock, _ := leadingInteger(raw); stock.value != n.value {
+		got.slip = fmt.Sprintf("NCCL itself takes only a bare number, and reads this as %d", stock.value)
+	}
+	if n.rest != "" {
+		got.caution = fmt.Sprintf("only the leading %d counts, not %s", n.value, Quote(n.rest))
+	}
+	return n, got, nil
+}
+
+// number stores an integer from low to high. Where low is Unset, "auto" means that.
+func number(field func(*IB) *int, low, high int) storeFunc {
+	return func(s *Settings, raw string) (stored, error) {
+		var spelt words
+		if low == Unset {
+			spelt = words{"auto": Unset}
+		}
+		n, got, err := parseInteger(raw, spelt, low, high)
+		if err != nil {
+			return stored{}, err
+		}
+		if *field(&s.IB) = n.value; n.value == Unset {
+			got.spelling = ""
+		}
+		return got, nil
+	}
+}
+
+// nonZero stores a switch, which any number but 0 turns on.
+func nonZero(field func(*IB) *bool) storeFunc {
+	return func(s *Settings, raw string) (stored, error) {
+		n, got, err := parseInteger(raw, withSwitchWords(nil), -anyInteger, anyInteger)
+		if err == nil {
+			*field(&s.IB) = n.value != 0
+		}
+		return got, err
+	}
+}
+
+// harmless makes a malformed value a warning, for a variable that changes nothing in weft.
+func harmless(store storeFunc) storeFunc {
+	return func(s *Settings, raw string) (stored, error) {
+		got, err := store(s, raw)
+		if err != nil {
+			got.caution = err.Error() + "; weft has no use for this variable, so unset it"
+		}
+		return got, nil
+	}
+}

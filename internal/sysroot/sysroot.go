@@ -1,0 +1,126 @@
+// Package sysroot reads /sys, /proc, /dev and /boot, of this host or of a tree
+// saved from another. Paths going in and coming out are those of the host itself.
+package sysroot
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Root is the directory that stands for /.
+type Root string
+
+// Live is the running host.
+const Live Root = ""
+
+// maxLinks is the kernel's own limit.
+const maxLinks = 40
+
+// Resolve follows every symbolic link in path. No link leads out of a saved tree.
+func (r Root) Resolve(path string) (string, error) {
+	resolved, pending := "/", strings.Split(path, "/")
+	for links := 0; len(pending) > 0; {
+		next := filepath.Join(resolved, pending[0])
+		pending = pending[1:]
+		info, err := os.Lstat(string(r) + next)
+		if err != nil {
+			return "", err
+		}
+		if info.Mode()&fs.ModeSymlink == 0 {
+			resolved = next
+			continue
+		}
+		if links++; links > maxLinks {
+			return "", &fs.PathError{Op: "resolve", Path: path, Err: unix.ELOOP}
+		}
+		target, err := os.Readlink(string(r) + next)
+		if err != nil {
+			return "", err
+		}
+		if filepath.IsAbs(target) {
+			resolved = "/"
+		}
+		pending = append(strings.Split(target, "/"), pending...)
+	}
+	return resolved, nil
+}
+
+// locate returns the name under which this process finds path.
+func (r Root) locate(path string) (string, error) {
+	if r == Live {
+		return path, nil
+	}
+	resolved, err := r.Resolve(path)
+	return string(r) + resolved, err
+}
+
+// Open opens a file for reading.
+func (r Root) Open(path string) (*os.File, error) {
+	name, err := r.locate(path)
+	if err != nil {
+		return nil, err
+	}
+	return os.Open(name)
+}
+
+// Stat describes a file.
+func (r Root) Stat(path string) (fs.FileInfo, error) {
+	name, err := r.locate(path)
+	if err != nil {
+		return nil, err
+	}
+	return os.Stat(name)
+}
+
+// Exists reports whether path can be seen.
+func (r Root) Exists(path string) bool {
+	_, err := r.Stat(path)
+	return err == nil
+}
+
+// Text returns a small file without surrounding white space, or nothing if it
+// cannot be read: sysfs refuses many attributes that do not apply.
+func (r Root) Text(path string) string {
+	name, err := r.locate(path)
+	if err != nil {
+		return ""
+	}
+	content, _ := os.ReadFile(name)
+	return strings.TrimSpace(string(content))
+}
+
+// List returns the sorted names in a directory, or none if it cannot be read.
+func (r Root) List(dir string) []string {
+	name, err := r.locate(dir)
+	if err != nil {
+		return nil
+	}
+	entries, _ := os.ReadDir(name)
+	names := make([]string, len(entries))
+	for i, entry := range entries {
+		names[i] = entry.Name()
+	}
+	return names
+}
+
+var busID = regexp.MustCompile(`^[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
+
+// IsBusID reports whether a directory's name is that of a PCI function.
+func IsBusID(name string) bool { return busID.MatchString(name) }
+
+// PCIPath resolves a device's directory and climbs to the nearest PCI function.
+// It returns nothing if there is none.
+func (r Root) PCIPath(device string) string {
+	path, _ := r.Resolve(device)
+	for ; len(path) > 1; path = filepath.Dir(path) {
+		if IsBusID(filepath.Base(path)) {
+			return path
+		}
+	}
+	return ""
+}
