@@ -1,0 +1,70 @@
+package gdr
+
+import (
+	"strings"
+
+	"weft/internal/config"
+	"weft/internal/sysroot"
+)
+
+const (
+	peerSymbol    = "ib_register_peer_memory_client"
+	numaBalancing = "/proc/sys/kernel/numa_balancing"
+)
+
+var amdPeerModules = []string{
+	"/sys/kernel/mm/memory_peers/amdkfd/version",
+	"/sys/kernel/memory_peers/amdkfd/version",
+	"/sys/memory_peers/amdkfd/version",
+}
+
+func amdSupport(root sysroot.Root, s config.IB) support {
+	amd := support{peerMemory: amdPeerMemory(root), dmaBuf: amdDMABuf(root)}
+	// A Hyper-V guest is judged like any host, but for the one pairing that RCCL refuses there too.
+	hyperV := strings.HasPrefix(root.Text("/sys/devices/virtual/dmi/id/bios_version"), "Hyper-V UEFI Release")
+	if hyperV && root.Text(numaBalancing) == "1" && !s.RelaxedOrdering {
+		const (
+			evidence = "a Hyper-V guest with kernel.numa_balancing=1 and " + config.EnvIBRelaxedOrdering + "=0"
+			cure     = "run sysctl kernel.numa_balancing=0, or unset " + config.EnvIBRelaxedOrdering
+		)
+		amd.peerMemory, amd.dmaBuf = amd.peerMemory.overruled(No, evidence, cure), amd.dmaBuf.overruled(No, evidence, cure)
+	}
+	return amd
+}
+
+// amdgpu has its peer-memory client built in, so the kernel's interface is enough.
+func amdPeerMemory(root sysroot.Root) Finding {
+	evidence, symbol := existing(root, amdPeerModules), hasFunction(root, peerSymbol)
+	if symbol == Yes {
+		evidence = append(evidence, kallsyms+" has "+peerSymbol)
+	}
+	switch {
+	case len(evidence) > 0:
+		return Finding{Answer: Yes, Evidence: evidence}
+	case symbol == Unknown:
+		return found(Unknown, "no memory_peers/amdkfd in /sys, and "+kallsyms+" is hidden", cureHidden)
+	}
+	return found(No, "no memory_peers/amdkfd in /sys, and no "+peerSymbol+" in "+kallsyms,
+		cures[AMD][PeerMemory])
+}
+
+func amdDMABuf(root sysroot.Root) Finding {
+	const peerToPeer, moveNotify = "CONFIG_PCI_P2PDMA", "CONFIG_DMABUF_MOVE_NOTIFY"
+	options, path := kernelOptions(root, peerToPeer, moveNotify)
+	switch {
+	case path == "":
+		return found(Unknown, "the kernel's configuration is hidden: no /boot/config-*, /proc/config.gz or copy in /lib/modules", cureHidden)
+	case options[peerToPeer] == Yes && options[moveNotify] == Yes:
+		return found(Yes, path+" sets "+peerToPeer+" and "+moveNotify)
+	case options[peerToPeer] == Yes && options[moveNotify] == Unknown:
+		return found(Unknown, path+" sets "+peerToPeer+" and does not know "+moveNotify, cureHidden)
+	}
+	var missing []string
+	for _, option := range []string{peerToPeer, moveNotify} {
+		if options[option] != Yes {
+			missing = append(missing, option)
+		}
+	}
+	lacking := strings.Join(missing, " and ")
+	return found(No, path+" lacks "+lacking, "boot a kernel with "+lacking)
+}
