@@ -205,12 +205,12 @@ func failureSettings() []Setting {
 		},
 		{
 			Name: EnvIBPortFailover, Type: "switch", Default: "0", Accepts: "0 or 1",
-			Help:  "No effect: it steers NCCL's fused ports. weft's engine handles a failed path itself, on every back end.",
+			Help:  "No effect: weft does not fuse ports, and its own engine deals with a failed path on every back end.",
 			store: harmless(nonZero(func(ib *IB) *bool { return &ib.PortFailover })),
 		},
 		{
 			Name: EnvIBPortRecovery, Type: "switch", Default: "0", Accepts: "0 or 1",
-			Help:  "No effect, for the same reason as NCCL_IB_RESILIENCY_PORT_FAILOVER.",
+			Help:  "No effect: weft follows the state of each port by itself.",
 			store: harmless(nonZero(func(ib *IB) *bool { return &ib.PortRecovery })),
 		},
 	}

@@ -44,7 +44,7 @@ const pciDevices = "/sys/bus/pci/devices"
 // Inspect reads a host's files.
 func Inspect(root sysroot.Root, s config.Settings) Host {
 	h := Host{mode: s.GDR, support: map[Vendor]func() support{
-		// On first need: the kernel's symbol table takes a tenth of a second to read.
+		// On first need: the kernel's symbol table runs to megabytes.
 		NVIDIA: sync.OnceValue(func() support { return nvidiaSupport(root) }),
 		AMD:    sync.OnceValue(func() support { return amdSupport(root, s.IB) }),
 	}}

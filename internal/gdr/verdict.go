@@ -1,6 +1,6 @@
 // Package gdr judges whether a NIC can reach GPU memory (GPUDirect RDMA).
 //
-// Inspect runs every probe of the host's files, whatever the others found.
+// Inspect sets up the probes of the host's files; each runs whatever the others found.
 // Host.Judge adds what one NIC says and, where that leaves doubt, a trial
 // registration. Files are hints; only the trial is proof.
 package gdr

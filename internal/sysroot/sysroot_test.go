@@ -1,0 +1,45 @@
+package sysroot_test
+
+import (
+	"io/fs"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"weft/internal/sysroot"
+	"weft/internal/sysroot/systree"
+)
+
+func TestLinksStayInsideASavedTree(t *testing.T) {
+	root := systree.Build(t, systree.Files{
+		"/proc/version": "saved\n",
+		"/a/absolute":   systree.Link("/proc"),
+		"/a/relative":   systree.Link("../proc/version"),
+		"/a/far":        systree.Link("../../../../../../../../proc/version"),
+		"/a/live":       systree.Link("/proc/self/status"),
+		"/a/loop":       systree.Link("loop"),
+	})
+	for _, path := range []string{"/a/absolute/version", "/a/relative", "/a/far", "/a/absolute/../proc/version"} {
+		assert.Equal(t, "saved", root.Text(path), path)
+	}
+	assert.Equal(t, []string{"version"}, root.List("/a/absolute"))
+	assert.True(t, sysroot.Live.Exists("/proc/self/status"))
+
+	_, err := root.Open("/a/live")
+	require.ErrorIs(t, err, fs.ErrNotExist)
+	_, err = root.Resolve("/a/loop")
+	require.ErrorIs(t, err, unix.ELOOP)
+}
+
+func TestPCIPathIsTheHostsOwnAndEndsInABusID(t *testing.T) {
+	root := systree.Build(t, systree.Files{
+		"/sys/devices/pci0000:00/0000:00:03.0/virtio0/vendor": "",
+		"/sys/devices/virtual/lo/mtu":                         "",
+		"/sys/eth0":                                           systree.Link("devices/pci0000:00/0000:00:03.0/virtio0"),
+	})
+	assert.Equal(t, "/sys/devices/pci0000:00/0000:00:03.0", root.PCIPath("/sys/eth0"))
+	assert.Empty(t, root.PCIPath("/sys/devices/virtual/lo"))
+	assert.Empty(t, root.PCIPath("/sys/absent"))
+}
