@@ -1,10 +1,15 @@
 package plugin
 
 import (
+	"errors"
+
 	"weft/endpoint"
+	"weft/ib"
 	"weft/internal/config"
 	"weft/internal/fault"
+	"weft/internal/gdr"
 	"weft/internal/netif"
+	"weft/internal/rdma"
 	"weft/ofi"
 )
 
@@ -15,9 +20,64 @@ type backend struct {
 }
 
 func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Interface) (backend, error) {
-	if settings.Backend == config.BackendIB {
-		return backend{}, fault.Usage.Errorf("NCCL_WEFT_BACKEND=ib, but this release has no verbs back end. Set it to auto or ofi")
+	return p.prefer(settings.Backend,
+		func() (backend, error) { return p.openVerbs(settings) },
+		func() (backend, error) { return p.openLibfabric(settings, interfaces) })
+}
+
+// prefer opens the back end that was asked for or, left to choose, verbs if
+// that works.
+func (p *Plugin) prefer(wanted config.Backend, openVerbs, openLibfabric func() (backend, error)) (backend, error) {
+	if wanted == config.BackendOFI {
+		return openLibfabric()
 	}
+	chosen, noVerbs := openVerbs()
+	switch {
+	case noVerbs == nil:
+		return chosen, nil
+	case wanted == config.BackendIB:
+		return backend{}, fault.Usage.Errorf("%s=ib, but verbs cannot be used: %w", config.EnvBackend, noVerbs)
+	case errors.Is(noVerbs, rdma.ErrDisabled):
+		p.log.Infof("%v", noVerbs)
+		return openLibfabric()
+	case errors.Is(noVerbs, rdma.ErrNoDevices):
+		return openLibfabric()
+	}
+	chosen, err := openLibfabric()
+	if err != nil {
+		return backend{}, fault.KindOf(err).Errorf("neither back end works. Verbs: %w. Libfabric: %w", noVerbs, err)
+	}
+	p.log.Warnf("%s has RDMA hardware but uses %s, which is much slower: %v", hostname(), chosen.provider, noVerbs)
+	return chosen, nil
+}
+
+func (p *Plugin) openVerbs(settings config.Settings) (backend, error) {
+	found, err := ib.Open(ib.Config{Settings: settings, Host: hostname(), Log: p.log, Guard: p.Panicked})
+	if err != nil {
+		return backend{}, err
+	}
+	p.warnOf(found.Warnings)
+	for _, port := range found.Ports {
+		p.log.Infof("%s", port)
+	}
+	p.logVerdicts(found.Verdicts)
+	return backend{name: "ib", provider: "libibverbs", groups: oneEach(found.Rails)}, nil
+}
+
+// logVerdicts warns only once, as a host's NICs mostly lack the same thing.
+func (p *Plugin) logVerdicts(verdicts []gdr.Verdict) {
+	warned := false
+	for _, verdict := range verdicts {
+		if verdict.Warn && !warned {
+			warned = true
+			p.log.Warnf("%s: %v", hostname(), verdict)
+		} else {
+			p.log.Infof("%v", verdict)
+		}
+	}
+}
+
+func (p *Plugin) openLibfabric(settings config.Settings, interfaces []netif.Interface) (backend, error) {
 	found, err := ofi.Open(ofi.Config{Interfaces: interfaces, Provider: settings.Provider, Ports: settings.Ports, Guard: p.Panicked})
 	if err != nil {
 		return backend{}, err

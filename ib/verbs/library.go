@@ -40,33 +40,23 @@ var load = sync.OnceValues(func() (*Library, error) {
 // Load opens libibverbs, or shares the copy that the process has.
 func Load() (*Library, error) { return load() }
 
-// Names lists the devices that the library has a provider for.
-func (*Library) Names() (names []string) {
-	eachDevice(func(name string, _ *C.struct_ibv_device) { names = append(names, name) })
-	return names
-}
+// ErrUnlisted says that the library lacks a device's provider or its node.
+var ErrUnlisted = errors.New("libibverbs does not list it")
 
 // Open opens the device of this name.
-func (*Library) Open(name string) (device *Device, err error) {
-	err = errors.New("libibverbs does not list it")
-	eachDevice(func(listed string, raw *C.struct_ibv_device) {
-		if listed == name {
-			device, err = openDevice(raw)
-		}
-	})
-	return device, err
-}
-
-func eachDevice(visit func(name string, device *C.struct_ibv_device)) {
+func (*Library) Open(name string) (*Device, error) {
 	var count C.int
 	list := C.weft_ibv_get_device_list(&count)
 	if list == nil {
-		return // the kernel has no verbs
+		return nil, ErrUnlisted // the kernel has no verbs
 	}
 	defer C.weft_ibv_free_device_list(list)
 	for _, device := range unsafe.Slice(list, count) {
-		visit(C.GoString(&device.name[0]), device)
+		if C.GoString(&device.name[0]) == name {
+			return openDevice(device)
+		}
 	}
+	return nil, ErrUnlisted
 }
 
 // check names the call that returned a negative errno.

@@ -1,0 +1,50 @@
+package ib
+
+import (
+	"strings"
+
+	"weft/endpoint"
+	"weft/ib/verbs"
+	"weft/internal/gdr"
+	"weft/internal/sysroot"
+	"weft/internal/wire"
+)
+
+// asNIC lets the GPUDirect verdict question the rail.
+func (r *rail) asNIC(pciPath string) gdr.NIC {
+	return gdr.NIC{
+		Name: r.info.Name, PCIPath: pciPath,
+		ProbeDMABuf: func() error { return discard(r.device.RegisterDMABuf(nil, -1, 0, 0)) },
+		Register: func(method gdr.Method, sample gdr.Sample) error {
+			memory := endpoint.Memory{Bytes: sample.Bytes, GPU: true, Writable: true}
+			if method == gdr.PeerMemory {
+				return discard(r.pinByAddress(memory))
+			}
+			memory.DMABuf = &endpoint.DMABuf{FD: sample.FD, Offset: sample.Offset}
+			return discard(r.pinByDescriptor(memory))
+		},
+	}
+}
+
+func discard(trial verbs.Region, err error) error {
+	if err != nil {
+		return err
+	}
+	return trial.Close()
+}
+
+func (r *rail) offerGPU(verdict gdr.Verdict) {
+	r.info.GPU, r.info.DMABuf = verdict.Offers(gdr.PeerMemory), verdict.Offers(gdr.DMABuf)
+	if r.info.GPU || r.info.DMABuf {
+		// No payload travels in messages then, so the same memory makes more slots.
+		r.info.MaxMessage = wire.MaxReport
+	}
+}
+
+func (r *rail) peerToPeerAdvice() string {
+	const confirm = "Suspect PCI ACS or the IOMMU, and confirm with NCCL_NET_GDR_LEVEL=0. "
+	if strings.Contains(sysroot.Live.Text("/proc/cpuinfo"), " hypervisor") || sysroot.Live.Exists("/sys/hypervisor/type") {
+		return confirm + "This is a virtual machine, which needs ACS: have ATS enabled on the NIC"
+	}
+	return confirm + "The cure is to turn ACS off on the PCI switches between GPU and NIC, or to boot with iommu=pt"
+}

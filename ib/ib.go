@@ -1,0 +1,109 @@
+// Package ib is the ibverbs back end, for InfiniBand and RoCE. A rail is a port,
+// a lane is a completion queue with shared receive slots, and a path is a
+// reliable-connected queue pair.
+package ib
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"weft/endpoint"
+	"weft/ib/verbs"
+	"weft/internal/config"
+	"weft/internal/fault"
+	"weft/internal/gdr"
+	"weft/internal/gdr/gpu"
+	"weft/internal/guard"
+	"weft/internal/log"
+	"weft/internal/rdma"
+	"weft/internal/sysroot"
+)
+
+// Config is what the back end needs.
+type Config struct {
+	Settings config.Settings
+	// Host names this machine in messages.
+	Host  string
+	Log   log.Logger
+	Guard guard.Guard
+}
+
+// Backend is what Open found.
+type Backend struct {
+	Rails []endpoint.Rail
+	// Verdicts say, for each rail, whether it reaches GPU memory.
+	Verdicts []gdr.Verdict
+	// Ports describe each rail in a line.
+	Ports    []string
+	Warnings []string
+}
+
+// Open returns a rail for each usable port. Call it on NCCL's thread, where the
+// rank's GPU is current. Its error is rdma.ErrNoDevices or rdma.ErrDisabled if
+// nothing is wrong but verbs is not for this host.
+func Open(c Config) (Backend, error) {
+	devices := rdma.Survey(sysroot.Live)
+	selection, err := rdma.Choose(sysroot.Live, devices, c.Settings.IB)
+	if err != nil {
+		return Backend{}, err
+	}
+	library, err := verbs.Load()
+	if err != nil {
+		return Backend{}, err
+	}
+	shared := &common{
+		library: library, settings: c.Settings.IB, connectTimeout: c.Settings.ConnectTimeout,
+		host: c.Host, log: c.Log, guard: c.Guard,
+	}
+	host, runtime := gdr.Inspect(sysroot.Live, c.Settings), gpu.Loaded()
+	backend := Backend{Warnings: selection.Warnings}
+	var failures []error
+	for _, choice := range selection.Chosen {
+		device := devices[slices.IndexFunc(devices, func(d rdma.Device) bool { return d.Name == choice.Device })]
+		r, err := shared.openRail(device, choice)
+		if err != nil {
+			failures = append(failures, err)
+			continue
+		}
+		verdict := host.Judge(r.asNIC(device.PCIPath), runtime)
+		r.offerGPU(verdict)
+		backend.Rails, backend.Verdicts = append(backend.Rails, r), append(backend.Verdicts, verdict)
+		backend.Ports = append(backend.Ports, fmt.Sprintf("%s is %s at %d Mb/s, %v", r.label, fabricName(r.port), r.info.SpeedMbps, choice.GID))
+	}
+	switch {
+	case len(backend.Rails) == 0:
+		return Backend{}, summarise(failures)
+	case len(failures) > 0:
+		backend.Warnings = append(backend.Warnings, fmt.Sprintf("an RDMA port is left out: %v", summarise(failures)))
+	}
+	return backend, nil
+}
+
+// summarise tells the first failure only: a host's NICs tend to fail alike.
+func summarise(failures []error) error {
+	if len(failures) == 1 {
+		return failures[0]
+	}
+	return fmt.Errorf("%w (and %d more could not be opened)", failures[0], len(failures)-1)
+}
+
+func (c *common) openDevice(device rdma.Device) (*verbs.Device, error) {
+	opened, err := c.library.Open(device.Name)
+	switch {
+	case err == nil:
+		return opened, nil
+	case fault.CheckDescriptors() != nil:
+	case errors.Is(err, verbs.ErrUnlisted):
+		return nil, rdma.WhyUnlisted(sysroot.Live, device)
+	default:
+		if node := rdma.CheckNode(sysroot.Live, device); node != nil {
+			return nil, node
+		}
+	}
+	return nil, fault.Explain(fmt.Errorf("open %s: %w", device.Name, explainLockLimit(err, 0)))
+}
+
+func explainLockLimit(err error, wanted int) error {
+	return rdma.ExplainLockedMemory(sysroot.Live, err, uint64(wanted))
+}

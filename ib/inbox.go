@@ -1,0 +1,160 @@
+package ib
+
+// Every message and every piece uses up one receive slot. With none left the
+// peer's NIC is told to try again shortly, so nothing is ever overrun.
+
+import (
+	"errors"
+	"slices"
+
+	"weft/endpoint"
+	"weft/ib/verbs"
+	"weft/internal/fault"
+	"weft/internal/hostmem"
+	"weft/internal/wire"
+)
+
+const (
+	// inboxBytes is what a lane pins for its shared slots.
+	inboxBytes = 1 << 20
+	// ownSlots is a pair's allowance on a device without shared receive queues.
+	ownSlots = 64
+
+	// firstSlotID is above the ID of every request.
+	firstSlotID verbs.WorkID = 1 << 32
+)
+
+// inbox is a receive queue and its slots.
+type inbox struct {
+	queue    verbs.ReceiveQueue
+	slots    verbs.Slots
+	region   endpoint.Region
+	unposted []uint16
+}
+
+func (l *lane) newInbox(slots int) (*inbox, error) {
+	size := l.rail.info.MaxMessage
+	memory, err := hostmem.Map(slots * size)
+	if err != nil {
+		return nil, err
+	}
+	region, err := l.rail.register(endpoint.Memory{Bytes: memory})
+	if err != nil {
+		return nil, err
+	}
+	return &inbox{region: region, slots: verbs.Slots{Memory: memory, Key: region.keys.LocalKey, Size: size, FirstID: firstSlotID}}, nil
+}
+
+func (l *lane) newSharedInbox() (*inbox, error) {
+	slots := min(inboxBytes/l.rail.info.MaxMessage, l.rail.device.Limits.SharedReceives, l.entries/2)
+	box, err := l.newInbox(slots)
+	if err != nil {
+		return nil, err
+	}
+	if box.queue, err = l.rail.device.NewSharedQueue(slots); err == nil {
+		err = box.postAll()
+	}
+	if err != nil {
+		return nil, errors.Join(explainLockLimit(err, queueBytes), box.queue.Close(), box.region.Close())
+	}
+	l.claimed += slots
+	return box, nil
+}
+
+// giveInbox lets a new pair receive.
+func (l *lane) giveInbox(p *pair) (err error) {
+	if p.inbox = l.shared; p.inbox != nil {
+		return nil
+	}
+	if l.claimed+ownSlots > l.entries/2 {
+		return fault.System.Errorf("%s has no shared receive queues, and no room for more than its %d connections. "+
+			"Lower NCCL_MAX_NCHANNELS or NCCL_IB_QPS_PER_CONNECTION", l.rail.info.Name, len(l.pairs))
+	}
+	if last := len(l.spare) - 1; last >= 0 {
+		p.inbox, l.spare = l.spare[last], l.spare[:last]
+	} else if p.inbox, err = l.newInbox(ownSlots); err != nil {
+		return err
+	}
+	l.claimed += ownSlots
+	p.inbox.queue = p.raw.Receives()
+	return p.inbox.postAll()
+}
+
+// takeInbox keeps a closed pair's own slots for the next pair, if the NIC has
+// let go of them.
+func (l *lane) takeInbox(p *pair, destroyed bool) {
+	if p.inbox == nil || p.inbox == l.shared {
+		return
+	}
+	l.emptied = slices.DeleteFunc(l.emptied, func(box *inbox) bool { return box == p.inbox })
+	l.claimed -= ownSlots
+	if destroyed {
+		l.spare = append(l.spare, p.inbox)
+	}
+}
+
+func (b *inbox) postAll() error {
+	b.unposted = b.unposted[:0]
+	for slot := range len(b.slots.Memory) / b.slots.Size {
+		b.unposted = append(b.unposted, uint16(slot))
+	}
+	return b.post()
+}
+
+func (b *inbox) post() error {
+	numbers := b.unposted
+	b.unposted = b.unposted[:0]
+	return b.queue.Post(&b.slots, numbers)
+}
+
+func (l *lane) refill() error {
+	for _, box := range l.emptied {
+		if err := box.post(); err != nil {
+			return err
+		}
+	}
+	l.emptied = l.emptied[:0]
+	return nil
+}
+
+// receive takes back a slot, whatever became of the pair that used it.
+func (l *lane) receive(p *pair, c *verbs.Completion) {
+	box, slot := l.shared, int(c.ID-firstSlotID)
+	if box == nil {
+		// A failed pair would only flush its own slots again.
+		if p == nil || p.ended {
+			return
+		}
+		box = p.inbox
+	}
+	if box == l.shared || c.Status == verbs.Success {
+		if len(box.unposted) == 0 {
+			l.emptied = append(l.emptied, box)
+		}
+		box.unposted = append(box.unposted, uint16(slot))
+	}
+	switch {
+	case p == nil || p.ended:
+	case c.Status != verbs.Success:
+		p.fail(p.explain(c, false))
+	case c.IsWrite:
+		notice, head := unpackImmediate(c.Immediate)
+		l.emit(endpoint.Event{Kind: endpoint.Landed, Path: p.id, Notice: notice, Length: head + int(c.Length)})
+	default:
+		l.emit(endpoint.Event{Kind: endpoint.Received, Path: p.id, Message: box.slots.Memory[slot*box.slots.Size:][:c.Length]})
+	}
+}
+
+// packImmediate makes the immediate of a piece's last write. Its head is what
+// went before in a plain write, which the receiver has no completion for.
+//
+//	bits 31-16 head, in units of wire.PieceAlignment | 15-0 notice
+func packImmediate(notice wire.Notice, head int) uint32 {
+	return uint32(head/wire.PieceAlignment)<<16 | uint32(notice)
+}
+
+const _ = uint16((wire.MaxPiece - 1) / wire.PieceAlignment) // the longest head fits
+
+func unpackImmediate(immediate uint32) (notice wire.Notice, head int) {
+	return wire.Notice(immediate), int(immediate>>16) * wire.PieceAlignment
+}

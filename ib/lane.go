@@ -1,0 +1,148 @@
+package ib
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"weft/endpoint"
+	"weft/ib/verbs"
+	"weft/internal/sleeper"
+)
+
+const (
+	// A completion queue cannot overrun: every receive slot and every posted
+	// request claims an entry first. Drivers add one and round up to a power of two.
+	entriesWithSharedQueue = 8<<10 - 1
+	entriesWithOwnQueues   = 64<<10 - 1
+)
+
+// lane is a completion queue and the queue pairs on it.
+type lane struct {
+	rail        *rail
+	completions *verbs.CompletionQueue
+	sleeper     *sleeper.Sleeper
+	entries     int
+	claimed     int
+	pairs       map[verbs.PairNumber]*pair
+
+	shared  *inbox   // nil on a device without shared receive queues
+	spare   []*inbox // of closed pairs, on such a device
+	emptied []*inbox // those with slots to post again
+
+	// One completion may stand for many events, and closing a pair polls too.
+	events    []endpoint.Event
+	delivered int
+
+	gpuWorked bool // a transfer of GPU memory has completed
+	alarms    alarms
+	ece       func() verbs.ECE
+	preparing sync.WaitGroup
+}
+
+func (r *rail) OpenLane() (endpoint.Lane, error) {
+	l := &lane{rail: r, pairs: map[verbs.PairNumber]*pair{}}
+	l.ece = sync.OnceValue(l.probeECE)
+	if err := l.open(); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	if r.settings.FlushDisable {
+		return l, nil
+	}
+	return &flushingLane{lane: l}, nil
+}
+
+func (l *lane) open() (err error) {
+	device := l.rail.device
+	l.entries = min(entriesWithOwnQueues, device.Limits.Completions)
+	if device.Limits.SharedReceives > 0 {
+		l.entries = min(l.entries, entriesWithSharedQueue)
+		if l.shared, err = l.newSharedInbox(); err != nil {
+			return err
+		}
+	}
+	if l.completions, err = device.NewCompletionQueue(l.entries); err != nil {
+		const entryBytes = 64
+		return explainLockLimit(err, l.entries*entryBytes)
+	}
+	if l.sleeper, err = sleeper.New(l.completions.Descriptor()); err != nil {
+		return err
+	}
+	return l.rail.watcher.add(l)
+}
+
+func (l *lane) Poll(events []endpoint.Event) (int, error) {
+	if l.delivered == len(l.events) {
+		// Only now has the engine finished with every message in the slots.
+		l.events, l.delivered = l.events[:0], 0
+		if err := l.refill(); err != nil {
+			return 0, err
+		}
+		if err := l.hearAlarms(); err != nil {
+			return 0, err
+		}
+		// Returning nothing promises that the queue is empty.
+		for more := true; more && len(l.events) == 0; {
+			var err error
+			if more, err = l.collect(); err != nil {
+				return 0, err
+			}
+		}
+	}
+	count := copy(events, l.events[l.delivered:])
+	l.delivered += count
+	return count, nil
+}
+
+// collect turns a batch of completions into events, and reports whether there
+// were any.
+func (l *lane) collect() (bool, error) {
+	polled, err := l.completions.Poll()
+	for i := range polled {
+		c := &polled[i]
+		p := l.pairs[c.Pair]
+		if c.ID >= firstSlotID {
+			l.receive(p, c)
+		} else if p != nil {
+			p.complete(c)
+		}
+	}
+	return len(polled) > 0, err
+}
+
+// drain empties the completion queue. That ends, as nothing is posted meanwhile.
+func (l *lane) drain() (err error) {
+	for more := true; more && err == nil; {
+		more, err = l.collect()
+	}
+	if l.delivered < len(l.events) || len(l.emptied) > 0 {
+		l.Wake()
+	}
+	return err
+}
+
+func (l *lane) emit(event endpoint.Event) { l.events = append(l.events, event) }
+
+func (l *lane) Arm() error { return l.completions.Arm() }
+
+func (l *lane) Wait(timeout time.Duration) error { return l.sleeper.Sleep(timeout) }
+
+func (l *lane) Wake() { l.sleeper.Wake() }
+
+func (l *lane) Close() (err error) {
+	l.preparing.Wait()
+	l.rail.watcher.remove(l)
+	if l.shared != nil {
+		err = errors.Join(l.shared.queue.Close(), l.shared.region.Close())
+	}
+	for _, box := range l.spare {
+		err = errors.Join(err, box.region.Close())
+	}
+	if l.sleeper != nil {
+		err = errors.Join(err, l.sleeper.Close())
+	}
+	if l.completions != nil {
+		err = errors.Join(err, l.completions.Close())
+	}
+	return err
+}

@@ -1,0 +1,147 @@
+package ib
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"weft/endpoint"
+	"weft/ib/verbs"
+	"weft/internal/hostmem"
+	"weft/internal/wire"
+)
+
+// region is memory registered on one rail.
+type region struct {
+	rail    *rail
+	keys    verbs.Region
+	address uint64
+	gpu     bool
+}
+
+func (r *rail) Register(memory endpoint.Memory) (endpoint.Region, error) {
+	g, err := r.register(memory)
+	if err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+func (r *rail) register(memory endpoint.Memory) (*region, error) {
+	pin := r.pinByAddress
+	if memory.GPU {
+		pin = r.pinGPU
+	}
+	keys, err := pin(memory)
+	if err != nil {
+		return nil, explainLockLimit(err, len(memory.Bytes))
+	}
+	g := &region{rail: r, keys: keys, address: uint64(hostmem.AddressOf(memory.Bytes)), gpu: memory.GPU}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.regions[g] = struct{}{}
+	return g, nil
+}
+
+func (r *rail) pinByAddress(memory endpoint.Memory) (verbs.Region, error) {
+	return r.pin(memory, func(access verbs.Access) (verbs.Region, error) { return r.device.Register(memory.Bytes, access) })
+}
+
+func (r *rail) pinByDescriptor(memory endpoint.Memory) (verbs.Region, error) {
+	offset := dmaBufOffset(hostmem.AddressOf(memory.Bytes), memory.DMABuf.Offset, uint64(os.Getpagesize()))
+	return r.pin(memory, func(access verbs.Access) (verbs.Region, error) {
+		return r.device.RegisterDMABuf(memory.Bytes, memory.DMABuf.FD, offset, access)
+	})
+}
+
+// dmaBufOffset returns where memory starts in its dma-buf. The kernel wants that
+// at the same place in a page as the address, and NCCL names only the page.
+func dmaBufOffset(address hostmem.Address, offset, pageSize uint64) uint64 {
+	if offset%pageSize == 0 {
+		return offset + uint64(address)%pageSize
+	}
+	return offset
+}
+
+// pin registers with relaxed ordering until the driver refuses that.
+func (r *rail) pin(memory endpoint.Memory, register func(verbs.Access) (verbs.Region, error)) (verbs.Region, error) {
+	access := verbs.LocalWrite
+	if memory.Writable {
+		access |= verbs.RemoteWrite
+		if memory.GPU {
+			access |= verbs.RemoteRead // for flushes; a peer's queue pair cannot read
+		}
+	}
+	if !r.relaxed.Load() {
+		return register(access)
+	}
+	keys, refusal := register(access | verbs.RelaxedOrdering)
+	if !errors.Is(refusal, unix.EINVAL) && !errors.Is(refusal, unix.EOPNOTSUPP) && !errors.Is(refusal, unix.EPROTONOSUPPORT) {
+		return keys, refusal
+	}
+	keys, err := register(access)
+	if err == nil && r.relaxed.Swap(false) {
+		r.log.Infof("%s registers memory without relaxed ordering: %v", r.label, refusal)
+	}
+	return keys, err
+}
+
+// pinGPU tries the method that the rail offers, then the other. NCCL has no
+// fallback of its own, and RCCL passes descriptors unasked.
+func (r *rail) pinGPU(memory endpoint.Memory) (verbs.Region, error) {
+	if memory.DMABuf == nil {
+		keys, err := r.pinByAddress(memory)
+		return keys, explainGPU(err)
+	}
+	first, second := r.pinByDescriptor, r.pinByAddress
+	if !r.info.DMABuf {
+		first, second = second, first
+	}
+	keys, refusal := first(memory)
+	if refusal == nil {
+		return keys, nil
+	}
+	keys, err := second(memory)
+	if err != nil {
+		return keys, explainGPU(fmt.Errorf("%w, and then %w", refusal, err))
+	}
+	if !r.toldOfFallback.Swap(true) {
+		r.log.Infof("%s registered GPU memory by its second method, as the first failed: %v", r.label, refusal)
+	}
+	return keys, nil
+}
+
+func explainGPU(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("the NIC cannot take this GPU memory (%w). Load the GPU driver's peer-memory module or use a driver with dma-buf; "+
+		"NCCL_WEFT_GDR=off goes through host memory instead", err)
+}
+
+func (g *region) Target() wire.Target {
+	return wire.Target{Address: g.address, Key: uint64(g.keys.RemoteKey)}
+}
+
+func (g *region) Close() error {
+	g.rail.mu.Lock()
+	_, open := g.rail.regions[g]
+	delete(g.rail.regions, g)
+	g.rail.mu.Unlock()
+	if !open {
+		return nil
+	}
+	return g.keys.Close()
+}
+
+func (r *rail) closeRegions() (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for g := range r.regions {
+		err = errors.Join(err, g.keys.Close())
+	}
+	clear(r.regions)
+	return err
+}

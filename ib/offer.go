@@ -1,0 +1,99 @@
+package ib
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+
+	"weft/endpoint"
+	"weft/ib/verbs"
+	"weft/internal/fault"
+	"weft/internal/random"
+	"weft/internal/rdma"
+)
+
+// Queue pair numbers and packet numbers have 24 bits.
+const numberLimit = 1 << 24
+
+// offer is what the ends of a path tell each other.
+type offer struct {
+	Pair verbs.PairNumber
+	// FirstPacket is random, so that late packets for a destroyed pair do not
+	// fit the next one of its number.
+	FirstPacket uint32
+	GID         [16]byte
+	ECE         verbs.ECE
+	LID         uint16
+	MTU         verbs.MTU
+	NeedsGRH    bool
+	RoCEVersion uint8 // zero on InfiniBand
+}
+
+// newOffer asks the port anew, as its MTU, LID and GID index can all change.
+func (r *rail) newOffer(pair *verbs.Pair) (o offer, sourceIndex int, err error) {
+	port, err := r.device.Port(r.port.Number)
+	if err != nil {
+		return offer{}, 0, err
+	}
+	gid, err := r.currentGID()
+	if err != nil {
+		return offer{}, 0, err
+	}
+	return offer{
+		Pair: pair.Number, FirstPacket: uint32(random.Uint64() % numberLimit),
+		GID: gid.Addr.As16(), LID: port.LID, MTU: port.MTU, NeedsGRH: port.NeedsGRH, RoCEVersion: uint8(gid.RoCEVersion),
+	}, gid.Index, nil
+}
+
+func (o offer) encode() []byte {
+	raw, _ := binary.Append(nil, binary.LittleEndian, o) // an offer has a fixed size
+	return raw
+}
+
+func decodeOffer(raw []byte) (o offer, err error) {
+	_, err = binary.Decode(raw, binary.LittleEndian, &o)
+	if err != nil || o.Pair >= numberLimit || o.FirstPacket >= numberLimit || !o.MTU.Valid() {
+		return offer{}, fault.Remote.Errorf("the peer's offer of a verbs path is malformed")
+	}
+	return o, nil
+}
+
+func (o offer) address() netip.Addr { return netip.AddrFrom16(o.GID).Unmap() }
+
+func (o offer) String() string {
+	if o.RoCEVersion == 0 {
+		return fmt.Sprintf("LID %d", o.LID)
+	}
+	return o.address().String()
+}
+
+// destination says how to reach the end that made theirs.
+func (r *rail) destination(ours, theirs offer, sourceIndex int, spec endpoint.PathSpec) verbs.Destination {
+	to := verbs.Destination{
+		Pair: theirs.Pair, FirstPacket: theirs.FirstPacket, MTU: min(ours.MTU, theirs.MTU),
+		GID: theirs.GID, SourceIndex: sourceIndex,
+		ServiceLevel: firstSet(r.settings.SL, spec.TrafficClass) % 16,
+	}
+	if ours.RoCEVersion != 0 {
+		to.Global, to.TrafficClass = true, firstSet(r.settings.TC, spec.TrafficClass)
+		if !spec.Dials {
+			to.TrafficClass = firstSet(r.settings.FifoTC, int(to.TrafficClass))
+		}
+		return to
+	}
+	routed := !rdma.SameSubnet(ours.GID, theirs.GID)
+	to.LID, to.Global = theirs.LID, routed || ours.NeedsGRH || theirs.NeedsGRH
+	if routed {
+		to.LID = cmp.Or(rdma.FLID(theirs.GID), theirs.LID)
+	}
+	return to
+}
+
+// firstSet returns the first value that is not negative, or zero.
+func firstSet(preferred, otherwise int) uint8 {
+	if preferred >= 0 {
+		return uint8(preferred)
+	}
+	return uint8(max(otherwise, 0))
+}

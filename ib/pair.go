@@ -1,0 +1,145 @@
+package ib
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"weft/endpoint"
+	"weft/ib/verbs"
+)
+
+// pair is a queue pair and its posted requests: what a path and a loop share.
+type pair struct {
+	lane   *lane
+	id     endpoint.PathID
+	raw    *verbs.Pair
+	inbox  *inbox
+	inline int
+
+	// Requests complete in order. Each has its number in the count as its ID.
+	ring            []posted
+	entered, closed uint32
+	batch           []verbs.Request
+
+	worked bool // a request has completed
+	ended  bool // by failure or by Close; nothing more is reported
+}
+
+// posted is one request on the send queue.
+type posted struct {
+	op   endpoint.OpID
+	last bool // of its operation
+	gpu  bool
+}
+
+// newPair makes a pair with room for depth requests, a power of two.
+func (l *lane) newPair(id endpoint.PathID, depth int, access verbs.Access, inline int) (*pair, error) {
+	r := l.rail
+	spec := verbs.PairSpec{
+		Owner: uint32(id), Port: r.port.Number, PKeyIndex: r.settings.PKeyIndex, Access: access,
+		Completions: l.completions, Sends: depth, Receives: ownSlots, Inline: inline,
+	}
+	if l.shared != nil {
+		spec.Shared = l.shared.queue
+	}
+	raw, err := r.device.NewPair(spec)
+	// No query tells how much a device can take inline.
+	for errors.Is(err, unix.EINVAL) && spec.Inline > 0 {
+		spec.Inline = max(spec.Inline-64, 0)
+		raw, err = r.device.NewPair(spec)
+	}
+	if err != nil {
+		return nil, r.explainNewPair(err)
+	}
+	p := &pair{lane: l, id: id, raw: raw, inline: spec.Inline, ring: make([]posted, depth), batch: make([]verbs.Request, 0, verbs.Batch)}
+	l.pairs[raw.Number] = p
+	return p, nil
+}
+
+func (p *pair) outstanding() int { return int(p.entered - p.closed) }
+
+func (p *pair) at(number uint32) *posted { return &p.ring[number&uint32(len(p.ring)-1)] }
+
+// hasRoom reports whether so many requests fit, leaving reserve entries of the
+// completion queue unclaimed.
+func (p *pair) hasRoom(requests, reserve int) bool {
+	return p.outstanding()+requests <= len(p.ring) && p.lane.claimed+requests+reserve <= p.lane.entries
+}
+
+// add gathers a request, for which there is room.
+func (p *pair) add(request *verbs.Request, entry posted) error {
+	if len(p.batch) == verbs.Batch {
+		if err := p.Submit(); err != nil {
+			return err
+		}
+	}
+	request.ID, *p.at(p.entered) = verbs.WorkID(p.entered), entry
+	p.batch = append(p.batch, *request)
+	p.entered++
+	p.lane.claimed++
+	return nil
+}
+
+// Submit posts what was gathered. The last completion stands for all before it.
+func (p *pair) Submit() error {
+	batch := p.batch
+	p.batch = batch[:0]
+	if len(batch) == 0 || p.ended {
+		return nil
+	}
+	batch[len(batch)-1].Flags |= verbs.Signaled
+	err := p.raw.Post(batch)
+	p.ended = err != nil
+	return err
+}
+
+func (p *pair) complete(c *verbs.Completion) {
+	l, number := p.lane, uint32(c.ID)
+	switch {
+	case p.ended:
+	case c.Status != verbs.Success:
+		p.fail(p.explain(c, p.at(number).gpu))
+	case number-p.closed >= p.entered-p.closed:
+		// No operation has this name, so the engine's ledger reports it.
+		l.emit(endpoint.Event{Kind: endpoint.Completed, Path: p.id})
+	default:
+		p.worked = true
+		for ; p.closed != number+1; p.closed++ {
+			entry := p.at(p.closed)
+			l.claimed--
+			l.gpuWorked = l.gpuWorked || entry.gpu
+			if entry.last {
+				l.emit(endpoint.Event{Kind: endpoint.Completed, Path: p.id, Op: entry.op})
+			}
+		}
+	}
+}
+
+// fail reports the pair's first failure, and none of the flushes behind it.
+func (p *pair) fail(cause error) {
+	if !p.ended {
+		p.ended = true
+		p.lane.emit(endpoint.Event{Kind: endpoint.Down, Path: p.id, Err: cause})
+	}
+}
+
+// Close is the fence.
+func (p *pair) Close() error {
+	p.ended = true
+	// Providers discard a destroyed pair's completions, and shared slots would
+	// be lost with them. Destroying is fence enough if stopping fails.
+	_ = p.raw.Stop()
+	before := p.lane.drain()
+	destroyed := p.raw.Close()
+	// The number may be used again, so nothing that bears it may stay queued.
+	after := p.lane.drain()
+	p.forget(destroyed == nil)
+	return errors.Join(destroyed, before, after)
+}
+
+func (p *pair) forget(destroyed bool) {
+	delete(p.lane.pairs, p.raw.Number)
+	p.lane.claimed -= p.outstanding()
+	p.lane.takeInbox(p, destroyed)
+}

@@ -1,0 +1,91 @@
+package ib
+
+import (
+	"errors"
+
+	"weft/endpoint"
+	"weft/ib/verbs"
+	"weft/internal/hostmem"
+	"weft/internal/wire"
+)
+
+const (
+	// pathDepth holds NCCL's 8 steps of 8 sends, at two requests each.
+	pathDepth = 128
+	// mostInline holds a report of a few grants.
+	mostInline = 128
+)
+
+// path is a queue pair whose other end is in another process, or this one.
+type path struct {
+	*pair
+	spec         endpoint.PathSpec
+	ours, theirs offer
+	sourceIndex  int
+	handshake    handshake
+}
+
+func (l *lane) NewPath(spec endpoint.PathSpec) (endpoint.Path, error) {
+	pair, err := l.newPair(spec.ID, pathDepth, verbs.RemoteWrite, mostInline)
+	if err != nil {
+		return nil, err
+	}
+	p := &path{pair: pair, spec: spec}
+	if p.ours, p.sourceIndex, err = l.rail.newOffer(pair.raw); err == nil {
+		err = l.giveInbox(pair)
+	}
+	if err != nil {
+		return nil, errors.Join(err, pair.Close())
+	}
+	p.ours.ECE = l.ece()
+	return p, nil
+}
+
+// busy keeps a quarter of the completion queue from paths that have work posted,
+// so that those with a stopped peer cannot starve the others, nor flushes.
+func (p *path) busy(requests int) bool {
+	if p.outstanding() == 0 {
+		return !p.hasRoom(requests, p.lane.entries/8)
+	}
+	return !p.hasRoom(requests, p.lane.entries/4)
+}
+
+func (p *path) Send(op endpoint.OpID, message []byte, from endpoint.Region) error {
+	if p.busy(1) {
+		return endpoint.ErrBusy
+	}
+	request := verbs.Request{
+		Opcode: verbs.Send, Address: uint64(hostmem.AddressOf(message)), Length: uint32(len(message)), Key: from.(*region).keys.LocalKey,
+	}
+	if len(message) <= p.inline {
+		request.Flags = verbs.Inline
+	}
+	return p.add(&request, posted{op: op, last: true})
+}
+
+func (p *path) Write(op endpoint.OpID, data []byte, from endpoint.Region, target wire.Target, notice wire.Notice) error {
+	if p.busy(2) {
+		return endpoint.ErrBusy
+	}
+	source := from.(*region)
+	request := verbs.Request{
+		Address: uint64(hostmem.AddressOf(data)), Key: source.keys.LocalKey, RemoteAddress: target.Address, RemoteKey: uint32(target.Key),
+	}
+	// Switches route only plain writes adaptively, so most of the piece goes as one.
+	head := 0
+	if len(data) > p.lane.rail.adaptiveAbove {
+		head = (len(data) - 1) / wire.PieceAlignment * wire.PieceAlignment
+	}
+	if head > 0 {
+		request.Opcode, request.Length = verbs.Write, uint32(head)
+		if err := p.add(&request, posted{gpu: source.gpu}); err != nil {
+			return err
+		}
+		request.Address += uint64(head)
+		request.RemoteAddress += uint64(head)
+	}
+	// Each piece is signalled, or a send would wait for the rest of its batch.
+	request.Opcode, request.Flags = verbs.WriteWithImmediate, verbs.Signaled
+	request.Length, request.Immediate = uint32(len(data)-head), packImmediate(notice, head)
+	return p.add(&request, posted{op: op, last: true, gpu: source.gpu})
+}

@@ -1,0 +1,126 @@
+package ib
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	"go.uber.org/atomic"
+
+	"weft/endpoint"
+	"weft/ib/verbs"
+	"weft/internal/config"
+	"weft/internal/guard"
+	"weft/internal/log"
+	"weft/internal/rdma"
+	"weft/internal/sysroot"
+	"weft/internal/wire"
+)
+
+// maxMessage is short because a grant costs only microseconds here, and every
+// byte of a receive slot is pinned.
+const maxMessage = 2 << 10
+
+// common is what all rails share.
+type common struct {
+	library        *verbs.Library
+	settings       config.IB
+	connectTimeout time.Duration
+	host           string
+	log            log.Logger
+	guard          guard.Guard
+
+	toldOfMTU atomic.Bool
+}
+
+// rail is one port, on a device context of its own.
+type rail struct {
+	*common
+	device *verbs.Device
+	port   rdma.Port
+	label  string // device:port
+	info   endpoint.RailInfo
+	// adaptiveAbove is the longest piece that goes as a single write.
+	adaptiveAbove int
+
+	gid     atomic.Pointer[rdma.GID]
+	watcher watcher
+	halted  chan struct{}
+	halting sync.Once
+
+	relaxed                   atomic.Bool // registrations ask for relaxed ordering
+	toldOfECE, toldOfFallback atomic.Bool
+
+	mu      sync.Mutex
+	regions map[*region]struct{}
+}
+
+func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error) {
+	opened, err := c.openDevice(device)
+	if err != nil {
+		return nil, err
+	}
+	id, s := choice.Identity, c.settings
+	r := &rail{
+		common: c, device: opened, port: choice.Port, label: choice.Port.String(), adaptiveAbove: math.MaxInt,
+		halted: make(chan struct{}), regions: map[*region]struct{}{},
+		info: endpoint.RailInfo{
+			Name: id.Name, Transport: "ib/" + fabricName(choice.Port),
+			PCIPath: id.PCIPath, GUID: id.GUID, Port: id.Port, SpeedMbps: choice.RateMbps,
+			MaxMessage: maxMessage, ExtraPaths: s.QPsPerConnection - 1, WriteDepth: pathDepth / 2,
+		},
+	}
+	if !s.SplitDataOnQPs {
+		r.info.PieceSize = wire.MaxPiece // whole messages take turns
+	}
+	if s.AdaptiveRouting.Or(choice.LinkLayer == rdma.InfiniBand) {
+		r.adaptiveAbove = s.ARThreshold
+	}
+	r.watcher.rail = r
+	r.gid.Store(&choice.GID.GID)
+	r.relaxed.Store(s.RelaxedOrdering && c.library.RelaxedOrdering)
+	return r, nil
+}
+
+func fabricName(port rdma.Port) string {
+	if port.LinkLayer == rdma.InfiniBand {
+		return "InfiniBand"
+	}
+	return "RoCE"
+}
+
+func (r *rail) Info() endpoint.RailInfo { return r.info }
+
+// link names what an operator would plug in.
+func (r *rail) link() string { return cmp.Or(r.port.Netdev, r.label) }
+
+// currentGID follows the chosen address when it moves in the port's table.
+func (r *rail) currentGID() (rdma.GID, error) {
+	gid, err := rdma.FindGID(sysroot.Live, r.port, *r.gid.Load())
+	if err != nil {
+		return rdma.GID{}, fmt.Errorf("%s: %w", r.label, err)
+	}
+	r.gid.Store(&gid)
+	return gid, nil
+}
+
+func (r *rail) isHalted() bool {
+	select {
+	case <-r.halted:
+		return true
+	default:
+		return false
+	}
+}
+
+func (r *rail) Halt() {
+	r.halting.Do(func() { close(r.halted) })
+	r.watcher.halt()
+}
+
+func (r *rail) Close() error {
+	return errors.Join(r.closeRegions(), r.watcher.close(), r.device.Close())
+}
