@@ -21,7 +21,7 @@ const (
 	EnvIBTC                   = "NCCL_IB_TC"
 	EnvIBFifoTC               = "NCCL_IB_FIFO_TC"
 	EnvIBQPsPerConnection     = "NCCL_IB_QPS_PER_CONNECTION"
-	EnvIBSplitDataOnQPs       = "NCCL_IB_SPLIT_DATA_ON_QPS"
+	EnvIBSplitDataOnQPs       = "NCCL_IB_SPLIT_DATA_ON_QPS" //nolint:revive // the plural of QP
 	EnvIBAdaptiveRouting      = "NCCL_IB_ADAPTIVE_ROUTING"
 	EnvIBARThreshold          = "NCCL_IB_AR_THRESHOLD"
 	EnvIBRelaxedOrdering      = "NCCL_IB_PCI_RELAXED_ORDERING"

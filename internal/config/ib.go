@@ -31,8 +31,8 @@ type IB struct {
 	TC         int // Unset, or 0 to 255
 	FifoTC     int // Unset, or 0 to 255
 
-	QPsPerConnection int
-	SplitDataOnQPs   bool
+	QPsPerConnection int    //nolint:revive // the plural of QP
+	SplitDataOnQPs   bool   //nolint:revive // the plural of QP
 	AdaptiveRouting  Switch // automatic: on for InfiniBand only
 	ARThreshold      int    // bytes
 	RelaxedOrdering  bool

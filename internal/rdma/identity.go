@@ -30,7 +30,7 @@ func identify(root sysroot.Root, devices []Device, chosen []Choice, mergeVFs boo
 			PCIPath: cardPath(root, device.PCIPath, mergeVFs),
 		}
 		if len(keep(chosen, func(c Choice) bool { return c.Device == device.Name })) > 1 {
-			id.Name = choice.Port.String()
+			id.Name = choice.String()
 		}
 		for slices.ContainsFunc(chosen[:i], func(c Choice) bool { return c.Identity.clashes(id) }) {
 			id.Port++

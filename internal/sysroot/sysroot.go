@@ -3,6 +3,7 @@
 package sysroot
 
 import (
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -65,7 +66,12 @@ func (r Root) Open(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.Open(name)
+	// os.Open would enter each sysfs file in the poller, and a GID table has up to 1024.
+	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(fd), path), nil
 }
 
 // Stat describes a file.
@@ -86,11 +92,12 @@ func (r Root) Exists(path string) bool {
 // Text returns a small file without surrounding white space, or nothing if it
 // cannot be read: sysfs refuses many attributes that do not apply.
 func (r Root) Text(path string) string {
-	name, err := r.locate(path)
+	file, err := r.Open(path)
 	if err != nil {
 		return ""
 	}
-	content, _ := os.ReadFile(name)
+	defer file.Close()
+	content, _ := io.ReadAll(file)
 	return strings.TrimSpace(string(content))
 }
 

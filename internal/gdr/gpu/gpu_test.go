@@ -71,7 +71,8 @@ func expect(t *testing.T, library string, cases []expectation) {
 	t.Helper()
 	for _, c := range cases {
 		outcome, calls := run(t, "LD_PRELOAD="+library, c.state)
-		assert.Equal(t, c, expectation{c.state, outcome, calls})
+		assert.Equal(t, c.outcome, outcome, c.state)
+		assert.Equal(t, c.calls, calls, c.state)
 	}
 	outcome, _ := run(t, "LD_LIBRARY_PATH="+filepath.Dir(library), "current")
 	assert.Equal(t, "no runtime", outcome, "installed is not loaded")
