@@ -147,9 +147,11 @@ func (r *RecvComm) hearDial(dial *wire.Dial) error {
 	// The two ends may differ in rails and in workers.
 	target, lane := int(dial.Rail)%len(r.device.rails), callerLane
 	if workers := r.device.Workers(); dial.Worker > 0 && workers > 0 {
-		lane = 1 + int(dial.Worker-1)%workers
+		// The first workers send and the last receive, so under a light load
+		// neither waits for the other.
+		lane = workers - int(dial.Worker-1)%workers
 	}
-	p, offer, err := r.newPath(r.device.rails[target], lane, dial.Path)
+	p, _, err := r.newPath(r.device.rails[target], lane, dial.Path)
 	switch {
 	case err == nil:
 		p.connect(dial.Offer, func(err error) {
@@ -157,7 +159,7 @@ func (r *RecvComm) hearDial(dial *wire.Dial) error {
 				r.locked(func() { r.pathDown(p, err) })
 				return
 			}
-			r.conversation.Say(wire.Message{Answer: &wire.Answer{Path: dial.Path, Target: uint8(target), Offer: offer}})
+			r.conversation.Say(wire.Message{Answer: &wire.Answer{Path: dial.Path, Target: uint8(target), Offer: p.backend.Offer()}})
 		})
 	case dial.Path == primaryPath:
 		return err
@@ -170,7 +172,11 @@ func (r *RecvComm) hearDial(dial *wire.Dial) error {
 // hearDrop closes this end first, so that neither takes the close for a fault.
 func (r *RecvComm) hearDrop(drop *wire.Drop) {
 	var p *path
-	r.locked(func() { p = r.path(drop.Path) })
+	r.locked(func() {
+		if p = r.path(drop.Path); p != nil && p.number != primaryPath {
+			p.state = dropping
+		}
+	})
 	if p != nil && p.number != primaryPath {
 		p.close()
 		r.conversation.Say(wire.Message{Drop: drop})

@@ -39,8 +39,8 @@ type RailInfo struct {
 	GPU, DMABuf bool
 	// MaxMessage is the longest message for Path.Send, wire.MaxReport at least.
 	MaxMessage int
-	// PieceSize is the length to cut at when several paths share a message.
-	// Zero gives each of them an equal part.
+	// PieceSize is the shortest piece worth cutting when several paths share a
+	// message; pieces are up to twice as long. Zero gives each of them an equal part.
 	PieceSize int
 	// ExtraPaths is how many paths a comm should have here beyond the first,
 	// where no workers bring their own.
@@ -111,7 +111,8 @@ const Forever time.Duration = -1
 // writes need keep no order. Each accepted Send or Write yields one Completed
 // event, after which its bytes may change, unless the path goes Down.
 type Path interface {
-	// Offer is what the other end's Connect needs.
+	// Offer is what the other end's Connect needs. The receiver's is taken after
+	// its own Connect, outside the lane's lock, and may answer the sender's.
 	Offer() []byte
 	// Connect joins the ends, the receiver's first. The dialing end gets an Up
 	// event and then sends the first message.
@@ -131,6 +132,15 @@ type Preparer interface {
 	// Prepare precedes Connect, with the same offer, on a goroutine of its own.
 	// Close may come meanwhile, and must not wait for it.
 	Prepare(offer []byte) error
+}
+
+// Sharer is a Path whose endpoint serves other paths too. Closing it is a fence
+// only for what it has posted itself.
+type Sharer interface {
+	// Fence precedes Close when the peer may still be writing. Once it returns
+	// without error, nothing more lands through the path. If that takes the end
+	// of the endpoint, the lane's other paths go Down.
+	Fence() error
 }
 
 // Submitter is a Path that gathers its posts into batches.

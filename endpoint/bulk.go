@@ -48,35 +48,36 @@ func (s *SendComm) planBulk(peerWorkers int) {
 
 func (s *SendComm) wantBulk() {
 	s.bulk.idle = 0
-	if len(s.bulk.plan) > 0 {
+	if len(s.bulk.plan) > 0 && !s.bulk.wanted {
 		s.bulk.wanted = true
-		s.watch()
+		s.watch(quick)
 	}
 }
 
-func (s *SendComm) tend(elapsed time.Duration) (more bool) {
+func (s *SendComm) tend(at pace) {
 	var toDial []place
 	s.locked(func() {
-		more = s.tendWaiting(elapsed)
+		if at == quick {
+			s.tendWaiting()
+		}
 		switch b := &s.bulk; {
 		case !b.wanted || s.saidClose:
 			return
-		case !b.dialed:
+		case at == quick && !b.dialed:
 			b.dialed, toDial = true, b.plan
-		case s.writing.len() == 0:
-			if b.idle += elapsed; b.idle >= bulkLinger {
+		case at == slow && s.writing.len() == 0:
+			if b.idle += periods[slow]; b.idle >= bulkLinger {
 				s.dropBulk()
 			}
 		}
-		more = true
+		s.watch(slow)
 	})
-	for _, at := range toDial {
-		s.bulk.lastNumber++ // only the housekeeper counts
-		if err := s.dial(at, s.bulk.lastNumber); err != nil {
+	for _, where := range toDial {
+		s.bulk.lastNumber++ // only the quick housekeeper counts
+		if err := s.dial(where, s.bulk.lastNumber); err != nil {
 			s.locked(func() { s.warnOfBulk(err) })
 		}
 	}
-	return more
 }
 
 func (s *SendComm) dropBulk() {
@@ -130,7 +131,7 @@ func (s *SendComm) hearAnswer(answer *wire.Answer) error {
 			return
 		}
 		p.answered, p.target = true, int(answer.Target)
-		s.watch()
+		s.watch(slow)
 	})
 	if p != nil {
 		p.connect(answer.Offer, func(err error) {

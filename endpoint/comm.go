@@ -3,7 +3,6 @@ package endpoint
 import (
 	"fmt"
 	"sync"
-	"time"
 
 	"go.uber.org/atomic"
 
@@ -34,7 +33,7 @@ type comm struct {
 	smallLimit   int
 	paths        []*path
 	buffers      map[*Buffer]struct{}
-	watched      bool
+	watched      [paces]bool
 	ending
 }
 
@@ -44,6 +43,8 @@ type role interface {
 	// next fills op with the next thing for p to post, if there is one.
 	next(p *path, op *operation) (bool, error)
 	hasPieces() bool
+	// awaitsWrites reports whether any buffer is granted and not yet filled.
+	awaitsWrites() bool
 	received(p *path, message []byte) error
 	landed(p *path, notice wire.Notice, length int) error
 	// uses reports whether an unfinished request refers to b, or if b is nil,
@@ -52,8 +53,7 @@ type role interface {
 
 	// hear takes the control messages that set paths up.
 	hear(message *wire.Message) error
-	// tend does timed work, and reports whether more is to come.
-	tend(elapsed time.Duration) bool
+	tend(at pace)
 
 	// farewell tells the peer what it may still lack, and reports whether there
 	// was anything.

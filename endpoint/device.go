@@ -86,3 +86,12 @@ func (d *Device) post() {
 		}
 	}
 }
+
+// attend tells the lanes' threads that a caller is about, and will poll soon.
+func (d *Device) attend() {
+	for _, r := range d.rails {
+		if l := r.callerLane.Load(); l != nil {
+			raise(&l.posted)
+		}
+	}
+}

@@ -76,7 +76,7 @@ func (c *comm) suspect(cause error) {
 // finishAfter leaves finish to the housekeeper, as it takes the lanes' locks.
 func (c *comm) finishAfter(delay time.Duration) {
 	c.finishing, c.finishIn = true, delay
-	c.watch()
+	c.watch(quick)
 }
 
 func (c *comm) hearClose(closing *wire.Close) {

@@ -41,7 +41,7 @@ type Engine struct {
 	devices []*Device
 	rails   []*rail
 
-	housekeeper  housekeeper
+	housekeepers [paces]housekeeper
 	awakeWorkers atomic.Int32
 	halted       atomic.Bool
 	threads      sync.WaitGroup
@@ -61,7 +61,9 @@ func New(config Config, groups [][]Rail) *Engine {
 		config:    config,
 		listeners: map[uint64]*Listener{}, attempts: map[uint64]*attempt{}, comms: map[*comm]struct{}{},
 	}
-	e.housekeeper.engine = e
+	for at := range paces {
+		e.housekeepers[at].engine, e.housekeepers[at].pace = e, at
+	}
 	for _, group := range groups {
 		device := &Device{engine: e, registrations: map[memoryKey]*registration{}}
 		for _, backend := range group {

@@ -32,7 +32,7 @@ type lane struct {
 		any   atomic.Bool
 	}
 
-	asleep atomic.Bool
+	asleep, posting atomic.Bool
 	// Callers set these, and the lane's own thread clears them.
 	polled, posted atomic.Bool
 }
@@ -95,6 +95,10 @@ func (l *lane) pump() (moved bool) {
 	if !l.ready.any.Load() {
 		return false
 	}
+	if l.worker {
+		l.posting.Store(true)
+		defer l.posting.Store(false)
+	}
 	l.ready.Lock()
 	l.pumping, l.ready.paths = l.ready.paths, l.pumping[:0]
 	l.ready.any.Store(false)
@@ -106,6 +110,9 @@ func (l *lane) pump() (moved bool) {
 	clear(l.pumping)
 	return moved
 }
+
+// isPosting reports whether a worker has its hands full with sending.
+func (l *lane) isPosting() bool { return l.worker && (l.ready.any.Load() || l.posting.Load()) }
 
 // schedule has p pumped soon, by whichever thread serves the lane.
 func (l *lane) schedule(p *path) {

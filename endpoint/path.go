@@ -97,7 +97,7 @@ func (p *path) stage() bool {
 	if found {
 		p.ledger.enter(&p.staged)
 		p.isStaged = true
-		c.watch()
+		c.watch(slow)
 	}
 	return found
 }
@@ -188,7 +188,7 @@ func (p *path) close() {
 	}
 	p.closed = true
 	delete(l.paths, p.id)
-	if err := p.backend.Close(); err != nil {
+	if err := errors.Join(p.fence(), p.backend.Close()); err != nil {
 		c.engine.config.Log.Warnf("%v", c.describe(fmt.Errorf("close a data connection: %w", err)))
 	}
 	p.settle()
@@ -207,3 +207,19 @@ func (p *path) close() {
 	}
 	c.paths = slices.DeleteFunc(c.paths, func(other *path) bool { return other == p })
 }
+
+// fence stops a peer's writes where closing the path would not.
+func (p *path) fence() error {
+	sharer, shared := p.backend.(Sharer)
+	if !shared {
+		return nil
+	}
+	var exposed bool
+	p.comm.locked(func() { exposed = p.wasUp() && p.state != dropping && p.comm.role.awaitsWrites() })
+	if !exposed {
+		return nil
+	}
+	return sharer.Fence()
+}
+
+func (p *path) wasUp() bool { return !p.upSince.IsZero() }

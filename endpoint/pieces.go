@@ -25,7 +25,12 @@ func (s *SendComm) pieceSize(size int) int {
 	if len(s.bulk.plan) == 0 {
 		return wire.MaxPiece
 	}
-	piece := cmp.Or(s.device.rails[0].info.PieceSize, min(divideUp(size, 1+len(s.bulk.plan)), wire.MaxPiece))
+	// A message is quickest when every path has one equal part of it. Parts much
+	// longer than the rail asks for would keep a slow path's share from the others.
+	piece := min(divideUp(size, cmp.Or(s.bulk.workersUp, 1+len(s.bulk.plan))), wire.MaxPiece)
+	if least := s.device.rails[0].info.PieceSize; least > 0 {
+		piece = min(max(piece, least), 2*least)
+	}
 	piece = max(piece, divideUp(size, wire.MaxPieces))
 	return divideUp(piece, wire.PieceAlignment) * wire.PieceAlignment
 }
@@ -40,17 +45,31 @@ func (s *SendComm) carries(p *path) bool {
 
 func (p *path) hasRoomForPiece() bool { return p.ledger.pieces < p.lane.rail.info.WriteDepth }
 
-// scheduleCarriers calls up a free path for each piece, taking turns. Busy ones
-// come back for more by themselves.
+// scheduleCarriers calls up a free path for each piece. Busy ones come back for
+// more by themselves.
 func (s *SendComm) scheduleCarriers(pieces int) {
-	for left := len(s.paths); left > 0 && pieces > 0; left-- {
-		s.bulk.turn = (s.bulk.turn + 1) % len(s.paths)
-		if p := s.paths[s.bulk.turn]; s.carries(p) && p.hasRoomForPiece() && !p.scheduled.Load() {
-			p.schedule()
-			pieces--
+	// Paths take turns, but the first workers are preferred: under a light load
+	// those stay awake, and the others asleep.
+	if s.bulk.turn++; s.bulk.workersUp > 0 {
+		s.bulk.turn = 0
+	}
+	paths := s.paths
+	if s.bulk.workersUp > 1 && pieces == 1 && len(s.device.rails) == 1 {
+		// Waking another worker takes longer than waiting for one of these.
+		paths = paths[:1+(len(paths)-1)/2]
+	}
+	for _, idleOnly := range [...]bool{true, false} {
+		for i := 0; i < len(paths) && pieces > 0; i++ {
+			p := paths[(s.bulk.turn+i)%len(paths)]
+			if s.carries(p) && p.hasRoomForPiece() && !p.scheduled.Load() && (!idleOnly || !p.lane.isPosting()) {
+				p.schedule()
+				pieces--
+			}
 		}
 	}
 }
+
+func (s *SendComm) awaitsWrites() bool { return false }
 
 func (s *SendComm) hasPieces() bool { return s.cutting.len() > 0 }
 

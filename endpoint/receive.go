@@ -30,6 +30,8 @@ type RecvComm struct {
 	toGrant   matchQueue[*destination]
 	granted   [maxSends]*destination
 	lastGrant uint8
+	smallRun  int // small messages since the last large one
+	sawLarge  bool
 	account   account
 	report    wire.Report
 }
@@ -83,7 +85,8 @@ func (r *RecvComm) Receive(group []Posting) (Request, error) {
 		return NoRequest, nil
 	}
 	r.accept(request, group)
-	r.device.post()
+	// Grants go with the next poll, and so share a message.
+	r.device.attend()
 	return id, nil
 }
 
@@ -153,10 +156,32 @@ func (r *RecvComm) post(d *destination) error {
 	if size, found := r.announced.take(d.key); found {
 		return r.grant(d, size)
 	}
-	if len(d.data) > r.smallLimit {
+	if r.expectsWrite(d) {
 		return r.grant(d, 0)
 	}
 	return nil
+}
+
+// expectsWrite says whether to grant d unasked. A grant costs as much as a small
+// message, and NCCL posts far more room than it fills, so the sizes that came
+// lately are the better guide. A wrong guess costs an announcement.
+func (r *RecvComm) expectsWrite(d *destination) bool {
+	const longRun = 16
+	if len(d.data) > r.smallLimit {
+		return r.smallRun < longRun || r.smallLimit == 0
+	}
+	return r.sawLarge && r.smallRun == 0 && len(d.data) >= directFrom && r.device.Workers() > 0
+}
+
+// noteLarge ends a run of small messages, and grants what it had held back.
+func (r *RecvComm) noteLarge() {
+	held := r.smallRun > 0
+	r.smallRun, r.sawLarge = 0, true
+	for i := 0; held && i < r.posted.len(); i++ {
+		if d := r.posted.at(i).value; len(d.data) > r.smallLimit {
+			_ = r.grant(d, 0) // nothing is smaller than an empty send
+		}
+	}
 }
 
 // grant offers d to its send, which is known to have at least size bytes.
@@ -209,7 +234,10 @@ func (r *RecvComm) takeSmall(parcel *wire.Parcel) error {
 	if isNew, err := r.account.admit(parcel); !isNew {
 		return err
 	}
-	r.watch()
+	r.watch(slow)
+	if r.smallRun++; len(parcel.Payload) >= directFrom {
+		defer r.noteLarge()
+	}
 	if i := r.posted.find(parcel.Key); i >= 0 {
 		d := r.posted.at(i).value
 		r.retire(d)
@@ -235,11 +263,14 @@ func (r *RecvComm) deliver(d *destination, payload []byte) error {
 	if r.account.release(len(payload)) {
 		r.schedulePrimary()
 	}
-	r.watch()
+	r.watch(slow)
 	return nil
 }
 
 func (r *RecvComm) takeAnnouncement(key wire.Key, size int) error {
+	if size > r.smallLimit {
+		defer r.noteLarge()
+	}
 	switch i := r.posted.find(key); {
 	case i >= 0:
 		return r.grant(r.posted.at(i).value, size)
@@ -274,6 +305,7 @@ func (r *RecvComm) landed(p *path, notice wire.Notice, length int) error {
 	}
 	if bits.OnesCount64(d.seen[0])+bits.OnesCount64(d.seen[1]) == d.pieces {
 		r.retire(d)
+		r.noteLarge()
 		// The path that brought the last piece acknowledges, on its own thread.
 		p.landed = append(p.landed, d)
 		p.schedule()
@@ -282,6 +314,15 @@ func (r *RecvComm) landed(p *path, notice wire.Notice, length int) error {
 }
 
 func (r *RecvComm) hasPieces() bool { return false }
+
+func (r *RecvComm) awaitsWrites() bool {
+	for posted := range r.posted.all() {
+		if posted.value.isGranted {
+			return true
+		}
+	}
+	return false
+}
 
 func (r *RecvComm) uses(b *Buffer) bool {
 	for posted := range r.posted.all() {
@@ -296,7 +337,7 @@ func (r *RecvComm) farewell(closing *wire.Close) bool {
 	for posted := range r.posted.all() {
 		closing.Unfinished = append(closing.Unfinished, posted.key)
 	}
-	return r.account.acknowledgedLately
+	return r.sawLarge
 }
 
 func (r *RecvComm) settle(*wire.Close) {

@@ -1,8 +1,6 @@
 package endpoint
 
 import (
-	"time"
-
 	"weft/internal/hostmem"
 	"weft/internal/wire"
 )
@@ -16,11 +14,6 @@ type account struct {
 	received, spent, released  uint32
 	toldReceived, toldReleased uint32
 	due                        bool
-
-	// acknowledgedLately covers the time in which an acknowledgement may still
-	// sit in this host's buffers.
-	acknowledgedLately bool
-	sinceAcknowledged  time.Duration
 }
 
 // admit counts a small message, unless it came before by another way.
@@ -66,7 +59,6 @@ func (r *RecvComm) next(p *path, op *operation) (bool, error) {
 		d := p.landed[last]
 		p.landed, p.settles = p.landed[:last], append(p.settles, d.receive)
 		report.Done, op.key = append(report.Done, d.key), d.key
-		a.acknowledgedLately, a.sinceAcknowledged = true, 0
 	}
 	for primary && r.toGrant.len() > 0 && report.HasRoom() {
 		d := r.toGrant.pop().value
@@ -101,7 +93,7 @@ func (r *RecvComm) fillGrant(grant *wire.Grant, d *destination) error {
 
 // tend sends what was too little for a report of its own, so that an idle
 // sender keeps no copies.
-func (r *RecvComm) tend(elapsed time.Duration) bool {
+func (r *RecvComm) tend(pace) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	a := &r.account
@@ -109,8 +101,4 @@ func (r *RecvComm) tend(elapsed time.Duration) bool {
 		a.due = true
 		r.schedulePrimary()
 	}
-	if a.sinceAcknowledged += elapsed; a.sinceAcknowledged > time.Second {
-		a.acknowledgedLately = false
-	}
-	return a.acknowledgedLately
 }

@@ -12,11 +12,15 @@ package endpoint
 
 import (
 	"slices"
-	"time"
 
 	"weft/internal/fault"
 	"weft/internal/wire"
 )
+
+// directFrom is the size from which a small message is better written straight
+// into its buffer, if that is granted: it spares two copies, and lets a worker
+// take it.
+const directFrom = 16 << 10
 
 // SendComm is the sending end of a connection. Calls to Send and Test must not
 // overlap each other or Close.
@@ -35,6 +39,8 @@ type SendComm struct {
 	copies    copies
 	bulk      bulk
 	report    wire.Report
+
+	lastWasSmall bool
 }
 
 type send struct {
@@ -44,8 +50,7 @@ type send struct {
 	buffer *Buffer
 	data   []byte
 
-	announced bool
-	waited    time.Duration
+	announced, waited bool
 
 	grant     wire.Grant
 	pieceSize int
@@ -61,6 +66,9 @@ func (s *SendComm) Send(buffer *Buffer, data []byte, tag int32) (Request, error)
 	}
 	if err := s.check(buffer, data); err != nil {
 		return NoRequest, err
+	}
+	if len(data) >= directFrom && len(data) <= s.smallLimit {
+		s.device.poll() // its grant may have come
 	}
 	id, r := s.requests.take(maxSends)
 	if r != nil {
@@ -97,13 +105,15 @@ func (s *SendComm) accept(r *send, buffer *Buffer, data []byte, tag int32) bool 
 		return false
 	}
 	r.comm, r.key, r.buffer, r.data = s, s.sequences.next(tag), buffer, data
-	r.announced, r.waited = false, 0
+	r.announced, r.waited = false, false
 	r.pending.Store(1)
 
 	grant, granted := s.grants.take(r.key)
 	switch small := s.isSmall(r); {
 	case granted && len(data) > int(grant.Size):
 		s.fail(oversized(r.key, len(data), int(grant.Size)))
+	case granted && len(data) >= directFrom:
+		s.start(r, &grant)
 	case small && s.starved == 0 && s.copies.hasCredit(len(data)):
 		s.sendSmall(r)
 	case granted:
@@ -114,11 +124,13 @@ func (s *SendComm) accept(r *send, buffer *Buffer, data []byte, tag int32) bool 
 			s.starved++
 		}
 		// With one tag, credit comes back as surely as the receive is posted.
-		if small && len(s.sequences) > 1 {
+		// After small sends, the receiver may have stopped granting unasked.
+		if small && len(s.sequences) > 1 || !small && s.lastWasSmall {
 			s.announceSend(r)
 		}
-		s.watch()
+		s.watch(quick)
 	}
+	s.lastWasSmall = s.isSmall(r) && s.smallLimit > 0
 	return true
 }
 
@@ -139,19 +151,19 @@ func (s *SendComm) announceSend(r *send) {
 	s.schedulePrimary()
 }
 
-// tendWaiting announces sends that have waited a whole tick. Most get their
+// tendWaiting announces sends that have waited a whole period. Most get their
 // grant long before, and so cost no message.
-func (s *SendComm) tendWaiting(elapsed time.Duration) (more bool) {
+func (s *SendComm) tendWaiting() {
 	for w := range s.waiting.all() {
 		switch r := w.value; {
 		case r.announced:
-		case r.waited > 0:
+		case r.waited:
 			s.announceSend(r)
 		default:
-			r.waited, more = elapsed, true
+			r.waited = true
+			s.watch(quick)
 		}
 	}
-	return more
 }
 
 func (s *SendComm) received(p *path, message []byte) error {

@@ -9,9 +9,9 @@ import (
 const (
 	// nap is how often a lane's thread looks whether callers still poll it.
 	nap = 4 * time.Millisecond
-	// workerSpin outlasts the gaps within a collective. Waking a thread takes
-	// as long as copying a piece.
-	workerSpin = 500 * time.Microsecond
+	// workerSpin outlasts the gaps within a collective. In a virtual machine,
+	// waking a thread takes as long as copying several pieces.
+	workerSpin = 2 * time.Millisecond
 	// busyRetry is the sleep while a path waits for room.
 	busyRetry = time.Millisecond
 )
