@@ -2,6 +2,7 @@
 // varargs logger, hear of exit, and keep a forked child out of Go.
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "_cgo_export.h"
@@ -29,6 +30,13 @@ weft_result weft_refuse_child(void) {
 	return WEFT_INVALID_USAGE;
 }
 
+weft_result weft_refuse_null(const char *call) {
+	char line[80];
+	snprintf(line, sizeof line, "%s was called with a NULL pointer", call);
+	weft_log(1, line);
+	return WEFT_INTERNAL_ERROR;
+}
+
 static void on_fork_in_child(void) { forked = 1; }
 
 __attribute__((constructor)) static void on_load(void) { pthread_atfork(NULL, NULL, on_fork_in_child); }
@@ -39,11 +47,12 @@ static void on_exit_of_host(void) {
 
 static void watch_for_exit(void) { atexit(on_exit_of_host); }
 
-void weft_attach(weft_logger host_logger) {
+weft_result weft_attach(weft_logger host_logger) {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	logger = host_logger;
-	if (forked) return;
-	weftInit();
+	if (forked) return weft_refuse_child();
+	weftInit(); // after a failure there is no device, which is the safe way to decline
 	// Handlers run in reverse order, so this precedes those of the back ends.
 	pthread_once(&once, watch_for_exit);
+	return WEFT_SUCCESS;
 }

@@ -27,6 +27,20 @@ func weftExit() (result C.weft_result) {
 	return C.WEFT_SUCCESS
 }
 
+//export weftOpenContext
+func weftOpenContext(trafficClass C.int, context *C.weft_name) (result C.weft_result) {
+	defer contain(&result)
+	*context = C.weft_name(weft.OpenContext(int(trafficClass)))
+	return C.WEFT_SUCCESS
+}
+
+//export weftFinalize
+func weftFinalize(context C.weft_name) (result C.weft_result) {
+	defer contain(&result)
+	weft.Finalize(plugin.ContextID(context))
+	return C.WEFT_SUCCESS
+}
+
 //export weftDevices
 func weftDevices(count *C.int) (result C.weft_result) {
 	defer contain(&result)
@@ -74,18 +88,18 @@ func made[ID ~uint64](out *C.weft_name, id ID, err error) C.weft_result {
 }
 
 //export weftListen
-func weftListen(device C.int, handle unsafe.Pointer, listener *C.weft_name) (result C.weft_result) {
+func weftListen(context C.weft_name, device C.int, handle unsafe.Pointer, listener *C.weft_name) (result C.weft_result) {
 	defer contain(&result)
 	trustNoAddress()
-	id, err := weft.Listen(int(device), (*plugin.Handle)(handle))
+	id, err := weft.Listen(plugin.ContextID(context), int(device), (*plugin.Handle)(handle))
 	return made(listener, id, err)
 }
 
 //export weftConnect
-func weftConnect(device C.int, handle unsafe.Pointer, comm *C.weft_name) (result C.weft_result) {
+func weftConnect(context C.weft_name, trafficClass, device C.int, handle unsafe.Pointer, comm *C.weft_name) (result C.weft_result) {
 	defer contain(&result)
 	trustNoAddress()
-	id, err := weft.Connect(int(device), (*plugin.Handle)(handle))
+	id, err := weft.Connect(plugin.ContextID(context), int(trafficClass), int(device), (*plugin.Handle)(handle))
 	*comm = C.weft_name(id)
 	return resultOf(err)
 }

@@ -12,7 +12,7 @@ import (
 )
 
 //export weftSend
-func weftSend(comm C.weft_name, data unsafe.Pointer, size C.int64_t, tag C.int, buffer C.weft_name, request *C.weft_name) (result C.weft_result) {
+func weftSend(comm C.weft_name, data unsafe.Pointer, size C.size_t, tag C.int, buffer C.weft_name, request *C.weft_name) (result C.weft_result) {
 	defer contain(&result)
 	trustNoAddress()
 	*request = 0
@@ -31,7 +31,7 @@ type group struct {
 	count    int
 }
 
-func (g *group) read(count C.int, data *unsafe.Pointer, sizes *C.int64_t, tags *C.int, buffers *C.weft_name) error {
+func (g *group) read(count C.int, data *unsafe.Pointer, sizes *C.size_t, tags *C.int, buffers *C.weft_name) error {
 	if count < 1 || count > plugin.MaxGroup {
 		return fault.Internal.Errorf("a receive of %d buffers; 1 to %d are allowed", int(count), plugin.MaxGroup)
 	}
@@ -47,7 +47,7 @@ func (g *group) read(count C.int, data *unsafe.Pointer, sizes *C.int64_t, tags *
 }
 
 //export weftReceive
-func weftReceive(comm C.weft_name, count C.int, data *unsafe.Pointer, sizes *C.int64_t, tags *C.int,
+func weftReceive(comm C.weft_name, count C.int, data *unsafe.Pointer, sizes *C.size_t, tags *C.int,
 	buffers, request *C.weft_name,
 ) (result C.weft_result) {
 	defer contain(&result)
@@ -63,7 +63,7 @@ func weftReceive(comm C.weft_name, count C.int, data *unsafe.Pointer, sizes *C.i
 }
 
 //export weftFlush
-func weftFlush(comm C.weft_name, count C.int, data *unsafe.Pointer, sizes *C.int64_t, buffers, request *C.weft_name) (result C.weft_result) {
+func weftFlush(comm C.weft_name, count C.int, data *unsafe.Pointer, sizes *C.size_t, buffers, request *C.weft_name) (result C.weft_result) {
 	defer contain(&result)
 	*request = 0
 	var g group

@@ -11,7 +11,7 @@ import (
 type Handle = [wire.HandleSize]byte
 
 // Listen makes a listener and fills in its handle.
-func (p *Plugin) Listen(index int, handle *Handle) (ListenerID, error) {
+func (p *Plugin) Listen(context ContextID, index int, handle *Handle) (ListenerID, error) {
 	if err := p.enter(); err != nil {
 		return 0, err
 	}
@@ -29,11 +29,13 @@ func (p *Plugin) Listen(index int, handle *Handle) (ListenerID, error) {
 	if err != nil {
 		return 0, errors.Join(err, listener.Close())
 	}
+	setOwner(&p.contexts, p.contexts.listeners, id, context)
 	return id, nil
 }
 
-// Connect returns a send comm, or zero if it is to be called again.
-func (p *Plugin) Connect(index int, handle *Handle) (CommID, error) {
+// Connect returns a send comm, or zero if it is to be called again. The
+// traffic class counts where there is no context.
+func (p *Plugin) Connect(context ContextID, trafficClass, index int, handle *Handle) (CommID, error) {
 	if err := p.enter(); err != nil {
 		return 0, err
 	}
@@ -42,15 +44,32 @@ func (p *Plugin) Connect(index int, handle *Handle) (CommID, error) {
 	if err != nil {
 		return 0, err
 	}
-	comm, err := device.Connect(handle, endpoint.NoTrafficClass)
+	trafficClass = p.contexts.trafficClassOf(context, trafficClass)
+	comm, err := device.Connect(handle, trafficClass)
+	if comm == nil && err == nil {
+		setOwner(&p.contexts, p.contexts.attempts, *handle, context)
+		return 0, nil
+	}
+	setOwner(&p.contexts, p.contexts.attempts, *handle, 0)
 	if comm == nil {
 		return 0, err
 	}
+	p.remarkOnClass(device, trafficClass)
 	id, err := p.senders.Add(comm)
 	if err != nil {
 		return 0, errors.Join(err, comm.Close())
 	}
 	return senderID(id), nil
+}
+
+// remarkOnClass tells of a traffic class that goes unused, unless it just has.
+func (p *Plugin) remarkOnClass(device *endpoint.Device, trafficClass int) {
+	if trafficClass <= 0 {
+		return
+	}
+	if rail := device.Rails()[0]; rail.Software && p.lastClass.Swap(int64(trafficClass)) != int64(trafficClass) {
+		p.log.Infof("traffic class %d has no effect on %s", trafficClass, rail.Transport)
+	}
 }
 
 // Accept returns a receive comm, or zero if it is to be called again.
@@ -76,6 +95,7 @@ func (p *Plugin) Accept(from ListenerID) (CommID, error) {
 
 // CloseListener closes a listener. Zero is allowed.
 func (p *Plugin) CloseListener(id ListenerID) {
+	setOwner(&p.contexts, p.contexts.listeners, id, 0)
 	p.tearDown(func() error {
 		if listener := p.listeners.Remove(id); listener != nil {
 			return listener.Close()

@@ -50,6 +50,9 @@ type Plugin struct {
 	// its lanes, so that exit can wait for those.
 	setUp sync.RWMutex
 
+	lastClass atomic.Int64 // the traffic class last remarked on
+
+	contexts  contexts
 	listeners handles.Table[endpoint.Listener]
 	senders   handles.Table[endpoint.SendComm]
 	receivers handles.Table[endpoint.RecvComm]
@@ -57,7 +60,7 @@ type Plugin struct {
 }
 
 // New returns a plugin that has yet to be initialised.
-func New(logger log.Logger) *Plugin { return &Plugin{log: logger} }
+func New(logger log.Logger) *Plugin { return &Plugin{log: logger, contexts: newContexts()} }
 
 // Init reads the settings and finds the devices, once. It declines by offering
 // no device, because some NCCL releases crash after a failed init.
@@ -70,6 +73,7 @@ func (p *Plugin) Init() {
 }
 
 func (p *Plugin) open() error {
+	p.warnOf(config.Misspelt(cenv.Names()))
 	settings, warnings, err := config.Load(cenv.Lookup)
 	p.warnOf(warnings)
 	if err != nil {

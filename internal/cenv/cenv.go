@@ -5,6 +5,7 @@
 package cenv
 
 // #include <stdlib.h>
+// extern char **environ;
 import "C"
 
 import (
@@ -19,6 +20,15 @@ func Lookup(name string) (string, bool) {
 	defer C.free(unsafe.Pointer(cName))
 	value := C.getenv(cName)
 	return C.GoString(value), value != nil
+}
+
+// Names lists the variables that are set.
+func Names() (names []string) {
+	for entry := C.environ; entry != nil && *entry != nil; entry = &unsafe.Slice(entry, 2)[1] {
+		name, _, _ := strings.Cut(C.GoString(*entry), "=")
+		names = append(names, name)
+	}
+	return names
 }
 
 // Set sets a variable where the host and its C libraries will see it.

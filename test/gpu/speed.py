@@ -70,7 +70,7 @@ def run_once(label: str, number: int, launch: Launch, args: Namespace, results: 
 
 def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
     nccl = toolkit.find_nccl(args.nccl)
-    twin = args.twin or toolkit.build_twin(toolkit.find_cuda(args.cuda), nccl, scratch)
+    twin = args.twin or toolkit.build("twin", toolkit.find_cuda(args.cuda), nccl, scratch)
     command = [str(twin.absolute()), *copy_per_rank(nccl.library, scratch, "nccl"), *map(str, args.sizes)]
     # The copies of libnccl no longer lie beside the libraries that it may need.
     search_path = os.pathsep.join(filter(None, [base.get("LD_LIBRARY_PATH"), str(nccl.library.parent)]))

@@ -9,6 +9,7 @@ import unittest
 from pathlib import Path
 
 import collectives
+import compat
 from processes import Launch, Outcome, run_together
 
 # Takes MICROSECONDS for every size, once it has checked what the driver gave it.
@@ -111,3 +112,27 @@ class TorchPart(unittest.TestCase):
     def test_one_failed_rank_ends_the_others(self):
         outcomes = run_together([Launch(["false"], dict(os.environ)), Launch(["sleep", "60"], dict(os.environ))], 30)
         self.assertEqual([o.problem for o in outcomes], ["exit status 1", "stopped because another rank failed"])
+
+
+class CompatPart(unittest.TestCase):
+    LOG = (
+        "node:1:1 [0] NCCL INFO Bootstrap: Using lo:127.0.0.1<0>\n"
+        "node:1:1 [0] NCCL INFO NET/Plugin: Loaded net plugin weft (v11)\n"
+        "node:1:1 [0] NCCL INFO Using network weft\n"
+        "node:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/weft/0\n"
+        "sum: step is done\n"
+    )
+
+    def passing(self, log):
+        return [check.name for check in compat.checks_for((2, 28, 9)) if not compat.problem_of(check, Outcome(log, ""))]
+
+    def test_a_log_passes_only_the_checks_that_it_proves(self):
+        self.assertEqual(self.passing(self.LOG), ["table v11"])
+        self.assertEqual(self.passing(self.LOG + "NCCL INFO Bootstrap: Using lo:0\n"), ["table v11", "bootstrap over weft"])
+        self.assertEqual(self.passing(self.LOG.replace("NET/weft/", "NET/Socket/")), [])
+        self.assertEqual(self.passing(self.LOG + "sum: step is done\n"), [])
+
+    def test_one_table_keeps_its_name(self):
+        names = b"ncclNetPlugin_v6\0ncclNetPlugin_v11\0"
+        self.assertEqual(compat.with_only(6, names), b"ncclNetPlugin_v6\0hideNetPlugin_v11\0")
+        self.assertEqual(compat.with_only(None, names), names)

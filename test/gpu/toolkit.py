@@ -1,4 +1,4 @@
-"""Finds CUDA and NCCL, builds twin.cc against them, and describes the machine."""
+"""Finds CUDA and NCCL, builds programs against them, and describes the machine."""
 
 from __future__ import annotations
 
@@ -58,17 +58,17 @@ def nccl_version(nccl: Installation) -> str:
     return ".".join(re.findall(r"#define NCCL_(?:MAJOR|MINOR|PATCH) (\d+)", nccl.header.read_text()))
 
 
-def build_twin(cuda: Installation, nccl: Installation, folder: Path) -> Path:
-    twin = folder / "twin"
+def build(name: str, cuda: Installation, nccl: Installation, folder: Path, *link: str) -> Path:
+    program, source = folder / name, Path(__file__).with_name(f"{name}.cc")
     command = [
-        os.environ.get("CXX", "g++"), "-O2", "-std=c++20", str(Path(__file__).with_name("twin.cc")), "-o", str(twin),
+        os.environ.get("CXX", "g++"), "-O2", "-std=c++20", str(source), "-o", str(program),
         f"-I{nccl.header.parent}", f"-I{cuda.header.parent}",
-        str(cuda.library), f"-Wl,-rpath,{cuda.library.parent}", "-ldl", "-pthread",
+        *link, str(cuda.library), f"-Wl,-rpath,{cuda.library.parent}", "-ldl", "-pthread",
     ]
     built = subprocess.run(command, capture_output=True, text=True, check=False)
     if built.returncode != 0:
-        raise SetupError(f"could not build twin.cc:\n{' '.join(command)}\n{built.stderr[-2000:]}")
-    return twin
+        raise SetupError(f"could not build {source.name}:\n{' '.join(command)}\n{built.stderr[-2000:]}")
+    return program
 
 
 def describe_gpu() -> str:

@@ -1,0 +1,140 @@
+package abi
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/test/host"
+)
+
+const (
+	patience = 15 * time.Second
+	pause    = time.Millisecond
+)
+
+func listen(t *testing.T, net *host.Net) (*host.ListenComm, *host.Handle) {
+	t.Helper()
+	handle := host.NewHandle()
+	t.Cleanup(handle.Free)
+	listener, err := net.Listen(0, handle)
+	require.NoError(t, err)
+	return listener, handle
+}
+
+// await repeats connect or accept until it has an outcome.
+func await[C host.SendComm | host.RecvComm](t *testing.T, call func() (*C, error)) (comm *C, err error) {
+	t.Helper()
+	require.Eventually(t, func() bool {
+		comm, err = call()
+		return comm != nil || err != nil
+	}, patience, pause)
+	return comm, err
+}
+
+func connect(t *testing.T, net *host.Net, handle *host.Handle) (*host.SendComm, error) {
+	t.Helper()
+	return await(t, func() (*host.SendComm, error) { return net.Connect(0, handle) })
+}
+
+func TestFinalizeClosesItsOwnListeners(t *testing.T) {
+	aborted, other := open(t, 12, host.Config{}), open(t, 12, host.Config{})
+	_, dropped := listen(t, aborted)
+	_, kept := listen(t, other)
+	require.NoError(t, aborted.Finalize())
+
+	_, err := connect(t, other, dropped)
+	require.ErrorIs(t, err, host.RemoteError)
+	comm, err := connect(t, other, kept)
+	require.NoError(t, err)
+	require.NoError(t, comm.Close())
+	require.NoError(t, other.Finalize())
+}
+
+func TestFinalizeEndsHalfMadeConnections(t *testing.T) {
+	aborted, peer := open(t, 12, host.Config{}), open(t, 12, host.Config{})
+	var listener *host.ListenComm
+	// A first call may already yield the comm, if the plugin's threads are quick.
+	for halfMade := false; !halfMade; {
+		var handle *host.Handle
+		listener, handle = listen(t, peer)
+		comm, err := aborted.Connect(0, handle)
+		require.NoError(t, err)
+		halfMade = comm == nil
+	}
+	recv, err := await(t, listener.Accept)
+	require.NoError(t, err)
+	request, err := recv.Irecv(host.Buffer{})
+	require.NoError(t, err)
+
+	require.NoError(t, aborted.Finalize())
+	require.Eventually(t, func() bool {
+		_, err = request.Test(nil)
+		return err != nil
+	}, patience, pause)
+	require.ErrorIs(t, err, host.RemoteError)
+	require.NoError(t, recv.Close())
+}
+
+// NCCL 2.28.3 finalizes a context once for each split communicator that shares it.
+func TestFinalizedContextStaysUsable(t *testing.T) {
+	net := open(t, 11, host.Config{})
+	require.NoError(t, net.Finalize())
+	listener, handle := listen(t, net)
+	require.NoError(t, net.Finalize())
+	comm, err := connect(t, net, handle)
+	require.NoError(t, err)
+	require.NoError(t, comm.Close())
+	require.NoError(t, listener.Close())
+}
+
+func TestEachCommunicatorHasItsTrafficClass(t *testing.T) {
+	remarks := func(net *host.Net) (texts []string) {
+		listener, handle := listen(t, net)
+		comm, err := connect(t, net, handle)
+		require.NoError(t, err)
+		require.NoError(t, comm.Close())
+		require.NoError(t, listener.Close())
+		for _, line := range host.TakeLog() {
+			texts = append(texts, line.Text)
+		}
+		return slices.DeleteFunc(texts, func(text string) bool { return !strings.Contains(text, "traffic class") })
+	}
+	for _, abi := range []host.ABI{10, 11, 12} {
+		plain, marked := open(t, abi, host.Config{}), open(t, abi, host.Config{TrafficClass: new(int(abi))})
+		assert.Empty(t, remarks(plain))
+		assert.Equal(t, []string{fmt.Sprintf("NET/weft traffic class %d has no effect on ofi/tcp", abi)}, remarks(marked))
+		assert.Empty(t, remarks(marked))
+	}
+}
+
+// RCCL passes descriptors to devices that did not ask for them.
+func TestDescriptorsFromRCCL(t *testing.T) {
+	net := open(t, 6, host.Config{})
+	listener, handle := listen(t, net)
+	comm, err := connect(t, net, handle)
+	require.NoError(t, err)
+	memory, err := host.Alloc(4096)
+	require.NoError(t, err)
+
+	region, err := comm.RegMrDmaBuf(memory.Bytes(), host.PointerHost, 512, 0)
+	require.NoError(t, err)
+	require.NoError(t, comm.DeregMr(region))
+	_, err = comm.RegMrDmaBuf(memory.Bytes(), host.PointerHost, 1, -1)
+	require.ErrorIs(t, err, host.InvalidUsage, "a buffer of several segments")
+	require.NoError(t, errors.Join(comm.Close(), listener.Close(), memory.Free()))
+}
+
+func TestFoundUnderTheDefaultNameAfterFinalize(t *testing.T) {
+	require.NoError(t, open(t, 11, host.Config{}).Finalize())
+	library, err := host.Open("libnccl-net.so", 11)
+	require.NoError(t, err)
+	assert.Equal(t, "weft", library.Name())
+	require.NoError(t, library.Reload())
+}

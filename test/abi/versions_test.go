@@ -1,0 +1,48 @@
+package abi
+
+import (
+	"os"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/test/built"
+	"weft/test/conformance"
+	"weft/test/host"
+)
+
+func TestMain(m *testing.M) {
+	conformance.ServeRank()
+	os.Exit(m.Run())
+}
+
+// test/conformance runs the newest table, at full size.
+func TestConformanceOfOlderTables(t *testing.T) {
+	// Most of a case is waiting, so the tables run side by side however few the cores.
+	var tables sync.WaitGroup
+	defer tables.Wait()
+	for abi := host.OldestABI; abi < host.NewestABI; abi++ {
+		options := conformance.Options{
+			Library: built.PlainLibrary(t), ABI: abi, Shrink: 64, Stretch: 3, Env: []string{"NCCL_SOCKET_IFNAME=lo"},
+		}
+		tables.Go(func() {
+			for _, c := range conformance.Cases() {
+				result := conformance.Run(t.Context(), c, options)
+				assert.True(t, result.Passed, "v%d, %s: %s\n%s\n%s", abi, c.Name, c.Rule, result.Failure, result.Log)
+			}
+		})
+	}
+}
+
+// open initialises the plugin in this process.
+func open(t *testing.T, abi host.ABI, config host.Config) *host.Net {
+	t.Helper()
+	require.NoError(t, host.Setenv("NCCL_SOCKET_IFNAME", "=lo"))
+	library, err := host.Open(built.Library(t), abi)
+	require.NoError(t, err)
+	net, err := library.Init(config)
+	require.NoError(t, err)
+	return net
+}
