@@ -37,6 +37,8 @@ type RailInfo struct {
 	// that it may be given it by descriptor. With either, its lanes are Flushers
 	// unless no flush is wanted.
 	GPU, DMABuf bool
+	// Tears says what a GPU that polls a buffer may see half-written.
+	Tears Tearing
 	// MaxMessage is the longest message for Path.Send, wire.MaxReport at least.
 	MaxMessage int
 	// PieceSize is the shortest piece worth cutting when several paths share a
@@ -48,6 +50,16 @@ type RailInfo struct {
 	// WriteDepth is how many writes keep one path busy.
 	WriteDepth int
 }
+
+// Tearing is the smallest of NCCL's units whose flag may land before its data.
+type Tearing uint8
+
+// The degrees of tearing. A Software rail tears lines at least.
+const (
+	TearsNothing Tearing = iota
+	TearsLines           // the 128 bytes of LL128
+	TearsWords           // the 8 bytes of LL as well
+)
 
 // Memory is a range to register. The CPU must never touch GPU memory.
 type Memory struct {

@@ -1,99 +1,145 @@
-// Package ofi is the libfabric back end. On the tcp provider each path is a
-// connected endpoint, because closing one is the only fence that tcp has.
+// Package ofi is the libfabric back end. It has two shapes. On the tcp provider
+// each path is a connected endpoint, because closing one is the only quick fence
+// that tcp has; that shape is this package. Every other provider gets the shape
+// of package shared.
 package ofi
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"weft/endpoint"
-	"weft/internal/cenv"
 	"weft/internal/config"
 	"weft/internal/fault"
+	"weft/internal/gdr"
 	"weft/internal/guard"
 	"weft/internal/netif"
 	"weft/ofi/libfabric"
+	"weft/ofi/provider"
+	"weft/ofi/shared"
 )
 
 // Config is what the back end needs.
 type Config struct {
 	Interfaces []netif.Interface
-	// Provider is the value of FI_PROVIDER.
-	Provider string
-	Ports    config.PortRange
-	Guard    guard.Guard
+	Settings   config.Settings
+	Ports      config.PortRange
+	// Host names this machine.
+	Host  string
+	Guard guard.Guard
 }
 
 // Backend is what Open found.
 type Backend struct {
-	// Provider says which provider and release carry the traffic.
+	// Provider says which provider and release carry the traffic, and how.
 	Provider string
 	Rails    []endpoint.Rail
+	// Verdicts say, for each NIC that might, whether it reaches GPU memory.
+	Verdicts []gdr.Verdict
+	Warnings []string
 }
 
-// Open returns a rail for each interface.
+// Open returns the rails of the best provider that works. Call it on NCCL's
+// thread, where the rank's GPU is current.
 func Open(c Config) (Backend, error) {
-	if !allowsTCP(c.Provider) {
-		return Backend{}, fault.Usage.Errorf("FI_PROVIDER=%q leaves out tcp, the libfabric provider that weft runs on. Unset it, or set it to tcp", c.Provider)
-	}
 	library, err := libfabric.Load()
 	if err != nil {
 		return Backend{}, err
 	}
-	defer exposeProviders(c.Provider, library)()
+	filter := provider.Filter(c.Settings.Provider)
+	candidates, err := c.candidates(filter, library)
+	if err != nil {
+		return Backend{}, err
+	}
+	defer filter.Expose()()
+	// Every provider starts with the first question to any.
+	lateSettings := map[string][]string{}
+	for _, p := range candidates {
+		if filter.Chooses() || p.Present() {
+			lateSettings[p.Name] = p.SetEnvironment()
+		}
+	}
 
-	var backend Backend
-	for _, nic := range c.Interfaces {
-		var info *libfabric.Info
-		for _, provider := range tcpProviders(library) {
-			if info, err = library.FindConnected(provider, nic.Addr); err == nil {
-				backend.Provider = fmt.Sprintf("%s (libfabric %v)", provider, library.Version)
-				break
+	var warnings []string
+	var failure error
+	for _, p := range candidates {
+		backend, err := c.open(library, p)
+		if err == nil {
+			if late := lateSettings[p.Name]; library.Inherited && len(late) > 0 {
+				warnings = append(warnings, fmt.Sprintf("this process had loaded libfabric already, perhaps for MPI, so %s may miss settings "+
+					"that it needs. Put them in the job's environment: %s", p.Name, strings.Join(late, " ")))
 			}
+			backend.Warnings = append(warnings, backend.Warnings...)
+			return backend, nil
 		}
-		if err != nil {
-			return Backend{}, fault.Explain(fmt.Errorf("libfabric %v has no tcp provider for %s (%v): %w. See what fi_info -p tcp lists",
-				library.Version, nic.Name, nic.Addr, err))
+		if fault.KindOf(err) == fault.Usage {
+			return Backend{}, err
 		}
-		backend.Rails = append(backend.Rails, newRail(c, nic, info))
+		failure = err
+		if p.Reach == provider.NICs && (p.Present() || !errors.Is(err, shared.ErrAbsent)) {
+			warnings = append(warnings, fmt.Sprintf("%s has hardware for %s, but cannot use it: %v", c.Host, p.Name, err))
+		}
+	}
+	if c.Settings.Provider != "" {
+		failure = fmt.Errorf("%s: %w", config.Show(config.EnvProvider, c.Settings.Provider), failure)
+	}
+	return Backend{}, failure
+}
+
+func (c Config) candidates(filter provider.Filter, library *libfabric.Library) ([]provider.Provider, error) {
+	s := c.Settings
+	candidates := filter.Candidates(library.Version)
+	if len(candidates) == 0 {
+		return nil, fault.Usage.Errorf("%s leaves out every libfabric provider that weft runs on: %s. Unset it, or name one of those",
+			config.Show(config.EnvProvider, s.Provider), provider.Names())
+	}
+	if s.OFIEndpoint != config.EndpointConnected {
+		return candidates, nil
+	}
+	if s.OFITransfer == config.TransferTagged {
+		return nil, fault.Usage.Errorf("%s=tagged needs shared endpoints, which %s=msg rules out. Unset one of them", config.EnvOFITransfer, config.EnvOFIEndpoint)
+	}
+	if candidates = slices.DeleteFunc(candidates, func(p provider.Provider) bool { return !p.Connects }); len(candidates) == 0 {
+		return nil, fault.Usage.Errorf("%s=msg works only on tcp, which %s leaves out. Unset one of them",
+			config.EnvOFIEndpoint, config.Show(config.EnvProvider, s.Provider))
+	}
+	return candidates, nil
+}
+
+func (c Config) open(library *libfabric.Library, p provider.Provider) (Backend, error) {
+	name := fmt.Sprintf("%s (libfabric %v)", p.Name, library.Version)
+	shape := config.EndpointShared
+	if p.Connects && c.Settings.OFITransfer != config.TransferTagged {
+		shape = config.EndpointConnected
+	}
+	if cmp.Or(c.Settings.OFIEndpoint, shape) == config.EndpointConnected {
+		rails, err := c.openConnected(library, p)
+		return Backend{Provider: name, Rails: rails}, err
+	}
+	found, err := shared.Open(shared.Config{Library: library, Provider: p, Interfaces: c.Interfaces, Settings: c.Settings, Host: c.Host})
+	if errors.Is(err, shared.ErrAbsent) {
+		return Backend{}, fault.Explain(fmt.Errorf("%s: %w. See what fi_info -p '%s' lists", name, err, p.Name))
+	} else if err != nil {
+		return Backend{}, err
+	}
+	backend := Backend{Provider: fmt.Sprintf("%s, shared endpoints, %s transfers", name, found.Transfer), Rails: found.Rails, Verdicts: found.Verdicts}
+	if len(found.LeftOut) > 0 { // a host's NICs tend to fail alike
+		backend.Warnings = []string{fmt.Sprintf("%d of the NICs of %s are left out: %v", len(found.LeftOut), c.Host, found.LeftOut[0])}
 	}
 	return backend, nil
 }
 
-// tcpProviders lists the names to try. Before 1.18, the code that is now tcp
-// was called net, and tcp walked every connection on each poll.
-func tcpProviders(library *libfabric.Library) []string {
-	if library.Version < libfabric.NewVersion(1, 18) {
-		return []string{"net", "tcp"}
+func (c Config) openConnected(library *libfabric.Library, p provider.Provider) (rails []endpoint.Rail, err error) {
+	for _, nic := range c.Interfaces {
+		info, err := library.FindConnected(p.Name, nic.Addr)
+		if err != nil {
+			return nil, fault.Explain(fmt.Errorf("libfabric %v has no tcp provider for %s (%v): %w. See what fi_info -p tcp lists",
+				library.Version, nic.Name, nic.Addr, err))
+		}
+		rails = append(rails, newRail(c, nic, info))
 	}
-	return []string{"tcp"}
-}
-
-// allowsTCP reads FI_PROVIDER: names to use, or after ^ names to leave out.
-func allowsTCP(filter string) bool {
-	list, excludes := strings.CutPrefix(strings.ToLower(filter), "^")
-	names := strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ';' || r == ' ' })
-	if excludes {
-		return !slices.Contains(names, "tcp")
-	}
-	return len(names) == 0 || slices.Contains(names, "tcp") || slices.Contains(names, "net")
-}
-
-// exposeProviders has libfabric read FI_PROVIDER as it was meant, cleaned and
-// with both names of tcp. libfabric reads it once, so it is put back afterwards.
-func exposeProviders(filter string, library *libfabric.Library) (restore func()) {
-	const name = "FI_PROVIDER"
-	typed, isSet := cenv.Lookup(name)
-	if !isSet {
-		return func() {}
-	}
-	if filter == "" {
-		filter = "^none"
-	} else if !strings.HasPrefix(filter, "^") {
-		filter += "," + strings.Join(tcpProviders(library), ",")
-	}
-	// A failure leaves the user's value, whose effect is reported.
-	_ = cenv.Set(name, filter)
-	return func() { _ = cenv.Set(name, typed) }
+	return rails, nil
 }

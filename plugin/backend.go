@@ -47,7 +47,10 @@ func (p *Plugin) prefer(wanted config.Backend, openVerbs, openLibfabric func() (
 	if err != nil {
 		return backend{}, fault.KindOf(err).Errorf("neither back end works. Verbs: %w. Libfabric: %w", noVerbs, err)
 	}
-	p.log.Warnf("%s has RDMA hardware but uses %s, which is much slower: %v", hostname(), chosen.provider, noVerbs)
+	// Some NICs, such as EFA, are meant for libfabric.
+	if len(chosen.groups) == 0 || chosen.groups[0][0].Info().Software {
+		p.log.Warnf("%s has RDMA hardware but uses %s, which is much slower: %v", hostname(), chosen.provider, noVerbs)
+	}
 	return chosen, nil
 }
 
@@ -78,10 +81,12 @@ func (p *Plugin) logVerdicts(verdicts []gdr.Verdict) {
 }
 
 func (p *Plugin) openLibfabric(settings config.Settings, interfaces []netif.Interface) (backend, error) {
-	found, err := ofi.Open(ofi.Config{Interfaces: interfaces, Provider: settings.Provider, Ports: settings.Ports, Guard: p.Panicked})
+	found, err := ofi.Open(ofi.Config{Interfaces: interfaces, Settings: settings, Ports: settings.Ports, Host: hostname(), Guard: p.Panicked})
 	if err != nil {
 		return backend{}, err
 	}
+	p.warnOf(found.Warnings)
+	p.logVerdicts(found.Verdicts)
 	return backend{name: "ofi", provider: found.Provider, groups: oneEach(found.Rails)}, nil
 }
 

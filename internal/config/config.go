@@ -22,6 +22,9 @@ type Settings struct {
 	Ports          PortRange
 	Workers        int // Auto, or 0 to MaxWorkers
 	ConnectTimeout time.Duration
+	Failover       bool
+	OutageTimeout  time.Duration
+	StallTimeout   time.Duration
 	Interfaces     NameFilter
 	Family         Family
 	CommID         string // host:port
@@ -29,12 +32,17 @@ type Settings struct {
 	Proto          string // as given
 	Net            string // as given
 	GDR            Switch
+	OFIEndpoint    OFIEndpoint
+	OFITransfer    OFITransfer
 	IB             IB
 }
 
 // Defaults returns the settings of an empty environment.
 func Defaults() Settings {
-	return Settings{Workers: Auto, ConnectTimeout: defaultConnectTimeout, IB: defaultIB()}
+	return Settings{
+		Workers: Auto, Failover: true, IB: defaultIB(),
+		ConnectTimeout: defaultConnectTimeout, OutageTimeout: defaultOutageTimeout, StallTimeout: defaultStallTimeout,
+	}
 }
 
 // Reading is what came of one setting.

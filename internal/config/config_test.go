@@ -14,7 +14,10 @@ func only(name, value string) Lookup {
 }
 
 func defaults() Settings {
-	return Settings{Workers: Auto, ConnectTimeout: 20 * time.Second, IB: defaultIB()}
+	return Settings{
+		Workers: Auto, Failover: true, IB: defaultIB(),
+		ConnectTimeout: 20 * time.Second, OutageTimeout: time.Minute, StallTimeout: 30 * time.Second,
+	}
 }
 
 func TestUnsetAndBlankMeanTheDefault(t *testing.T) {

@@ -1,6 +1,9 @@
 package config
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 // The variables that weft reads.
 const (
@@ -8,7 +11,12 @@ const (
 	EnvPortRange      = "NCCL_WEFT_PORT_RANGE"
 	EnvWorkers        = "NCCL_WEFT_WORKERS"
 	EnvConnectTimeout = "NCCL_WEFT_CONNECT_TIMEOUT"
+	EnvFailover       = "NCCL_WEFT_FAILOVER"
+	EnvOutageTimeout  = "NCCL_WEFT_OUTAGE_TIMEOUT"
+	EnvStallTimeout   = "NCCL_WEFT_STALL_TIMEOUT"
 	EnvGDR            = "NCCL_WEFT_GDR"
+	EnvOFIEndpoint    = "NCCL_WEFT_OFI_ENDPOINT"
+	EnvOFITransfer    = "NCCL_WEFT_OFI_TRANSFER"
 	EnvInterfaces     = "NCCL_SOCKET_IFNAME"
 	EnvFamily         = "NCCL_SOCKET_FAMILY"
 	EnvCommID         = "NCCL_COMM_ID"
@@ -61,14 +69,43 @@ func Declared() []Setting {
 				"With auto, their number follows the cores that this rank may use.",
 		},
 		{
-			Name: EnvConnectTimeout, Type: "duration", Default: defaultConnectTimeout.String(), store: storeConnectTimeout,
-			Accepts: "seconds, or a time with a unit such as 500ms or 2m, from 1ms to 1h",
+			Name: EnvConnectTimeout, Type: "duration", Default: defaultConnectTimeout.String(),
+			store:   duration(func(s *Settings) *time.Duration { return &s.ConnectTimeout }),
+			Accepts: durationSyntax,
 			Help:    "How long to try to reach a peer before reporting it unreachable.",
+		},
+		{
+			Name: EnvFailover, Type: "switch", Default: "1", store: storeFailover,
+			Accepts: "1 or 0",
+			Help:    "Whether a connection whose path fails moves to another, or waits for it to return. With 0 it fails.",
+		},
+		{
+			Name: EnvOutageTimeout, Type: "duration", Default: defaultOutageTimeout.String(),
+			store:   duration(func(s *Settings) *time.Duration { return &s.OutageTimeout }),
+			Accepts: durationSyntax,
+			Help:    "How long to ride out the loss of every path to a peer before both ends get an error.",
+		},
+		{
+			Name: EnvStallTimeout, Type: "duration", Default: defaultStallTimeout.String(),
+			store:   duration(func(s *Settings) *time.Duration { return &s.StallTimeout }),
+			Accepts: durationSyntax,
+			Help:    "How long a transfer that both ends have posted may stand still before both warn of it.",
 		},
 		{
 			Name: EnvGDR, Type: "choice", Default: "auto", store: storeGDR,
 			Accepts: "auto, on or off",
 			Help:    "Whether RDMA devices take GPU memory (GPUDirect). With auto, weft detects it for each NIC.",
+		},
+		{
+			Name: EnvOFIEndpoint, Type: "choice", Default: "auto", store: storeOFIEndpoint,
+			Accepts: "auto, msg or rdm",
+			Help: "The kind of libfabric endpoint: msg is one for each connection, rdm is one that all share. " +
+				"With auto, tcp gets msg and every other provider rdm.",
+		},
+		{
+			Name: EnvOFITransfer, Type: "choice", Default: "auto", store: storeOFITransfer,
+			Accepts: "auto, write or tagged",
+			Help:    "How a shared libfabric endpoint carries large messages. With auto, as suits the provider.",
 		},
 		{
 			Name: EnvInterfaces, Type: "name list", Default: "auto", store: storeInterfaces,
@@ -93,8 +130,8 @@ func Declared() []Setting {
 		{
 			Name: EnvProto, Type: "text", Default: "unset", store: storeProto,
 			Accepts: "what NCCL accepts",
-			Help: "NCCL's protocols. LL128 is unsafe on tcp, so there weft sets ^LL128 " +
-				"if this is unset, and warns if it allows LL128.",
+			Help: "NCCL's protocols. Where a transport cannot keep LL or LL128 safe, as tcp cannot LL128, " +
+				"weft leaves them out if this is unset, and warns if it allows them.",
 		},
 		{
 			Name: EnvNet, Type: "text", Default: "unset", store: storeNet,

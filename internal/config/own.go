@@ -53,15 +53,21 @@ const (
 // Or returns the choice, or automatic if it was left open.
 func (s Switch) Or(automatic bool) bool { return s == SwitchOn || s == SwitchAuto && automatic }
 
-func storeGDR(s *Settings, raw string) (stored, error) {
+func parseSwitch(raw string) (Switch, error) {
 	switch keyword(raw) {
 	case "auto":
+		return SwitchAuto, nil
 	case "on", "1", "true", "yes":
-		s.GDR = SwitchOn
+		return SwitchOn, nil
 	case "off", "0", "false", "no":
-		s.GDR = SwitchOff
-	default:
-		return stored{}, errors.New("no such choice")
+		return SwitchOff, nil
+	}
+	return SwitchAuto, errors.New("no such choice")
+}
+
+func storeGDR(s *Settings, raw string) (_ stored, err error) {
+	if s.GDR, err = parseSwitch(raw); err != nil {
+		return stored{}, err
 	}
 	return stored{spelling: string(s.GDR)}, nil
 }
@@ -129,18 +135,37 @@ func storeWorkers(s *Settings, raw string) (stored, error) {
 	return stored{spelling: strconv.Itoa(count)}, nil
 }
 
-const defaultConnectTimeout = 20 * time.Second
+const (
+	defaultConnectTimeout = 20 * time.Second
+	defaultOutageTimeout  = time.Minute
+	defaultStallTimeout   = 30 * time.Second
 
-func storeConnectTimeout(s *Settings, raw string) (stored, error) {
-	timeout, err := parseDuration(keyword(raw))
-	switch {
-	case err != nil:
-		return stored{}, errors.New("not a length of time")
-	case timeout < time.Millisecond || timeout > time.Hour:
-		return stored{}, errors.New("out of range")
+	durationSyntax = "seconds, or a time with a unit such as 500ms or 2m, from 1ms to 1h"
+)
+
+func duration(field func(*Settings) *time.Duration) storeFunc {
+	return func(s *Settings, raw string) (stored, error) {
+		timeout, err := parseDuration(keyword(raw))
+		switch {
+		case err != nil:
+			return stored{}, errors.New("not a length of time")
+		case timeout < time.Millisecond || timeout > time.Hour:
+			return stored{}, errors.New("out of range")
+		}
+		*field(s) = timeout
+		return stored{spelling: timeout.String()}, nil
 	}
-	s.ConnectTimeout = timeout
-	return stored{spelling: timeout.String()}, nil
+}
+
+func storeFailover(s *Settings, raw string) (stored, error) {
+	choice, err := parseSwitch(raw)
+	if err != nil {
+		return stored{}, err
+	}
+	if s.Failover = choice.Or(true); s.Failover {
+		return stored{spelling: "1"}, nil
+	}
+	return stored{spelling: "0"}, nil
 }
 
 var durationPattern = regexp.MustCompile(`^([\d.]+)\s*([a-z]*)$`)

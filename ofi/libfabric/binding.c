@@ -2,6 +2,7 @@
 #include "binding.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <signal.h>
 
 static struct {
@@ -17,28 +18,34 @@ static struct {
 static const int taken_signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGABRT, SIGINT, SIGTERM};
 enum { TAKEN_SIGNALS = sizeof taken_signals / sizeof *taken_signals };
 
-struct handlers {
-	struct sigaction of[TAKEN_SIGNALS];
-};
+// The lock keeps one thread from saving what a provider installed on another.
+static pthread_mutex_t saving = PTHREAD_MUTEX_INITIALIZER;
+static struct sigaction saved[TAKEN_SIGNALS];
 
-static struct handlers save_handlers(void) {
-	struct handlers saved;
-	for (int i = 0; i < TAKEN_SIGNALS; i++) sigaction(taken_signals[i], NULL, &saved.of[i]);
-	return saved;
+void weft_save_handlers(void) {
+	pthread_mutex_lock(&saving);
+	for (int i = 0; i < TAKEN_SIGNALS; i++) sigaction(taken_signals[i], NULL, &saved[i]);
 }
 
-static void restore_handlers(const struct handlers *saved) {
-	for (int i = 0; i < TAKEN_SIGNALS; i++) sigaction(taken_signals[i], &saved->of[i], NULL);
+void weft_restore_handlers(void) {
+	for (int i = 0; i < TAKEN_SIGNALS; i++) sigaction(taken_signals[i], &saved[i], NULL);
+	pthread_mutex_unlock(&saving);
+}
+
+int weft_fi_is_loaded(void) {
+	void *handle = dlopen("libfabric.so.1", RTLD_LAZY | RTLD_NOLOAD);
+	if (handle) dlclose(handle);
+	return handle != NULL;
 }
 
 // The versions are those whose structs every header since 1.9 can describe.
 #define FIND(name, version) (library.name = dlvsym(handle, "fi_" #name, version))
 
 const char *weft_fi_load(void) {
-	struct handlers saved = save_handlers();
+	weft_save_handlers();
 	// It is never closed: its destructor would free providers that are in use.
 	void *handle = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-	restore_handlers(&saved);
+	weft_restore_handlers();
 	if (handle && FIND(version, "FABRIC_1.0") && FIND(strerror, "FABRIC_1.0") && FIND(getinfo, "FABRIC_1.3") &&
 	    FIND(dupinfo, "FABRIC_1.3") && FIND(freeinfo, "FABRIC_1.3") && FIND(fabric, "FABRIC_1.1"))
 		return NULL;
@@ -55,9 +62,9 @@ struct fi_info *weft_fi_dupinfo(const struct fi_info *info) { return library.dup
 void weft_fi_freeinfo(struct fi_info *info) { library.freeinfo(info); }
 
 int weft_fi_getinfo(uint32_t version, const char *node, const struct fi_info *hints, struct fi_info **found) {
-	struct handlers saved = save_handlers();
+	weft_save_handlers();
 	int result = library.getinfo(version, node, node ? "0" : NULL, node ? FI_SOURCE : 0, hints, found);
-	restore_handlers(&saved);
+	weft_restore_handlers();
 	return result;
 }
 
@@ -65,14 +72,11 @@ int weft_fi_fabric(struct fi_info *info, struct fid_fabric **fabric) {
 	return library.fabric(info->fabric_attr, fabric, NULL);
 }
 
-// Newer libraries write longer error entries than old headers declare.
-enum { GROWTH = 64 };
-
 int weft_fi_eq_read(struct fid_eq *eq, struct weft_cm_event *event) {
 	union {
 		struct fi_eq_cm_entry cm;
 		struct fi_eq_err_entry failure;
-		char room[sizeof(struct fi_eq_err_entry) + GROWTH + WEFT_CONNECTION_DATA];
+		char room[sizeof(struct fi_eq_err_entry) + WEFT_GROWTH + WEFT_CONNECTION_DATA];
 	} entry;
 	memset(&entry, 0, sizeof entry);
 	memset(event, 0, sizeof *event);
@@ -96,7 +100,7 @@ int weft_fi_eq_read(struct fid_eq *eq, struct weft_cm_event *event) {
 int weft_fi_cq_readerr(struct fid_cq *cq, struct weft_cq_error *error) {
 	union {
 		struct fi_cq_err_entry failure;
-		char room[sizeof(struct fi_cq_err_entry) + GROWTH];
+		char room[sizeof(struct fi_cq_err_entry) + WEFT_GROWTH];
 	} entry;
 	memset(&entry, 0, sizeof entry);
 	ssize_t result = fi_cq_readerr(cq, &entry.failure, 0);

@@ -15,6 +15,14 @@
 
 #define WEFT_CONNECTION_DATA 256
 
+// Newer libraries use longer structs than old headers declare.
+#define WEFT_GROWTH 64
+
+// These two go in pairs, on one thread, around calls that may install signal handlers.
+void weft_save_handlers(void);
+void weft_restore_handlers(void);
+
+int weft_fi_is_loaded(void);
 // Returns NULL, or the loader's error.
 const char *weft_fi_load(void);
 uint32_t weft_fi_version(void);

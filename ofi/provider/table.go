@@ -1,0 +1,106 @@
+// Package provider holds all that weft knows of particular libfabric providers.
+// Whatever fi_getinfo can say is left to it.
+package provider
+
+import (
+	"weft/endpoint"
+	"weft/internal/config"
+	"weft/ofi/libfabric"
+)
+
+// Reach says what a provider's rails are.
+type Reach uint8
+
+// The kinds of rail.
+const (
+	NICs       Reach = iota // one for each of the provider's domains
+	Interfaces              // one for each IP interface that NCCL_SOCKET_IFNAME selects
+	OneHost                 // one, which reaches this host only
+)
+
+// Provider is what is special to one provider.
+type Provider struct {
+	// Name is the name that fi_getinfo reports.
+	Name  string
+	Reach Reach
+	// ByNameOnly keeps it from being chosen unless FI_PROVIDER names it.
+	ByNameOnly bool
+	// Connects says that it has connected endpoints, which are then the default.
+	Connects bool
+	// Signs are file patterns, any of which shows that its hardware is here.
+	// NeedsSign is for a provider that claims other makers' NICs too.
+	Signs     []string
+	NeedsSign bool
+
+	Transfer config.OFITransfer
+	// Eager is the longest message that it sends without waiting for a match.
+	Eager int
+	// TearsWritten and TearsTagged hold for the two transfers, unless the
+	// endpoint accepts the matching option of WholeLines.
+	TearsWritten, TearsTagged endpoint.Tearing
+	WholeLines                map[config.OFITransfer]libfabric.Option
+
+	// GPU says that it may take GPU memory, DMABuf that it may by descriptor,
+	// and OwnPeerMemory that it may by address without a peer memory module.
+	GPU, DMABuf, OwnPeerMemory bool
+	// EventQueue says that an endpoint without one aborts the process on an error.
+	EventQueue bool
+	// Environment is set before the provider starts, where the user has not.
+	Environment map[string]string
+	// NoDomain is the likely cause when a NIC cannot be opened.
+	NoDomain string
+}
+
+const kib = 1 << 10
+
+// table lists the providers, best first.
+var table = []Provider{
+	{
+		Name: "efa", Signs: []string{"/sys/bus/pci/drivers/efa/*:*"},
+		Transfer: config.TransferWrite, Eager: 8 * kib,
+		TearsWritten: endpoint.TearsWords, TearsTagged: endpoint.TearsWords,
+		WholeLines: map[config.OFITransfer]libfabric.Option{
+			config.TransferWrite: libfabric.EFAWritesWholeLines, config.TransferTagged: libfabric.EFASendsWholeLines,
+		},
+		GPU: true, DMABuf: true, OwnPeerMemory: true, EventQueue: true,
+		Environment: map[string]string{"FI_EFA_FORK_SAFE": "1"},
+	},
+	{
+		Name: "cxi", Signs: []string{"/sys/class/cxi/cxi*"},
+		Transfer: config.TransferTagged, Eager: 16 * kib,
+		TearsWritten: endpoint.TearsLines, TearsTagged: endpoint.TearsLines,
+		GPU: true, DMABuf: true, OwnPeerMemory: true,
+		Environment: map[string]string{
+			"CXI_FORK_SAFE": "1", "FI_CXI_DISABLE_HOST_REGISTER": "1", "FI_MR_CACHE_MONITOR": "userfaultfd",
+		},
+		NoDomain: "The job has no Slingshot network service, which Slurm leaves out of one-node jobs: " +
+			"start it with --network=single_node_vni",
+	},
+	{
+		Name: "opx", Signs: []string{"/dev/hfi1_*"},
+		Transfer: config.TransferTagged, Eager: 8 * kib,
+		TearsWritten: endpoint.TearsWords, TearsTagged: endpoint.TearsWords,
+		GPU: true, DMABuf: true, OwnPeerMemory: true,
+		Environment: map[string]string{"FI_MR_CACHE_MAX_COUNT": "0"},
+	},
+	{
+		Name: "psm3", Signs: []string{"/sys/bus/auxiliary/drivers/irdma*/*.roce.*"}, NeedsSign: true,
+		Transfer: config.TransferTagged, Eager: 16 * kib,
+		TearsWritten: endpoint.TearsWords, TearsTagged: endpoint.TearsWords,
+		GPU: true, OwnPeerMemory: true,
+		Environment: map[string]string{"PSM3_NO_CPUAFFINITY": "1", "FI_PSM3_NAME_SERVER": "0"},
+	},
+	{
+		// The ib back end serves these NICs better.
+		Name: "verbs;ofi_rxm", ByNameOnly: true,
+		Transfer: config.TransferWrite, Eager: 8 * kib, TearsTagged: endpoint.TearsLines,
+		GPU: true, DMABuf: true,
+		Environment: map[string]string{"FI_MR_CACHE_MAX_COUNT": "0"},
+	},
+	// Before 1.18, the code that is now tcp was called net, and tcp had no shared
+	// endpoints and walked every connection on each poll.
+	{Name: "net", Reach: Interfaces, Connects: true, Transfer: config.TransferWrite, Eager: 16 * kib},
+	{Name: "tcp", Reach: Interfaces, Connects: true, Transfer: config.TransferWrite, Eager: 16 * kib},
+	{Name: "tcp;ofi_rxm", Reach: Interfaces, ByNameOnly: true, Transfer: config.TransferWrite, Eager: 16 * kib},
+	{Name: "shm", Reach: OneHost, ByNameOnly: true, Transfer: config.TransferWrite, Eager: 4 * kib},
+}

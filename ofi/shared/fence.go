@@ -1,0 +1,183 @@
+package shared
+
+// A shared endpoint cannot be closed for one path's sake, so a fence is a count.
+// The ends say stop and bye, the bye says how many pieces were sent, and the
+// fence stands when all have arrived and the provider has given back all memory.
+// If that does not happen soon, only the end of the endpoint is proof. Its other
+// paths are wound down the same way, so that their peers keep their endpoints,
+// and a successor opens once it is closed.
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"weft/internal/fault"
+)
+
+const (
+	// fencePatience covers a live peer's nap and a round trip many times over.
+	// It starts again whenever a piece ends.
+	fencePatience    = 400 * time.Millisecond
+	windDownPatience = 150 * time.Millisecond
+	drainPause       = 100 * time.Microsecond
+)
+
+var errClosed = errors.New("the path is closed")
+
+// Fence implements endpoint.Sharer.
+func (p *path) Fence() error {
+	l := p.lane
+	// A tagged piece lands only in a receive, which Close takes back.
+	if l.rail.tagged || !p.isCurrent() {
+		return nil
+	}
+	p.failure = cmp.Or(p.failure, errClosed)
+	if !p.heardBye {
+		p.signal(saysStop)
+	}
+	if l.drain(fencePatience, p.awaited) {
+		return nil
+	}
+	return l.replaceEndpoint("a peer "+p.route+" might still have been writing", p)
+}
+
+func (p *path) Close() error {
+	l := p.lane
+	p.failure = cmp.Or(p.failure, errClosed)
+	if p.dials && p.isCurrent() {
+		p.sayBye()
+	}
+	err := p.reclaim()
+	p.inbox.discard(&l.slots)
+	delete(l.paths, alias(p.here.Path))
+	l.inUse.Store(len(l.paths) > 0)
+	l.stir()
+	return err
+}
+
+// isCurrent reports whether the path has a peer on today's endpoint.
+func (p *path) isCurrent() bool { return p.joined && p.here.Secret == p.lane.secret }
+
+// awaited counts what keeps the path from being settled at both ends.
+func (p *path) awaited() int {
+	if !p.heardBye {
+		return p.borrowed + 1<<30 - int(p.piecesArrived%(1<<16))
+	}
+	return p.borrowed + max(int(int32(p.piecesDue-p.piecesArrived)), 0)
+}
+
+func (p *path) sayBye() {
+	if !p.saidBye {
+		p.saidBye = true
+		p.signal(saysBye)
+	}
+}
+
+// signal does its best. Without a signal, a fence takes the longer way.
+func (p *path) signal(kind headerKind) {
+	if !p.joined || p.lane.broken != nil {
+		return
+	}
+	if op, err := p.compose(sendSignal, header{kind: kind, number: p.piecesSent}, nil); err == nil {
+		_ = p.lane.postOrQueue(op)
+	}
+}
+
+// reclaim ends every operation of the path on the engine's memory.
+func (p *path) reclaim() error {
+	l := p.lane
+	p.failure = cmp.Or(p.failure, errClosed)
+	if p.borrowed == 0 {
+		return nil
+	}
+	for _, op := range l.operations.all {
+		switch {
+		case op.path != p || l.broken != nil:
+		case op.state == posted && op.kind == receivePiece:
+			l.ep.Cancel(op.context)
+		case op.state == queued && (op.kind == receivePiece || op.kind == sendPiece):
+			l.broken = l.withdraw(op)
+		}
+	}
+	if l.drain(fencePatience, func() int { return p.borrowed }) {
+		return nil
+	}
+	return l.replaceEndpoint(fmt.Sprintf("%d transfers %s would not end", p.borrowed, cmp.Or(p.route, "to flush GPU memory")), p)
+}
+
+// drain makes progress until nothing is left, or the count stays the same for
+// too long. Time in which this thread did not run counts against nobody.
+func (l *lane) drain(patience time.Duration, left func() int) (drained bool) {
+	const longestStep = 10 * time.Millisecond
+	pause := unix.NsecToTimespec(int64(drainPause))
+	var waited time.Duration
+	for before := left(); before > 0; {
+		if waited >= patience || l.broken != nil {
+			return false
+		}
+		start := time.Now()
+		if !l.progress() {
+			_ = unix.Nanosleep(&pause, nil) // waking early does no harm
+		}
+		waited += min(time.Since(start), longestStep)
+		if now := left(); now != before {
+			before, waited = now, 0
+		}
+	}
+	return true
+}
+
+// replaceEndpoint ends the endpoint, and with it all access to memory, and opens
+// its successor. Its error says that the endpoint would not close.
+func (l *lane) replaceEndpoint(reason string, stuck *path) error {
+	cause := fault.System.Errorf("the shared endpoint of %s had to be replaced: %s", l.rail.about.Name, reason)
+	l.windDown(cause, stuck)
+	defer l.Wake()
+
+	r := l.rail
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.closeEndpoint(l); err != nil {
+		l.broken = err
+		return err
+	}
+	for _, op := range l.operations.all {
+		if op.state != spent {
+			l.release(op)
+			op.path.fail(cause)
+		}
+	}
+	l.outbox, l.secret = l.outbox[:0], 0
+	if l.broken == nil {
+		l.broken = r.openEndpoint(l)
+	}
+	return nil
+}
+
+func (l *lane) windDown(cause error, stuck *path) {
+	var others []*path
+	for _, p := range l.paths {
+		p.fail(cause)
+		if !p.isCurrent() {
+			continue
+		}
+		p.signal(saysStop)
+		p.sayBye()
+		if stuck == nil || p.peer != stuck.peer {
+			others = append(others, p)
+		}
+	}
+	l.drain(windDownPatience, func() (left int) {
+		for _, p := range others {
+			left += p.awaited()
+		}
+		for p := range l.loops {
+			left += p.borrowed
+		}
+		return left
+	})
+}

@@ -1,0 +1,114 @@
+package shared
+
+import (
+	"encoding/binary"
+
+	"weft/internal/random"
+	"weft/internal/wire"
+)
+
+// secret is drawn for each life of an endpoint and told only to peers, by the
+// control channel. Addresses are reused, by strangers and by successors.
+type secret uint64
+
+func newSecret() secret { return secret(random.Uint64()) }
+
+// serial numbers a lane's paths. Its low half, the alias, is unique among the
+// open ones and never zero.
+type (
+	serial uint32
+	alias  uint16
+)
+
+// address names one end of a path, at its endpoint.
+type address struct {
+	Secret secret
+	Path   serial
+}
+
+type headerKind uint8
+
+const (
+	// carriesMessage precedes one of the engine's messages. Its number is its place.
+	carriesMessage headerKind = iota + 1
+	// announcesPiece is followed by exactly one tagged message: the piece or, if
+	// that was withdrawn, an empty one.
+	announcesPiece
+	// saysStop asks the other end to post no more on the path, and to say bye.
+	saysStop
+	// saysBye gives, as its number, the count of all the pieces that were sent.
+	saysBye
+)
+
+// header starts every message.
+//
+//	0 secret | 8 path | 12 kind | 14 notice | 16 number | 20 length | 24 key | 32 offset | 40 unused
+type header struct {
+	to     address
+	kind   headerKind
+	number uint32
+
+	// These describe an announced piece.
+	notice wire.Notice
+	length uint32
+	target wire.Target
+}
+
+// headerSize keeps what follows aligned.
+const headerSize = 48
+
+var order = binary.LittleEndian
+
+func (h *header) put(to []byte) {
+	order.PutUint64(to, uint64(h.to.Secret))
+	order.PutUint32(to[8:], uint32(h.to.Path))
+	order.PutUint16(to[12:], uint16(h.kind))
+	order.PutUint16(to[14:], uint16(h.notice))
+	order.PutUint32(to[16:], h.number)
+	order.PutUint32(to[20:], h.length)
+	order.PutUint64(to[24:], h.target.Key)
+	order.PutUint64(to[32:], h.target.Address)
+}
+
+func readHeader(from []byte) header {
+	return header{
+		to:   address{secret(order.Uint64(from)), serial(order.Uint32(from[8:]))},
+		kind: headerKind(from[12]), notice: wire.Notice(order.Uint16(from[14:])),
+		number: order.Uint32(from[16:]), length: order.Uint32(from[20:]),
+		target: wire.Target{Key: order.Uint64(from[24:]), Address: order.Uint64(from[32:])},
+	}
+}
+
+const (
+	// tagBits and dataBits are the least that a provider must offer.
+	tagBits  = 48
+	dataBits = 32
+	// messageTag is no piece's tag, as an alias is never zero.
+	messageTag = 0
+)
+
+// pieceTag is the tag of the piece that the header announces.
+//
+//	bits 47-16 the receiver's path | 15-0 number, masked by the secret
+func (h *header) pieceTag() uint64 {
+	return uint64(h.to.Path)<<16 | uint64(uint16(h.number)^uint16(h.to.Secret))
+}
+
+// packData makes the CQ data of a write. Where only 32 bits arrive, the
+// completion has the length.
+//
+//	bits 63-32 length | 31-16 the receiver's path | 15-0 notice
+func (r *rail) packData(to serial, notice wire.Notice, length int) uint64 {
+	data := uint64(alias(to))<<16 | uint64(notice)
+	if r.traits.DataBits == 64 {
+		data |= uint64(length) << 32
+	}
+	return data
+}
+
+func (r *rail) unpackData(data, completed uint64) (to alias, notice wire.Notice, length int) {
+	if r.traits.DataBits == 64 {
+		completed = data >> 32
+	}
+	return alias(data >> 16), wire.Notice(data), int(completed)
+}

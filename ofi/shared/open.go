@@ -1,0 +1,170 @@
+// Package shared is libfabric's shape for HPC and cloud fabrics: each lane has
+// one FI_EP_RDM endpoint, however many comms come and go, and a path is only a
+// peer's address and a number there.
+//
+// Everything but a remote write travels as a tagged message, the one service
+// that every provider has. No order is assumed between any two operations.
+package shared
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"weft/endpoint"
+	"weft/internal/config"
+	"weft/internal/fault"
+	"weft/internal/gdr"
+	"weft/internal/netif"
+	"weft/internal/sysroot"
+	"weft/internal/wire"
+	"weft/ofi/libfabric"
+	"weft/ofi/provider"
+)
+
+// Config is what the shape needs.
+type Config struct {
+	Library    *libfabric.Library
+	Provider   provider.Provider
+	Interfaces []netif.Interface
+	Settings   config.Settings
+	Host       string
+}
+
+// Found is what Open found.
+type Found struct {
+	Rails    []endpoint.Rail
+	Transfer config.OFITransfer
+	// Verdicts say, for each NIC, whether it reaches GPU memory.
+	Verdicts []gdr.Verdict
+	// LeftOut says why each of the other NICs could not be opened.
+	LeftOut []error
+}
+
+// ErrAbsent says that the provider offers nothing on this host.
+var ErrAbsent = errors.New("it offers no shared endpoints here")
+
+// Open returns the provider's rails, each with its first endpoint: only an
+// endpoint can say what it does with GPU memory.
+func Open(c Config) (Found, error) {
+	gpus := newGPUs(c)
+	offers, transfer, err := c.findBest(gpus.wanted)
+	if err != nil {
+		return Found{}, err
+	}
+	found := Found{Transfer: transfer}
+	for _, o := range offers {
+		r, err := openRail(c, o, transfer, gpus)
+		if err != nil {
+			found.LeftOut = append(found.LeftOut, fmt.Errorf("open %s on %s: %w", o.about.Name, c.Provider.Name, c.explain(err)))
+			continue
+		}
+		found.Rails = append(found.Rails, r)
+		if c.Provider.GPU {
+			found.Verdicts = append(found.Verdicts, gpus.judge(r))
+		}
+	}
+	if len(found.Rails) == 0 {
+		return Found{}, found.LeftOut[0]
+	}
+	return found, nil
+}
+
+func (c Config) explain(err error) error {
+	if _, refused := errors.AsType[*libfabric.DomainError](err); refused && c.Provider.NoDomain != "" && !fault.OutOfDescriptors(err) {
+		return fmt.Errorf("%w. %s", err, c.Provider.NoDomain)
+	}
+	return fault.Explain(err)
+}
+
+// nicOffer is a provider's description of one rail, and what the host knows of it.
+type nicOffer struct {
+	info  *libfabric.Info
+	about endpoint.RailInfo
+	gpu   bool
+}
+
+// findBest does without GPU memory, and then without remote writes, if the
+// provider lacks them and the user has not insisted.
+func (c Config) findBest(gpu bool) ([]nicOffer, config.OFITransfer, error) {
+	transfer := cmp.Or(c.Settings.OFITransfer, c.Provider.Transfer)
+	query := libfabric.Query{
+		Provider: c.Provider.Name, Writes: transfer == config.TransferWrite, GPU: gpu, OneHost: c.Provider.Reach == provider.OneHost,
+	}
+	offers, err := c.find(query)
+	if err != nil && gpu {
+		query.GPU = false
+		offers, err = c.find(query)
+	}
+	if err == nil || !query.Writes {
+		return offers, transfer, err
+	}
+	forced := c.Settings.OFITransfer
+	c.Settings.OFITransfer = config.TransferTagged
+	if offers, transfer, err = c.findBest(gpu); err == nil && forced != config.TransferAuto {
+		freeAll(offers)
+		return nil, "", fault.Usage.Errorf("%s=write, but %s has no remote writes with CQ data here. Unset it", config.EnvOFITransfer, c.Provider.Name)
+	}
+	return offers, transfer, err
+}
+
+func (c Config) find(query libfabric.Query) (offers []nicOffer, err error) {
+	if c.Provider.Reach != provider.Interfaces {
+		infos, err := c.usable(query, netip.Addr{})
+		for index, info := range infos {
+			offers = append(offers, nicOffer{info, describeNIC(info.Traits(), index), query.GPU})
+		}
+		return offers, err
+	}
+	for _, nic := range c.Interfaces {
+		infos, err := c.usable(query, nic.Addr)
+		if err != nil {
+			freeAll(offers)
+			return nil, fmt.Errorf("%s (%v): %w", nic.Name, nic.Addr, err)
+		}
+		for _, other := range infos[1:] {
+			other.Free()
+		}
+		offers = append(offers, nicOffer{info: infos[0], about: endpoint.RailInfo{
+			Name: nic.Name, PCIPath: nic.PCIPath, GUID: uint64(nic.Index), SpeedMbps: nic.SpeedMbps,
+		}})
+	}
+	return offers, nil
+}
+
+// usable returns the domains whose limits admit the protocol.
+func (c Config) usable(query libfabric.Query, local netip.Addr) (infos []*libfabric.Info, err error) {
+	query.Local = local
+	all, err := c.Library.FindShared(query)
+	for _, info := range all {
+		switch t := info.Traits(); {
+		case t.Domain == "autoselect", t.Domain == "autoselect_one": // psm3's alias of one of the others
+		case t.TagBits < tagBits || t.MaxTransfer < wire.MaxPiece || query.Writes && t.DataBits < dataBits:
+			err = fmt.Errorf("%s has tags of %d bits, CQ data of %d bits and messages of %d bytes; weft needs %d, %d and %d",
+				t.Domain, t.TagBits, t.DataBits, t.MaxTransfer, tagBits, dataBits, wire.MaxPiece)
+		default:
+			infos = append(infos, info)
+			continue
+		}
+		info.Free()
+	}
+	if len(infos) == 0 {
+		return nil, fmt.Errorf("%w (%w)", ErrAbsent, cmp.Or(err, errors.New("it lists no NIC")))
+	}
+	return infos, nil
+}
+
+func describeNIC(t libfabric.Traits, index int) endpoint.RailInfo {
+	about := endpoint.RailInfo{Name: t.Domain, GUID: uint64(index + 1), SpeedMbps: t.SpeedMbps}
+	if t.PCIAddress != "" {
+		about.PCIPath = sysroot.Live.PCIPath("/sys/bus/pci/devices/" + t.PCIAddress)
+	}
+	return about
+}
+
+func freeAll(offers []nicOffer) {
+	for _, o := range offers {
+		o.info.Free()
+	}
+}

@@ -1,0 +1,158 @@
+package shared
+
+import (
+	"fmt"
+	"time"
+
+	"weft/endpoint"
+	"weft/internal/hostmem"
+	"weft/internal/wire"
+	"weft/ofi/libfabric"
+)
+
+type operationKind uint8
+
+const (
+	sendMessage operationKind = iota // for the engine
+	sendSignal                       // for the lane: a bare header, or an empty piece
+	receiveMessage
+	discardPiece
+	// The rest use the engine's memory.
+	sendPiece
+	writePiece
+	receivePiece
+	readBack
+)
+
+func (k operationKind) borrows() bool { return k >= sendPiece }
+
+type operationState uint8
+
+const (
+	spent operationState = iota
+	queued
+	posted
+)
+
+// operation is one post to the provider. A spent one keeps its facts, so that a
+// second completion can be traced to its path.
+type operation struct {
+	context libfabric.Context
+	state   operationState
+	kind    operationKind
+	path    *path // nil while a receive belongs to none
+	id      endpoint.OpID
+
+	memory []byte
+	region *region
+	slot   *slot  // released with the operation
+	word   uint64 // the tag, or the CQ data of a write
+	target wire.Target
+	notice wire.Notice
+
+	// These time the retries of one whose path has closed.
+	retryAt, giveUpAt time.Time
+
+	next *operation // in the list of spent ones
+}
+
+const (
+	// maxOperations is out of reach but for thousands of busy paths, or dead
+	// peers whose operations never end.
+	maxOperations = 1 << 18
+	// restingOperations wait before reuse, so that a doubled completion finds its
+	// operation spent and does not end another.
+	restingOperations = 512
+)
+
+// operations lends contexts, which providers keep pointers to.
+type operations struct {
+	contexts       []byte
+	all            []*operation
+	oldest, newest *operation
+	resting        int
+}
+
+func (o *operations) init() (err error) {
+	o.contexts, err = hostmem.Map(maxOperations * libfabric.ContextSize)
+	return err
+}
+
+func (o *operations) take() (*operation, error) {
+	switch {
+	case o.resting <= restingOperations && len(o.all) < maxOperations:
+		op := &operation{context: libfabric.Context(hostmem.AddressOf(o.contexts[len(o.all)*libfabric.ContextSize:]))}
+		o.all = append(o.all, op)
+		return op, nil
+	case o.resting == 0:
+		return nil, fmt.Errorf("%d operations are outstanding on one endpoint", maxOperations)
+	}
+	op := o.oldest
+	o.oldest = op.next
+	o.resting--
+	*op = operation{context: op.context}
+	return op, nil
+}
+
+func (o *operations) put(op *operation) {
+	if o.resting++; o.resting == 1 {
+		o.oldest = op
+	} else {
+		o.newest.next = op
+	}
+	op.state, o.newest = spent, op
+}
+
+// find returns nil for a context that is not one of these.
+func (o *operations) find(context libfabric.Context) *operation {
+	const size = uint64(libfabric.ContextSize)
+	offset := uint64(context) - uint64(hostmem.AddressOf(o.contexts))
+	if offset%size != 0 || offset/size >= uint64(len(o.all)) {
+		return nil
+	}
+	return o.all[offset/size]
+}
+
+func (l *lane) newOperation(kind operationKind, p *path) (*operation, error) {
+	op, err := l.operations.take()
+	if err != nil {
+		return nil, err
+	}
+	op.kind, op.path, op.state = kind, p, queued
+	op.count(l, 1)
+	return op, nil
+}
+
+// newMessage returns an operation on a slot of its own.
+func (l *lane) newMessage(kind operationKind, p *path) (*operation, error) {
+	s, err := l.slots.take(l.rail)
+	if err != nil {
+		return nil, err
+	}
+	op, err := l.newOperation(kind, p)
+	if err != nil {
+		l.slots.put(s)
+		return nil, err
+	}
+	op.slot, op.memory, op.region = s, s.space, s.region
+	return op, nil
+}
+
+// release ends an operation that the provider does not have, or no longer.
+func (l *lane) release(op *operation) {
+	op.count(l, -1)
+	l.slots.put(op.slot)
+	op.slot, op.region = nil, nil
+	l.operations.put(op)
+}
+
+func (op *operation) count(l *lane, change int) {
+	switch {
+	case op.kind == receiveMessage:
+		l.listening += change
+	case op.kind == sendMessage:
+		op.path.sending += change
+	case op.kind.borrows():
+		op.path.borrowed += change
+	}
+}

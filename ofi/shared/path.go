@@ -1,0 +1,158 @@
+package shared
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+
+	"weft/endpoint"
+	"weft/internal/fault"
+	"weft/internal/wire"
+	"weft/ofi/libfabric"
+)
+
+// maxSending bounds the slots that one path holds while its peer does not poll.
+const maxSending = 32
+
+// path is one end of a conversation between two endpoints.
+type path struct {
+	lane        *lane
+	id          endpoint.PathID
+	dials       bool
+	offer       []byte
+	here, there address
+	peer        libfabric.Peer
+	route       string
+	joined      bool
+	// failure is why the path carries no more: it is down or closed.
+	failure error
+
+	messagesSent uint32
+	inbox        inbox
+	sending      int // messages that the provider has
+	borrowed     int // operations on the engine's memory
+
+	piecesSent, piecesArrived uint32
+	saidBye, heardBye         bool
+	piecesDue                 uint32 // from the peer's bye
+}
+
+func (l *lane) NewPath(spec endpoint.PathSpec) (endpoint.Path, error) {
+	if len(l.paths) == math.MaxUint16 {
+		return nil, fault.Usage.Errorf("%s carries %d data connections already, which is the limit", l.rail.about.Name, len(l.paths))
+	}
+	for l.lastSerial++; alias(l.lastSerial) == 0 || l.paths[alias(l.lastSerial)] != nil; {
+		l.lastSerial++
+	}
+	p := &path{lane: l, id: spec.ID, dials: spec.Dials, here: address{l.secret, l.lastSerial}, route: "to " + spec.PeerHost}
+	p.offer, _ = binary.Append(nil, order, p.here) // an address has a fixed size
+	p.offer = append(p.offer, l.ep.Name...)
+	l.paths[alias(p.here.Path)] = p
+	l.inUse.Store(true)
+	l.stir()
+	l.Wake()
+	return p, nil
+}
+
+func (p *path) Offer() []byte { return p.offer }
+
+func (p *path) Connect(offer []byte) error {
+	if p.failure != nil {
+		return p.failure
+	}
+	used, err := binary.Decode(offer, order, &p.there)
+	name := offer[used:]
+	if err != nil || alias(p.there.Path) == 0 || len(name) == 0 || len(name) > libfabric.MaxName {
+		return fault.Remote.Errorf("the peer's offer of a path on a shared endpoint is malformed")
+	}
+	l := p.lane
+	if p.peer, err = l.ep.Insert(name); err != nil {
+		return err
+	}
+	p.joined, p.route = true, "to "+l.ep.Spell(name)
+	if p.dials {
+		p.tell(endpoint.Event{Kind: endpoint.Up}, nil)
+		l.Wake()
+	}
+	return nil
+}
+
+func (p *path) Route() string { return p.route }
+
+func (p *path) Send(id endpoint.OpID, message []byte, _ endpoint.Region) error {
+	switch {
+	case p.failure != nil:
+		return p.failure
+	case p.sending >= maxSending:
+		return endpoint.ErrBusy
+	case len(message) > p.lane.rail.about.MaxMessage:
+		return fault.Internal.Errorf("a message of %d bytes is too long for %s", len(message), p.lane.rail.about.Name)
+	}
+	op, err := p.compose(sendMessage, header{kind: carriesMessage, number: p.messagesSent}, message)
+	if err != nil {
+		return err
+	}
+	op.id = id
+	if err = p.lane.postOrRefuse(op); err == nil {
+		p.messagesSent++
+	}
+	return err
+}
+
+func (p *path) compose(kind operationKind, h header, body []byte) (*operation, error) {
+	op, err := p.lane.newMessage(kind, p)
+	if err != nil {
+		return nil, err
+	}
+	h.to = p.there
+	h.put(op.memory)
+	op.word, op.memory = messageTag, op.memory[:headerSize+copy(op.memory[headerSize:], body)]
+	return op, nil
+}
+
+func (p *path) Write(id endpoint.OpID, data []byte, in endpoint.Region, target wire.Target, notice wire.Notice) error {
+	l := p.lane
+	switch {
+	case p.failure != nil:
+		return p.failure
+	case l.rail.tagged:
+		return p.sendPiece(id, data, in.(*region), header{
+			to: p.there, kind: announcesPiece, number: p.piecesSent, notice: notice, length: uint32(len(data)), target: target,
+		})
+	}
+	op, err := l.newOperation(writePiece, p)
+	if err != nil {
+		return err
+	}
+	op.id, op.memory, op.region, op.target = id, data, in.(*region), target
+	op.word = l.rail.packData(p.there.Path, notice, len(data))
+	if err = l.postOrRefuse(op); err == nil {
+		p.piecesSent++
+	}
+	return err
+}
+
+// tell queues an event for the engine, which hears nothing after Down.
+func (p *path) tell(event endpoint.Event, holder *slot) {
+	if p == nil {
+		return
+	}
+	if p.failure != nil {
+		p.lane.slots.put(holder)
+		return
+	}
+	event.Path = p.id
+	p.lane.news = append(p.lane.news, news{event, holder})
+}
+
+// fail takes the path down. A nil path is that of an operation with none.
+func (p *path) fail(cause error) {
+	if p != nil && p.failure == nil {
+		p.tell(endpoint.Event{Kind: endpoint.Down, Err: cause}, nil)
+		p.failure = cause
+	}
+}
+
+func breach(format string, args ...any) error {
+	return fault.Remote.Errorf("the peer or the provider broke the protocol: %w", fmt.Errorf(format, args...))
+}
