@@ -9,9 +9,6 @@ import (
 	"weft/internal/wire"
 )
 
-// maxPaths bounds what a peer may dial on one comm.
-const maxPaths = 1024
-
 // Listener waits for one connection. It is only a number in the engine's
 // table; the control channel makes the comm, whether or not Accept is called.
 type Listener struct {
@@ -40,19 +37,24 @@ func (d *Device) Listen() (*Listener, [wire.HandleSize]byte, error) {
 // Accept returns the listener's comm, or nil if it is to be called again. It
 // never waits.
 func (l *Listener) Accept() (*RecvComm, error) {
-	l.device.poll()
-	e := l.device.engine
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	r := l.comm
+	r, err := l.state()
 	if r == nil {
-		return nil, l.refusal
+		return nil, err
 	}
+	r.poll()
 	if failure := r.failure.Load(); !r.connected.Load() {
 		return nil, failure
 	}
+	l.device.engine.mu.Lock()
+	defer l.device.engine.mu.Unlock()
 	l.comm = nil
 	return r, nil
+}
+
+func (l *Listener) state() (*RecvComm, error) {
+	l.device.engine.mu.Lock()
+	defer l.device.engine.mu.Unlock()
+	return l.comm, l.refusal
 }
 
 // Close ends the listener, and its comm unless Accept has returned that.
@@ -82,7 +84,7 @@ func (e reception) Answer(conversation control.Conversation, open *wire.Open) co
 	}
 	r.locked(func() {
 		r.trafficClass = open.TrafficClass
-		if err := r.agree(open.Terms); err != nil {
+		if err := r.agree(&open.Terms); err != nil {
 			r.fail(err)
 		} else {
 			terms := r.device.terms()
@@ -115,77 +117,5 @@ func (e reception) Refuse(listener uint64, cause error) {
 			l.refusal = cause
 			delete(e.listeners, id)
 		}
-	}
-}
-
-func (r *RecvComm) hear(message *wire.Message) (err error) {
-	switch {
-	case message.Dial != nil:
-		err = r.hearDial(message.Dial)
-	case message.Drop != nil:
-		r.hearDrop(message.Drop)
-	case message.Leftover != nil:
-		var parcel wire.Parcel
-		if err := parcel.Decode(message.Leftover); err != nil || parcel.Kind != wire.Small {
-			return breach("a leftover that is no small message")
-		}
-		r.locked(func() {
-			if !r.sealed {
-				err = r.takeSmall(&parcel)
-			}
-		})
-	}
-	return err
-}
-
-func (r *RecvComm) hearDial(dial *wire.Dial) error {
-	var excess bool
-	r.locked(func() { excess = len(r.paths) >= maxPaths || r.path(dial.Path) != nil })
-	if excess {
-		return breach("it dialed path %d twice, or too many", dial.Path)
-	}
-	// The two ends may differ in rails and in workers.
-	target, lane := int(dial.Rail)%len(r.device.rails), callerLane
-	if workers := r.device.Workers(); dial.Worker > 0 && workers > 0 {
-		// The first workers send and the last receive, so under a light load
-		// neither waits for the other.
-		lane = workers - int(dial.Worker-1)%workers
-	}
-	p, _, err := r.newPath(r.device.rails[target], lane, dial.Path)
-	switch {
-	case err == nil:
-		p.connect(dial.Offer, func(err error) {
-			if err != nil {
-				r.locked(func() { r.pathDown(p, err) })
-				return
-			}
-			r.conversation.Say(wire.Message{Answer: &wire.Answer{Path: dial.Path, Target: uint8(target), Offer: p.backend.Offer()}})
-		})
-	case dial.Path == primaryPath:
-		return err
-	default:
-		r.dropPath(dial.Path, err)
-	}
-	return nil
-}
-
-// hearDrop closes this end first, so that neither takes the close for a fault.
-func (r *RecvComm) hearDrop(drop *wire.Drop) {
-	var p *path
-	r.locked(func() {
-		if p = r.path(drop.Path); p != nil && p.number != primaryPath {
-			p.state = dropping
-		}
-	})
-	if p != nil && p.number != primaryPath {
-		p.close()
-		r.conversation.Say(wire.Message{Drop: drop})
-	}
-}
-
-func (r *RecvComm) greeted(p *path) {
-	if p.state == dialing {
-		p.owesHello = true
-		p.comeUp()
 	}
 }

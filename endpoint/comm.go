@@ -1,7 +1,9 @@
 package endpoint
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"go.uber.org/atomic"
@@ -15,12 +17,15 @@ import (
 type comm struct {
 	engine *Engine
 	device *Device
+	rails  []*rail // the device's, then its standbys
 	role   role
 	sends  bool
 	number uint64 // names it in messages
 	// trafficClass is the sender's, for both ends.
 	trafficClass int
 
+	// lanes are those that the comm has used of the lanes that callers poll.
+	lanes     atomic.Pointer[[]*lane]
 	connected atomic.Bool
 	// failure is set last, when no request can complete any more.
 	failure atomic.Error
@@ -31,7 +36,9 @@ type comm struct {
 	conversation control.Conversation
 	peer         control.Peer
 	smallLimit   int
+	failover     bool
 	paths        []*path
+	primary      *path // nil while there is none
 	buffers      map[*Buffer]struct{}
 	watched      [paces]bool
 	ending
@@ -51,9 +58,13 @@ type role interface {
 	// whether there is any.
 	uses(b *Buffer) bool
 
-	// hear takes the control messages that set paths up.
+	// hear takes the control messages other than Close.
 	hear(message *wire.Message) error
 	tend(at pace)
+	// recover takes the loss of a path that mattered, and missed that of one
+	// that never came up.
+	recover(p *path, cause error)
+	missed(p *path, cause error)
 
 	// farewell tells the peer what it may still lack, and reports whether there
 	// was anything.
@@ -62,11 +73,11 @@ type role interface {
 	settle(peers *wire.Close)
 }
 
-var commNumbers atomic.Uint64
-
 func (c *comm) init(d *Device, r role, sends bool) {
 	c.engine, c.device, c.role, c.sends = d.engine, d, r, sends
-	c.number = commNumbers.Inc()
+	c.number = d.engine.lastComm.Inc()
+	c.rails = slices.Concat(d.rails, d.standbys)
+	c.lanes.Store(new([]*lane))
 	c.parted = make(chan struct{})
 	c.buffers = map[*Buffer]struct{}{}
 }
@@ -86,14 +97,20 @@ func (c *comm) describe(err error) error {
 	return fmt.Errorf("%s %s %s %v: %w", c.engine.config.Host, c.device.Name(), arrow, c.peer, err)
 }
 
+func (c *comm) warn(news string) { c.engine.config.Log.Warnf("%v", c.describe(errors.New(news))) }
+
 // agree takes in the other end's terms.
-func (c *comm) agree(theirs wire.Terms) error {
+func (c *comm) agree(theirs *wire.Terms) error {
 	ours := c.device.terms()
 	if theirs.Transport != ours.Transport {
 		return fault.Usage.Errorf("the two ends use different transports: %s has %s, and %s has %s. "+
 			"Give both the same NCCL_WEFT_BACKEND, and see in their start-up lines why they differ",
 			c.engine.config.Host, ours.Transport, c.peer.Host, theirs.Transport)
 	}
+	if theirs.DeviceRails < 1 || theirs.DeviceRails > min(len(theirs.Rails), wire.MaxRails) || len(theirs.Rails) > 2*wire.MaxRails {
+		return breach("it has %d rails, %d of them its device's", len(theirs.Rails), theirs.DeviceRails)
+	}
+	c.failover = ours.Failover && theirs.Failover
 	c.smallLimit = max(0, min(ours.SmallLimit, theirs.SmallLimit))
 	return nil
 }
@@ -109,8 +126,8 @@ func (c *comm) path(number uint32) *path {
 
 // schedulePrimary has the comm's messages sent.
 func (c *comm) schedulePrimary() {
-	if p := c.path(primaryPath); p != nil {
-		p.schedule()
+	if c.primary != nil && c.primary.state == up {
+		c.primary.schedule()
 	}
 }
 
@@ -125,6 +142,11 @@ func (c *comm) Hear(message *wire.Message) {
 
 func breach(format string, args ...any) error {
 	return fault.Remote.Errorf("the peer or the network broke weft's protocol: %s", fmt.Sprintf(format, args...))
+}
+
+// peerReports passes on the peer's words, cut to what a log line holds.
+func peerReports(kind fault.Kind, cause string) error {
+	return kind.Errorf("the peer reports: %.700s", cause)
 }
 
 func oversized(key wire.Key, sent, room int) error {

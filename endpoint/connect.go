@@ -33,7 +33,7 @@ func (d *Device) Connect(raw *[wire.HandleSize]byte, trafficClass int) (*SendCom
 		}
 		e.suspend(handle.Listener, s)
 	}
-	d.poll()
+	s.poll()
 	switch err := s.failure.Load(); {
 	case s.connected.Load():
 		e.conclude(handle.Listener)
@@ -60,9 +60,6 @@ func (d *Device) call(handle wire.Handle, trafficClass int) (*SendComm, error) {
 	if err != nil {
 		s.part()
 		return nil, s.describe(err)
-	}
-	if err := s.dial(place{0, callerLane}, primaryPath); err != nil {
-		s.locked(func() { s.fail(err) })
 	}
 	return s, nil
 }

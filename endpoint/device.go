@@ -11,18 +11,25 @@ import (
 type Device struct {
 	engine *Engine
 	rails  []*rail
+	// standbys are other devices' rails, for when its own fail.
+	standbys []*rail
 
 	mu            sync.Mutex
 	registrations map[memoryKey]*registration
 }
 
 // Name joins the names of the device's rails.
-func (d *Device) Name() string {
-	names := make([]string, len(d.rails))
-	for i, r := range d.rails {
+func (d *Device) Name() string { return strings.Join(namesOf(d.rails), "+") }
+
+// Standbys names the rails that the device's comms can move to.
+func (d *Device) Standbys() []string { return namesOf(d.standbys) }
+
+func namesOf(rails []*rail) []string {
+	names := make([]string, len(rails))
+	for i, r := range rails {
 		names[i] = r.info.Name
 	}
-	return strings.Join(names, "+")
+	return names
 }
 
 // Rails describes the device's rails.
@@ -59,39 +66,14 @@ func (d *Device) Workers() int {
 
 func (d *Device) terms() wire.Terms {
 	first := d.rails[0].info
-	terms := wire.Terms{Transport: first.Transport, Workers: d.Workers()}
+	terms := wire.Terms{
+		Transport: first.Transport, Workers: d.Workers(), Failover: d.engine.config.Failover,
+		Rails: append(namesOf(d.rails), d.Standbys()...), DeviceRails: len(d.rails),
+	}
 	// A small message is copied by the CPU, so with GPU memory only an empty
 	// one may be small.
 	if !d.GPU() {
 		terms.SmallLimit = min(wire.MaxSmall, first.MaxMessage-wire.HeaderSize)
 	}
 	return terms
-}
-
-// poll serves the device's lanes on the caller's thread, unless another thread
-// is at it.
-func (d *Device) poll() {
-	for _, r := range d.rails {
-		if l := r.callerLane.Load(); l != nil {
-			l.pollForCaller()
-		}
-	}
-}
-
-// post sends what the caller has just made ready.
-func (d *Device) post() {
-	for _, r := range d.rails {
-		if l := r.callerLane.Load(); l != nil {
-			l.postForCaller()
-		}
-	}
-}
-
-// attend tells the lanes' threads that a caller is about, and will poll soon.
-func (d *Device) attend() {
-	for _, r := range d.rails {
-		if l := r.callerLane.Load(); l != nil {
-			raise(&l.posted)
-		}
-	}
 }

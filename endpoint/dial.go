@@ -3,117 +3,154 @@ package endpoint
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"weft/internal/fault"
 	"weft/internal/wire"
 )
 
-// newPath makes this end of a path, and returns its offer for the other.
-func (c *comm) newPath(r *rail, laneNumber int, number uint32) (*path, []byte, error) {
+// open makes this end of the path, and returns its offer for the other.
+func (p *path) open(r *rail, laneNumber int) (offer []byte, err error) {
+	c := p.comm
+	if c.failover && r.linkDown.Load() {
+		return nil, errLinkDown
+	}
 	l, err := r.lane(laneNumber)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.usable() {
-		return nil, nil, errors.Join(l.broken, errHalted)
+		return nil, errors.Join(l.broken, errHalted)
 	}
-	p := &path{comm: c, lane: l, id: l.unusedID(), number: number}
+	p.lane, p.id = l, l.unusedID()
 	spec := PathSpec{ID: p.id, Dials: c.sends, TrafficClass: c.trafficClass, Host: c.engine.config.Host, PeerHost: c.peer.Host}
 	if p.backend, err = l.backend.NewPath(spec); err != nil {
-		return nil, nil, fault.Explain(fmt.Errorf("open a data connection: %w", err))
+		return nil, fault.Explain(fmt.Errorf("open a data connection: %w", err))
 	}
 	p.submitter, _ = p.backend.(Submitter)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.sealed {
-		return nil, nil, errors.Join(c.verdict, p.backend.Close())
+		return nil, errors.Join(c.verdict, p.backend.Close())
 	}
 	l.paths[p.id] = p
 	c.paths = append(c.paths, p)
-	return p, p.backend.Offer(), nil
+	c.useLane(l)
+	return p.backend.Offer(), nil
 }
 
-// connect joins the path to the end that made offer, then calls done. The
-// control channel's thread does not wait for a back end that needs time.
-func (p *path) connect(offer []byte, done func(error)) {
-	preparer, slow := p.backend.(Preparer)
-	if !slow {
-		done(p.join(offer, nil))
-		return
+// connect joins the path to the end that made offer, and calls joined if that
+// works. The control channel's thread does not wait for a back end that needs
+// time.
+func (p *path) connect(offer []byte, joined func()) {
+	if preparer, slow := p.backend.(Preparer); slow {
+		p.comm.engine.config.Guard.Go(func() { p.join(offer, preparer.Prepare(offer), joined) })
+	} else {
+		p.join(offer, nil, joined)
 	}
-	p.comm.engine.config.Guard.Go(func() { done(p.join(offer, preparer.Prepare(offer))) })
 }
 
-func (p *path) join(offer []byte, err error) error {
-	l := p.lane
+func (p *path) join(offer []byte, err error, joined func()) {
+	l, c := p.lane, p.comm
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if p.closed || !l.usable() {
-		return l.broken
+		return
 	}
 	if err == nil {
 		err = p.backend.Connect(offer)
 	}
-	p.comm.locked(func() { p.route = p.backend.Route() })
-	return fault.Explain(err)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p.address = p.backend.Route(); err != nil {
+		c.pathDown(p, fault.Explain(err))
+	} else {
+		joined()
+	}
 }
 
 // comeUp marks a path whose ends have heard each other.
 func (p *path) comeUp() {
-	p.state, p.upSince = up, time.Now()
-	if p.number == primaryPath {
+	p.state, p.upSince = up, p.comm.engine.now()
+	if p.purpose == primaryPath {
 		p.comm.connected.Store(true)
 	}
 	p.schedule()
 }
 
-// pathDown decides what the loss of a path means for its comm.
+// pathDown takes the loss of a path, for a cause seen at this end.
 func (c *comm) pathDown(p *path, cause error) {
-	switch p.state {
-	case up:
+	switch {
+	case p.state > up:
+	case !c.recoverable(cause) && (p.state == up || p.purpose == primaryPath):
+		c.suspect(p.explain(cause))
 		p.state = down
-		c.suspect(p.lost(cause))
-	case dialing:
-		c.abandon(p, p.neverMade(cause))
-	case dropping, down:
+	default:
+		c.pathFailed(p, p.explain(cause))
 	}
 }
 
-func (p *path) lost(cause error) error {
-	return fault.Remote.Errorf("the data connection %s was working for %v, and was lost at %s: %w",
-		p.route, time.Since(p.upSince).Round(time.Second), time.Now().Format(time.TimeOnly), cause)
+// pathFailed carries on without a path. One that has carried nothing is simply
+// given up, unless it is the primary.
+func (c *comm) pathFailed(p *path, cause error) {
+	switch {
+	case p.state > up:
+	case p.state == dialing && p.purpose != primaryPath:
+		c.role.missed(p, cause)
+		c.abandon(p, cause)
+	case c.failover:
+		p.state = down
+		c.role.recover(p, cause)
+	default:
+		p.state = down
+		c.suspect(cause)
+	}
 }
 
-func (p *path) neverMade(cause error) error {
-	if fault.OutOfDescriptors(cause) || fault.KindOf(cause) == fault.Usage {
+func (p *path) explain(cause error) error {
+	c := p.comm
+	if p.state == up {
+		now := c.engine.now()
+		return fault.Remote.Errorf("the data connection %s was working for %v, and was lost at %s: %w",
+			p.address, now.Sub(p.upSince).Round(time.Second), now.Format(time.TimeOnly), cause)
+	}
+	if p.backend == nil || fault.OutOfDescriptors(cause) || fault.KindOf(cause) == fault.Usage {
 		return cause
 	}
 	advice := "Check that the two NICs can reach each other; if only those of equal number can, set NCCL_CROSS_NIC=0"
-	if p.lane.rail.info.Software {
+	if c.device.rails[0].info.Software {
 		advice = "The control port answers, so a firewall may block the data ports: open a range of ports and name it in NCCL_WEFT_PORT_RANGE"
 	}
-	return fault.Remote.Errorf("the data connection %s never reached the peer: %w. %s", p.route, cause, advice)
+	return fault.Remote.Errorf("the data connection %s never reached the peer: %w. %s", p.address, cause, advice)
 }
 
-// abandon gives up a path that carries nothing. The comm can do without any but
-// its primary.
+// abandon gives up a path that carries nothing.
 func (c *comm) abandon(p *path, cause error) {
-	if p.number == primaryPath {
-		p.state = down
-		c.suspect(cause)
-		return
-	}
 	p.state = dropping
-	c.dropPath(p.number, cause)
-}
-
-func (c *comm) dropPath(number uint32, cause error) {
-	drop := &wire.Drop{Path: number}
+	drop := &wire.Drop{Path: p.number}
 	if cause != nil {
 		drop.Cause = cause.Error()
 	}
 	c.conversation.Say(wire.Message{Drop: drop})
+}
+
+// closePaths fences every path. The caller holds no lock.
+func (c *comm) closePaths() error {
+	var paths []*path
+	c.locked(func() { paths, c.primary = slices.Clone(c.paths), nil })
+	var errs []error
+	for _, p := range paths {
+		errs = append(errs, p.close())
+	}
+	return errors.Join(errs...)
+}
+
+// closeSpare closes a path that nothing depends on.
+func (c *comm) closeSpare(p *path) {
+	if err := p.close(); err != nil {
+		c.warn(err.Error())
+	}
 }

@@ -89,7 +89,7 @@ func (c *comm) hearClose(closing *wire.Close) {
 			if f.Kind == fault.Usage {
 				kind = fault.Usage
 			}
-			if cause = kind.Errorf("the peer reports: %.600s", f.Cause); f.Kind == fault.Remote {
+			if cause = peerReports(kind, f.Cause); f.Kind == fault.Remote {
 				cause = cmp.Or(c.suspicion, cause)
 			}
 		}
@@ -129,13 +129,9 @@ func (c *comm) part() {
 // finish fences every path and fails what is unfinished. The caller holds no
 // lock. It may be called again, and returns only when the fence stands.
 func (c *comm) finish() {
-	var paths []*path
-	c.locked(func() {
-		c.sealed, c.finishing = true, false
-		paths = slices.Clone(c.paths)
-	})
-	for _, p := range paths {
-		p.close()
+	c.locked(func() { c.sealed, c.finishing = true, false })
+	if err := c.closePaths(); err != nil {
+		c.warn(err.Error())
 	}
 	c.locked(func() {
 		if c.failure.Load() == nil {

@@ -26,12 +26,17 @@ type Config struct {
 	// Host names this machine in messages.
 	Host string
 	// Workers is how many threads may copy large messages on software rails.
-	Workers        int
-	ConnectTimeout time.Duration
-	Log            log.Logger
-	Guard          guard.Guard
+	Workers int
+	// Failover has comms ride out a fault for up to OutageTimeout.
+	Failover                                    bool
+	ConnectTimeout, OutageTimeout, StallTimeout time.Duration
+	Log                                         log.Logger
+	Guard                                       guard.Guard
 	// Channel opens the control channel, which reports to the given host.
 	Channel func(control.Host) control.Channel
+
+	// clock is set by a simulation, which then stands in for the engine's threads.
+	clock func() time.Time
 }
 
 // Engine holds a process's devices and comms.
@@ -42,6 +47,8 @@ type Engine struct {
 	rails   []*rail
 
 	housekeepers [paces]housekeeper
+	routes       routeBook
+	lastComm     atomic.Uint64
 	awakeWorkers atomic.Int32
 	halted       atomic.Bool
 	threads      sync.WaitGroup
@@ -72,9 +79,22 @@ func New(config Config, groups [][]Rail) *Engine {
 		}
 		e.devices = append(e.devices, device)
 	}
+	e.routes.engine, e.routes.of = e, map[route]*health{}
+	if config.Failover {
+		e.assignStandbys()
+	}
 	e.channel = config.Channel(reception{e})
 	return e
 }
+
+func (e *Engine) now() time.Time {
+	if e.simulated() {
+		return e.config.clock()
+	}
+	return time.Now()
+}
+
+func (e *Engine) simulated() bool { return e.config.clock != nil }
 
 // Devices returns the devices, in the order of their groups.
 func (e *Engine) Devices() []*Device { return e.devices }

@@ -43,8 +43,8 @@ type loop struct {
 }
 
 type read struct {
-	flush  *flush
-	buffer *Buffer
+	request *progress
+	buffer  *Buffer
 }
 
 // Register makes memory usable on this comm.
@@ -85,6 +85,7 @@ func (r *RecvComm) loopOn(rail *rail) (*loop, error) {
 		return nil, fmt.Errorf("connect %s to itself, to flush GPU memory: %w", rail.info.Name, err)
 	}
 	l.loops[o.id] = o
+	r.locked(func() { r.useLane(l) })
 	f.loops[rail.index].Store(o)
 	return o, nil
 }
@@ -130,21 +131,34 @@ func (r *RecvComm) flushRail(rail *rail, request *flush, posting *Posting) error
 	if o == nil {
 		return err
 	}
-	region, err := posting.Buffer.on(rail)
-	if err != nil {
-		return err
-	}
 	o.lane.mu.Lock()
 	defer o.lane.mu.Unlock()
-	if o.closed || !o.lane.usable() {
-		return errAborted
+	return o.read(&request.progress, posting.Buffer, posting.Data)
+}
+
+// flushUnasked holds back a receive that came by a standby until it is flushed.
+// NCCL judges the need by the device's own place in the PCI tree.
+func (r *RecvComm) flushUnasked(l *lane, d *destination) error {
+	if o := r.flusher.loops[l.rail.index].Load(); o != nil && o.lane == l {
+		return o.read(&d.receive.progress, d.buffer, d.data)
 	}
-	o.lastOp++
-	if err := o.backend.Read(o.lastOp, posting.Data, region); err != nil {
-		return fmt.Errorf("flush GPU memory on %s: %w", rail.info.Name, err)
+	return nil
+}
+
+func (o *loop) read(request *progress, buffer *Buffer, data []byte) error {
+	if o.closed || !o.lane.usable() {
+		return nil // see renewLoops
+	}
+	region, err := buffer.on(o.lane.rail)
+	if err == nil {
+		o.lastOp++
+		err = o.backend.Read(o.lastOp, data, region)
+	}
+	if err != nil {
+		return fmt.Errorf("flush GPU memory on %s: %w", o.lane.rail.info.Name, err)
 	}
 	request.pending.Inc()
-	o.reads[o.lastOp] = read{request, posting.Buffer}
+	o.reads[o.lastOp] = read{request, buffer}
 	return nil
 }
 
@@ -164,7 +178,11 @@ func (o *loop) handle(event *Event) {
 	switch {
 	case event.Kind == Completed && known:
 		delete(o.reads, event.Op)
-		posted.flush.pending.Dec()
+		posted.request.pending.Dec()
+	case event.Kind == Down && o.lane.rail.linkDown.Load():
+		// As in renewLoops.
+		o.comm.flusher.wrote[o.lane.rail.index].Store(false)
+		o.retire()
 	case event.Kind == Down:
 		o.fail(event.Err)
 	default:
@@ -192,13 +210,40 @@ func (o *loop) fence(b *Buffer) {
 	for _, posted := range o.reads {
 		inUse = inUse || posted.buffer == b
 	}
-	if !inUse || o.closed || o.comm.engine.halted.Load() {
+	if inUse {
+		o.fail(errAborted)
+		clear(o.reads)
+		o.retire()
+	}
+}
+
+// renewLoops follows the fence of every path. A rail that has failed cannot be
+// read through; there the fence, which has the NIC finish with the connection,
+// stands in for the flush.
+func (r *RecvComm) renewLoops() {
+	for i, rail := range r.engine.rails {
+		if o := r.flusher.loops[i].Load(); o != nil && rail.linkDown.Load() {
+			r.flusher.wrote[i].Store(false)
+			o.lane.mu.Lock()
+			o.retire()
+			o.lane.mu.Unlock()
+		}
+	}
+}
+
+// retire closes the loop, and lets go of the requests that waited for it.
+func (o *loop) retire() {
+	if o.closed || o.comm.engine.halted.Load() {
 		return
 	}
 	o.closed = true
 	delete(o.lane.loops, o.id)
-	o.fail(errAborted)
+	o.comm.flusher.loops[o.lane.rail.index].Store(nil)
 	if err := o.backend.Close(); err != nil {
-		o.comm.engine.config.Log.Warnf("%v", o.comm.describe(fmt.Errorf("close a flush connection: %w", err)))
+		o.comm.warn(fmt.Sprintf("close a flush connection: %v", err))
 	}
+	for _, posted := range o.reads {
+		posted.request.pending.Dec()
+	}
+	clear(o.reads)
 }

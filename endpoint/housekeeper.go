@@ -15,7 +15,7 @@ const (
 	paces
 )
 
-var periods = [paces]time.Duration{quick: 10 * time.Millisecond, slow: 250 * time.Millisecond}
+var periods = [paces]time.Duration{quick: 10 * time.Millisecond, slow: 125 * time.Millisecond}
 
 // housekeeper does the timed work of the comms that have asked for it. It runs
 // only while there are any, so an idle engine has no timer.
@@ -40,7 +40,7 @@ func (h *housekeeper) add(c *comm) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.comms = append(h.comms, c)
-	if !h.running {
+	if !h.running && !h.engine.simulated() {
 		h.running = true
 		h.engine.config.Guard.Go(h.run)
 	}

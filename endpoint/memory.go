@@ -89,6 +89,11 @@ func (d *Device) acquire(m Memory) (*registration, error) {
 				return nil, errors.Join(err, g.close())
 			}
 		}
+		for _, r := range d.standbys {
+			if m.DMABuf != nil {
+				_, _ = g.on(r) // if it is ever needed, its address is tried
+			}
+		}
 		d.registrations[keyOf(m)] = g
 	}
 	g.users++

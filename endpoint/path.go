@@ -20,9 +20,13 @@ const (
 	down
 )
 
-// primaryPath is the number of the path that carries a comm's messages. The
-// others are bulk paths, which carry pieces and their acknowledgements.
-const primaryPath = 0
+type purpose uint8
+
+const (
+	primaryPath purpose = iota // carries the comm's messages
+	bulkPath                   // carries pieces and their acknowledgements
+	scoutPath                  // only shows that a failed route works again
+)
 
 // path is one comm's route over one lane.
 type path struct {
@@ -30,6 +34,8 @@ type path struct {
 	lane    *lane
 	id      PathID
 	number  uint32 // its name in the comm's conversation
+	purpose purpose
+	route   route // known to the sender only
 	backend Path
 	// submitter is the back end again, if it batches.
 	submitter Submitter
@@ -43,15 +49,17 @@ type path struct {
 	settles  []*receive // complete once their acknowledgements are posted
 
 	// Guarded by the comm's mutex.
-	state     pathState
-	route     string
-	ledger    ledger
-	target    int           // which of a grant's targets it writes to
-	answered  bool          // the receiver has made its end
-	waited    time.Duration // since then, while dialing
-	upSince   time.Time
-	owesHello bool // a greeting, or the reply to one
-	landed    []*destination
+	state           pathState
+	address         string
+	ledger          ledger
+	target          int           // which of a grant's targets it writes to
+	answered        bool          // the receiver has made its end
+	waited, timeout time.Duration // since then, while dialing
+	heard           bool          // since it was last tended
+	silence         time.Duration // since it was probed
+	upSince         time.Time
+	owesHello       bool // a greeting, or the reply to one
+	landed          []*destination
 }
 
 func (p *path) schedule() { p.lane.schedule(p) }
@@ -160,6 +168,7 @@ func (p *path) complete(id OpID) error {
 			p.lane.rail.info.Name, id, p.outstanding())
 	}
 	if piece != nil {
+		p.heard, piece.stalled = true, 0
 		piece.retirePiece()
 	}
 	if wasFull || piece != nil && p.comm.role.hasPieces() {
@@ -179,17 +188,17 @@ func (p *path) outstanding() string {
 
 // close fences the path and writes off what it had posted. The caller holds no
 // lock.
-func (p *path) close() {
+func (p *path) close() (err error) {
 	l, c := p.lane, p.comm
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if p.closed || c.engine.halted.Load() {
-		return
+		return nil
 	}
 	p.closed = true
 	delete(l.paths, p.id)
-	if err := errors.Join(p.fence(), p.backend.Close()); err != nil {
-		c.engine.config.Log.Warnf("%v", c.describe(fmt.Errorf("close a data connection: %w", err)))
+	if err = errors.Join(p.fence(), p.backend.Close()); err != nil {
+		err = fmt.Errorf("a data connection could not be fenced: %w", err)
 	}
 	p.settle()
 
@@ -206,6 +215,7 @@ func (p *path) close() {
 		}
 	}
 	c.paths = slices.DeleteFunc(c.paths, func(other *path) bool { return other == p })
+	return err
 }
 
 // fence stops a peer's writes where closing the path would not.

@@ -14,6 +14,7 @@ func (s *SendComm) start(r *send, grant *wire.Grant) {
 		return
 	}
 	r.grant, r.cut, r.inFlight, r.arrived = *grant, 0, 0, false
+	r.wasGranted, r.waited = true, false
 	r.pieceSize = s.pieceSize(len(r.data))
 	s.writing.add(r.key, r)
 	s.cutting.push(r)
@@ -40,7 +41,7 @@ func divideUp(a, b int) int { return (a + b - 1) / b }
 // carries reports whether p takes pieces. NCCL's thread copies only while no
 // worker can.
 func (s *SendComm) carries(p *path) bool {
-	return p.state == up && (p.lane.worker || s.bulk.workersUp == 0)
+	return p.state == up && p.purpose != scoutPath && (p.lane.worker || s.bulk.workersUp == 0)
 }
 
 func (p *path) hasRoomForPiece() bool { return p.ledger.pieces < p.lane.rail.info.WriteDepth }
@@ -54,9 +55,9 @@ func (s *SendComm) scheduleCarriers(pieces int) {
 		s.bulk.turn = 0
 	}
 	paths := s.paths
-	if s.bulk.workersUp > 1 && pieces == 1 && len(s.device.rails) == 1 {
+	if workers := s.bulk.workersUp; workers > 1 && workers == len(paths)-1 && pieces == 1 && len(s.device.rails) == 1 {
 		// Waking another worker takes longer than waiting for one of these.
-		paths = paths[:1+(len(paths)-1)/2]
+		paths = paths[:1+workers/2]
 	}
 	for _, idleOnly := range [...]bool{true, false} {
 		for i := 0; i < len(paths) && pieces > 0; i++ {

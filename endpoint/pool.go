@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"errors"
 	"math/bits"
 	"sync"
 
@@ -37,6 +38,7 @@ type pool struct {
 	engine *Engine
 	mu     sync.Mutex
 	free   [slotClasses][]*slot
+	slabs  [][]byte
 }
 
 // take returns a slot with room for size bytes, and one holder.
@@ -64,11 +66,19 @@ func (p *pool) grow(class int) error {
 	if err != nil {
 		return err
 	}
+	p.slabs = append(p.slabs, memory)
 	slab := p.engine.newRegistration(Memory{Bytes: memory})
 	for i := range count {
 		p.free[class] = append(p.free[class], &slot{pool: p, class: class, slab: slab, space: memory[i*size:][:size:size]})
 	}
 	return nil
+}
+
+func (p *pool) close() (err error) {
+	for _, slab := range p.slabs {
+		err = errors.Join(err, hostmem.Unmap(slab))
+	}
+	return err
 }
 
 func (s *slot) hold() *slot {

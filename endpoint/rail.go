@@ -24,7 +24,7 @@ type rail struct {
 	index   int // among all of the engine's rails
 	pool    pool
 
-	callerLane atomic.Pointer[lane]
+	linkDown atomic.Bool
 
 	mu    sync.Mutex
 	lanes map[int]*lane
@@ -50,10 +50,9 @@ func (r *rail) lane(number int) (*lane, error) {
 	}
 	l := newLane(r, backend, number != callerLane)
 	r.lanes[number] = l
-	if !l.worker {
-		r.callerLane.Store(l)
+	if !r.engine.simulated() {
+		r.engine.threads.Go(func() { r.engine.config.Guard.Run(l.serve) })
 	}
-	r.engine.threads.Go(func() { r.engine.config.Guard.Run(l.serve) })
 	return l, nil
 }
 
@@ -75,5 +74,5 @@ func (r *rail) close() error {
 	for _, l := range r.openLanes() {
 		errs = append(errs, l.close())
 	}
-	return errors.Join(append(errs, r.backend.Close())...)
+	return errors.Join(append(errs, r.backend.Close(), r.pool.close())...)
 }

@@ -33,6 +33,8 @@ type RecvComm struct {
 	smallRun  int // small messages since the last large one
 	sawLarge  bool
 	account   account
+	epoch     uint32
+	targets   []*rail // the rails that grants name
 	report    wire.Report
 }
 
@@ -81,12 +83,12 @@ func (r *RecvComm) Receive(group []Posting) (Request, error) {
 	}
 	id, request := r.requests.take(MaxRequests)
 	if request == nil {
-		r.device.poll()
+		r.poll()
 		return NoRequest, nil
 	}
 	r.accept(request, group)
 	// Grants go with the next poll, and so share a message.
-	r.device.attend()
+	r.attend()
 	return id, nil
 }
 
@@ -134,7 +136,7 @@ func (r *RecvComm) accept(request *receive, group []Posting) {
 			receive: request, key: r.sequences.next(posting.Tag),
 			buffer: posting.Buffer, data: posting.Data[:min(len(posting.Data), wire.MaxTransfer)],
 		}
-		if err := r.post(d); err != nil {
+		if err := r.place(d); err != nil {
 			r.fail(err)
 			if r.failure.Load() != nil {
 				// The peer has closed, but that is not why this receive fails.
@@ -144,7 +146,7 @@ func (r *RecvComm) accept(request *receive, group []Posting) {
 	}
 }
 
-func (r *RecvComm) post(d *destination) error {
+func (r *RecvComm) place(d *destination) error {
 	if parked, found := r.parked.take(d.key); found {
 		defer parked.release()
 		return r.deliver(d, parked.message)
@@ -306,6 +308,11 @@ func (r *RecvComm) landed(p *path, notice wire.Notice, length int) error {
 	if bits.OnesCount64(d.seen[0])+bits.OnesCount64(d.seen[1]) == d.pieces {
 		r.retire(d)
 		r.noteLarge()
+		if d.buffer.memory.GPU && r.isStandby(p.lane.rail) {
+			if err := r.flushUnasked(p.lane, d); err != nil {
+				return err
+			}
+		}
 		// The path that brought the last piece acknowledges, on its own thread.
 		p.landed = append(p.landed, d)
 		p.schedule()
@@ -334,9 +341,7 @@ func (r *RecvComm) uses(b *Buffer) bool {
 }
 
 func (r *RecvComm) farewell(closing *wire.Close) bool {
-	for posted := range r.posted.all() {
-		closing.Unfinished = append(closing.Unfinished, posted.key)
-	}
+	closing.Unfinished = r.unfinished()
 	return r.sawLarge
 }
 

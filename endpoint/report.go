@@ -42,13 +42,13 @@ func (a *account) release(size int) bool {
 
 // next composes a report of all that p owes the sender.
 func (r *RecvComm) next(p *path, op *operation) (bool, error) {
-	primary := p.number == primaryPath
+	primary := p.purpose == primaryPath
 	owes := p.owesHello || len(p.landed) > 0 || primary && (r.account.due || r.toGrant.len() > 0)
 	if p.state != up || !owes {
 		return false, nil
 	}
 	a, report := &r.account, &r.report
-	report.Received, report.Released, report.Targets = a.received, a.released, len(r.device.rails)
+	report.Received, report.Released, report.Targets = a.received, a.released, len(r.targets)
 	report.Done, report.Grants = report.Done[:0], report.Grants[:0]
 	p.owesHello = false
 	if primary {
@@ -80,7 +80,7 @@ func (r *RecvComm) fillGrant(grant *wire.Grant, d *destination) error {
 		return nil
 	}
 	offset, _ := hostmem.Offset(d.buffer.memory.Bytes, d.data)
-	for i, rail := range r.device.rails {
+	for i, rail := range r.targets {
 		region, err := d.buffer.on(rail)
 		if err != nil {
 			return err

@@ -31,7 +31,7 @@ func (c *comm) await(r *progress, cause *atomic.Error) (bool, error) {
 	if r.pending.Load() == 0 {
 		return true, nil
 	}
-	c.device.poll()
+	c.poll()
 	// A request may complete up to the moment that its failure is set.
 	failure := cause.Load()
 	if r.pending.Load() == 0 {

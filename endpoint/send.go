@@ -12,6 +12,7 @@ package endpoint
 
 import (
 	"slices"
+	"time"
 
 	"weft/internal/fault"
 	"weft/internal/wire"
@@ -41,6 +42,12 @@ type SendComm struct {
 	report    wire.Report
 
 	lastWasSmall bool
+
+	routes      []route
+	peerWorkers int
+	lastNumber  uint32 // of a path
+	recovery
+	liveness
 }
 
 type send struct {
@@ -50,7 +57,9 @@ type send struct {
 	buffer *Buffer
 	data   []byte
 
-	announced, waited bool
+	announced, wasGranted bool
+	waited                bool // through a tending, in its present queue
+	stalled               time.Duration
 
 	grant     wire.Grant
 	pieceSize int
@@ -67,18 +76,18 @@ func (s *SendComm) Send(buffer *Buffer, data []byte, tag int32) (Request, error)
 	if err := s.check(buffer, data); err != nil {
 		return NoRequest, err
 	}
-	if len(data) >= directFrom && len(data) <= s.smallLimit {
-		s.device.poll() // its grant may have come
+	if len(data) >= directFrom && len(data) <= wire.MaxSmall {
+		s.poll() // its grant may have come
 	}
 	id, r := s.requests.take(maxSends)
 	if r != nil {
 		if s.accept(r, buffer, data, tag) {
-			s.device.post()
+			s.post()
 			return id, nil
 		}
 		s.requests.put(id)
 	}
-	s.device.poll()
+	s.poll()
 	return NoRequest, s.failure.Load()
 }
 
@@ -105,7 +114,7 @@ func (s *SendComm) accept(r *send, buffer *Buffer, data []byte, tag int32) bool 
 		return false
 	}
 	r.comm, r.key, r.buffer, r.data = s, s.sequences.next(tag), buffer, data
-	r.announced, r.waited = false, false
+	r.announced, r.wasGranted, r.waited, r.stalled = false, false, false, 0
 	r.pending.Store(1)
 
 	grant, granted := s.grants.take(r.key)
@@ -130,6 +139,7 @@ func (s *SendComm) accept(r *send, buffer *Buffer, data []byte, tag int32) bool 
 		}
 		s.watch(quick)
 	}
+	s.watch(slow)
 	s.lastWasSmall = s.isSmall(r) && s.smallLimit > 0
 	return true
 }
@@ -171,8 +181,11 @@ func (s *SendComm) received(p *path, message []byte) error {
 	if err := report.Decode(message); err != nil {
 		return breach("%v", err)
 	}
-	if p.state == dialing {
+	if p.heard = true; p.state == dialing {
 		s.pathUp(p)
+	}
+	if s.attempts > 0 && (len(report.Done) > 0 || before(s.copies.first, report.Received) && s.oldestGranted() == nil) {
+		s.recovered()
 	}
 	if err := s.copies.acknowledge(report.Received, report.Released); err != nil {
 		return err
@@ -209,7 +222,7 @@ func (s *SendComm) spendCredit() {
 }
 
 func (s *SendComm) takeGrant(grant *wire.Grant) error {
-	if s.saidClose {
+	if s.saidClose || s.phase != running {
 		return nil
 	}
 	r, found := s.waiting.take(grant.Key)
@@ -241,9 +254,9 @@ func (s *SendComm) next(p *path, op *operation) (bool, error) {
 		return true, op.carry(p, &wire.Parcel{Kind: wire.Greeting})
 	case p.state != up:
 		return false, nil
-	case p.number == primaryPath && s.copies.next(op):
+	case p.purpose == primaryPath && s.copies.next(op):
 		return true, nil
-	case p.number == primaryPath && s.announce.len() > 0:
+	case p.purpose == primaryPath && s.announce.len() > 0:
 		parcel := s.announce.pop()
 		return true, op.carry(p, &parcel)
 	}

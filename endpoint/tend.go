@@ -5,48 +5,67 @@ import (
 	"time"
 )
 
-// overdueAfter is when the ledger reports a missing completion. It is no error,
-// since the peer may only be stopped.
-const overdueAfter = 30 * time.Second
-
 // tend does the comm's timed work. Whatever has more to time watches again.
 func (c *comm) tend(at pace) {
-	var due, sealed bool
+	var due, over bool
 	c.locked(func() {
-		c.watched[at], sealed = false, c.sealed
+		c.watched[at], over = false, c.saidClose || c.verdict != nil
 		switch {
 		case at == quick && c.finishing:
 			c.finishIn -= periods[quick]
 			due = c.finishIn <= 0
 			c.watch(quick)
-		case at == slow && !sealed:
+		case at == slow && !over:
 			for _, p := range c.paths {
-				p.tend(periods[slow])
+				p.tendLedger(periods[slow])
 			}
 		}
 	})
 	if due {
 		c.finish()
-	} else if !sealed {
+	} else if !over {
 		c.role.tend(at)
 	}
 }
 
-// tend times the path's dial and its oldest operation.
-func (p *path) tend(elapsed time.Duration) {
-	c := p.comm
-	if p.state == dialing && p.answered {
-		if p.waited >= c.engine.config.ConnectTimeout {
-			c.pathDown(p, fmt.Errorf("no answer in %v", c.engine.config.ConnectTimeout))
-		}
-		p.waited += elapsed
-		c.watch(slow)
+func (s *SendComm) tend(at pace) {
+	var orders []*dialOrder
+	elapsed := periods[at]
+	if at == quick {
+		s.dialWhenDue(elapsed)
 	}
-	if oldest, _ := p.ledger.oldest(); oldest != nil && p.state == up {
-		if oldest.age += elapsed; oldest.age == overdueAfter {
-			c.engine.config.Log.Warnf("%v", c.describe(fmt.Errorf("a completion on the data connection %s is overdue by %v: %s. "+
-				"Still waiting; the peer may be stopped, or the link may be losing everything", p.route, overdueAfter, p.outstanding())))
+	s.locked(func() {
+		if at == quick {
+			s.tendWaiting()
+			orders = s.ordersForBulk()
+			return
 		}
-		c.watch(slow)
+		s.tendDials(elapsed)
+		s.tendBulk(elapsed)
+		s.tendStall(elapsed)
+		if s.failover {
+			s.tendLiveness(elapsed)
+			orders = s.tendFailback()
+		}
+	})
+	for _, order := range orders {
+		s.dial(order)
+	}
+}
+
+// tendDials times the paths that the receiver has answered.
+func (s *SendComm) tendDials(elapsed time.Duration) {
+	for _, p := range s.paths {
+		if p.state != dialing || !p.answered {
+			continue
+		}
+		if p.waited >= p.timeout {
+			s.pathDown(p, fmt.Errorf("no answer in %v", p.timeout))
+			continue
+		}
+		if p.waited += elapsed; p.purpose == primaryPath {
+			s.outage += elapsed
+		}
+		s.watch(slow)
 	}
 }

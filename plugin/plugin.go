@@ -96,16 +96,20 @@ func (p *Plugin) open() error {
 
 	identity := wire.Identity{Host: hostname(), Release: version.Release, Versions: wire.Spoken()}
 	engine := endpoint.New(endpoint.Config{
-		Host: identity.Host, Workers: workers, ConnectTimeout: settings.ConnectTimeout, Log: p.log, Guard: p.Panicked,
+		Host: identity.Host, Workers: workers, Log: p.log, Guard: p.Panicked, Failover: settings.Failover,
+		ConnectTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, StallTimeout: settings.StallTimeout,
 		Channel: func(host control.Host) control.Channel {
 			return control.NewNode(control.Config{
-				Identity: identity, Address: interfaces[0].Addr, Ports: settings.Ports,
-				DialTimeout: settings.ConnectTimeout, Log: p.log, Guard: p.Panicked,
+				Identity: identity, Addresses: controlAddresses(settings, interfaces), Ports: settings.Ports,
+				DialTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, Log: p.log, Guard: p.Panicked,
 			}, host)
 		},
 	}, chosen.groups)
 	p.engine.Store(engine)
-	p.announce(chosen, engine.Devices(), p.avoidLL128(settings, engine.Devices()[0]))
+	if settings.Failover {
+		p.watchLinks(engine)
+	}
+	p.announce(chosen, engine.Devices(), ", "+describeFailover(settings, engine.Devices())+p.avoidLL128(settings, engine.Devices()[0]))
 	return nil
 }
 

@@ -9,39 +9,58 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/internal/fault"
+	"weft/internal/random"
 	"weft/internal/wire"
 )
 
-// keepAlive finds a host that vanished within a minute. The peer's kernel
-// answers the probes, so a process that is only stopped is never taken for dead.
-var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 10}
+// keepAlive has the kernel probe an idle connection, which shows a silent link.
+// The peer's kernel answers, so a process that is only stopped is never taken
+// for dead. The kernel must not give up before the session does.
+func (n *Node) keepAlive() net.KeepAliveConfig {
+	const mostProbes = 120
+	return net.KeepAliveConfig{
+		Enable: true, Idle: time.Second, Count: mostProbes,
+		Interval: time.Second + 2*n.config.OutageTimeout/mostProbes/time.Second*time.Second,
+	}
+}
 
-// dial connects to the process that made handle and exchanges hellos.
-func (n *Node) dial(handle wire.Handle) (*net.TCPConn, error) {
-	conn, err := n.connect(handle.Control)
+// errGone marks the failures which show that the host is there and the process is not.
+var errGone = errors.New("has exited or was killed")
+
+// dial connects to a process and exchanges hellos.
+func (n *Node) dial(to netip.AddrPort, hello wire.Hello, timeout time.Duration) (*net.TCPConn, *wire.Hello, error) {
+	conn, err := n.connect(to, timeout)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	if err := n.greet(conn, handle); err != nil {
+	// A hello always fits the peer's window, so this limit spares a stopped one.
+	limitSilence(conn, timeout)
+	reply, err := n.greet(conn, hello)
+	limitSilence(conn, 0)
+	if err != nil {
 		_ = conn.Close() // the greeting's error is the one that matters
-		return nil, err
+		return nil, nil, err
 	}
-	return conn, nil
+	return conn, reply, nil
+}
+
+func (n *Node) helloFor(handle wire.Handle) wire.Hello {
+	return wire.Hello{Identity: n.config.Identity, Secret: handle.Secret, Listener: handle.Listener, Session: random.Uint64()}
 }
 
 // introduce greets a peer that cannot be served, so that it reports the same
 // cause instead of waiting.
 func (n *Node) introduce(handle wire.Handle) {
-	if conn, err := n.dial(handle); err == nil {
+	if conn, _, err := n.dial(handle.Control, n.helloFor(handle), n.config.DialTimeout); err == nil {
 		_ = conn.Close() // nothing was to be sent
 	}
 }
 
-func (n *Node) connect(to netip.AddrPort) (*net.TCPConn, error) {
+func (n *Node) connect(to netip.AddrPort, timeout time.Duration) (*net.TCPConn, error) {
 	if to.Addr().Is6() && to.Addr().IsLinkLocalUnicast() {
-		to = netip.AddrPortFrom(to.Addr().WithZone(n.config.Address.Zone()), to.Port())
+		to = netip.AddrPortFrom(to.Addr().WithZone(n.config.Addresses[0].Zone()), to.Port())
 	}
-	dialer := net.Dialer{Timeout: n.config.DialTimeout, KeepAliveConfig: keepAlive}
+	dialer := net.Dialer{Timeout: timeout, KeepAliveConfig: n.keepAlive()}
 	conn, err := dialer.Dial("tcp", to.String())
 	switch {
 	case err == nil:
@@ -50,8 +69,8 @@ func (n *Node) connect(to netip.AddrPort) (*net.TCPConn, error) {
 	case fault.OutOfDescriptors(err):
 		return nil, fault.Explain(err)
 	case errors.Is(err, unix.ECONNREFUSED):
-		return nil, fault.Remote.Errorf("the peer's control port %v refuses connections: its process has exited or was killed, "+
-			"or a firewall rejects the port (see NCCL_WEFT_PORT_RANGE)", to)
+		return nil, fault.Remote.Errorf("the peer's control port %v refuses connections: its process %w, "+
+			"or a firewall rejects the port (see NCCL_WEFT_PORT_RANGE)", to, errGone)
 	default:
 		return nil, fault.Remote.Errorf("never reached the peer's control port %v: %w. "+
 			"Check NCCL_SOCKET_IFNAME on both hosts; behind a firewall, open a range of ports and name it in NCCL_WEFT_PORT_RANGE", to, err)
@@ -60,20 +79,27 @@ func (n *Node) connect(to netip.AddrPort) (*net.TCPConn, error) {
 
 // greet has no deadline: a peer whose kernel took the connection is at worst
 // stopped.
-func (n *Node) greet(conn *net.TCPConn, handle wire.Handle) error {
-	patience := time.AfterFunc(n.config.DialTimeout, func() {
-		n.config.Log.Warnf("%s (%v) took the control connection but has not answered for %v; still waiting. Its process may be stopped",
-			handle.Host, handle.Control, n.config.DialTimeout)
-	})
-	defer patience.Stop()
-	hello := wire.Hello{Identity: n.config.Identity, Secret: handle.Secret, Listener: handle.Listener}
-	if _, err := conn.Write(wire.AppendFrame([]byte(wire.Magic), &hello)); err != nil {
-		return lossOf(err)
+func (n *Node) greet(conn *net.TCPConn, hello wire.Hello) (*wire.Hello, error) {
+	_, err := conn.Write(wire.AppendFrame([]byte(wire.Magic), &hello))
+	var reply *wire.Hello
+	if err == nil {
+		reply, err = readHello(conn)
 	}
-	reply, err := readHello(conn)
-	if err != nil {
-		return fault.Remote.Errorf("the process at %v did not accept this handle (%w): the one that made it has exited or was killed",
-			handle.Control, err)
+	switch {
+	case err == nil:
+		return reply, wire.Compatible(n.config.Identity, reply.Identity)
+	case errors.Is(err, unix.ETIMEDOUT), errors.Is(err, unix.EHOSTUNREACH), errors.Is(err, unix.ENETUNREACH):
+		return nil, fault.Remote.Errorf("the control connection to %v was lost as it began: %w", conn.RemoteAddr(), err)
 	}
-	return wire.Compatible(n.config.Identity, reply.Identity)
+	return nil, fault.Remote.Errorf("the process at %v did not accept this handle (%w): the one that made it %w", conn.RemoteAddr(), err, errGone)
+}
+
+// limitSilence has the kernel give up when the peer's is silent for this long.
+// Zero lifts the limit.
+func limitSilence(conn *net.TCPConn, limit time.Duration) {
+	if socket, err := conn.SyscallConn(); err == nil {
+		_ = socket.Control(func(fd uintptr) { // a closed connection needs none
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(limit.Milliseconds()))
+		})
+	}
 }

@@ -4,117 +4,100 @@ import (
 	"bufio"
 	"errors"
 	"io"
-	"maps"
 	"net"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
-	"weft/internal/fault"
-	"weft/internal/random"
 	"weft/internal/wire"
 )
 
-// link is one TCP connection and the conversations on it. The side that dialed
-// starts them all, and hangs up after the last. The node's mutex guards it.
+// link is one TCP connection of a session.
 type link struct {
-	node   *Node
-	peer   Peer
-	called *random.Secret // nil on the side that accepted
-
-	parties map[uint64]Party
-	lastID  uint64
-	outbox  []wire.Message
+	session *session
+	conn    *net.TCPConn
+	way     *way // nil on the side that was dialed
+	number  int  // in the order of attaching
 	wake    chan struct{}
-	retired bool
+
+	// Guarded by the node's mutex.
+	written uint64
+	ended   bool
 }
 
-func (n *Node) newLink(peer Peer) *link {
-	l := &link{node: n, peer: peer, parties: map[uint64]Party{}, wake: make(chan struct{}, 1)}
-	n.links[l] = struct{}{}
-	return l
-}
-
-// run serves the connection until it ends, or reports why there is none. It
-// returns what it told the parties.
-func (l *link) run(conn *net.TCPConn, err error) error {
-	if err == nil {
-		l.node.config.Guard.Go(func() { l.write(conn) })
-		err = lossOf(l.read(conn))
-		_ = conn.Close() // the writer may have been first
-	}
-	l.node.mu.Lock()
-	l.retire()
-	parties := slices.Collect(maps.Values(l.parties))
-	clear(l.parties)
-	l.node.mu.Unlock()
-	for _, party := range parties {
-		party.Lose(err)
-	}
-	return err
-}
-
-func lossOf(err error) error {
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, unix.ECONNRESET) {
-		return fault.Remote.Errorf("the peer's process has exited or was killed. Look in its log for the first error")
-	}
-	return fault.Remote.Errorf("the control connection to the peer is lost: %w. Check that host and the network to it", err)
-}
-
-func (l *link) read(conn *net.TCPConn) error {
-	reader := bufio.NewReader(conn)
+func (l *link) read() {
+	reader := bufio.NewReader(l.conn)
 	for {
 		message, err := wire.ReadFrame[wire.Message](reader, wire.MaxFrame)
 		if err != nil {
-			return err
+			l.end(err)
+			return
 		}
-		l.node.mu.Lock()
-		party := l.parties[message.Comm]
-		l.node.mu.Unlock()
-		if party != nil {
-			party.Hear(message)
-		} else if message.Open != nil && l.called == nil {
-			l.answer(message)
-		}
+		l.session.hear(message)
 	}
 }
 
-func (l *link) answer(message *wire.Message) {
-	party := l.node.host.Answer(conversation{l, message.Comm}, message.Open)
-	if party != nil {
-		l.node.mu.Lock()
-		defer l.node.mu.Unlock()
-		l.parties[message.Comm] = party
+func (l *link) end(cause error) {
+	// A reset is told once. If the writer got it, the reader sees a plain end,
+	// and only the socket's state shows the difference.
+	if info := l.tcpInfo(); errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
+		if cause = io.EOF; info != nil && info.State == unix.BPF_TCP_CLOSE {
+			cause = unix.ECONNRESET
+		}
+	}
+	s := l.session
+	s.node.mu.Lock()
+	defer s.node.mu.Unlock()
+	if !l.ended {
+		l.drop()
+		s.linkEnded(l, cause)
 	}
 }
 
-func (l *link) write(conn *net.TCPConn) {
-	for retired := false; !retired; {
+// drop closes the connection. Only the end of a session does so in good order,
+// which is how the peer tells that from a broken connection.
+func (l *link) drop() {
+	s := l.session
+	l.ended = true
+	s.links = slices.DeleteFunc(s.links, func(other *link) bool { return other == l })
+	if !s.retired {
+		_ = l.conn.SetLinger(0) // fails only on a closed connection
+	}
+	s.node.config.Guard.Go(func() { _ = l.conn.Close() }) // it waits for the reader
+	l.wakeWriter()
+}
+
+func (l *link) write() {
+	for last := false; !last; {
 		<-l.wake
-		l.node.mu.Lock()
-		messages := l.outbox
-		l.outbox, retired = nil, l.retired
-		l.node.mu.Unlock()
+		var messages []wire.Message
+		messages, last = l.unwritten()
 		var frames []byte
 		for i := range messages {
 			frames = wire.AppendFrame(frames, &messages[i])
 		}
-		if _, err := conn.Write(frames); err != nil {
-			return // the reader meets the same error, after what has arrived
+		if _, err := l.conn.Write(frames); err != nil {
+			return // the reader meets the same end, after what has arrived
 		}
 	}
-	// Closing both ways with input unread would discard what is still unsent.
-	_ = conn.CloseWrite()
+	l.session.node.mu.Lock()
+	defer l.session.node.mu.Unlock()
+	if !l.ended {
+		// Closing both ways with input unread would discard what is still unsent.
+		_ = l.conn.CloseWrite()
+	}
 }
 
-// retire lets the writer finish and hang up.
-func (l *link) retire() {
-	l.retired = true
-	delete(l.node.links, l)
-	if l.called != nil && l.node.dialed[*l.called] == l {
-		delete(l.node.dialed, *l.called)
+func (l *link) unwritten() (messages []wire.Message, last bool) {
+	s := l.session
+	s.node.mu.Lock()
+	defer s.node.mu.Unlock()
+	if l.ended {
+		return nil, true
 	}
-	l.wakeWriter()
+	count := min(uint64(len(s.kept)), s.said-l.written)
+	l.written = s.said
+	return slices.Clone(s.kept[uint64(len(s.kept))-count:]), s.retired
 }
 
 func (l *link) wakeWriter() {
@@ -124,28 +107,31 @@ func (l *link) wakeWriter() {
 	}
 }
 
-type conversation struct {
-	link *link
-	id   uint64
+// silent reports whether the peer's kernel has stopped answering. A peer that
+// is only stopped fills its window, but answers every probe of it.
+func (l *link) silent() bool {
+	info := l.tcpInfo()
+	return info == nil || info.Retransmits >= 2 || info.Probes >= 2
 }
 
-func (c conversation) Peer() Peer { return c.link.peer }
-
-func (c conversation) Say(message wire.Message) {
-	c.link.node.mu.Lock()
-	defer c.link.node.mu.Unlock()
-	if !c.link.retired {
-		message.Comm = c.id
-		c.link.outbox = append(c.link.outbox, message)
-		c.link.wakeWriter()
-	}
+// answered reports whether the peer's kernel has taken all that was said.
+func (l *link) answered() bool {
+	info := l.tcpInfo()
+	return info != nil && l.written == l.session.said && info.State == unix.BPF_TCP_ESTABLISHED && info.Unacked == 0 && info.Notsent_bytes == 0
 }
 
-func (c conversation) End() {
-	c.link.node.mu.Lock()
-	defer c.link.node.mu.Unlock()
-	delete(c.link.parties, c.id)
-	if c.link.called != nil && len(c.link.parties) == 0 {
-		c.link.retire()
+// replacedBy reports whether the peer dialed other in this connection's place.
+func (l *link) replacedBy(other *link) bool {
+	return other.number > l.number && addressOf(other.conn.LocalAddr()) == addressOf(l.conn.LocalAddr())
+}
+
+func (l *link) tcpInfo() (info *unix.TCPInfo) {
+	if socket, err := l.conn.SyscallConn(); err == nil {
+		_ = socket.Control(func(fd uintptr) { // a closed connection has none
+			if got, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+				info = got
+			}
+		})
 	}
+	return info
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/subtle"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -27,21 +26,28 @@ const (
 )
 
 func (n *Node) listen() error {
-	options := net.ListenConfig{KeepAliveConfig: keepAlive, Control: func(_, _ string, socket syscall.RawConn) error {
+	options := net.ListenConfig{KeepAliveConfig: n.keepAlive(), Control: func(_, _ string, socket syscall.RawConn) error {
 		return socket.Control(func(fd uintptr) {
 			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, deferAcceptSeconds) // only a saving
 		})
 	}}
 	options.SetMultipathTCP(false)
-	listener, err := ports.Listen(n.config.Ports, n.config.Address, func(at netip.AddrPort) (net.Listener, error) {
-		return options.Listen(context.Background(), "tcp", at.String())
-	})
-	if err != nil {
-		return err
+	for i, address := range n.config.Addresses[:min(len(n.config.Addresses), maxWays)] {
+		listener, err := ports.Listen(n.config.Ports, address, func(at netip.AddrPort) (net.Listener, error) {
+			return options.Listen(context.Background(), "tcp", at.String())
+		})
+		if err != nil && i == 0 {
+			return err
+		}
+		if err != nil {
+			n.config.Log.Infof("the control channel has no standby on %v: %v", address, err)
+			continue
+		}
+		tcp, _ := listener.(*net.TCPListener)
+		n.listeners = append(n.listeners, tcp)
+		reserve := newSpare()
+		n.config.Guard.Go(func() { n.accept(tcp, reserve) })
 	}
-	n.listener, _ = listener.(*net.TCPListener)
-	tcp, spare := n.listener, newSpare()
-	n.config.Guard.Go(func() { n.accept(tcp, spare) })
 	return nil
 }
 
@@ -96,31 +102,42 @@ func hasCaller(listener *net.TCPListener) (waiting bool) {
 	return waiting
 }
 
-// serve drops a stranger without a word, and runs the link of a peer.
+// serve drops a stranger without a word, and joins a peer to its session.
 func (n *Node) serve(conn *net.TCPConn) {
-	defer func() { _ = conn.Close() }()                // nothing is left to do about a failure
+	if !n.admit(conn) {
+		_ = conn.Close() // nothing is left to do about a failure
+	}
+}
+
+func (n *Node) admit(conn *net.TCPConn) bool {
 	_ = conn.SetDeadline(time.Now().Add(helloTimeout)) // fails only on a closed connection
 	hello, err := readHello(conn)
 	if err != nil || subtle.ConstantTimeCompare(hello.Secret[:], n.secret[:]) != 1 {
-		return
+		return false
 	}
 	_ = conn.SetDeadline(time.Time{})
-	if _, err := conn.Write(wire.AppendFrame([]byte(wire.Magic), &wire.Hello{Identity: n.config.Identity})); err != nil {
-		return
+	incompatible := wire.Compatible(n.config.Identity, hello.Identity)
+	if incompatible != nil {
+		n.host.Refuse(hello.Listener, incompatible)
 	}
-	if err := wire.Compatible(n.config.Identity, hello.Identity); err != nil {
-		n.host.Refuse(hello.Listener, err)
-		return
-	}
+
 	n.mu.Lock()
-	l := n.newLink(Peer{Host: hello.Host, Address: addressOf(conn.RemoteAddr()).Addr()})
-	if n.closed {
-		l.retire()
+	defer n.mu.Unlock()
+	key := sessionKey{id: hello.Session}
+	s := n.sessions[key]
+	if n.closed || s == nil && hello.Resumes {
+		return false
 	}
-	n.mu.Unlock()
-	// A peer that dies before it opens its first comm leaves a listener waiting.
-	cause := l.run(conn, nil)
-	n.host.Refuse(hello.Listener, fmt.Errorf("%s <- %v: %w", n.config.Identity.Host, l.peer, cause))
+	// A new socket has room for this, so the write does not wait.
+	_, err = conn.Write(wire.AppendFrame([]byte(wire.Magic), &wire.Hello{Identity: n.config.Identity, Addresses: n.addresses()}))
+	if err != nil || incompatible != nil {
+		return false
+	}
+	if s == nil {
+		s = n.newSession(key, Peer{Host: hello.Host, Address: addressOf(conn.RemoteAddr()).Addr()})
+		s.firstListener = hello.Listener
+	}
+	return s.attach(conn, nil)
 }
 
 func readHello(conn io.Reader) (*wire.Hello, error) {

@@ -18,34 +18,38 @@ import (
 
 // Config is what a Node needs.
 type Config struct {
-	Identity    wire.Identity
-	Address     netip.Addr // where to listen
+	Identity wire.Identity
+	// Addresses is where to listen. Only the first must work.
+	Addresses   []netip.Addr
 	Ports       config.PortRange
 	DialTimeout time.Duration
-	Log         log.Logger
-	Guard       guard.Guard
+	// OutageTimeout is how long a peer may be out of reach.
+	OutageTimeout time.Duration
+	Log           log.Logger
+	Guard         guard.Guard
 }
 
-// Node is the Channel over TCP. It opens its port with the first handle, and
-// keeps one connection to each process that it has comms to.
+// Node is the Channel over TCP. It opens its ports with the first handle, and
+// keeps one session with each process that it has comms to.
 type Node struct {
 	config Config
 	host   Host
 	secret random.Secret
 	site   uint64
 
-	mu       sync.Mutex
-	listener *net.TCPListener
-	links    map[*link]struct{}
-	dialed   map[random.Secret]*link // by the secret of the process called
-	closed   bool
+	mu        sync.Mutex
+	listeners []*net.TCPListener
+	sessions  map[sessionKey]*session
+	dialed    map[random.Secret]*session // by the secret of the process called
+	tending   bool
+	closed    bool
 }
 
 // NewNode returns a node that passes incoming conversations to host.
 func NewNode(c Config, host Host) *Node {
 	return &Node{
 		config: c, host: host, secret: random.NewSecret(), site: site(),
-		links: map[*link]struct{}{}, dialed: map[random.Secret]*link{},
+		sessions: map[sessionKey]*session{}, dialed: map[random.Secret]*session{},
 	}
 }
 
@@ -69,15 +73,22 @@ func site() uint64 {
 func (n *Node) Handle(listener uint64) (wire.Handle, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.listener == nil {
+	if n.listeners == nil {
 		if err := n.listen(); err != nil {
 			return wire.Handle{}, err
 		}
 	}
-	return wire.Handle{
-		Identity: n.config.Identity, Control: addressOf(n.listener.Addr()),
-		Secret: n.secret, Listener: listener, Site: n.site,
-	}, nil
+	handle := wire.Handle{Identity: n.config.Identity, Secret: n.secret, Listener: listener, Site: n.site}
+	addresses := append(n.addresses(), netip.AddrPort{})
+	handle.Control, handle.Standby = addresses[0], addresses[1]
+	return handle, nil
+}
+
+func (n *Node) addresses() (addresses []netip.AddrPort) {
+	for _, listener := range n.listeners {
+		addresses = append(addresses, addressOf(listener.Addr()))
+	}
+	return addresses
 }
 
 // Call implements Channel.
@@ -95,16 +106,13 @@ func (n *Node) Call(handle wire.Handle, party Party) (Conversation, error) {
 		n.config.Guard.Go(func() { n.introduce(handle) })
 		return nil, err
 	}
-	l := n.dialed[handle.Secret]
-	if l == nil {
-		l = n.newLink(Peer{Host: handle.Host, Address: handle.Control.Addr()})
-		l.called = &handle.Secret
-		n.dialed[handle.Secret] = l
-		n.config.Guard.Go(func() { _ = l.run(n.dial(handle)) }) // the parties are told
+	s := n.dialed[handle.Secret]
+	if s == nil {
+		s = n.call(handle)
 	}
-	l.lastID++
-	l.parties[l.lastID] = party
-	return conversation{l, l.lastID}, nil
+	s.lastComm++
+	s.parties[s.lastComm] = party
+	return conversation{s, s.lastComm}, nil
 }
 
 // Close implements Channel.
@@ -112,11 +120,11 @@ func (n *Node) Close() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.closed = true
-	if n.listener != nil {
-		_ = n.listener.Close() // nothing is left to do about a failure
+	for _, listener := range n.listeners {
+		_ = listener.Close() // nothing is left to do about a failure
 	}
-	for l := range n.links {
-		l.retire()
+	for _, s := range n.sessions {
+		s.retire()
 	}
 }
 

@@ -24,8 +24,7 @@ func Offset(outer, inner []byte) (offset uint64, inside bool) {
 }
 
 // Map returns zeroed memory outside Go's heap, which C libraries may keep
-// pointers into. It is never unmapped: providers cache registrations, and they
-// do not see Go's munmap.
+// pointers into. 
 func Map(size int) ([]byte, error) {
 	b, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
@@ -33,6 +32,10 @@ func Map(size int) ([]byte, error) {
 	}
 	return b, nil
 }
+
+// Unmap frees what Map returned. Every back end that was given it must be closed:
+// providers cache registrations, and they do not see Go's munmap.
+func Unmap(b []byte) error { return unix.Munmap(b) }
 
 // CopyWords copies src to the start of dst by aligned 8-byte stores in rising
 // order. A GPU reads NCCL's LL buffers while they fill and trusts each aligned

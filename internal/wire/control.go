@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net/netip"
 
 	"weft/internal/fault"
 	"weft/internal/random"
@@ -23,9 +24,15 @@ type Hello struct {
 	// Secret and Listener come from the handle; only the dialer sends them.
 	Secret   random.Secret `json:"secret,omitzero"`
 	Listener uint64        `json:"listener,omitempty"`
+	// Session is the dialer's name for the messages that the connection carries.
+	// Several connections may carry the same ones. Resumes says that one has.
+	Session uint64 `json:"session,omitempty"`
+	Resumes bool   `json:"resumes,omitempty"`
+	// Addresses is everywhere that the answering process listens.
+	Addresses []netip.AddrPort `json:"addresses,omitempty"`
 }
 
-// Message is one frame of a comm's conversation. One of its pointers is set.
+// Message is one frame of a comm's conversation. It says one thing.
 //
 //	sender                          receiver
 //	Open          ->
@@ -33,15 +40,31 @@ type Hello struct {
 //	Dial          ->                             once for each path
 //	              <-                Answer
 //	Drop         <->                Drop         a bulk path is given up
+//	Ping          ->                             is the process awake?
+//	              <-                Pong
+//	              <-                Trouble      a path has failed
+//	Reset         ->
+//	              <-                Resume       then Dial again
+//	Stall         ->                             for the receiver's log
 //	Leftover...   ->                             small sends not yet acknowledged
 //	Close        <->                Close        whoever starts, the other answers
 type Message struct {
-	Comm     uint64  `json:"comm"`
+	// Seq numbers a session's frames from 1, and Ack is the last one heard.
+	Seq  uint64 `json:"seq,omitempty"`
+	Ack  uint64 `json:"ack,omitempty"`
+	Comm uint64 `json:"comm,omitempty"`
+
 	Open     *Open   `json:"open,omitempty"`
 	Opened   *Terms  `json:"opened,omitempty"`
 	Dial     *Dial   `json:"dial,omitempty"`
 	Answer   *Answer `json:"answer,omitempty"`
 	Drop     *Drop   `json:"drop,omitempty"`
+	Ping     bool    `json:"ping,omitempty"`
+	Pong     bool    `json:"pong,omitempty"`
+	Trouble  *Drop   `json:"trouble,omitempty"`
+	Reset    *Reset  `json:"reset,omitempty"`
+	Resume   *Resume `json:"resume,omitempty"`
+	Stall    string  `json:"stall,omitempty"`
 	Leftover []byte  `json:"leftover,omitempty"`
 	Close    *Close  `json:"close,omitempty"`
 }
@@ -57,14 +80,20 @@ type Open struct {
 type Terms struct {
 	Transport string `json:"transport"`
 	// SmallLimit is the largest payload that may travel without a grant.
-	SmallLimit int `json:"smallLimit"`
-	Workers    int `json:"workers"`
+	SmallLimit int  `json:"smallLimit"`
+	Workers    int  `json:"workers"`
+	Failover   bool `json:"failover"`
+	// Rails names the device's rails, which number DeviceRails, then its standbys.
+	Rails       []string `json:"rails"`
+	DeviceRails int      `json:"deviceRails"`
 }
 
 // Dial asks for a path.
 type Dial struct {
-	Path uint32 `json:"path"` // the sender's number for it; the first is the primary
-	Rail uint8  `json:"rail"` // its place in the sender's device
+	Epoch   uint32 `json:"epoch"`
+	Path    uint32 `json:"path"` // the sender's number for it
+	Primary bool   `json:"primary,omitempty"`
+	Rail    uint8  `json:"rail"` // a place in the receiver's terms
 	// Worker counts from 1; zero asks for the lane that NCCL's threads poll.
 	Worker uint8  `json:"worker,omitempty"`
 	Offer  []byte `json:"offer"`
@@ -77,10 +106,25 @@ type Answer struct {
 	Offer  []byte `json:"offer"`
 }
 
-// Drop gives up a bulk path that carries nothing.
+// Drop names a path that is given up.
 type Drop struct {
 	Path  uint32 `json:"path"`
 	Cause string `json:"cause,omitempty"`
+}
+
+// Reset has the receiver fence every path of the comm.
+type Reset struct {
+	Epoch uint32 `json:"epoch"` // counts the resets
+}
+
+// Resume says what the receiver holds, now that nothing more can land.
+type Resume struct {
+	Epoch uint32 `json:"epoch"`
+	// Received and Released are a Report's.
+	Received uint32 `json:"received"`
+	Released uint32 `json:"released"`
+	// Unfinished lists its open receives. Every other granted send has arrived.
+	Unfinished []Key `json:"unfinished,omitempty"`
 }
 
 // Close ends a comm.

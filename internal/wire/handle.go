@@ -26,7 +26,8 @@ const Magic = "weft"
 type Handle struct {
 	Identity
 	Control  netip.AddrPort
-	Secret   random.Secret // the listening process's; proves that a peer was given a handle
+	Standby  netip.AddrPort // a second way to the same process, if valid
+	Secret   random.Secret  // the listening process's; proves that a peer was given a handle
 	Listener uint64
 	Site     uint64 // equal for processes that share a loopback interface
 }
@@ -38,9 +39,10 @@ type handleLayout struct {
 	Address          [16]byte
 	Secret           random.Secret
 	Listener, Site   uint64
-	Host             [40]byte
+	Host             [38]byte
 	Release          [12]byte
-	Reserved         [16]byte
+	StandbyPort      uint16
+	StandbyAddress   [16]byte
 	ChecksumOfOthers uint32
 }
 
@@ -53,6 +55,7 @@ func (h *Handle) Encode() (raw [HandleSize]byte) {
 	layout := handleLayout{
 		Oldest: h.Versions.Oldest, Newest: h.Versions.Newest,
 		Port: h.Control.Port(), Address: h.Control.Addr().As16(),
+		StandbyPort: h.Standby.Port(), StandbyAddress: h.Standby.Addr().As16(),
 		Secret: h.Secret, Listener: h.Listener, Site: h.Site,
 	}
 	copy(layout.Magic[:], Magic)
@@ -80,7 +83,14 @@ func DecodeHandle(raw *[HandleSize]byte) (Handle, error) {
 			Host: text(layout.Host[:]), Release: text(layout.Release[:]),
 			Versions: Versions{Oldest: layout.Oldest, Newest: layout.Newest},
 		},
-		Control: netip.AddrPortFrom(netip.AddrFrom16(layout.Address).Unmap(), layout.Port),
-		Secret:  layout.Secret, Listener: layout.Listener, Site: layout.Site,
+		Control: addressFrom(layout.Address, layout.Port), Standby: addressFrom(layout.StandbyAddress, layout.StandbyPort),
+		Secret: layout.Secret, Listener: layout.Listener, Site: layout.Site,
 	}, nil
+}
+
+func addressFrom(ip [16]byte, port uint16) netip.AddrPort {
+	if port == 0 {
+		return netip.AddrPort{}
+	}
+	return netip.AddrPortFrom(netip.AddrFrom16(ip).Unmap(), port)
 }

@@ -40,7 +40,7 @@ type Kind uint8
 
 // The kinds of message. All but the last go from sender to receiver.
 const (
-	Greeting     Kind = iota + 1 // the first message on a path
+	Greeting     Kind = iota + 1 // the first message on a path, or a probe; it is answered
 	Small                        // a whole send, payload included
 	Announcement                 // a send that has neither credit nor grant
 	kindReport

@@ -1,0 +1,118 @@
+package endpoint
+
+// The receiver's side of a comm's conversation.
+
+import (
+	"slices"
+
+	"weft/internal/fault"
+	"weft/internal/wire"
+)
+
+// maxPaths bounds what a peer may dial on one comm.
+const maxPaths = 1024
+
+func (r *RecvComm) hear(message *wire.Message) error {
+	switch {
+	case message.Dial != nil:
+		return r.hearDial(message.Dial)
+	case message.Drop != nil:
+		r.hearDrop(message.Drop)
+	case message.Leftover != nil:
+		return r.hearLeftover(message.Leftover)
+	case message.Reset != nil:
+		return r.hearReset(message.Reset)
+	case message.Ping:
+		r.conversation.Say(wire.Message{Pong: true})
+	case message.Stall != "":
+		r.warn(peerReports(fault.Remote, message.Stall).Error())
+	}
+	return nil
+}
+
+func (r *RecvComm) hearLeftover(message []byte) error {
+	var parcel wire.Parcel
+	if err := parcel.Decode(message); err != nil || parcel.Kind != wire.Small {
+		return breach("a leftover that is no small message")
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.sealed {
+		return nil
+	}
+	return r.takeSmall(&parcel)
+}
+
+func (r *RecvComm) hearDial(dial *wire.Dial) error {
+	p, rail, answer, err := r.admitDial(dial)
+	if p == nil {
+		return err
+	}
+	lane := callerLane
+	if workers := r.device.Workers(); dial.Worker > 0 && workers > 0 {
+		// The first workers send and the last receive, so under a light load
+		// neither waits for the other.
+		lane = workers - int(dial.Worker-1)%workers
+	}
+	if p.purpose == primaryPath && r.device.GPU() && r.isStandby(rail) {
+		_, err = r.loopOn(rail)
+	}
+	if err == nil {
+		answer.Offer, err = p.open(rail, lane)
+	}
+	if err != nil {
+		r.locked(func() { r.pathDown(p, err) })
+		return nil
+	}
+	p.connect(dial.Offer, func() { r.conversation.Say(wire.Message{Answer: answer}) })
+	return nil
+}
+
+// admitDial returns the path to make, or nil if the dial is outdated or wrong.
+func (r *RecvComm) admitDial(dial *wire.Dial) (*path, *rail, *wire.Answer, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case dial.Epoch != r.epoch || r.saidClose:
+		return nil, nil, nil, nil
+	case len(r.paths) >= maxPaths || r.path(dial.Path) != nil || int(dial.Rail) >= len(r.rails) || dial.Primary && r.primary != nil:
+		return nil, nil, nil, breach("its dial of path %d, to rail %d, is one too many", dial.Path, dial.Rail)
+	}
+	rail := r.rails[dial.Rail]
+	p := &path{comm: &r.comm, number: dial.Path, purpose: bulkPath, address: "to " + rail.info.Name}
+	if dial.Primary {
+		// Bulk paths stay on the primary's rail, or within the device.
+		p.purpose, r.primary, r.targets = primaryPath, p, r.device.rails
+		if r.isStandby(rail) {
+			r.targets = r.rails[dial.Rail:][:1]
+		}
+	}
+	return p, rail, &wire.Answer{Path: dial.Path, Target: uint8(max(slices.Index(r.targets, rail), 0))}, nil
+}
+
+func (r *RecvComm) isStandby(rail *rail) bool { return !slices.Contains(r.device.rails, rail) }
+
+// hearDrop closes this end first, so that neither takes the close for a fault.
+func (r *RecvComm) hearDrop(drop *wire.Drop) {
+	var p *path
+	r.locked(func() {
+		if p = r.path(drop.Path); p != nil && p.purpose != primaryPath {
+			p.state = dropping
+		}
+	})
+	if p != nil && p.purpose != primaryPath {
+		r.closeSpare(p)
+	}
+	r.conversation.Say(wire.Message{Drop: &wire.Drop{Path: drop.Path}})
+}
+
+// greeted answers a path's first message, or a probe.
+func (r *RecvComm) greeted(p *path) {
+	if p.state == dialing {
+		p.comeUp()
+	}
+	p.owesHello = true
+	p.schedule()
+}
+
+func (r *RecvComm) missed(*path, error) {}

@@ -1,0 +1,281 @@
+package endpoint
+
+// Whatever happens to a path, the comm recovers one way. The sender leads:
+//
+//  1. It stops posting and says Reset.
+//  2. The receiver fences all its paths, and says Resume with what it holds.
+//  3. The sender fences its own, and takes back each send that has not landed.
+//  4. It dials a new primary on the best route that is left. The receiver grants
+//     its open buffers anew, and the sender repeats what was not acknowledged.
+//
+// Nothing of an earlier attempt outlives step 2, and a buffer that is written
+// twice gets the same bytes. No clock runs while the sender waits for Resume: a
+// peer that does not answer is stopped, or the control channel will say that it
+// is lost.
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"weft/internal/fault"
+	"weft/internal/wire"
+)
+
+const (
+	// Each dial gets longer than the last. A new comm's are more patient, as
+	// thousands may be connecting at once.
+	firstDialTimeout   = 500 * time.Millisecond
+	longestDialTimeout = 2 * time.Second
+	longestPause       = 250 * time.Millisecond
+)
+
+type phase uint8
+
+const (
+	running   phase = iota
+	resetting       // waiting for Resume
+	pausing         // waiting to dial
+)
+
+// recovery is the sender's state between a fault and the next finished transfer.
+type recovery struct {
+	phase phase
+	epoch uint32
+	// broken is the path that began this reset, if a fault did.
+	broken      *path
+	brokenCause error
+
+	firstCause    error
+	attempts      int
+	outage, pause time.Duration
+	// avoided lists the home routes that were unusable when the primary was dialed.
+	avoided []route
+}
+
+// recoverable is false for a cause that every other path would meet too.
+func (c *comm) recoverable(cause error) bool {
+	kind := fault.KindOf(cause)
+	lasting := kind == fault.Usage || kind == fault.Internal || fault.OutOfDescriptors(cause) && !c.connected.Load()
+	return c.failover && !lasting
+}
+
+func (s *SendComm) recover(p *path, cause error) {
+	if s.phase == running {
+		s.broken, s.brokenCause = p, cause
+		s.reset()
+	}
+}
+
+func (s *SendComm) reset() {
+	if s.saidClose || s.verdict != nil {
+		return
+	}
+	s.phase = resetting
+	s.epoch++
+	for _, p := range s.paths {
+		p.state = down
+	}
+	s.primary, s.bulk, s.liveness = nil, bulk{warned: s.bulk.warned}, liveness{doubts: s.doubts}
+	s.conversation.Say(wire.Message{Reset: &wire.Reset{Epoch: s.epoch}})
+}
+
+func (s *SendComm) hearResume(resume *wire.Resume) (err error) {
+	var expected bool
+	s.locked(func() { expected = s.phase == resetting && resume.Epoch == s.epoch && !s.saidClose })
+	if !expected {
+		return nil
+	}
+	if err := s.closePaths(); err != nil {
+		return err
+	}
+	s.locked(func() {
+		if s.saidClose {
+			return
+		}
+		if err = s.takeBack(resume); err == nil {
+			err = s.reckon()
+		}
+	})
+	if err == nil {
+		s.dialWhenDue(0)
+	}
+	return err
+}
+
+// takeBack returns every send that has not landed to where it began.
+func (s *SendComm) takeBack(resume *wire.Resume) error {
+	if err := s.copies.acknowledge(resume.Received, resume.Released); err != nil {
+		return err
+	}
+	s.copies.posted = 0
+	later := s.waiting
+	s.waiting, s.grants, s.cutting, s.announce = matchQueue[*send]{}, matchQueue[wire.Grant]{}, queue[*send]{}, queue[wire.Parcel]{}
+	for s.writing.len() > 0 {
+		r := s.writing.pop().value
+		switch {
+		case slices.Contains(resume.Unfinished, r.key):
+			if s.waiting.add(r.key, r); s.isSmall(r) {
+				s.starved++
+			}
+		case r.cut < len(r.data):
+			return breach("it holds all of %v, which was not all sent", r.key)
+		default:
+			r.pending.Store(0)
+		}
+	}
+	for w := range later.all() {
+		s.waiting.push(w)
+	}
+	for w := range s.waiting.all() {
+		s.announceSend(w.value)
+	}
+	s.spendCredit()
+	return nil
+}
+
+// reckon books the fault, now that the peer has shown that it lives, and gives
+// up if the outage has lasted too long.
+func (s *SendComm) reckon() error {
+	s.phase, s.pause = pausing, 0
+	p, cause := s.broken, s.brokenCause
+	if s.broken = nil; p == nil {
+		return nil
+	}
+	s.firstCause = cmp.Or(s.firstCause, cause)
+	if failures := s.engine.routes.markDown(p.route, p.wasUp()); worthALine(failures) {
+		s.tellOfFailure(p.route, cause, failures)
+	}
+	if s.attempts++; s.attempts > len(s.routes) {
+		s.pause = min(periods[quick]<<min(s.attempts-len(s.routes), 16), longestPause)
+	}
+	return s.outlasted()
+}
+
+func (s *SendComm) tellOfFailure(failed route, cause error, failures int) {
+	next := fmt.Sprintf("No other route is known to work; trying for up to %v", s.engine.config.OutageTimeout)
+	if r, found := s.chooseRoute(); found && s.engine.routes.usable(r) {
+		next = fmt.Sprintf("Moving its connections to %v, nothing lost", r)
+	}
+	if failures > 1 {
+		next = fmt.Sprintf("It keeps failing, %d times so far, and is held out longer each time. %s", failures, next)
+	}
+	s.engine.config.Log.Warnf("%v", s.describe(fmt.Errorf("route %v: %w. %s", failed, cause, next)))
+}
+
+func (s *SendComm) tellOfReturn(r route) {
+	if failures, lasted := s.engine.routes.markUp(r); failures == 1 {
+		s.engine.config.Log.Warnf("%v", s.describe(fmt.Errorf("route %v works again, after %v", r, lasted.Round(100*time.Millisecond))))
+	}
+}
+
+func (s *SendComm) outageLimit() time.Duration {
+	if s.connected.Load() {
+		return s.engine.config.OutageTimeout
+	}
+	return s.engine.config.ConnectTimeout
+}
+
+// outlasted returns the comm's final error once its time is up.
+func (s *SendComm) outlasted() error {
+	if s.outage < s.outageLimit() {
+		return nil
+	}
+	tried := make([]string, len(s.routes))
+	for i, r := range s.routes {
+		tried[i] = s.engine.routes.verdict(r)
+	}
+	cause := cmp.Or(s.firstCause, errLinkDown)
+	if !s.connected.Load() {
+		return fault.Remote.Errorf("%w. Tried for %v (NCCL_WEFT_CONNECT_TIMEOUT): %s", cause, s.outageLimit(), strings.Join(tried, ", "))
+	}
+	return fault.Remote.Errorf("gave up after an outage of %v (NCCL_WEFT_OUTAGE_TIMEOUT) and %d attempts, on %s. It began so: %w",
+		s.outageLimit(), s.attempts, strings.Join(tried, ", "), cause)
+}
+
+// chooseRoute returns the best usable route or, failing that, each in turn.
+func (s *SendComm) chooseRoute() (route, bool) {
+	var turns []route
+	for _, r := range s.routes {
+		switch {
+		case s.engine.routes.usable(r) || !s.failover:
+			return r, true
+		case r.rail.linkDown.Load():
+		case s.engine.routes.proven(r):
+			// One that has worked is the likeliest to work again.
+			turns = slices.Insert(append(turns, r), len(turns)/2, r)
+		default:
+			turns = append(turns, r)
+		}
+	}
+	if len(turns) == 0 {
+		return route{}, false
+	}
+	return turns[s.attempts%len(turns)], true
+}
+
+func (s *SendComm) dialTimeout() time.Duration {
+	left := max(s.outageLimit()-s.outage, periods[slow])
+	switch {
+	case !s.failover, !s.connected.Load() && len(s.routes) == 1:
+		return s.engine.config.ConnectTimeout
+	case !s.connected.Load():
+		return min(longestDialTimeout<<min(s.attempts/len(s.routes), 16), left)
+	}
+	return min(firstDialTimeout<<min(s.attempts/len(s.routes), 16), longestDialTimeout, left)
+}
+
+// dialWhenDue dials the primary once the pause is over.
+func (s *SendComm) dialWhenDue(elapsed time.Duration) {
+	var order *dialOrder
+	s.locked(func() {
+		if s.phase != pausing || s.saidClose {
+			return
+		}
+		s.pause, s.outage = s.pause-elapsed, s.outage+elapsed
+		r, found := s.chooseRoute()
+		if found && s.pause <= 0 {
+			s.phase = running
+			s.avoided = slices.DeleteFunc(slices.Clone(s.homeRoutes()), func(home route) bool {
+				return home == r || !s.failover || s.engine.routes.usable(home)
+			})
+			s.planBulk(r)
+			order = s.order(place{r, callerLane}, primaryPath, s.dialTimeout())
+		} else if err := s.outlasted(); err != nil {
+			s.fail(err)
+		} else {
+			s.watch(quick)
+		}
+	})
+	if order != nil {
+		s.dial(order)
+	}
+}
+
+// recovered ends an outage. A path that only comes up proves too little: it may
+// lose every large packet.
+func (s *SendComm) recovered() {
+	if s.attempts > 0 && s.phase == running {
+		s.firstCause, s.attempts, s.outage, s.doubts = nil, 0, 0, 0
+	}
+}
+
+// tendFailback sends a scout down each avoided route, and goes home when one works.
+func (s *SendComm) tendFailback() (orders []*dialOrder) {
+	if len(s.avoided) == 0 || s.primary == nil || s.primary.state != up {
+		return nil
+	}
+	for _, r := range s.avoided {
+		if s.engine.routes.usable(r) {
+			s.reset()
+			return nil
+		}
+		if s.engine.routes.claimScout(r) {
+			orders = append(orders, s.order(place{r, callerLane}, scoutPath, longestDialTimeout))
+		}
+	}
+	s.watch(slow)
+	return orders
+}

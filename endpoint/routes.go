@@ -1,0 +1,170 @@
+package endpoint
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"weft/internal/control"
+	"weft/internal/wire"
+)
+
+const (
+	// A route that failed is held out for firstHold, and twice as long each
+	// time that it fails again before it has been calm.
+	firstHold   = 2 * time.Second
+	longestHold = 2 * time.Minute
+	calmAfter   = 10 * time.Minute
+
+	// After its hold, one comm at a time tries it this often.
+	scoutEvery         = time.Second
+	scoutUnprovenEvery = 30 * time.Second
+)
+
+// route pairs one of this host's rails with one of the peer's.
+type route struct {
+	peer     control.Peer
+	rail     *rail
+	peerRail string
+	// peerIndex is the rail's place in the peer's terms for this comm.
+	peerIndex int
+}
+
+func (r route) String() string { return r.rail.info.Name + " -> " + r.peerRail }
+
+func (r route) key() route {
+	r.peerIndex = 0
+	return r
+}
+
+// planRoutes lists every route, best first: those between the two devices, then
+// rails of equal place, which are the likeliest to share a network.
+func (s *SendComm) planRoutes(theirs *wire.Terms) {
+	add := func(local, peer int) {
+		if r := (route{s.peer, s.rails[local], theirs.Rails[peer], peer}); !slices.Contains(s.routes, r) {
+			s.routes = append(s.routes, r)
+		}
+	}
+	for local := range s.device.rails {
+		add(local, local%theirs.DeviceRails)
+	}
+	if !s.failover {
+		return
+	}
+	for i := range min(len(s.rails), len(theirs.Rails)) {
+		add(i, i)
+	}
+	for local := range s.rails {
+		for peer := range theirs.Rails {
+			add(local, peer)
+		}
+	}
+}
+
+// homeRoutes are those that the comm uses when all is well.
+func (s *SendComm) homeRoutes() []route { return s.routes[:len(s.device.rails)] }
+
+// health is what all comms have learnt of a route that has failed.
+type health struct {
+	down     bool
+	failures int // after it had worked
+	failedAt time.Time
+	scoutAt  time.Time
+}
+
+// routeBook remembers failed routes, so that one fault gives one message and
+// other comms need not find it again.
+type routeBook struct {
+	engine *Engine
+	mu     sync.Mutex
+	of     map[route]*health
+}
+
+func (b *routeBook) usable(r route) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	h := b.of[r.key()]
+	return !r.rail.linkDown.Load() && (h == nil || !h.down)
+}
+
+// proven reports whether a failed route had worked before.
+func (b *routeBook) proven(r route) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	h := b.of[r.key()]
+	return h != nil && h.failures > 0
+}
+
+// markDown holds a route out. If that is news of a route that had worked, it
+// returns how often this has happened lately.
+func (b *routeBook) markDown(r route, hadWorked bool) (failures int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now, h := b.engine.now(), b.of[r.key()]
+	if h == nil {
+		h = &health{}
+		b.of[r.key()] = h
+	}
+	wasDown := h.down
+	h.down = true
+	switch {
+	case wasDown:
+	case hadWorked:
+		if now.Sub(h.failedAt) > calmAfter {
+			h.failures = 0
+		}
+		h.failures++
+		h.failedAt, h.scoutAt = now, now.Add(min(firstHold<<min(h.failures-1, 16), longestHold))
+		return h.failures
+	default:
+		h.scoutAt = now.Add(scoutEvery)
+	}
+	return 0
+}
+
+// markUp returns a route to use. If it was down after having worked, it returns
+// how often that has happened lately, and for how long this time.
+func (b *routeBook) markUp(r route) (failures int, lasted time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	h := b.of[r.key()]
+	if h == nil || !h.down {
+		return 0, 0
+	}
+	h.down = false
+	return h.failures, b.engine.now().Sub(h.failedAt)
+}
+
+// claimScout reports whether the caller is the one to try a failed route now.
+func (b *routeBook) claimScout(r route) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now, h := b.engine.now(), b.of[r.key()]
+	if h == nil || r.rail.linkDown.Load() || now.Before(h.scoutAt) {
+		return false
+	}
+	if h.scoutAt = now.Add(scoutEvery); h.failures == 0 {
+		h.scoutAt = now.Add(scoutUnprovenEvery)
+	}
+	return true
+}
+
+// verdict says in a few words why a route is out of use.
+func (b *routeBook) verdict(r route) string {
+	switch {
+	case r.rail.linkDown.Load():
+		return fmt.Sprintf("%v (the local link is down)", r)
+	case b.usable(r):
+		return fmt.Sprintf("%v (not tried)", r)
+	}
+	return fmt.Sprintf("%v (failed)", r)
+}
+
+// worthALine thins out the messages of a route that keeps failing.
+func worthALine(failures int) bool {
+	for failures > 0 && failures%10 == 0 {
+		failures /= 10
+	}
+	return failures == 1
+}

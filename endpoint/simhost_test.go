@@ -1,0 +1,117 @@
+package endpoint_test
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	"weft/endpoint"
+	"weft/endpoint/memnet"
+	"weft/internal/control"
+	"weft/internal/log"
+	"weft/internal/wire"
+)
+
+// simHost is one process of a simulation, and its end of the control channel.
+type simHost struct {
+	name     string
+	engine   *endpoint.Engine
+	rails    []*memnet.Rail
+	peer     *simHost
+	running  time.Duration
+	stopped  bool
+	warnings []string
+
+	reception control.Host
+	parties   map[uint64]control.Party
+	inbox     [][]byte // frames on their way here
+	lastComm  uint64
+}
+
+// shape says what a simulated host has.
+type shape struct {
+	rail                           endpoint.RailInfo
+	deviceRails, standbys, workers int
+	noFailover                     bool
+}
+
+const (
+	simOutage = 10 * time.Second
+	simStall  = 30 * time.Second
+)
+
+func newSimHost(name string, network *memnet.Network, s shape, clock func() time.Time) *simHost {
+	h := &simHost{name: name, parties: map[uint64]control.Party{}}
+	groups := make([][]endpoint.Rail, 1+s.standbys)
+	for i := range s.deviceRails + s.standbys {
+		s.rail.Name = fmt.Sprintf("%s%d", name, i)
+		rail, device := network.NewRail(s.rail), max(i-s.deviceRails+1, 0)
+		h.rails, groups[device] = append(h.rails, rail), append(groups[device], rail)
+	}
+	h.engine = endpoint.New(endpoint.Simulated(endpoint.Config{
+		Host: name, Workers: s.workers, Failover: !s.noFailover,
+		ConnectTimeout: simOutage, OutageTimeout: simOutage, StallTimeout: simStall,
+		Log:   func(_ log.Level, line string) { h.warnings = append(h.warnings, line) },
+		Guard: func(err error) { panic(err) },
+		Channel: func(reception control.Host) control.Channel {
+			h.reception = reception
+			return h
+		},
+	}, clock), groups)
+	return h
+}
+
+func (h *simHost) device() *endpoint.Device { return h.engine.Devices()[0] }
+
+func (h *simHost) setLink(rail int, up bool) {
+	h.rails[rail].Silence(!up, !up)
+	h.engine.LinkChanged(h.rails[rail].Info().Name, up)
+}
+
+func (h *simHost) Handle(listener uint64) (wire.Handle, error) {
+	return wire.Handle{
+		Identity: wire.Identity{Host: h.name}, Listener: listener, Control: netip.MustParseAddrPort("192.0.2.1:1"),
+	}, nil
+}
+
+func (h *simHost) Call(_ wire.Handle, party control.Party) (control.Conversation, error) {
+	h.lastComm++
+	h.parties[h.lastComm] = party
+	return simConversation{h, h.lastComm}, nil
+}
+
+func (h *simHost) Close() {}
+
+// hear delivers one control message, through the real encoding.
+func (h *simHost) hear() bool {
+	if h.stopped || len(h.inbox) == 0 {
+		return false
+	}
+	message, err := wire.ReadFrame[wire.Message](strings.NewReader(string(h.inbox[0])), wire.MaxFrame)
+	if h.inbox = h.inbox[1:]; err != nil {
+		panic(err)
+	}
+	if party := h.parties[message.Comm]; party != nil {
+		party.Hear(message)
+	} else if message.Open != nil {
+		h.parties[message.Comm] = h.reception.Answer(simConversation{h, message.Comm}, message.Open)
+	}
+	return true
+}
+
+type simConversation struct {
+	host *simHost
+	comm uint64
+}
+
+func (c simConversation) Say(message wire.Message) {
+	message.Comm = c.comm
+	c.host.peer.inbox = append(c.host.peer.inbox, wire.AppendFrame(nil, &message))
+}
+
+func (c simConversation) End() { delete(c.host.parties, c.comm) }
+
+func (c simConversation) Peer() control.Peer {
+	return control.Peer{Host: c.host.peer.name, Address: netip.MustParseAddr("192.0.2.1")}
+}

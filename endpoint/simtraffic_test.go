@@ -1,0 +1,189 @@
+package endpoint_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"weft/endpoint"
+	"weft/internal/wire"
+)
+
+const (
+	untouched = 0xEE // a receive buffer beyond its message
+	consumed  = 0xDD // any buffer after its request is done
+)
+
+// message is one planned send and its receive.
+type message struct {
+	tag         int32
+	content     []byte
+	source      []byte
+	destination []byte
+}
+
+type sentRequest struct {
+	id      endpoint.Request
+	message *message
+}
+
+type postedRequest struct {
+	id    endpoint.Request
+	group []*message
+}
+
+// traffic uses one comm as NCCL would, and checks every promise made to it.
+type traffic struct {
+	listener *endpoint.Listener
+	handle   [wire.HandleSize]byte
+	from     *endpoint.Device
+	gpu      bool
+
+	sender              *endpoint.SendComm
+	receiver            *endpoint.RecvComm
+	sources, landing    []byte
+	outBuffer, inBuffer *endpoint.Buffer
+
+	messages         []*message
+	toSend, toPost   []*message
+	sending          []sentRequest
+	receiving        []postedRequest
+	closeWhenSent    bool
+	senderClosed     bool
+	received, sentOK int
+}
+
+// newTraffic plans messages of the given sizes, each with up to slack more room.
+func newTraffic(from, to *endpoint.Device, random *rand.Rand, tags int32, slack int, sizes []int) (*traffic, error) {
+	t := &traffic{from: from, gpu: to.GPU()}
+	total := 0
+	for _, size := range sizes {
+		total += size + slack
+	}
+	t.sources, t.landing = make([]byte, total), bytes.Repeat([]byte{untouched}, total)
+	offset := 0
+	for _, size := range sizes {
+		m := &message{tag: random.Int32N(tags), source: t.sources[offset:][:size]}
+		m.destination = t.landing[offset:][:size+random.IntN(slack+1)]
+		for word := random.Uint64(); len(m.content) < size; word += 0x9E3779B97F4A7C15 {
+			m.content = binary.LittleEndian.AppendUint64(m.content, word)
+		}
+		m.content = m.content[:size]
+		copy(m.source, m.content)
+		t.messages, offset = append(t.messages, m), offset+size+slack
+	}
+	t.toPost, t.toSend = t.messages, slices.Clone(t.messages)
+	// Tags are offered in any order; each keeps its own.
+	for range len(sizes) - 1 {
+		if i := random.IntN(len(sizes) - 1); t.toSend[i].tag != t.toSend[i+1].tag {
+			t.toSend[i], t.toSend[i+1] = t.toSend[i+1], t.toSend[i]
+		}
+	}
+	var err error
+	t.listener, t.handle, err = to.Listen()
+	return t, err
+}
+
+func (t *traffic) connected() bool { return t.sender != nil && t.receiver != nil }
+
+func (t *traffic) sent() bool { return t.sentOK == len(t.messages) }
+
+func (t *traffic) finished() bool { return t.sent() && t.received == len(t.messages) }
+
+// stepSender makes the sending rank's next call or two.
+func (t *traffic) stepSender(random *rand.Rand) (err error) {
+	switch {
+	case t.sender == nil:
+		if t.sender, err = t.from.Connect(&t.handle, endpoint.NoTrafficClass); t.sender != nil {
+			t.outBuffer, err = t.sender.Register(endpoint.Memory{Bytes: t.sources})
+		}
+		return err
+	case t.sent() && t.closeWhenSent && !t.senderClosed:
+		t.senderClosed = true
+		return errors.Join(t.outBuffer.Deregister(), t.sender.Close())
+	case len(t.toSend) > 0:
+		m := t.toSend[0]
+		id, err := t.sender.Send(t.outBuffer, m.source, m.tag)
+		if err != nil {
+			return err
+		}
+		if id != endpoint.NoRequest {
+			t.toSend, t.sending = t.toSend[1:], append(t.sending, sentRequest{id, m})
+		}
+	}
+	if len(t.sending) == 0 {
+		return nil
+	}
+	i := random.IntN(len(t.sending))
+	m := t.sending[i].message
+	size, done, err := t.sender.Test(t.sending[i].id)
+	if done {
+		if size != len(m.source) {
+			return fmt.Errorf("a send of %d bytes reported %d", len(m.source), size)
+		}
+		copy(m.source, bytes.Repeat([]byte{consumed}, size))
+		t.sending, t.sentOK = slices.Delete(t.sending, i, i+1), t.sentOK+1
+	}
+	return err
+}
+
+// stepReceiver makes the receiving rank's next call or two.
+func (t *traffic) stepReceiver(random *rand.Rand) (err error) {
+	if t.receiver == nil {
+		if t.receiver, err = t.listener.Accept(); t.receiver != nil {
+			t.inBuffer, err = t.receiver.Register(endpoint.Memory{Bytes: t.landing, GPU: t.gpu})
+		}
+		return err
+	}
+	if group := t.toPost[:min(1+random.IntN(endpoint.MaxGroup), len(t.toPost))]; len(group) > 0 {
+		var postings []endpoint.Posting
+		for _, m := range group {
+			postings = append(postings, endpoint.Posting{Buffer: t.inBuffer, Data: m.destination, Tag: m.tag})
+		}
+		id, err := t.receiver.Receive(postings)
+		if err != nil {
+			return err
+		}
+		if id != endpoint.NoRequest {
+			t.toPost, t.receiving = t.toPost[len(group):], append(t.receiving, postedRequest{id, group})
+		}
+	}
+	if len(t.receiving) == 0 {
+		return nil
+	}
+	var sizes [endpoint.MaxGroup]int32
+	_, done, err := t.receiver.Test(t.receiving[0].id, &sizes)
+	if !done {
+		return err
+	}
+	for i, m := range t.receiving[0].group {
+		size := len(m.content)
+		if int(sizes[i]) != size || !bytes.Equal(m.destination[:size], m.content) || !all(m.destination[size:], untouched) {
+			return fmt.Errorf("message %d, of %d bytes, arrived wrong, as %d", t.received, size, sizes[i])
+		}
+		copy(m.destination, bytes.Repeat([]byte{consumed}, len(m.destination)))
+		t.received++
+	}
+	t.receiving = t.receiving[1:]
+	return nil
+}
+
+var errLateWrite = errors.New("a buffer was written after its receive was done")
+
+func (t *traffic) checkNoLateWrite() error {
+	for _, m := range t.messages[:t.received] {
+		if !all(m.destination, consumed) {
+			return errLateWrite
+		}
+	}
+	return nil
+}
+
+func (t *traffic) close() error {
+	return errors.Join(t.listener.Close(), t.sender.Close(), t.receiver.Close())
+}
+
+func all(b []byte, value byte) bool { return bytes.Count(b, []byte{value}) == len(b) }

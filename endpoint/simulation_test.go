@@ -1,0 +1,202 @@
+package endpoint_test
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"weft/endpoint"
+	"weft/endpoint/memnet"
+	"weft/internal/wire"
+)
+
+var (
+	schedules = flag.Uint64("schedules", 2000, "how many schedules the simulation runs")
+	firstSeed = flag.Uint64("seed", 1, "the seed of the first schedule")
+)
+
+// TestSimulation runs the real engine through seeded schedules that cut, delay,
+// reorder and revive paths between any two steps of the protocol.
+func TestSimulation(t *testing.T) {
+	recoveries := 0
+	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
+		story, err := simulate(seed, memnet.Options{})
+		require.NoError(t, err, "replay with: go test ./endpoint -run 'TestSimulation$' -seed %d -schedules 1\n%v", seed, story)
+		recoveries += min(len(story.warnings), 1)
+	}
+	t.Logf("%d of %d schedules lost a route that had worked", recoveries, *schedules)
+	require.GreaterOrEqual(t, uint64(recoveries), *schedules/4, "too few schedules reach recovery")
+}
+
+func TestSimulationFindsAMissingFence(t *testing.T) {
+	for seed := range uint64(200) {
+		if _, err := simulate(seed, memnet.Options{NoFence: true}); err != nil {
+			require.ErrorIs(t, err, errLateWrite)
+			return
+		}
+	}
+	t.Fatal("200 schedules passed on a network whose paths have no fence")
+}
+
+func TestASeedReplays(t *testing.T) {
+	for seed := range uint64(20) {
+		first, err := simulate(seed, memnet.Options{})
+		require.NoError(t, err)
+		second, err := simulate(seed, memnet.Options{})
+		require.NoError(t, err)
+		require.Equal(t, first, second)
+	}
+}
+
+// story is what tells one run from another.
+type story struct {
+	warnings []string
+	ended    time.Time
+	nextDraw uint64
+}
+
+// Sizes are scaled down, pieces and all, so that a schedule takes a millisecond.
+func randomShape(random *rand.Rand, software, gpu bool) shape {
+	return shape{
+		rail: endpoint.RailInfo{
+			Software: software, GPU: gpu, MaxMessage: wire.MaxReport << random.IntN(2),
+			PieceSize: 512 * random.IntN(3), WriteDepth: 1 + random.IntN(4), ExtraPaths: random.IntN(2),
+		},
+		deviceRails: 1 + random.IntN(2), standbys: random.IntN(3), workers: random.IntN(3),
+	}
+}
+
+func randomSizes(random *rand.Rand) []int {
+	sizes, limits := make([]int, 4+random.IntN(30)), []int{1, 100, 1500, 6000}
+	if random.IntN(20) == 0 {
+		sizes, limits = make([]int, 600), []int{1, 20, 20, 20} // enough to run out of credit
+	}
+	for i := range sizes {
+		sizes[i] = random.IntN(limits[random.IntN(len(limits))])
+	}
+	return sizes
+}
+
+func simulate(seed uint64, options memnet.Options) (s story, err error) {
+	random := rand.New(rand.NewPCG(seed, 0))
+	software := random.IntN(2) == 0
+	w := newWorld(seed, options, randomShape(random, software, false), randomShape(random, software, !software && random.IntN(2) == 0))
+	defer func() {
+		s = story{append(w.a.warnings, w.b.warnings...), w.now, w.random.Uint64()}
+		err = errors.Join(err, w.close())
+	}()
+	flows := make([]*traffic, 1+random.IntN(2))
+	for i := range flows {
+		if flows[i], err = newTraffic(w.a.device(), w.b.device(), random, 1+random.Int32N(3), 2000*random.IntN(2), randomSizes(random)); err != nil {
+			return s, err
+		}
+		flows[i].closeWhenSent = random.IntN(3) == 0
+	}
+	if err := w.storm(flows); err != nil {
+		return s, err
+	}
+	return s, w.calm(flows)
+}
+
+// storm takes random steps, with faults among them, for less than the outage limit.
+func (w *world) storm(flows []*traffic) error {
+	start, faultEvery := w.now, 15+w.random.IntN(200)
+	for steps := w.random.IntN(3000); steps > 0 && w.now.Sub(start) < simOutage/4; steps-- {
+		h, flow := w.hosts()[w.random.IntN(2)], flows[w.random.IntN(len(flows))]
+		var err error
+		switch step := w.random.IntN(12); {
+		case w.random.IntN(faultEvery) == 0:
+			w.fault(h)
+		case step < 4:
+			w.deliver()
+		case step < 5:
+			w.tick()
+		case h.stopped:
+		case step < 7:
+			h.hear()
+		case step < 10:
+			if steppers := h.engine.Steppers(); len(steppers) > 0 {
+				steppers[w.random.IntN(len(steppers))]()
+			}
+		case h == w.a:
+			err = flow.stepSender(w.random)
+		default:
+			err = flow.stepReceiver(w.random)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *world) fault(h *simHost) {
+	rail := w.random.IntN(len(h.rails))
+	switch w.random.IntN(9) {
+	case 0, 1:
+		w.network.Break(w.random.IntN)
+	case 2:
+		h.rails[rail].Silence(w.random.IntN(2) == 0, w.random.IntN(2) == 0)
+	case 3:
+		h.setLink(rail, false)
+	case 4:
+		h.stopped = w.random.IntN(3) == 0
+	case 5:
+		for range w.random.IntN(200) {
+			w.tick()
+		}
+	default:
+		h.setLink(rail, true)
+	}
+}
+
+// calm repairs one rail of each host, and demands that everything arrives. Then
+// it repairs the rest, which lets the late packets loose.
+func (w *world) calm(flows []*traffic) error {
+	for _, h := range w.hosts() {
+		h.stopped = false
+		h.setLink(w.random.IntN(len(h.rails)), true)
+	}
+	var err error
+	repairAll := func() {
+		for _, h := range w.hosts() {
+			for rail := range h.rails {
+				h.setLink(rail, true)
+			}
+		}
+	}
+	finished := func() bool {
+		done := true
+		for _, flow := range flows {
+			for range 8 {
+				err = errors.Join(err, flow.stepSender(w.random), flow.stepReceiver(w.random))
+			}
+			done = done && flow.finished()
+		}
+		return done || err != nil
+	}
+	if _, reached := w.until(simOutage/4, finished); !reached {
+		repairAll()
+		if _, reached = w.until(time.Minute, finished); !reached {
+			return errors.New("the traffic hangs")
+		}
+	}
+	if err != nil {
+		return err
+	}
+	repairAll()
+	w.settle()
+	for _, flow := range flows {
+		err = errors.Join(err, flow.checkNoLateWrite(), flow.close())
+	}
+	w.settle()
+	if paths, regions, _ := w.network.Census(); paths+regions > 0 {
+		err = errors.Join(err, fmt.Errorf("%d paths and %d regions are left open", paths, regions))
+	}
+	return err
+}

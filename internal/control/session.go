@@ -1,0 +1,182 @@
+package control
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"weft/internal/wire"
+)
+
+// ackEvery bounds what a peer keeps for a side that has nothing to say.
+const ackEvery = 16
+
+// sessionKey tells apart the two ends of a process's session with itself.
+type sessionKey struct {
+	id    uint64
+	dials bool
+}
+
+// session is the stream of messages between two processes. It outlives any one
+// TCP connection: each message goes over all of them, is kept until it is
+// acknowledged, and is heard once. The side that dialed starts every
+// conversation, and hangs up after the last. The node's mutex guards it.
+type session struct {
+	node *Node
+	key  sessionKey
+	peer Peer
+
+	parties  map[uint64]Party
+	lastComm uint64
+	// hearing is held while a party is told, so that calls to it do not overlap.
+	hearing sync.Mutex
+
+	links       []*link
+	attached    int
+	kept        []wire.Message // said, and not known to be heard
+	said, heard uint64
+	unanswered  int // messages heard since one was said
+
+	retired, lost bool
+	watch
+	caller
+	firstListener uint64 // on the side that was dialed
+}
+
+func (n *Node) newSession(key sessionKey, peer Peer) *session {
+	s := &session{node: n, key: key, peer: peer, parties: map[uint64]Party{}}
+	n.sessions[key] = s
+	if !n.tending {
+		n.tending = true
+		n.config.Guard.Go(n.tend)
+	}
+	return s
+}
+
+// attach adds a connection, unless it comes too late.
+func (s *session) attach(conn *net.TCPConn, by *way) bool {
+	if s.retired || len(s.links) >= maxLinks {
+		return false
+	}
+	s.attached++
+	l := &link{session: s, number: s.attached, conn: conn, way: by, wake: make(chan struct{}, 1)}
+	s.links = append(s.links, l)
+	s.watch = watch{}
+	s.node.config.Guard.Go(l.read)
+	s.node.config.Guard.Go(l.write)
+	l.wakeWriter()
+	return true
+}
+
+func (s *session) say(message wire.Message) {
+	if s.retired {
+		return
+	}
+	s.said++
+	message.Seq, message.Ack, s.unanswered = s.said, s.heard, 0
+	s.kept = append(s.kept, message)
+	for _, l := range s.links {
+		l.wakeWriter()
+	}
+}
+
+// hear passes on a message, unless another connection brought it first.
+func (s *session) hear(message *wire.Message) {
+	s.hearing.Lock()
+	defer s.hearing.Unlock()
+	party, isNew := s.accept(message)
+	switch {
+	case party != nil:
+		party.Hear(message)
+	case isNew && message.Open != nil && !s.key.dials:
+		if party = s.node.host.Answer(conversation{s, message.Comm}, message.Open); party != nil {
+			s.node.mu.Lock()
+			defer s.node.mu.Unlock()
+			s.parties[message.Comm] = party
+		}
+	}
+}
+
+func (s *session) accept(message *wire.Message) (party Party, isNew bool) {
+	s.node.mu.Lock()
+	defer s.node.mu.Unlock()
+	if message.Seq != s.heard+1 || s.lost {
+		return nil, false
+	}
+	s.heard++
+	for len(s.kept) > 0 && s.kept[0].Seq <= message.Ack {
+		s.kept[0], s.kept = wire.Message{}, s.kept[1:]
+	}
+	if s.unanswered++; s.unanswered >= ackEvery {
+		s.say(wire.Message{})
+	}
+	return s.parties[message.Comm], true
+}
+
+// retire lets the writers finish and hang up.
+func (s *session) retire() {
+	const lastWords = 10 * time.Second
+	if s.retired {
+		return
+	}
+	s.retired = true
+	delete(s.node.sessions, s.key)
+	if s.key.dials {
+		delete(s.node.dialed, s.hello.Secret)
+	}
+	for _, l := range s.links {
+		_ = l.conn.SetDeadline(time.Now().Add(lastWords)) // fails only on a closed connection
+		l.wakeWriter()
+	}
+}
+
+// lose ends the session, and tells its parties why.
+func (s *session) lose(cause error) {
+	if s.lost {
+		return
+	}
+	s.lost = true
+	s.retire()
+	s.node.config.Guard.Go(func() {
+		s.hearing.Lock()
+		defer s.hearing.Unlock()
+		s.node.mu.Lock()
+		parties := slices.Collect(maps.Values(s.parties))
+		clear(s.parties)
+		s.node.mu.Unlock()
+		for _, party := range parties {
+			party.Lose(cause)
+		}
+		if s.firstListener != AnyListener {
+			// A peer that dies before it opens its first comm leaves one waiting.
+			s.node.host.Refuse(s.firstListener, fmt.Errorf("%s <- %v: %w", s.node.config.Identity.Host, s.peer, cause))
+		}
+	})
+}
+
+type conversation struct {
+	session *session
+	comm    uint64
+}
+
+func (c conversation) Peer() Peer { return c.session.peer }
+
+func (c conversation) Say(message wire.Message) {
+	c.session.node.mu.Lock()
+	defer c.session.node.mu.Unlock()
+	message.Comm = c.comm
+	c.session.say(message)
+}
+
+func (c conversation) End() {
+	s := c.session
+	s.node.mu.Lock()
+	defer s.node.mu.Unlock()
+	delete(s.parties, c.comm)
+	if s.key.dials && len(s.parties) == 0 {
+		s.retire()
+	}
+}
