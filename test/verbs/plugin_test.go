@@ -1,0 +1,107 @@
+package verbs
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/test/host"
+)
+
+// patience is how long anything may take before it counts as a hang.
+const patience = 30 * time.Second
+
+// plugin is weft, loaded into a scene. It holds both ends of each link.
+type plugin struct {
+	*host.Net
+	t               *testing.T
+	infos, warnings []string
+}
+
+func load(t *testing.T) *plugin { return loadFrom(t, product("weft.so"), host.Config{}) }
+
+// loadFrom fails the test at its end for any warning that nobody took.
+func loadFrom(t *testing.T, path string, config host.Config) *plugin {
+	t.Helper()
+	library, err := host.Open(path, host.NewestFirst)
+	require.NoError(t, err)
+	p := &plugin{t: t}
+	p.Net, err = library.Init(config)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.Empty(t, p.takeWarnings(), "unexpected warnings") })
+	return p
+}
+
+func (p *plugin) readLog() {
+	for _, line := range host.TakeLog() {
+		p.t.Log(line.Text)
+		if line.Level == host.LogWarn {
+			p.warnings = append(p.warnings, line.Text)
+		} else {
+			p.infos = append(p.infos, line.Text)
+		}
+	}
+}
+
+func (p *plugin) takeWarnings() (warnings []string) {
+	p.readLog()
+	warnings, p.warnings = p.warnings, nil
+	return warnings
+}
+
+func containing(lines []string, fragments ...string) []string {
+	return slices.DeleteFunc(slices.Clone(lines), func(line string) bool {
+		return slices.ContainsFunc(fragments, func(fragment string) bool { return !strings.Contains(line, fragment) })
+	})
+}
+
+// warnedOnce waits for a warning with all the fragments, requires that it is the
+// only one, and takes it.
+func (p *plugin) warnedOnce(fragments ...string) string {
+	p.t.Helper()
+	var found []string
+	await(p.t, "a warning with "+strings.Join(fragments, " ... "), func() bool {
+		p.readLog()
+		found = containing(p.warnings, fragments...)
+		return len(found) > 0
+	})
+	require.Len(p.t, found, 1)
+	p.warnings = slices.DeleteFunc(p.warnings, func(line string) bool { return line == found[0] })
+	return found[0]
+}
+
+func (p *plugin) saidOnce(fragments ...string) {
+	p.t.Helper()
+	p.readLog()
+	assert.Len(p.t, containing(p.infos, fragments...), 1, "%q", fragments)
+}
+
+func (p *plugin) devices() (all []host.Properties) {
+	p.t.Helper()
+	count, err := p.Devices()
+	require.NoError(p.t, err)
+	for device := range count {
+		properties, err := p.Properties(device)
+		require.NoError(p.t, err)
+		all = append(all, properties)
+	}
+	return all
+}
+
+func (p *plugin) names() (names []string) {
+	for _, device := range p.devices() {
+		names = append(names, device.Name)
+	}
+	return names
+}
+
+func await(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(time.Millisecond) {
+		require.True(t, time.Now().Before(deadline), "timed out waiting for %s", what)
+	}
+}
