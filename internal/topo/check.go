@@ -1,0 +1,168 @@
+package topo
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"weft/internal/config"
+)
+
+const (
+	cureByFix      = "weft topo check --fix repairs this"
+	cureByGenerate = "make the file anew with weft topo generate"
+)
+
+// CheckFile is Check for a file that may not be there.
+func CheckFile(name string, m *Machine, library Library) Report {
+	data, err := ReadFile(name)
+	if err == nil {
+		return Check(data, m, library)
+	}
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		problem := Printable(err.Error()) + "; " + string(library) + " would carry on without the file, and without a warning"
+		return Report{Loads: true, Findings: []Finding{{Error, "missing", 0, problem, "correct the path, or mount the file in the container", false}}}
+	}
+	return unreadable(err)
+}
+
+// Check holds a topology file against the library's parser and, unless m is nil, a machine.
+func Check(data []byte, m *Machine, library Library) Report {
+	file, err := Parse(data)
+	if err != nil {
+		return unreadable(err)
+	}
+	c := checker{machine: m, library: library, Report: Report{File: file, Findings: checkSyntax(data)}}
+	c.Loads = len(c.Findings) == 0
+	c.checkNames(file, "")
+	c.checkVersion()
+	c.checkBusIDs()
+	for e := range file.All() {
+		switch e.Name {
+		case "cpu":
+			c.checkCPU(e)
+		case "pci":
+			c.checkLink(e)
+		}
+	}
+	if m != nil {
+		c.checkAgainstMachine()
+	}
+	c.checkLimits()
+	slices.SortStableFunc(c.Findings, func(a, b Finding) int { return cmp.Compare(a.Line, b.Line) })
+	return c.Report
+}
+
+func unreadable(err error) Report {
+	problem := "not a topology file: " + Printable(err.Error())
+	return Report{Findings: []Finding{{Error, "unreadable", 0, problem, "correct it, or " + cureByGenerate, false}}}
+}
+
+type checker struct {
+	Report
+	machine *Machine
+	library Library
+}
+
+func (c *checker) found(severity Severity, code string, e *Element, problem, cure string) {
+	c.Findings = append(c.Findings, Finding{severity, code, e.Line, problem, cure, false})
+}
+
+func (c *checker) repaired(severity Severity, code string, e *Element, problem string) {
+	c.Findings = append(c.Findings, Finding{severity, code, e.Line, problem, cureByFix, true})
+}
+
+// childrenOf has the elements that NCCL or RCCL reads inside each other.
+var childrenOf = map[string][]string{
+	"":       {"system"},
+	"system": {"cpu"},
+	"cpu":    {"pci", "nic"},
+	"pci":    {"pci", "gpu", "nic", "pcilink"},
+	"gpu":    {"nvlink", "c2c", "xgmi"},
+	"nic":    {"net"},
+}
+
+// checkNames reports the elements that NCCL skips, and lower-cases the others.
+func (c *checker) checkNames(e *Element, parent string) {
+	name := strings.ToLower(e.Name)
+	if !slices.Contains(childrenOf[parent], name) {
+		severity := Warning
+		if e.holds("pci") || childrenOf[name] != nil {
+			severity = Error
+		}
+		c.found(severity, "skipped", e, fmt.Sprintf("NCCL skips %s inside %s, with all that it holds", config.Quote(e.Name), parent),
+			"nest the elements as system, cpu, pci")
+		return
+	}
+	c.lowerCase(e, &e.Name)
+	for i := range e.Attrs {
+		c.lowerCase(e, &e.Attrs[i].Key)
+	}
+	for _, child := range e.Children {
+		c.checkNames(child, name)
+	}
+}
+
+func (c *checker) lowerCase(e *Element, name *string) {
+	if lower := strings.ToLower(*name); lower != *name {
+		c.repaired(Error, "upper-case", e, "NCCL knows "+config.Quote(*name)+" only in lower case")
+		*name = lower
+	}
+}
+
+func (c *checker) checkVersion() {
+	if version := c.File.Get("version"); version != c.library.Version() {
+		c.Loads = false
+		c.repaired(Error, "version", c.File, fmt.Sprintf("the version is %s, and %s takes only %s (NCCL's is 1, RCCL's 2)",
+			config.Quote(version), c.library, c.library.Version()))
+		c.File.Set("version", c.library.Version())
+	}
+}
+
+func (c *checker) checkBusIDs() {
+	firstLine := map[BusID]int{}
+	for e := range c.File.All() {
+		if e.Name != "pci" {
+			continue
+		}
+		typed := e.Get("busid")
+		id, err := ParseBusID(typed)
+		if err != nil {
+			c.found(Error, "busid", e, "the busid "+err.Error(), "take the address from lspci -D")
+			continue
+		}
+		if string(id) != typed {
+			c.repaired(Error, "busid-spelling", e, fmt.Sprintf("NCCL compares bus ids as text, so %s does not match %s", config.Quote(typed), id))
+			e.Set("busid", string(id))
+		}
+		if line, seen := firstLine[id]; seen {
+			c.found(Error, "duplicate", e, fmt.Sprintf("%s is also on line %d, and NCCL takes only that one", id, line), "list each address once")
+		} else {
+			firstLine[id] = e.Line
+		}
+	}
+}
+
+func (c *checker) checkLink(e *Element) {
+	if speed := e.Get("link_speed"); speed != "" && speedAsNCCL(speed) == 0 {
+		problem := "NCCL takes link_speed " + config.Quote(speed) + " as 8 GT/s"
+		if meant := (Link{GTs: speedAsMeant(speed)}); meant.GTs != 0 {
+			c.repaired(Warning, "link-speed", e, problem)
+			e.Set("link_speed", meant.Speed())
+		} else {
+			c.found(Warning, "link-speed", e, problem, `write the real speed, as in "16.0 GT/s PCIe"`)
+		}
+	}
+	if width := e.Get("link_width"); parseWidth(width) == 0 && width != "" && width != "0" {
+		problem := "link_width " + config.Quote(width) + " is not a number of lanes"
+		if meant := strings.Trim(width, " xX"); parseWidth(meant) != 0 {
+			c.repaired(Warning, "link-width", e, problem)
+			e.Set("link_width", meant)
+		} else {
+			c.found(Warning, "link-width", e, problem, `write the real width, as in "16"`)
+		}
+	}
+}
