@@ -103,7 +103,11 @@ func (p *path) Send(op endpoint.OpID, message []byte, _ endpoint.Region) error {
 }
 
 func (p *path) Write(op endpoint.OpID, data []byte, _ endpoint.Region, target wire.Target, notice wire.Notice) error {
-	return posted(p.ep.Write(data, packData(p.peerID, notice, len(data)), target.Address, target.Key, packContext(p.id, op)))
+	write := (*libfabric.Endpoint).Write
+	if p.lane.rail.stripeDepth > 0 {
+		write = (*libfabric.Endpoint).Deliver
+	}
+	return posted(write(p.ep, data, packData(p.peerID, notice, len(data)), target.Address, target.Key, packContext(p.id, op)))
 }
 
 func posted(err error) error {

@@ -20,6 +20,8 @@ type rail struct {
 	nic      netif.Interface
 	info     *libfabric.Info
 	listener listener
+	// stripeDepth is the WriteDepth of a rail that shares a device, and otherwise zero.
+	stripeDepth int
 
 	mu      sync.Mutex
 	domains map[*libfabric.Domain]struct{}
@@ -38,7 +40,17 @@ func (r *rail) Info() endpoint.RailInfo {
 		PCIPath: r.nic.PCIPath, GUID: uint64(r.nic.Index), SpeedMbps: r.nic.SpeedMbps,
 		Software: true, MaxMessage: maxMessage, PieceSize: pieceSize,
 		// A write completes once the socket has it, so one keeps a path busy.
-		WriteDepth: 1,
+		WriteDepth: max(r.stripeDepth, 1),
+	}
+}
+
+// Stripe makes writes complete on delivery. Otherwise the socket buffers of a
+// slow rail would take as many pieces as a fast rail. It then takes a second
+// write to keep the rail busy; more would hold up messages behind a slow one.
+func (r *rail) Stripe(workers int) {
+	r.stripeDepth = 2
+	if workers > 1 {
+		r.stripeDepth = 1
 	}
 }
 

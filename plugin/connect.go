@@ -20,6 +20,9 @@ func (p *Plugin) Listen(context ContextID, index int, handle *Handle) (ListenerI
 	if err != nil {
 		return 0, err
 	}
+	if err := p.checkRoomForComm(); err != nil {
+		return 0, err
+	}
 	listener, made, err := device.Listen()
 	if err != nil {
 		return 0, err
@@ -43,6 +46,9 @@ func (p *Plugin) Connect(context ContextID, trafficClass, index int, handle *Han
 	device, err := p.device(index)
 	if err != nil {
 		return 0, err
+	}
+	if err := p.checkRoomForComm(); err != nil {
+		return 0, errors.Join(err, p.engine.Load().Abandon(handle))
 	}
 	trafficClass = p.contexts.trafficClassOf(context, trafficClass)
 	comm, err := device.Connect(handle, trafficClass)

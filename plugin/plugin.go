@@ -6,6 +6,7 @@ package plugin
 import (
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -84,7 +85,11 @@ func (p *Plugin) open() error {
 	if err != nil {
 		return err
 	}
+	latecomer := libfabricIsLoaded()
 	chosen, err := p.chooseBackend(settings, interfaces)
+	if latecomer && chosen.name != "ib" {
+		p.warnOfLateSettings()
+	}
 	if err != nil {
 		return err
 	}
@@ -92,7 +97,10 @@ func (p *Plugin) open() error {
 	if workers == config.Auto {
 		workers = workersFor(cores.PerRank(cenv.Lookup))
 	}
-	runtime.GOMAXPROCS(workers*len(chosen.groups) + spareProcs)
+	runtime.GOMAXPROCS(workers*len(slices.Concat(chosen.groups...)) + spareProcs)
+	if err := chosen.regroup(settings, workers); err != nil {
+		return err
+	}
 
 	identity := wire.Identity{Host: hostname(), Release: version.Release, Versions: wire.Spoken()}
 	engine := endpoint.New(endpoint.Config{

@@ -5,7 +5,6 @@ import (
 
 	"weft/endpoint"
 	"weft/internal/fault"
-	"weft/internal/handles"
 )
 
 // PointerType is a set of NCCL's kinds of memory.
@@ -57,7 +56,7 @@ func (p *Plugin) Properties(index int) (Properties, error) {
 	rails := device.Rails()
 	properties := Properties{
 		Name: device.Name(), PCIPath: rails[0].PCIPath, GUID: rails[0].GUID, Port: rails[0].Port,
-		Pointers: HostMemory, MaxComms: handles.Capacity, MaxRecvs: endpoint.MaxGroup,
+		Pointers: HostMemory, MaxComms: maxComms, MaxRecvs: endpoint.MaxGroup,
 	}
 	for _, rail := range rails {
 		properties.SpeedMbps += cmp.Or(rail.SpeedMbps, unknownSpeedMbps)

@@ -25,6 +25,7 @@ type Settings struct {
 	Failover       bool
 	OutageTimeout  time.Duration
 	StallTimeout   time.Duration
+	Rails          Rails
 	Interfaces     NameFilter
 	Family         Family
 	CommID         string // host:port

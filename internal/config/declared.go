@@ -56,6 +56,7 @@ func Declared() []Setting {
 			Accepts: "auto, ofi or ib",
 			Help:    "The back end that moves the data: ofi is libfabric, ib is ibverbs.",
 		},
+		railsSetting,
 		{
 			Name: EnvPortRange, Type: "port range", Default: "any", store: storePorts,
 			Accepts: "a range within 1-65535 such as 50000-50100, or any",
@@ -110,7 +111,7 @@ func Declared() []Setting {
 		{
 			Name: EnvInterfaces, Type: "name list", Default: "auto", store: storeInterfaces,
 			Accepts: "name prefixes such as eth0,eth1; a leading ^ excludes them, a leading = makes them exact",
-			Help:    "The interfaces for tcp traffic and the control channel. Each becomes one device.",
+			Help:    "The interfaces for tcp traffic and the control channel. Each becomes one rail.",
 		},
 		{
 			Name: EnvFamily, Type: "choice", Default: "either", store: storeFamily,

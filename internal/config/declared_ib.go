@@ -68,8 +68,8 @@ func deviceSettings() []Setting {
 		},
 		{
 			Name: EnvIBMergeNICs, Type: "switch", Default: "1", Accepts: "0 or 1",
-			Help:  "No effect: weft offers each port as a device, and NCCL spreads its channels over them.",
-			store: harmless(nonZero(func(ib *IB) *bool { return &ib.MergeNICs })),
+			Help:  "With 0, each port is a device of its own unless NCCL_WEFT_RAILS groups it.",
+			store: nonZero(func(ib *IB) *bool { return &ib.MergeNICs }),
 		},
 	}
 }

@@ -63,6 +63,13 @@ func (t *Table[T]) Add(value *T) (ID[T], error) {
 	return id, nil
 }
 
+// Len returns how many objects have names.
+func (t *Table[T]) Len() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.used - len(t.removed)
+}
+
 // Get returns the object named id, or nil.
 func (t *Table[T]) Get(id ID[T]) *T {
 	if slot := t.slot(id); slot != nil {

@@ -3,7 +3,19 @@ package libfabric
 /*
 #cgo nocallback weft_fi_senddata
 #cgo nocallback weft_fi_writedata
+#cgo nocallback weft_fi_deliver
 #include "binding.h"
+
+static ssize_t weft_fi_deliver(struct fid_ep *ep, void *buffer, size_t length, uint64_t data,
+			       uint64_t address, uint64_t key, uint64_t context) {
+	struct iovec source = {buffer, length};
+	struct fi_rma_iov target = {address, length, key};
+	struct fi_msg_rma write = {
+		.msg_iov = &source, .iov_count = 1, .addr = FI_ADDR_UNSPEC, .rma_iov = &target, .rma_iov_count = 1,
+		.context = weft_context(context), .data = data,
+	};
+	return fi_writemsg(ep, &write, FI_COMPLETION | FI_REMOTE_CQ_DATA | FI_DELIVERY_COMPLETE);
+}
 */
 import "C"
 
@@ -92,6 +104,15 @@ func (e *Endpoint) Write(source []byte, data, address, key uint64, context Conte
 		return ErrClosed
 	}
 	return check("fi_writedata", C.weft_fi_writedata(e.ep, start(source), C.size_t(len(source)),
+		C.uint64_t(data), C.uint64_t(address), C.uint64_t(key), C.uint64_t(context)))
+}
+
+// Deliver is a Write that completes only when the peer has the bytes.
+func (e *Endpoint) Deliver(source []byte, data, address, key uint64, context Context) error {
+	if e.ep == nil {
+		return ErrClosed
+	}
+	return check("fi_writemsg", C.weft_fi_deliver(e.ep, start(source), C.size_t(len(source)),
 		C.uint64_t(data), C.uint64_t(address), C.uint64_t(key), C.uint64_t(context)))
 }
 
