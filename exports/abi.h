@@ -25,6 +25,7 @@ struct weft_properties {
 weft_result weft_attach(weft_logger logger);
 int weft_in_forked_child(void);
 weft_result weft_refuse_child(void);
+void weft_close_in_children(const uint64_t *end, const uint64_t *inodes);
 weft_result weft_refuse_null(const char *call);
 void weft_log(int warning, const char *line);
 

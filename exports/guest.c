@@ -1,9 +1,13 @@
 // What the library must do in C as a guest in another's process: call a
-// varargs logger, hear of exit, and keep a forked child out of Go.
+// varargs logger, hear of exit, look after a forked child, and keep the
+// host's signals off Go's threads.
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "_cgo_export.h"
 #include "abi.h"
@@ -37,9 +41,37 @@ weft_result weft_refuse_null(const char *call) {
 	return WEFT_INTERNAL_ERROR;
 }
 
-static void on_fork_in_child(void) { forked = 1; }
+// The table of package unshared.
+static const uint64_t *unshared_inodes;
+static _Atomic(const uint64_t *) unshared_end;
 
-__attribute__((constructor)) static void on_load(void) { pthread_atfork(NULL, NULL, on_fork_in_child); }
+void weft_close_in_children(const uint64_t *end, const uint64_t *inodes) {
+	unshared_inodes = inodes;
+	unshared_end = end;
+}
+
+static void on_fork_in_child(void) {
+	forked = 1;
+	struct stat status;
+	for (uint64_t fd = 0; unshared_end && fd < *unshared_end; fd++)
+		if (unshared_inodes[fd] && fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) && status.st_ino == unshared_inodes[fd]) close(fd);
+}
+
+// Go's threads take their signal mask from the thread that starts the runtime,
+// which a constructor between these two does. A signal that reached one would be
+// lost to a sigwait of the host, or run its handler on a goroutine's small stack.
+static sigset_t mask_of_host;
+
+__attribute__((constructor(101))) static void before_runtime(void) {
+	sigset_t all;
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &mask_of_host);
+}
+
+__attribute__((constructor)) static void after_runtime(void) {
+	pthread_sigmask(SIG_SETMASK, &mask_of_host, NULL);
+	pthread_atfork(NULL, NULL, on_fork_in_child);
+}
 
 static void on_exit_of_host(void) {
 	if (!forked) weftExit();

@@ -16,6 +16,7 @@ import (
 	"weft/internal/fault"
 	"weft/internal/guard"
 	"weft/internal/log"
+	"weft/internal/unshared"
 	"weft/plugin"
 )
 
@@ -30,6 +31,10 @@ var weft = plugin.New(func(level log.Level, line string) {
 })
 
 func main() {}
+
+func init() {
+	C.weft_close_in_children((*C.uint64_t)(&unshared.Sockets.End), (*C.uint64_t)(&unshared.Sockets.Inodes[0]))
+}
 
 // contain is deferred by every function that C calls.
 func contain(result *C.weft_result) {

@@ -10,6 +10,7 @@ import (
 
 	"weft/internal/fault"
 	"weft/internal/random"
+	"weft/internal/unshared"
 	"weft/internal/wire"
 )
 
@@ -65,6 +66,7 @@ func (n *Node) connect(to netip.AddrPort, timeout time.Duration) (*net.TCPConn, 
 	switch {
 	case err == nil:
 		tcp, _ := conn.(*net.TCPConn)
+		unshared.Keep(tcp)
 		return tcp, nil
 	case fault.OutOfDescriptors(err):
 		return nil, fault.Explain(err)

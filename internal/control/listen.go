@@ -14,6 +14,7 @@ import (
 
 	"weft/internal/fault"
 	"weft/internal/ports"
+	"weft/internal/unshared"
 	"weft/internal/wire"
 )
 
@@ -70,10 +71,12 @@ func (s *spare) release() (held bool) {
 
 func (n *Node) accept(listener *net.TCPListener, reserve spare) {
 	defer reserve.release()
+	unshared.Keep(listener)
 	for {
 		conn, err := listener.AcceptTCP()
 		switch {
 		case err == nil:
+			unshared.Keep(conn)
 			n.config.Guard.Go(func() { n.serve(conn) })
 			if reserve < 0 {
 				reserve = newSpare()

@@ -1,0 +1,2 @@
+// Package guest tests, from a C program, what the library does to the process that loads it.
+package guest
