@@ -87,7 +87,18 @@ func newTraffic(from, to *endpoint.Device, random *rand.Rand, tags int32, slack 
 	return t, err
 }
 
-func (t *traffic) connected() bool { return t.sender != nil && t.receiver != nil }
+// connect makes the comm and posts nothing.
+func (t *traffic) connect(random *rand.Rand, wait func()) (err error) {
+	for ; err == nil && (t.sender == nil || t.receiver == nil); wait() {
+		if t.sender == nil {
+			err = t.stepSender(random)
+		}
+		if t.receiver == nil && err == nil {
+			err = t.stepReceiver(random)
+		}
+	}
+	return err
+}
 
 func (t *traffic) sent() bool { return t.sentOK == len(t.messages) }
 

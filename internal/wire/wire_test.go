@@ -1,0 +1,158 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/hex"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/internal/random"
+)
+
+// The bytes in these tests are wire version 1. Hosts are upgraded one at a time,
+// so a change that needs them edited needs a new version instead.
+
+var (
+	sampleHandle = Handle{
+		Identity: Identity{Host: "node07", Release: "0.1.0", Versions: Versions{1, 2}},
+		Control:  netip.MustParseAddrPort("192.0.2.7:50000"), Standby: netip.MustParseAddrPort("[2001:db8::7]:50001"),
+		Secret: random.Secret{0: 0xAA, 15: 0xBB}, Listener: 0x1122, Site: 0x3344,
+	}
+	sampleParcel = Parcel{Kind: Small, Number: 3, Key: Key{Tag: -1, Seq: 7}, Payload: []byte{0xAB}}
+	sampleReport = Report{
+		Received: 5, Released: 6, Targets: 1, Done: []Key{{1, 2}},
+		Grants: []Grant{{Key: Key{3, 4}, Size: 0x100, Buffer: 9, Targets: [MaxRails]Target{{Address: 0xA, Key: 0xB}}}},
+	}
+	sampleMessages = map[string]Message{
+		`{"seq":1,"comm":2,"open":{"listener":3,"trafficClass":-1,"transport":"ib","smallLimit":4,"workers":5,"failover":true,"rails":["r"],"deviceRails":1}}`: {
+			Seq: 1, Comm: 2, Open: &Open{Listener: 3, TrafficClass: -1, Terms: Terms{
+				Transport: "ib", SmallLimit: 4, Workers: 5, Failover: true, Rails: []string{"r"}, DeviceRails: 1,
+			}},
+		},
+		`{"ack":1,"dial":{"epoch":1,"path":2,"primary":true,"rail":3,"worker":4,"offer":"AQ=="}}`: {
+			Ack: 1, Dial: &Dial{Epoch: 1, Path: 2, Primary: true, Rail: 3, Worker: 4, Offer: []byte{1}},
+		},
+		`{"answer":{"path":1,"target":2,"offer":"AQ=="}}`: {Answer: &Answer{Path: 1, Target: 2, Offer: []byte{1}}},
+		`{"trouble":{"path":1,"cause":"x"},"drop":{"path":2},"reset":{"epoch":3},"ping":true,"pong":true,"stall":"y"}`: {
+			Trouble: &Drop{Path: 1, Cause: "x"}, Drop: &Drop{Path: 2}, Reset: &Reset{Epoch: 3}, Ping: true, Pong: true, Stall: "y",
+		},
+		`{"resume":{"epoch":1,"received":2,"released":3,"unfinished":[{"tag":4,"seq":5}]}}`: {
+			Resume: &Resume{Epoch: 1, Received: 2, Released: 3, Unfinished: []Key{{4, 5}}},
+		},
+		`{"leftover":"AQ==","close":{"fault":{"kind":6,"cause":"x"}},"fieldOfALaterRelease":1}`: {
+			Leftover: []byte{1}, Close: &Close{Fault: &Fault{Kind: 6, Cause: "x"}},
+		},
+	}
+)
+
+func spaced(text string) string { return strings.Join(strings.Fields(text), "") }
+
+func framed(body string) []byte { return append(order.AppendUint32(nil, uint32(len(body))), body...) }
+
+func TestHandleLayout(t *testing.T) {
+	raw := sampleHandle.Encode()
+	assert.Equal(t, spaced(`77656674 01 02 50c3 00000000000000000000ffffc0000207 aa0000000000000000000000000000bb
+		2211000000000000 4433000000000000 6e6f64653037`+strings.Repeat("00", 32)+`302e312e3000000000000000
+		51c3 20010db8000000000000000000000007`), hex.EncodeToString(raw[:HandleSize-4]))
+	decoded, err := DecodeHandle(&raw)
+	require.NoError(t, err)
+	assert.Equal(t, sampleHandle, decoded)
+}
+
+func TestEveryFlippedBitOfAHandleIsFound(t *testing.T) {
+	for bit := range 8 * HandleSize {
+		raw := sampleHandle.Encode()
+		raw[bit/8] ^= 1 << (bit % 8)
+		_, err := DecodeHandle(&raw)
+		require.Error(t, err, "bit %d", bit)
+	}
+}
+
+func TestDataLayouts(t *testing.T) {
+	space := make([]byte, MaxReport)
+	assert.Equal(t, spaced("02000000 03000000 ffffffff 07000000 ab"), hex.EncodeToString(sampleParcel.Encode(space)))
+	assert.Equal(t, spaced(`04010101 05000000 06000000 00000000  01000000 02000000
+		03000000 04000000 00010000 09000000 0a00000000000000 0b00000000000000`), hex.EncodeToString(sampleReport.Encode(space)))
+	notice := NewNotice(0x12, MaxPieces-1, true)
+	assert.Equal(t, Notice(0xFF12), notice)
+	assert.Equal(t, []any{uint8(0x12), MaxPieces - 1, true}, []any{notice.Buffer(), notice.Piece(), notice.Last()})
+}
+
+func TestControlMessagesOfVersionOneAreRead(t *testing.T) {
+	for body, want := range sampleMessages {
+		got, err := ReadFrame[Message](bytes.NewReader(framed(body)), MaxFrame)
+		require.NoError(t, err)
+		assert.Equal(t, want, *got)
+	}
+}
+
+func TestAFramesLengthIsBoundedBeforeItIsRead(t *testing.T) {
+	_, err := ReadFrame[Hello](strings.NewReader("GET / HTTP/1.1"), MaxHello)
+	require.ErrorContains(t, err, "over the limit")
+	largest := AppendFrame(nil, &Message{Leftover: make([]byte, HeaderSize+MaxSmall)})
+	assert.Less(t, len(largest), MaxFrame)
+}
+
+func TestVersionsMustOverlap(t *testing.T) {
+	old, both := Identity{"a", "0.1", Versions{1, 1}}, Identity{"b", "0.2", Versions{1, 2}}
+	require.NoError(t, Compatible(old, both))
+	require.ErrorContains(t, Compatible(old, Identity{"c", "0.3", Versions{2, 3}}),
+		"a runs weft 0.1 with wire version 1, and c runs weft 0.3 with wire versions 2 to 3")
+}
+
+func FuzzHandle(f *testing.F) {
+	seed := sampleHandle.Encode()
+	f.Add(seed[:], false)
+	f.Add([]byte(Magic+"\xff\x00"), true)
+	f.Fuzz(func(t *testing.T, data []byte, sealed bool) {
+		var raw [HandleSize]byte
+		if copy(raw[:], data); sealed {
+			order.PutUint32(raw[HandleSize-4:], handleChecksum(&raw))
+		}
+		if handle, err := DecodeHandle(&raw); err == nil {
+			raw = handle.Encode()
+			again, err := DecodeHandle(&raw)
+			require.NoError(t, err)
+			require.Equal(t, handle, again)
+		}
+	})
+}
+
+func FuzzDataMessage(f *testing.F) {
+	f.Add(sampleParcel.Encode(make([]byte, MaxReport)))
+	f.Add(sampleReport.Encode(make([]byte, MaxReport)))
+	f.Add([]byte{byte(kindReport), 255, 255, 255, 15: 0})
+	f.Add([]byte{byte(Announcement), 7: 255, 15: 0})
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var parcel, parcelAgain Parcel
+		if parcel.Decode(data) == nil {
+			require.NoError(t, parcelAgain.Decode(parcel.Encode(make([]byte, len(data)))))
+			require.Equal(t, parcel, parcelAgain)
+			require.True(t, parcel.Kind != Announcement || parcel.Number <= MaxTransfer)
+		}
+		var report, reportAgain Report
+		if report.Decode(data) == nil {
+			require.NoError(t, reportAgain.Decode(report.Encode(make([]byte, MaxReport))))
+			require.Equal(t, report, reportAgain)
+		}
+	})
+}
+
+func FuzzControlMessage(f *testing.F) {
+	for body := range sampleMessages {
+		f.Add(framed(body))
+	}
+	f.Add([]byte{255, 255, 255, 255})
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if message, err := ReadFrame[Message](bytes.NewReader(data), MaxHello); err == nil {
+			once := AppendFrame(nil, message)
+			again, err := ReadFrame[Message](bytes.NewReader(once), MaxFrame)
+			require.NoError(t, err)
+			require.Equal(t, once, AppendFrame(nil, again))
+		}
+	})
+}
