@@ -68,18 +68,24 @@ def run_once(label: str, number: int, launch: Launch, args: Namespace, results: 
     return complete
 
 
-def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
+def prepare_twin(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> tuple[list[str], dict[str, str]]:
+    """Returns twin.cc's command, less the sizes, and the environment that it needs."""
     nccl = toolkit.find_nccl(args.nccl)
     twin = args.twin or toolkit.build("twin", toolkit.find_cuda(args.cuda), nccl, scratch)
-    command = [str(twin.absolute()), *copy_per_rank(nccl.library, scratch, "nccl"), *map(str, args.sizes)]
+    command = [str(twin.absolute()), *copy_per_rank(nccl.library, scratch, "nccl")]
     # The copies of libnccl no longer lie beside the libraries that it may need.
     search_path = os.pathsep.join(filter(None, [base.get("LD_LIBRARY_PATH"), str(nccl.library.parent)]))
-    base = {**base, "LD_LIBRARY_PATH": search_path}
+    results.machine["NCCL"] = toolkit.nccl_version(nccl)
+    return command, {**base, "LD_LIBRARY_PATH": search_path}
+
+
+def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
+    command, base = prepare_twin(args, base, scratch, results)
+    command += map(str, args.sizes)
     launches = {
         contender.label: Launch(command, environment_of(contender, base, args.plugin, scratch))
         for contender in args.contenders
     }
-    results.machine["NCCL"] = toolkit.nccl_version(nccl)
     results.contenders = args.contenders
 
     order = list(launches)

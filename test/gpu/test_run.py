@@ -10,6 +10,7 @@ from pathlib import Path
 
 import collectives
 import compat
+import failover
 from processes import Launch, Outcome, run_together
 
 # Takes MICROSECONDS for every size, once it has checked what the driver gave it.
@@ -112,6 +113,24 @@ class TorchPart(unittest.TestCase):
     def test_one_failed_rank_ends_the_others(self):
         outcomes = run_together([Launch(["false"], dict(os.environ)), Launch(["sleep", "60"], dict(os.environ))], 30)
         self.assertEqual([o.problem for o in outcomes], ["exit status 1", "stopped because another rank failed"])
+
+
+class FailoverPart(unittest.TestCase):
+    LOG = (
+        "NCCL WARN NET/weft node lo -> node (127.0.0.1): route lo -> lo: the data connection was working for 1s, and was lost\n"
+        "800 all-reduces are exact after 7 cuts of 20 sockets and 7 recoveries\n"
+    )
+
+    def test_only_cuts_that_weft_noticed_and_survived_pass(self):
+        self.assertEqual(failover.problem_of(Outcome(self.LOG, "")), "")
+        for old, new, problem in (
+            ("7 cuts", "0 cuts", "no data connection"),
+            ("7 recoveries", "0 recoveries", "never recovered"),
+            ("was lost", "", "no lost connection"),
+            ("exact", "", "without a verdict"),
+        ):
+            with self.subTest(problem):
+                self.assertIn(problem, failover.problem_of(Outcome(self.LOG.replace(old, new), "")))
 
 
 class CompatPart(unittest.TestCase):

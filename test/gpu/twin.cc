@@ -7,6 +7,9 @@
 //
 // TWIN_PLUGIN_0 and TWIN_PLUGIN_1, when set, give each rank its own
 // NCCL_NET_PLUGIN, so that the ranks share no plugin state.
+//
+// With TWIN_CUT_SECONDS it times nothing, and for that long checks all-reduces
+// while it cuts the data connections within NCCL_WEFT_PORT_RANGE.
 #include <cuda_runtime.h>
 #include <dlfcn.h>
 #include <nccl.h>
@@ -14,6 +17,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <barrier>
 #include <chrono>
 #include <cstdio>
@@ -21,6 +25,8 @@
 #include <string>
 #include <thread>
 #include <vector>
+
+#include "cutter.h"
 
 // _exit, because exit would wait for the other rank's running kernel.
 #define MUST(call)                                       \
@@ -33,6 +39,7 @@
   } while (0)
 
 constexpr int kTimedBatches = 5;
+constexpr int kChainLength = 8;
 constexpr unsigned kShutdownSeconds = 8;
 
 struct Rank {
@@ -49,6 +56,10 @@ struct Rank {
 struct Twin {
   Rank ranks[2];
   std::barrier<> both{2};
+  int cutSeconds = 0;
+  std::atomic<long> checkedChains{0};
+  std::atomic<bool> cutsAreOver{false};
+  bool lastChain = false;
 };
 
 struct Figures {
@@ -86,11 +97,16 @@ static double cpuSeconds(int who) {
 
 static int value(size_t i, int r, int salt) { return int((i * 31 + salt) % 100003) * (r + 1); }
 
-static void checkSums(Rank &k, int r, size_t bytes, int salt) {
+static void fillInput(Rank &k, int r, size_t bytes, int salt) {
+  for (size_t i = 0; i < bytes / sizeof(int); i++) k.host[i] = value(i, r, salt);
+  MUST(cudaMemcpyAsync(k.in, k.host, bytes, cudaMemcpyHostToDevice, k.stream));
+}
+
+static void checkSums(Rank &k, int r, size_t bytes, int salt, int doublings = 0) {
   MUST(cudaMemcpyAsync(k.host, k.out, bytes, cudaMemcpyDeviceToHost, k.stream));
   MUST(cudaStreamSynchronize(k.stream));
   for (size_t i = 0; i < bytes / sizeof(int); i++) {
-    int want = value(i, 0, salt) + value(i, 1, salt);
+    int want = (value(i, 0, salt) + value(i, 1, salt)) << doublings;
     if (k.host[i] == want) continue;
     fprintf(stderr, "WRONG DATA: rank %d, %zu bytes, element %zu is %d, not %d\n", r, bytes, i, k.host[i], want);
     _exit(1);
@@ -113,8 +129,7 @@ static double timeBatch(Twin &twin, Rank &k, size_t bytes, int iters) {
 // less the two threads here, which spin while they wait for the GPU whatever the transport.
 static Figures measure(Twin &twin, int r, size_t bytes, int salt) {
   Rank &k = twin.ranks[r];
-  for (size_t i = 0; i < bytes / sizeof(int); i++) k.host[i] = value(i, r, salt);
-  MUST(cudaMemcpyAsync(k.in, k.host, bytes, cudaMemcpyHostToDevice, k.stream));
+  fillInput(k, r, bytes, salt);
   int iters = std::clamp<size_t>((256 << 20) / bytes, 4, 300);
   timeBatch(twin, k, bytes, iters);  // warm-up
 
@@ -133,6 +148,53 @@ static Figures measure(Twin &twin, int r, size_t bytes, int salt) {
   return {us[us.size() / 2], std::max(cpu, 0.0) / (1e-9 * bytes * iters * kTimedBatches)};
 }
 
+// Each all-reduce of a chain sums the results of the last, so the end of it shows an error in any.
+static void checkChains(Twin &twin, int r, const std::vector<size_t> &sizes) {
+  Rank &k = twin.ranks[r];
+  for (int chain = 0; !twin.lastChain; chain++) {
+    size_t bytes = sizes[chain % sizes.size()];
+    fillInput(k, r, bytes, chain + 1);
+    MUST(cudaStreamSynchronize(k.stream));
+    twin.both.arrive_and_wait();
+    for (int i = 0; i < kChainLength; i++)
+      MUST(k.allReduce(i ? k.out : k.in, k.out, bytes / sizeof(int), ncclInt32, ncclSum, k.comm, k.stream));
+    MUST(cudaStreamSynchronize(k.stream));
+    checkSums(k, r, bytes, chain + 1, kChainLength - 1);
+    if (r == 0) twin.lastChain = twin.cutsAreOver;
+    twin.both.arrive_and_wait();
+    if (r == 0) twin.checkedChains++;
+  }
+}
+
+// Reports whether a chain that began after now has been checked in time.
+static bool awaitFreshChain(Twin &twin) {
+  auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
+  for (long wanted = twin.checkedChains + 2; twin.checkedChains < wanted; usleep(500))
+    if (std::chrono::steady_clock::now() > deadline) return false;
+  return true;
+}
+
+static void cutAgainAndAgain(Twin &twin) {
+  Cutter cutter{};
+  const char *ports = getenv("NCCL_WEFT_PORT_RANGE");
+  MUST(!ports || sscanf(ports, "%d-%d", &cutter.lowPort, &cutter.highPort) != 2);
+  while (twin.checkedChains == 0) usleep(1000);
+  int cuts = 0, sockets = 0, recoveries = 0;
+  auto end = std::chrono::steady_clock::now() + std::chrono::seconds(twin.cutSeconds);
+  while (std::chrono::steady_clock::now() < end) {
+    usleep(cutter.random() % 40000);
+    int count = cutter.cut();
+    if (count == 0) continue;
+    cuts++, sockets += count;
+    MUST(!awaitFreshChain(twin));
+    recoveries++;
+  }
+  printf("%ld all-reduces are exact after %d cuts of %d sockets and %d recoveries\n", twin.checkedChains * kChainLength,
+         cuts, sockets, recoveries);
+  fflush(stdout);
+  twin.cutsAreOver = true;
+}
+
 static void runRank(Twin &twin, int r, ncclUniqueId id, const std::vector<size_t> &sizes) {
   Rank &k = twin.ranks[r];
   size_t most = *std::max_element(sizes.begin(), sizes.end());
@@ -142,7 +204,8 @@ static void runRank(Twin &twin, int r, ncclUniqueId id, const std::vector<size_t
   MUST(cudaMalloc(&k.out, most));
   MUST(cudaMallocHost(&k.host, most));
   MUST(k.initRank(&k.comm, 2, id, r));
-  for (size_t s = 0; s < sizes.size(); s++) {
+  if (twin.cutSeconds) checkChains(twin, r, sizes);
+  for (size_t s = 0; s < sizes.size() && !twin.cutSeconds; s++) {
     Figures f = measure(twin, r, sizes[s], s + 1);
     if (r != 0) continue;
     printf("result %10zu B %12.2f us %7.2f GB/s %12.4f cpu-s/GB\n", sizes[s], f.microseconds,
@@ -171,6 +234,9 @@ int main(int argc, char **argv) {
   Twin twin{{load(argv[1], 0), load(argv[2], 1)}};
   ncclUniqueId id;
   MUST(twin.ranks[0].uniqueId(&id));
+  if (const char *seconds = getenv("TWIN_CUT_SECONDS")) twin.cutSeconds = atoi(seconds);
+  std::jthread cutting;
+  if (twin.cutSeconds) cutting = std::jthread([&] { cutAgainAndAgain(twin); });
   std::thread other([&] { runRank(twin, 1, id, sizes); });
   runRank(twin, 0, id, sizes);
   other.join();
