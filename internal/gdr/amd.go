@@ -10,6 +10,9 @@ import (
 const (
 	peerSymbol    = "ib_register_peer_memory_client"
 	numaBalancing = "/proc/sys/kernel/numa_balancing"
+	biosVersion   = "/sys/devices/virtual/dmi/id/bios_version"
+
+	peerToPeer, moveNotify = "CONFIG_PCI_P2PDMA", "CONFIG_DMABUF_MOVE_NOTIFY"
 )
 
 var amdPeerModules = []string{
@@ -21,7 +24,7 @@ var amdPeerModules = []string{
 func amdSupport(root sysroot.Root, s config.IB) support {
 	amd := support{peerMemory: amdPeerMemory(root), dmaBuf: amdDMABuf(root)}
 	// A Hyper-V guest is judged like any host, but for the one pairing that RCCL refuses there too.
-	hyperV := strings.HasPrefix(root.Text("/sys/devices/virtual/dmi/id/bios_version"), "Hyper-V UEFI Release")
+	hyperV := strings.HasPrefix(root.Text(biosVersion), "Hyper-V UEFI Release")
 	if hyperV && root.Text(numaBalancing) == "1" && !s.RelaxedOrdering {
 		const (
 			evidence = "a Hyper-V guest with kernel.numa_balancing=1 and " + config.EnvIBRelaxedOrdering + "=0"
@@ -49,7 +52,6 @@ func amdPeerMemory(root sysroot.Root) Finding {
 }
 
 func amdDMABuf(root sysroot.Root) Finding {
-	const peerToPeer, moveNotify = "CONFIG_PCI_P2PDMA", "CONFIG_DMABUF_MOVE_NOTIFY"
 	options, path := kernelOptions(root, peerToPeer, moveNotify)
 	switch {
 	case path == "":

@@ -41,6 +41,14 @@ type support struct {
 
 const pciDevices = "/sys/bus/pci/devices"
 
+var driverSigns = map[Vendor][]string{
+	NVIDIA: {nvidiaVersion, "/dev/nvidiactl", "/sys/module/nvidia"},
+	AMD:    {"/dev/kfd", "/sys/class/kfd/kfd"},
+}
+
+// Vendors lists those with a GPU or a driver here.
+func (h Host) Vendors() []Vendor { return h.vendors }
+
 // Inspect reads a host's files.
 func Inspect(root sysroot.Root, s config.Settings) Host {
 	h := Host{mode: s.GDR, support: map[Vendor]func() support{
@@ -54,10 +62,7 @@ func Inspect(root sysroot.Root, s config.Settings) Host {
 			h.GPUs = append(h.GPUs, GPU{Vendor: vendor, PCIPath: root.PCIPath(pciDevices + "/" + id)})
 		}
 	}
-	h.findVendors(root, map[Vendor][]string{
-		NVIDIA: {nvidiaVersion, "/dev/nvidiactl", "/sys/module/nvidia"},
-		AMD:    {"/dev/kfd", "/sys/class/kfd/kfd"},
-	})
+	h.findVendors(root, driverSigns)
 	if len(h.vendors) == 0 {
 		h.findVendors(root, map[Vendor][]string{NVIDIA: nvidiaPeerModules, AMD: amdPeerModules})
 	}

@@ -10,7 +10,10 @@ import (
 	"weft/internal/sysroot"
 )
 
-const kallsyms = "/proc/kallsyms"
+const (
+	kallsyms      = "/proc/kallsyms"
+	kernelRelease = "/proc/sys/kernel/osrelease"
+)
 
 // hasFunction looks for a whole name among the kernel's functions. Addresses
 // are of no account: they all read 0 without privilege.
@@ -33,18 +36,22 @@ func hasFunction(root sysroot.Root, name string) Answer {
 	return answer
 }
 
-// kernelOptions reads the first copy of the running kernel's configuration that
-// has any content. An option that it does not mention is Unknown.
-func kernelOptions(root sysroot.Root, names ...string) (options map[string]Answer, path string) {
-	release := root.Text("/proc/sys/kernel/osrelease")
-	for _, path := range []string{
+func kernelConfigs(root sysroot.Root) []string {
+	release := root.Text(kernelRelease)
+	return []string{
 		"/proc/config.gz",
 		"/boot/config-" + release,
 		"/lib/modules/" + release + "/config",
 		"/lib/modules/" + release + "/build/.config",
 		"/usr/lib/modules/" + release + "/config",
 		"/usr/src/linux-headers-" + release + "/.config",
-	} {
+	}
+}
+
+// kernelOptions reads the first copy of the running kernel's configuration that
+// has any content. An option that it does not mention is Unknown.
+func kernelOptions(root sysroot.Root, names ...string) (options map[string]Answer, path string) {
+	for _, path := range kernelConfigs(root) {
 		options, filled := map[string]Answer{}, false
 		err := eachLine(root, path, func(line []byte) bool {
 			filled = filled || bytes.Contains(line, []byte("CONFIG_"))

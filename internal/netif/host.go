@@ -7,8 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -16,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/internal/fault"
+	"weft/internal/sysroot"
 )
 
 const resolveTimeout = 5 * time.Second
@@ -41,6 +40,7 @@ func Links() ([]Link, error) {
 		link := Link{
 			Name:     iface.Name,
 			Index:    iface.Index,
+			MTU:      iface.MTU,
 			Running:  iface.Flags&net.FlagRunning != 0,
 			Loopback: iface.Flags&net.FlagLoopback != 0,
 		}
@@ -93,31 +93,16 @@ func tentativeAddrs(ifInet6 string) map[netip.Addr]bool {
 	return tentative
 }
 
-func resolve(host string) ([]netip.Addr, error) {
+// Resolve is the Resolver of this host.
+func Resolve(host string) ([]netip.Addr, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), resolveTimeout)
 	defer cancel()
 	return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 }
 
-func speedMbps(sysfs, name string) int {
-	text, _ := os.ReadFile(filepath.Join(sysfs, "class/net", name, "speed")) // virtual devices refuse
-	speed, _ := strconv.Atoi(strings.TrimSpace(string(text)))
-	return max(speed, 0)
-}
-
-var busIDPattern = regexp.MustCompile(`^[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
-
-// pciPath climbs from the interface's device to a PCI one, because NCCL takes
-// the last component as a bus id and virtio puts a level in between.
-func pciPath(sysfs, name string) string {
-	path, err := filepath.EvalSymlinks(filepath.Join(sysfs, "class/net", name, "device"))
-	if err != nil {
-		return ""
-	}
-	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
-		if busIDPattern.MatchString(filepath.Base(path)) {
-			return path
-		}
-	}
-	return ""
+// Describe adds what sysfs says of the interface.
+func (i *Interface) Describe(root sysroot.Root) {
+	dir := "/sys/class/net/" + i.Name
+	speed, _ := strconv.Atoi(root.Text(dir + "/speed")) // virtual devices refuse
+	i.SpeedMbps, i.PCIPath = max(speed, 0), root.PCIPath(dir+"/device")
 }

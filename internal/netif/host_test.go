@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/config"
+	"weft/internal/sysroot"
 )
 
 func TestChooseFindsLoopbackOnThisHost(t *testing.T) {
@@ -22,8 +23,7 @@ func TestChooseFindsLoopbackOnThisHost(t *testing.T) {
 }
 
 func TestSpeedAndPCIPathFromSysfs(t *testing.T) {
-	sysfs, err := filepath.EvalSymlinks(t.TempDir())
-	require.NoError(t, err)
+	root := t.TempDir()
 	for _, c := range []struct {
 		name, device, speed, wantPath string
 		wantSpeed                     int
@@ -32,16 +32,17 @@ func TestSpeedAndPCIPathFromSysfs(t *testing.T) {
 		{"virtio", "pci0000:00/0000:00:03.0/virtio0", "-1\n", "pci0000:00/0000:00:03.0", 0},
 		{"platform", "platform/ethernet", "", "", 0},
 	} {
-		class, device := filepath.Join(sysfs, "class/net", c.name), filepath.Join(sysfs, c.device)
+		class, device := filepath.Join(root, "sys/class/net", c.name), filepath.Join(root, "sys", c.device)
 		require.NoError(t, os.MkdirAll(class, 0o700))
 		require.NoError(t, os.MkdirAll(device, 0o700))
-		require.NoError(t, os.Symlink(device, filepath.Join(class, "device")))
+		require.NoError(t, os.Symlink("/sys/"+c.device, filepath.Join(class, "device")))
 		require.NoError(t, os.WriteFile(filepath.Join(class, "speed"), []byte(c.speed), 0o600))
 		if c.wantPath != "" {
-			c.wantPath = filepath.Join(sysfs, c.wantPath)
+			c.wantPath = "/sys/" + c.wantPath
 		}
-		assert.Equal(t, c.wantPath, pciPath(sysfs, c.name))
-		assert.Equal(t, c.wantSpeed, speedMbps(sysfs, c.name))
+		nic := Interface{Name: c.name}
+		nic.Describe(sysroot.Root(root))
+		assert.Equal(t, Interface{Name: c.name, PCIPath: c.wantPath, SpeedMbps: c.wantSpeed}, nic)
 	}
 }
 

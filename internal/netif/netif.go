@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"weft/internal/config"
+	"weft/internal/sysroot"
 )
 
 // Interface is a chosen interface with the one address that weft uses on it.
@@ -22,6 +23,7 @@ type Interface struct {
 type Link struct {
 	Name     string
 	Index    int
+	MTU      int
 	Running  bool
 	Loopback bool
 	Addrs    []netip.Prefix
@@ -36,10 +38,9 @@ func Choose(s config.Settings) (chosen []Interface, warnings []string, err error
 	if err != nil {
 		return nil, nil, err
 	}
-	chosen, warnings, err = Select(links, s, resolve)
+	chosen, warnings, err = Select(links, s, Resolve)
 	for i := range chosen {
-		chosen[i].SpeedMbps = speedMbps("/sys", chosen[i].Name)
-		chosen[i].PCIPath = pciPath("/sys", chosen[i].Name)
+		chosen[i].Describe(sysroot.Live)
 	}
 	return chosen, warnings, err
 }
