@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"weft/internal/fault"
+	"weft/internal/log"
 	"weft/internal/wire"
 )
 
@@ -25,7 +26,7 @@ func (r *RecvComm) hear(message *wire.Message) error {
 	case message.Ping:
 		r.conversation.Say(wire.Message{Pong: true})
 	case message.Stall != "":
-		r.warn(peerReports(fault.Remote, message.Stall).Error())
+		r.tell(log.Stall, peerReports(fault.Remote, message.Stall).Error())
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"weft/internal/control"
 	"weft/internal/fault"
+	"weft/internal/log"
 	"weft/internal/wire"
 )
 
@@ -41,6 +42,7 @@ type comm struct {
 	primary      *path // nil while there is none
 	buffers      map[*Buffer]struct{}
 	watched      [paces]bool
+	tally        tally
 	ending
 }
 
@@ -80,6 +82,7 @@ func (c *comm) init(d *Device, r role, sends bool) {
 	c.lanes.Store(new([]*lane))
 	c.parted = make(chan struct{})
 	c.buffers = map[*Buffer]struct{}{}
+	c.tally.byRail = make([]railTally, len(d.engine.rails))
 }
 
 func (c *comm) locked(do func()) {
@@ -97,11 +100,16 @@ func (c *comm) describe(err error) error {
 	return fmt.Errorf("%s %s %s %v: %w", c.engine.config.Host, c.device.Name(), arrow, c.peer, err)
 }
 
-func (c *comm) warn(news string) { c.engine.config.Log.Warnf("%v", c.describe(errors.New(news))) }
+func (c *comm) warn(news string) { c.tell(log.Warn, news) }
+
+func (c *comm) tell(level log.Level, news string) {
+	c.engine.config.Log.Logf(level, "%v", c.describe(errors.New(news)))
+}
 
 // agree takes in the other end's terms.
 func (c *comm) agree(theirs *wire.Terms) error {
 	ours := c.device.terms()
+	c.tally.peerProcess = theirs.Process.Clean()
 	if theirs.Transport != ours.Transport {
 		return fault.Usage.Errorf("the two ends use different transports: %s has %s, and %s has %s. "+
 			"Give both the same NCCL_WEFT_BACKEND, and see in their start-up lines why they differ",

@@ -48,7 +48,7 @@ func (d *Device) Connect(raw *[wire.HandleSize]byte, trafficClass int) (*SendCom
 func (d *Device) call(handle wire.Handle, trafficClass int) (*SendComm, error) {
 	s := &SendComm{sequences: sequences{}}
 	s.init(d, s, true)
-	s.trafficClass = trafficClass
+	s.trafficClass, s.tally.openedAt = trafficClass, d.engine.now()
 	s.peer = control.Peer{Host: handle.Host, Address: handle.Control.Addr()}
 	d.engine.enrol(&s.comm)
 	var err error

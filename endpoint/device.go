@@ -68,7 +68,7 @@ func (d *Device) terms() wire.Terms {
 	first := d.rails[0].info
 	terms := wire.Terms{
 		Transport: first.Transport, Workers: d.Workers(), Failover: d.engine.config.Failover,
-		Rails: append(namesOf(d.rails), d.Standbys()...), DeviceRails: len(d.rails),
+		Rails: append(namesOf(d.rails), d.Standbys()...), DeviceRails: len(d.rails), Process: d.engine.config.Process,
 	}
 	// A small message is copied by the CPU, so with GPU memory only an empty
 	// one may be small.

@@ -123,6 +123,7 @@ func (c *comm) part() {
 			close(c.parted)
 		}
 	})
+	c.bankTally()
 	c.engine.forget(c)
 }
 
@@ -130,6 +131,7 @@ func (c *comm) part() {
 // lock. It may be called again, and returns only when the fence stands.
 func (c *comm) finish() {
 	c.locked(func() { c.sealed, c.finishing = true, false })
+	c.bankTally()
 	if err := c.closePaths(); err != nil {
 		c.warn(err.Error())
 	}

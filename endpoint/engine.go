@@ -19,12 +19,15 @@ import (
 	"weft/internal/fault"
 	"weft/internal/guard"
 	"weft/internal/log"
+	"weft/internal/wire"
 )
 
 // Config is what an Engine needs.
 type Config struct {
 	// Host names this machine in messages.
 	Host string
+	// Process names this process to its peers.
+	Process wire.Process
 	// Workers is how many threads may copy large messages on software rails.
 	Workers int
 	// Failover has comms ride out a fault for up to OutageTimeout.
@@ -48,6 +51,7 @@ type Engine struct {
 
 	housekeepers [paces]housekeeper
 	routes       routeBook
+	totals       totals
 	lastComm     atomic.Uint64
 	awakeWorkers atomic.Int32
 	halted       atomic.Bool
@@ -82,6 +86,7 @@ func New(config Config, groups [][]Rail) *Engine {
 	e.routes.engine, e.routes.of = e, map[route]*health{}
 	if config.Failover {
 		e.assignStandbys()
+		e.watchLinks()
 	}
 	e.channel = config.Channel(reception{e})
 	return e

@@ -104,6 +104,7 @@ func (p *path) stage() bool {
 	}
 	if found {
 		p.ledger.enter(&p.staged)
+		p.countPosted(&p.staged)
 		p.isStaged = true
 		c.watch(slow)
 	}

@@ -2,6 +2,7 @@ package endpoint
 
 import (
 	"cmp"
+	"time"
 
 	"weft/internal/wire"
 )
@@ -12,6 +13,9 @@ func (s *SendComm) start(r *send, grant *wire.Grant) {
 		// Nothing can be written, and the grant is proof of room for it.
 		s.sendSmall(r)
 		return
+	}
+	if !r.wasGranted {
+		r.since = time.Time{} // it waits for something else now
 	}
 	r.grant, r.cut, r.inFlight, r.arrived = *grant, 0, 0, false
 	r.wasGranted, r.waited = true, false

@@ -7,6 +7,7 @@ package endpoint
 
 import (
 	"math/bits"
+	"time"
 
 	"go.uber.org/atomic"
 
@@ -56,7 +57,8 @@ type destination struct {
 	key     wire.Key
 	buffer  *Buffer
 	data    []byte
-	size    int // bytes that have arrived
+	size    int       // bytes that have arrived
+	since   time.Time // see dateWaits
 
 	isGranted bool
 	name      uint8
@@ -128,6 +130,7 @@ func (r *RecvComm) Close() error {
 func (r *RecvComm) accept(request *receive, group []Posting) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.watch(slow)
 	request.count = len(group)
 	request.pending.Store(int32(len(group)))
 	for i, posting := range group {
@@ -220,6 +223,7 @@ func (r *RecvComm) received(p *path, message []byte) error {
 	}
 	switch parcel.Kind {
 	case wire.Small:
+		p.count(len(parcel.Payload))
 		return r.takeSmall(&parcel)
 	case wire.Announcement:
 		return r.takeAnnouncement(parcel.Key, int(parcel.Number))
@@ -302,6 +306,7 @@ func (r *RecvComm) landed(p *path, notice wire.Notice, length int) error {
 	}
 	d.seen[word] |= bit
 	d.size += length
+	p.count(length)
 	if notice.Last() {
 		d.pieces = notice.Piece() + 1
 	}

@@ -15,12 +15,14 @@ package endpoint
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"weft/internal/fault"
+	"weft/internal/log"
 	"weft/internal/wire"
 )
 
@@ -47,6 +49,7 @@ type recovery struct {
 	// broken is the path that began this reset, if a fault did.
 	broken      *path
 	brokenCause error
+	brokenAt    time.Time
 
 	firstCause    error
 	attempts      int
@@ -58,13 +61,18 @@ type recovery struct {
 // recoverable is false for a cause that every other path would meet too.
 func (c *comm) recoverable(cause error) bool {
 	kind := fault.KindOf(cause)
-	lasting := kind == fault.Usage || kind == fault.Internal || fault.OutOfDescriptors(cause) && !c.connected.Load()
+	_, lasting := errors.AsType[lastingError](cause)
+	lasting = lasting || kind == fault.Usage || kind == fault.Internal || fault.OutOfDescriptors(cause) && !c.connected.Load()
 	return c.failover && !lasting
 }
 
 func (s *SendComm) recover(p *path, cause error) {
 	if s.phase == running {
-		s.broken, s.brokenCause = p, cause
+		s.broken, s.brokenCause, s.brokenAt = p, cause, s.engine.now()
+		// Any other cause may only mean that the peer has left.
+		if errors.Is(cause, errLinkDown) {
+			s.holdOut()
+		}
 		s.reset()
 	}
 }
@@ -140,18 +148,25 @@ func (s *SendComm) takeBack(resume *wire.Resume) error {
 // up if the outage has lasted too long.
 func (s *SendComm) reckon() error {
 	s.phase, s.pause = pausing, 0
-	p, cause := s.broken, s.brokenCause
-	if s.broken = nil; p == nil {
+	p := s.broken
+	if p == nil {
 		return nil
 	}
-	s.firstCause = cmp.Or(s.firstCause, cause)
-	if failures := s.engine.routes.markDown(p.route, p.wasUp()); worthALine(failures) {
-		s.tellOfFailure(p.route, cause, failures)
-	}
+	s.holdOut()
+	s.broken, s.firstCause = nil, cmp.Or(s.firstCause, s.brokenCause)
+	p.countFailure()
 	if s.attempts++; s.attempts > len(s.routes) {
 		s.pause = min(periods[quick]<<min(s.attempts-len(s.routes), 16), longestPause)
 	}
 	return s.outlasted()
+}
+
+// holdOut takes the broken path's route out of use, and says so if that is news.
+func (s *SendComm) holdOut() {
+	p := s.broken
+	if failures := s.engine.routes.markDown(p.route, p.wasUp(), s.brokenAt); worthALine(failures) {
+		s.tellOfFailure(p.route, s.brokenCause, failures)
+	}
 }
 
 func (s *SendComm) tellOfFailure(failed route, cause error, failures int) {
@@ -162,12 +177,12 @@ func (s *SendComm) tellOfFailure(failed route, cause error, failures int) {
 	if failures > 1 {
 		next = fmt.Sprintf("It keeps failing, %d times so far, and is held out longer each time. %s", failures, next)
 	}
-	s.engine.config.Log.Warnf("%v", s.describe(fmt.Errorf("route %v: %w. %s", failed, cause, next)))
+	s.engine.config.Log.Logf(log.Failover, "%v", s.describe(fmt.Errorf("route %v: %w. %s", failed, cause, next)))
 }
 
 func (s *SendComm) tellOfReturn(r route) {
 	if failures, lasted := s.engine.routes.markUp(r); failures == 1 {
-		s.engine.config.Log.Warnf("%v", s.describe(fmt.Errorf("route %v works again, after %v", r, lasted.Round(100*time.Millisecond))))
+		s.engine.config.Log.Logf(log.Recovery, "%v", s.describe(fmt.Errorf("route %v works again, after %v", r, lasted.Round(100*time.Millisecond))))
 	}
 }
 

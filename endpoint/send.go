@@ -60,6 +60,7 @@ type send struct {
 	announced, wasGranted bool
 	waited                bool // through a tending, in its present queue
 	stalled               time.Duration
+	since                 time.Time // see dateWaits
 
 	grant     wire.Grant
 	pieceSize int
@@ -115,6 +116,7 @@ func (s *SendComm) accept(r *send, buffer *Buffer, data []byte, tag int32) bool 
 	}
 	r.comm, r.key, r.buffer, r.data = s, s.sequences.next(tag), buffer, data
 	r.announced, r.wasGranted, r.waited, r.stalled = false, false, false, 0
+	r.since = time.Time{}
 	r.pending.Store(1)
 
 	grant, granted := s.grants.take(r.key)
@@ -151,6 +153,7 @@ func (s *SendComm) sendSmall(r *send) {
 		s.fail(err)
 		return
 	}
+	s.tally.copiedAt = time.Time{}
 	s.schedulePrimary()
 	r.pending.Store(0)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"weft/internal/log"
 	"weft/internal/wire"
 )
 
@@ -38,7 +39,7 @@ func (s *SendComm) tendStall(elapsed time.Duration) {
 	}
 	stall := fmt.Sprintf("stall of %v on %s: comm %d, %v, has %d bytes outstanding; %s",
 		s.engine.config.StallTimeout, rail, s.number, r.key, len(r.data), waits)
-	s.warn(stall)
+	s.tell(log.Stall, stall)
 	s.conversation.Say(wire.Message{Stall: stall})
 	if s.failover && s.phase == running {
 		s.reset() // which cures a lost completion
@@ -67,7 +68,7 @@ func (p *path) tendLedger(elapsed time.Duration) {
 	c := p.comm
 	c.watch(slow)
 	if limit := c.engine.config.StallTimeout; oldest.send == nil && reaches(&oldest.age, elapsed, limit) {
-		c.warn(fmt.Sprintf("a completion on the data connection %s is overdue by %v: %s. "+
+		c.tell(log.Stall, fmt.Sprintf("a completion on the data connection %s is overdue by %v: %s. "+
 			"Still waiting; the peer may be stopped, or the link may be losing everything", p.address, limit, p.outstanding()))
 	}
 }

@@ -16,6 +16,7 @@ func (c *comm) tend(at pace) {
 			due = c.finishIn <= 0
 			c.watch(quick)
 		case at == slow && !over:
+			c.dateWaits()
 			for _, p := range c.paths {
 				p.tendLedger(periods[slow])
 			}

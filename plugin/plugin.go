@@ -51,6 +51,7 @@ type Plugin struct {
 	// its lanes, so that exit can wait for those.
 	setUp sync.RWMutex
 
+	monitor   monitor
 	lastClass atomic.Int64 // the traffic class last remarked on
 
 	contexts  contexts
@@ -61,14 +62,20 @@ type Plugin struct {
 }
 
 // New returns a plugin that has yet to be initialised.
-func New(logger log.Logger) *Plugin { return &Plugin{log: logger, contexts: newContexts()} }
+func New(logger log.Logger) *Plugin {
+	p := &Plugin{monitor: monitor{host: logger}, contexts: newContexts()}
+	p.log = p.monitor.log
+	return p
+}
 
 // Init reads the settings and finds the devices, once. It declines by offering
 // no device, because some NCCL releases crash after a failed init.
 func (p *Plugin) Init() {
 	p.start.Do(func() {
+		p.monitor.start()
+		defer p.offerSnapshots()
 		if err := p.open(); err != nil {
-			p.log.Warnf("offers no device on %s: %v", hostname(), err)
+			p.log.Logf(log.Error, "offers no device on %s: %v", hostname(), err)
 		}
 	})
 }
@@ -104,7 +111,7 @@ func (p *Plugin) open() error {
 
 	identity := wire.Identity{Host: hostname(), Release: version.Release, Versions: wire.Spoken()}
 	engine := endpoint.New(endpoint.Config{
-		Host: identity.Host, Workers: workers, Log: p.log, Guard: p.Panicked, Failover: settings.Failover,
+		Host: identity.Host, Process: p.monitor.process, Workers: workers, Log: p.log, Guard: p.Panicked, Failover: settings.Failover,
 		ConnectTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, StallTimeout: settings.StallTimeout,
 		Channel: func(host control.Host) control.Channel {
 			return control.NewNode(control.Config{
@@ -159,7 +166,7 @@ func hostname() string {
 // Report logs the cause of a failed call, once, and returns its kind.
 func (p *Plugin) Report(err error) fault.Kind {
 	if fault.FirstReport(err) {
-		p.log.Warnf("%v", err)
+		p.log.Logf(log.Error, "%v", err)
 	}
 	return fault.KindOf(err)
 }

@@ -6,6 +6,7 @@ import (
 
 	"weft/internal/fault"
 	"weft/internal/guard"
+	"weft/internal/log"
 )
 
 // ErrExiting answers calls that NCCL's threads make while the process exits.
@@ -15,6 +16,7 @@ var ErrExiting = errors.New("the process is exiting")
 // Exit delivers what was reported sent, then leaves the back ends alone for
 // good: their libraries are about to run their destructors.
 func (p *Plugin) Exit() {
+	defer p.monitor.flush()
 	engine := p.engine.Load()
 	if engine == nil || !p.stopped.CompareAndSwap(nil, ErrExiting) {
 		return
@@ -34,7 +36,7 @@ func (p *Plugin) Panicked(cause error) {
 		return
 	}
 	if fault.FirstReport(cause) {
-		p.log.Warnf("%v", cause)
+		p.log.Logf(log.Error, "%v", cause)
 	}
 	if engine := p.engine.Load(); engine != nil {
 		ignorePanics.Go(engine.Halt) // it waits for the thread that panicked

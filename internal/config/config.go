@@ -25,6 +25,7 @@ type Settings struct {
 	Failover       bool
 	OutageTimeout  time.Duration
 	StallTimeout   time.Duration
+	EventDir       string
 	Rails          Rails
 	Interfaces     NameFilter
 	Family         Family

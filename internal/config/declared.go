@@ -14,6 +14,7 @@ const (
 	EnvFailover       = "NCCL_WEFT_FAILOVER"
 	EnvOutageTimeout  = "NCCL_WEFT_OUTAGE_TIMEOUT"
 	EnvStallTimeout   = "NCCL_WEFT_STALL_TIMEOUT"
+	EnvEventDir       = "NCCL_WEFT_EVENT_DIR"
 	EnvGDR            = "NCCL_WEFT_GDR"
 	EnvOFIEndpoint    = "NCCL_WEFT_OFI_ENDPOINT"
 	EnvOFITransfer    = "NCCL_WEFT_OFI_TRANSFER"
@@ -91,6 +92,11 @@ func Declared() []Setting {
 			store:   duration(func(s *Settings) *time.Duration { return &s.StallTimeout }),
 			Accepts: durationSyntax,
 			Help:    "How long a transfer that both ends have posted may stand still before both warn of it.",
+		},
+		{
+			Name: EnvEventDir, Type: "path", Default: "unset", store: storeEventDir,
+			Accepts: "a directory, which is made if it is missing",
+			Help:    "Where each process records its stalls, failovers, errors and other warnings, as JSON lines.",
 		},
 		{
 			Name: EnvGDR, Type: "choice", Default: "auto", store: storeGDR,

@@ -168,6 +168,11 @@ func storeFailover(s *Settings, raw string) (stored, error) {
 	return stored{spelling: "0"}, nil
 }
 
+func storeEventDir(s *Settings, raw string) (stored, error) {
+	s.EventDir = Clean(raw)
+	return stored{spelling: s.EventDir}, nil
+}
+
 var durationPattern = regexp.MustCompile(`^([\d.]+)\s*([a-z]*)$`)
 
 // parseDuration adds bare seconds and spelt-out units to Go's syntax.

@@ -11,10 +11,15 @@ import (
 // Level says how much a line matters.
 type Level int
 
-// The levels that weft uses.
+// The levels that weft uses. Those after Warn are warnings too, of kinds that
+// are counted and named in the event log.
 const (
 	Info Level = iota
 	Warn
+	Stall
+	Failover
+	Recovery
+	Error
 )
 
 // Logger receives finished lines. It must be safe for concurrent use.
@@ -28,6 +33,11 @@ func (l Logger) Infof(format string, args ...any) {
 // Warnf logs a line that NCCL shows at NCCL_DEBUG=WARN.
 func (l Logger) Warnf(format string, args ...any) {
 	l(Warn, Printable(fmt.Sprintf(format, args...)))
+}
+
+// Logf logs a line of any level.
+func (l Logger) Logf(level Level, format string, args ...any) {
+	l(level, Printable(fmt.Sprintf(format, args...)))
 }
 
 // Printable escapes control characters, so that text from a user or a peer

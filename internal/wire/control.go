@@ -86,6 +86,8 @@ type Terms struct {
 	// Rails names the device's rails, which number DeviceRails, then its standbys.
 	Rails       []string `json:"rails"`
 	DeviceRails int      `json:"deviceRails"`
+	// Process is who speaks, for weft top.
+	Process Process `json:"process,omitzero"`
 }
 
 // Dial asks for a path.

@@ -1,0 +1,102 @@
+package plugin
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"weft/internal/cenv"
+	"weft/internal/config"
+	"weft/internal/events"
+	"weft/internal/log"
+	"weft/internal/stats"
+	"weft/internal/wire"
+)
+
+// flushPatience is how long exit waits for the disk to take the last events.
+const flushPatience = 2 * time.Second
+
+var eventKinds = map[log.Level]string{
+	log.Warn: "warning", log.Stall: "stall", log.Failover: "failover", log.Recovery: "recovery", log.Error: "error",
+}
+
+// monitor sees every line on its way to NCCL, which may hide it, and keeps the
+// warnings for weft top and the event log.
+type monitor struct {
+	host    log.Logger
+	process wire.Process // set by Init
+
+	mu             sync.Mutex
+	events         *events.Log // nil if none is asked for
+	stalls, errors uint64
+	recent         []stats.Notice
+}
+
+func (m *monitor) log(level log.Level, line string) {
+	if level != log.Info {
+		m.note(level, line)
+		level = log.Warn
+	}
+	m.host(level, line)
+}
+
+func (m *monitor) note(level log.Level, line string) {
+	notice := stats.Notice{Time: time.Now(), Kind: eventKinds[level], Message: log.Excerpt(line, stats.MaxNotice)}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch level {
+	case log.Stall:
+		m.stalls++
+	case log.Error:
+		m.errors++
+	}
+	m.recent = append(m.recent[max(len(m.recent)+1-stats.MaxRecent, 0):], notice)
+	if m.events != nil {
+		m.events.Record(notice.Kind, line)
+	}
+}
+
+// start comes before all else, so that the log holds why weft declines.
+func (m *monitor) start() {
+	m.process = stats.Self(hostname(), cenv.Lookup)
+	settings, _ := config.Read(cenv.Lookup)
+	if settings.EventDir == "" {
+		return
+	}
+	failed := func(err error) {
+		log.Logger(m.log).Warnf("%s cannot be used on %s, so events are not recorded: %v",
+			config.Show(config.EnvEventDir, settings.EventDir), m.process.Host, err)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.events = events.Open(settings.EventDir, m.process, failed, failed)
+}
+
+func (m *monitor) flush() {
+	m.mu.Lock()
+	pending := m.events
+	m.mu.Unlock()
+	if pending != nil {
+		within(flushPatience, pending.Flush)
+	}
+}
+
+// offerSnapshots comes last, so that it takes no descriptor that start-up needs.
+// The offer lasts as long as the process, and its failure never fails the job.
+func (p *Plugin) offerSnapshots() {
+	failed := func(err error) { p.log.Infof("weft top will not see this process: %v", err) }
+	if _, err := stats.Offer(p.monitor.process, p.snapshot, failed); err != nil {
+		failed(err)
+	}
+}
+
+func (p *Plugin) snapshot() (s stats.Snapshot) {
+	if engine := p.engine.Load(); engine != nil {
+		s.Traffic = engine.Snapshot()
+	}
+	m := &p.monitor
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s.Stalls, s.Errors, s.Recent = m.stalls, m.errors, slices.Clone(m.recent)
+	return s
+}
