@@ -19,7 +19,13 @@ type backend struct {
 	groups         [][]endpoint.Rail
 }
 
+// rig replaces the choice in a build for measurement.
+var rig func() backend
+
 func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Interface) (backend, error) {
+	if rig != nil {
+		return rig(), nil
+	}
 	return p.prefer(settings.Backend,
 		func() (backend, error) { return p.openVerbs(settings) },
 		func() (backend, error) { return p.openLibfabric(settings, interfaces) })

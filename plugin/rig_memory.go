@@ -1,0 +1,22 @@
+//go:build weftmemory
+
+package plugin
+
+import (
+	"weft/endpoint"
+	"weft/endpoint/memnet"
+)
+
+// This build moves no payload and reaches no other process. It shows what a
+// message costs in weft itself, on two devices shaped like RDMA NICs.
+func init() {
+	rig = func() backend {
+		network := memnet.New(memnet.Options{NoCopy: true})
+		rigged := backend{name: "memory", provider: "none"}
+		for _, name := range []string{"mem0", "mem1"} {
+			rail := network.NewRail(endpoint.RailInfo{Name: name, GPU: true, WriteDepth: 32})
+			rigged.groups = append(rigged.groups, []endpoint.Rail{rail})
+		}
+		return rigged
+	}
+}
