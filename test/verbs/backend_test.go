@@ -154,11 +154,11 @@ func TestFlushReadsOnEachRailThatWrote(t *testing.T) {
 		require.NoError(t, err)
 		rails := backend.Rails
 		engine := endpoint.New(endpoint.Config{
-			Host: c.Host, ConnectTimeout: patience, Log: c.Log, Guard: c.Guard,
+			Host: c.Host, ConnectTimeout: patience, OutageTimeout: patience, StallTimeout: patience, Log: c.Log, Guard: c.Guard,
 			Channel: func(host control.Host) control.Channel {
 				return control.NewNode(control.Config{
-					Identity: wire.Identity{Host: c.Host, Versions: wire.Spoken()}, Address: netip.MustParseAddr("127.0.0.1"),
-					DialTimeout: patience, Log: c.Log, Guard: c.Guard,
+					Identity: wire.Identity{Host: c.Host, Versions: wire.Spoken()}, Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")},
+					DialTimeout: patience, OutageTimeout: patience, Log: c.Log, Guard: c.Guard,
 				}, host)
 			},
 		}, [][]endpoint.Rail{{rails[0], rails[2]}, {rails[1], rails[3]}})
