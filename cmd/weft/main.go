@@ -36,5 +36,9 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newEnvCommand())
 	root.AddCommand(newCheckCommand())
 	root.AddCommand(newBenchCommand())
+	root.AddCommand(newTopCommand())
+	root.AddCommand(newMetricsCommand())
+	root.AddCommand(newDoctorCommand())
+	root.AddCommand(newTopoCommand())
 	return root
 }

@@ -22,6 +22,7 @@ type Options struct {
 	Device      string    // an index or a name; empty for the first
 	RankCommand []string  // a command line that calls RunRank
 	Log         io.Writer // for progress, and whatever the plugins print
+	Environ     []string  // of the ranks; nil for that of this process
 }
 
 // Plan says what is measured.

@@ -31,7 +31,7 @@ type link struct {
 }
 
 type message interface {
-	greeting | setup | order | reply
+	greeting | Inventory | setup | order | reply
 }
 
 func newLink(conn net.Conn) link { return link{conn, bufio.NewReaderSize(conn, maxMessage)} }

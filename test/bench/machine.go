@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,8 @@ type machine struct {
 	options Options
 	rank    int
 	route   route
+	// trialLimit, if set, is for a path that may well be dead: it shortens the wait, and failures bring their cause.
+	trialLimit time.Duration
 
 	lastStep step
 	process  *exec.Cmd // nil between turns
@@ -46,9 +49,9 @@ func (m *machine) ask(ctx context.Context, o order) (reply, error) {
 		if err := m.start(); err != nil {
 			return reply{}, fmt.Errorf("start the process: %w", err)
 		}
-		outcome, err = exchange(ctx, m.link, setup{m.rank, libraries[o.Contender], m.options.Device, m.route}, o.timeLimit())
+		outcome, err = exchange(ctx, m.link, setup{m.rank, libraries[o.Contender], m.options.Device, m.route, m.trialLimit > 0}, o.timeLimit())
 	} else {
-		outcome, err = exchange(ctx, m.link, o, o.timeLimit())
+		outcome, err = exchange(ctx, m.link, o, cmp.Or(m.trialLimit, o.timeLimit()))
 	}
 
 	switch {
@@ -105,6 +108,9 @@ func (m *machine) environment() []string {
 	}
 	if m.route.oneMachine() {
 		defaults = append(defaults, "LOCAL_WORLD_SIZE=2")
+	}
+	if m.options.Environ != nil {
+		return append(defaults, m.options.Environ...)
 	}
 	return append(defaults, os.Environ()...)
 }

@@ -38,6 +38,7 @@ func (s step) mayFollow(previous step) bool {
 type order struct {
 	Step      step          `json:"step"`
 	Contender int           `json:"contender,omitzero"`
+	Rail      int           `json:"rail,omitzero"` // with start, in a trial of pairs
 	Handle    []byte        `json:"handle,omitzero"`
 	Batch     batch         `json:"batch,omitzero"`
 	Idle      time.Duration `json:"idle,omitzero"`
@@ -103,6 +104,8 @@ type setup struct {
 	Library string `json:"library"` // empty for the socket
 	Device  string `json:"device"`
 	Route   route  `json:"route"`
+	// Quiet puts the plugin's warnings into the report of a failure, not on standard error.
+	Quiet bool `json:"quiet,omitzero"`
 }
 
 // route holds the addresses between which the socket runs.

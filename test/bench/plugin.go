@@ -27,7 +27,6 @@ type plugin struct {
 }
 
 func (p *plugin) listen() (reply, error) {
-	host.EchoLog(host.LogWarn)
 	library, err := host.Open(p.path, host.NewestFirst)
 	if err != nil {
 		return reply{}, err

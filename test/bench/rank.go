@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -58,6 +60,9 @@ func RunRank() error {
 func (r *rank) serve(parent link) error {
 	outcome, failure := r.start()
 	for finished := false; ; {
+		if r.Quiet {
+			failure = withCause(failure)
+		}
 		if err := answer(parent, outcome, failure); err != nil {
 			return err
 		}
@@ -73,7 +78,20 @@ func (r *rank) serve(parent link) error {
 	}
 }
 
+// withCause replaces a plugin's bare result code with what it has warned of since the last order.
+func withCause(failure error) error {
+	for _, line := range slices.Backward(host.TakeLog()) {
+		if failure != nil && line.Level == host.LogWarn {
+			return errors.New(strings.TrimPrefix(line.Text, "NET/weft "))
+		}
+	}
+	return failure
+}
+
 func (r *rank) start() (reply, error) {
+	if !r.Quiet {
+		host.EchoLog(host.LogWarn)
+	}
 	if r.Library == "" {
 		r.transport = &socket{rank: r.Rank, route: r.Route}
 	} else {

@@ -28,9 +28,12 @@ type greeting struct {
 	Program   string `json:"program"`
 	Protocol  int    `json:"protocol"`
 	Libraries int    `json:"libraries"`
+	Pairs     bool   `json:"pairs,omitzero"` // a trial of pairs, not a benchmark
 }
 
-func (o Options) greeting() greeting { return greeting{program, protocolVersion, len(o.Libraries)} }
+func (o Options) greeting() greeting {
+	return greeting{Program: program, Protocol: protocolVersion, Libraries: len(o.Libraries)}
+}
 
 func receiveGreeting(ctx context.Context, l link) (greeting, error) {
 	theirs, err := receive[greeting](ctx, l, greetingLimit)
@@ -45,6 +48,8 @@ func (g greeting) mismatch(theirs greeting, l link) error {
 	case g.Protocol != theirs.Protocol:
 		return fmt.Errorf("%v speaks version %d of the benchmark's protocol and this machine version %d; run the same weft on both",
 			l.RemoteAddr(), theirs.Protocol, g.Protocol)
+	case g.Pairs != theirs.Pairs:
+		return fmt.Errorf("one of %v and this machine runs weft doctor, and the other weft bench; run the same on both", l.RemoteAddr())
 	case g.Libraries != theirs.Libraries:
 		return fmt.Errorf("the number of libraries is %d at %v and %d here; name the same ones on both machines",
 			theirs.Libraries, l.RemoteAddr(), g.Libraries)
@@ -102,13 +107,22 @@ type peer struct{ link link }
 
 func (p peer) ask(ctx context.Context, o order) (reply, error) {
 	outcome, err := exchange(ctx, p.link, o, o.timeLimit()+relayMargin)
-	timed := o.Step == stepBatch || o.Step == stepIdle
-	switch {
-	case err != nil:
-	case o.Step == stepStart && len(outcome.Handle) != host.HandleSize, timed && (outcome.Elapsed <= 0 || outcome.CPU < 0):
+	if err == nil && !outcome.answers(o) {
 		err = errGarbled
-	default:
-		return outcome, nil
 	}
-	return reply{}, fmt.Errorf("%v: %w", p.link.RemoteAddr(), err)
+	if err != nil {
+		return reply{}, fmt.Errorf("%v: %w", p.link.RemoteAddr(), err)
+	}
+	return outcome, nil
+}
+
+// answers reports whether another machine's reply has what the order calls for.
+func (r reply) answers(o order) bool {
+	switch o.Step {
+	case stepStart:
+		return len(r.Handle) == host.HandleSize
+	case stepBatch, stepIdle:
+		return r.Elapsed > 0 && r.CPU >= 0
+	}
+	return true
 }

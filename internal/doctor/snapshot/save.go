@@ -44,6 +44,9 @@ func (s *Snapshot) Copy(patterns ...string) {
 
 // Put adds a file with a content of the caller's.
 func (s *Snapshot) Put(name string, content []byte) {
+	if dir, found := s.follow("/", path.Dir(name), maxLinks); found {
+		name = path.Join(dir, path.Base(name))
+	}
 	s.entries[path.Join("/", name)] = entry{kind: tar.TypeReg, content: content}
 }
 
@@ -147,4 +150,14 @@ func (s *Snapshot) Write(out io.Writer) error {
 		}
 	}
 	return errors.Join(archive.Close(), packer.Close())
+}
+
+// Edit rewrites the content of every file so far.
+func (s *Snapshot) Edit(edit func(content []byte) []byte) {
+	for name, e := range s.entries {
+		if e.kind == tar.TypeReg {
+			e.content = edit(e.content)
+			s.entries[name] = e
+		}
+	}
 }

@@ -1,0 +1,83 @@
+// Package finding holds what weft doctor has to say about one thing that is amiss, and prints it.
+package finding
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Severity says how much a finding matters.
+type Severity string
+
+// The severities.
+const (
+	Problem Severity = "problem" // a job would fail, or run without weft or without its RDMA NICs
+	Warning Severity = "warning" // a job would run, perhaps slowly or not as meant
+	Note    Severity = "note"
+)
+
+var gravestFirst = []Severity{Problem, Warning, Note}
+
+// Finding is one thing that is amiss.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	// ID names the kind of finding, for scripts.
+	ID       string   `json:"id"`
+	Title    string   `json:"title"`
+	Evidence []string `json:"evidence"`
+	Cure     string   `json:"cure"`
+}
+
+var adviceStart = regexp.MustCompile(`(?i)[.;] (write|unset|install|check|give|lift|pass|load|save|set|see|put|raise|on the host|for exact names|for a job on) `)
+
+// plainValue needs no quotes, and in a cure they would be copied into files that keep them.
+var plainValue = regexp.MustCompile(`="([\w^=,:./+-]+)"`)
+
+// Citing adds one of the plugin's own messages. Most end in advice, which then replaces the cure.
+func (f Finding) Citing(message string) Finding {
+	if at := adviceStart.FindStringIndex(message); at != nil && strings.Count(message[:at[0]], `"`)%2 == 0 {
+		advice := plainValue.ReplaceAllString(message[at[0]+2:], "=$1")
+		message, f.Cure = message[:at[0]], strings.ToUpper(advice[:1])+advice[1:]
+	}
+	f.Evidence = append(slices.Clone(f.Evidence), message)
+	return f
+}
+
+// List is a set of findings, the gravest first.
+type List []Finding
+
+// Add merges a finding into one that differs only in its evidence, as a host's NICs tend to fail alike.
+func (l *List) Add(f Finding) {
+	for i, known := range *l {
+		if known.Severity == f.Severity && known.Title == f.Title && known.Cure == f.Cure {
+			fresh := slices.DeleteFunc(slices.Clone(f.Evidence), func(line string) bool { return slices.Contains(known.Evidence, line) })
+			(*l)[i].Evidence = slices.Concat(known.Evidence, fresh)
+			return
+		}
+	}
+	*l = append(*l, f)
+	slices.SortStableFunc(*l, func(a, b Finding) int {
+		return cmp.Compare(slices.Index(gravestFirst, a.Severity), slices.Index(gravestFirst, b.Severity))
+	})
+}
+
+// Count counts the findings of one severity.
+func (l List) Count(severity Severity) (count int) {
+	for _, f := range l {
+		if f.Severity == severity {
+			count++
+		}
+	}
+	return count
+}
+
+// Counted puts a number before a noun.
+func Counted(count int, noun string) string {
+	if count == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", count, noun)
+}
