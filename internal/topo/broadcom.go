@@ -30,7 +30,7 @@ func (n *Node) flattenBroadcom() {
 				n.adopt(child)
 				continue
 			}
-			n.linked = append(n.linked, child.linked...)
+			n.Linked = append(n.Linked, child.Linked...)
 			for _, grandchild := range child.Children {
 				n.adopt(grandchild)
 			}

@@ -21,6 +21,8 @@ func (c *checker) checkCPU(e *Element) {
 	mask, exists := c.machine.Affinity[node]
 	affinity, stated := e.Lookup("affinity")
 	switch {
+	case stated && covers(affinity, c.machine.AllCPUs()):
+		// Nothing is pinned, so the number only keeps the hypervisor's sockets apart.
 	case !exists && node != NoNUMA && len(c.machine.Affinity) > 0:
 		c.found(Warning, "numa-node", e, fmt.Sprintf("this machine has no NUMA node %d", node), cureByGenerate)
 	case exists && stated && !sameCPUs(affinity, mask) && len(mask) <= maxValueLength:

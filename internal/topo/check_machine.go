@@ -64,6 +64,7 @@ func (c *checker) checkSwitch(e *Element, actual *Device) {
 		c.repaired(Warning, "switch-address", e, fmt.Sprintf("the switch has the address of another device, %s, whose class NCCL takes", actual.ID))
 		e.Set("busid", string(InventBusID(c.isTaken)))
 	} else if class := e.Get("class"); !strings.HasPrefix(class, "0x0604") {
+		c.Loads = c.Loads && class != ""
 		c.repaired(Error, "switch-class", e, "an invented switch needs class "+SwitchClass)
 	}
 	e.Set("class", SwitchClass)

@@ -1,7 +1,6 @@
 package topo
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -53,25 +52,4 @@ func familyAsNCCL(family int) int {
 		return family
 	}
 	return base + (family-base)<<4
-}
-
-var cpuMask = regexp.MustCompile(`^[0-9a-f]+(,[0-9a-f]+)*$`)
-
-func readAffinity(root sysroot.Root) map[int]string {
-	masks := map[int]string{}
-	for _, name := range root.List(numaNodes) {
-		node, err := strconv.Atoi(strings.TrimPrefix(name, "node"))
-		if err != nil {
-			continue
-		}
-		if mask := root.Text(numaNodes + "/" + name + "/cpumap"); cpuMask.MatchString(mask) {
-			masks[node] = mask
-		}
-	}
-	return masks
-}
-
-// sameCPUs compares masks, whatever their leading zeros.
-func sameCPUs(a, b string) bool {
-	return strings.EqualFold(strings.TrimLeft(a, "0,"), strings.TrimLeft(b, "0,"))
 }

@@ -37,7 +37,7 @@ func (v *View) Distance(a, b BusID) Distance {
 	}
 	for _, x := range from[:len(from)-1] {
 		for _, y := range to[:len(to)-1] {
-			if x == y || slices.Contains(x.linked, y.ID) || slices.Contains(y.linked, x.ID) {
+			if x == y || slices.Contains(x.Linked, y.ID) || slices.Contains(y.Linked, x.ID) {
 				return PXB
 			}
 		}

@@ -40,6 +40,8 @@ type Device struct {
 	Model Model
 	NUMA  int
 	Link  Link // at its best, as both ends allow
+	// Rated is the link that the device itself is built for.
+	Rated Link
 	// Names are its RDMA devices, then its network interfaces.
 	Names []string
 	RDMA  bool
@@ -81,6 +83,8 @@ func Read(root sysroot.Root) *Machine {
 		Vendor: root.Text(dmi + "/sys_vendor"), Product: root.Text(dmi + "/product_name"),
 	}
 	m.Processor, m.Guest = readProcessor(root)
+	// Only x86 has a flag for it.
+	m.Guest = m.Guest || m.Vendor == "QEMU" || strings.Contains(m.Product, "Virtual Machine")
 	for _, name := range root.List(pciDevices) {
 		if dir := root.PCIPath(pciDevices + "/" + name); path.Base(dir) == name {
 			m.Devices = append(m.Devices, readDevice(root, dir))
@@ -112,7 +116,7 @@ func readDevice(root sysroot.Root, dir string) *Device {
 			d.Link = readLink(root, physical)
 		}
 	}
-	d.Link = d.Link.limitedBy(readLink(root, path.Dir(dir)))
+	d.Rated, d.Link = d.Link, d.Link.limitedBy(readLink(root, path.Dir(dir)))
 	switch {
 	case strings.HasPrefix(d.Class, "0x02"):
 		d.Kind = NIC
@@ -175,8 +179,8 @@ func (m *Machine) FastNICs() []*Device {
 	return m.NICs()
 }
 
-// card is the function by which the plugin reports an RDMA NIC: the first of its card.
-func (m *Machine) card(d *Device) *Device {
+// Card is the function by which the plugin reports an RDMA NIC: the first of its card.
+func (m *Machine) Card(d *Device) *Device {
 	if !d.RDMA {
 		return d
 	}

@@ -14,11 +14,11 @@ type Node struct {
 	NUMA     int      `json:"numa"`
 	Link     Link     `json:"link,omitzero"` // towards the CPU
 	FromFile bool     `json:"from_file"`
+	Linked   []BusID  `json:"linked,omitempty"` // switches with a direct link to this one
 	Children []*Node  `json:"children,omitempty"`
 
 	parent *Node
 	model  Model
-	linked []BusID // switches with a direct link to this one
 	line   int
 }
 
@@ -91,7 +91,7 @@ func (v *View) load(outer *Element, parent *Node) {
 	for _, e := range outer.Children {
 		switch e.Name {
 		case "pcilink":
-			parent.linked = append(parent.linked, BusID(e.Get("target")))
+			parent.Linked = append(parent.Linked, BusID(Printable(e.Get("target"))))
 		case "nic":
 			nic := parent
 			if parent.Kind == CPU {
@@ -112,7 +112,7 @@ func (v *View) load(outer *Element, parent *Node) {
 func (v *View) newNode(id BusID) *Node {
 	node := &Node{Kind: Switch, ID: id}
 	if d := v.machine.Device(id); d != nil {
-		node.Link, node.model, node.linked = d.Link, d.Model, slices.Clone(d.linked)
+		node.Link, node.model, node.Linked = d.Link, d.Model, slices.Clone(d.linked)
 	}
 	if v.byID[id] == nil {
 		v.byID[id] = node
@@ -140,7 +140,7 @@ func (v *View) nodeFor(d *Device) *Node {
 			return node
 		}
 	}
-	d = v.machine.card(d)
+	d = v.machine.Card(d)
 	if node := v.byID[d.ID]; node != nil {
 		return node
 	}

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"weft/internal/doctor/snapshot"
+	"weft/internal/topo"
+)
+
+// topoFlags are those of every topo command.
+type topoFlags struct {
+	sysroot string
+	rccl    bool
+}
+
+func newTopoCommand() *cobra.Command {
+	var flags topoFlags
+	cmd := &cobra.Command{
+		Use:   "topo",
+		Short: "Show the PCI tree as NCCL sees it, and write or check a topology file",
+		Long: `In a virtual machine the PCI tree is flat, so NCCL takes every GPU to be far from
+every NIC and turns GPUDirect off. A file named by NCCL_TOPO_FILE gives it the true tree.`,
+		Example: `  weft topo show
+  weft topo generate --vm /etc/pve/qemu-server/100.conf > topo.xml    # on the hypervisor
+  weft topo check topo.xml                                            # in the guest`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.PersistentFlags().StringVar(&flags.sysroot, "sysroot", "", "read a snapshot instead of this machine: its file, or a `DIR` with its sys and proc")
+	cmd.PersistentFlags().BoolVar(&flags.rccl, "rccl", false, "the file is for RCCL, which takes another version than NCCL")
+	cmd.AddCommand(newTopoShowCommand(&flags), newTopoGenerateCommand(&flags), newTopoCheckCommand(&flags))
+	return cmd
+}
+
+func (f topoFlags) library() topo.Library {
+	if f.rccl {
+		return topo.RCCL
+	}
+	return topo.NCCL
+}
+
+// readTopoMachine reads the snapshot that a flag names, or this machine if it names none.
+func readTopoMachine(flag, name string) (*topo.Machine, error) {
+	root, release, err := snapshot.Open(name)
+	if err != nil {
+		return nil, fmt.Errorf("--%s: %w", flag, err)
+	}
+	defer release()
+	return topo.Read(root), nil
+}
+
+// readTopoInput reads a file, or standard input for -.
+func readTopoInput(cmd *cobra.Command, name string) ([]byte, error) {
+	if name == "-" {
+		return topo.ReadAll(cmd.InOrStdin())
+	}
+	return topo.ReadFile(name)
+}
+
+func printTopoJSON[Report topoShowReport | topoCheckReport](out io.Writer, report Report) error {
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(report)
+}
+
+func printTopoFinding(out io.Writer, finding topo.Finding) {
+	fmt.Fprintf(out, "%s: %s\n    cure: %s\n", finding.Severity, finding, finding.Cure)
+}

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"weft/internal/topo"
+)
+
+type topoCheckReport struct {
+	File     string         `json:"file"`
+	Library  topo.Library   `json:"library"`
+	OK       bool           `json:"ok"`
+	Findings []topo.Finding `json:"findings"`
+}
+
+type topoCheckFlags struct {
+	*topoFlags
+	fix, json, alone bool
+}
+
+func newTopoCheckCommand(shared *topoFlags) *cobra.Command {
+	flags := topoCheckFlags{topoFlags: shared}
+	cmd := &cobra.Command{
+		Use:   "check FILE",
+		Short: "Hold a topology file against this machine and NCCL's parser",
+		Long: `Say what NCCL would refuse in a topology file, and what it would ignore without a word.
+FILE may be -. The exit status is 1 if there is an error; with --fix, if one remains.`,
+		Example: `  weft topo check topo.xml
+  weft topo check --fix topo.xml > repaired.xml`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, arguments []string) error { return flags.run(cmd, arguments[0]) },
+	}
+	cmd.Flags().BoolVar(&flags.fix, "fix", false, "print the repaired file, and the findings on standard error")
+	cmd.Flags().BoolVar(&flags.json, "json", false, "print JSON")
+	cmd.Flags().BoolVar(&flags.alone, "no-machine", false, "check only the file itself, as when it is for another machine")
+	cmd.MarkFlagsMutuallyExclusive("fix", "json")
+	return cmd
+}
+
+func (f topoCheckFlags) check(cmd *cobra.Command, name string) (report topo.Report, err error) {
+	var machine *topo.Machine
+	if !f.alone {
+		if machine, err = readTopoMachine("sysroot", f.sysroot); err != nil {
+			return report, err
+		}
+	}
+	if name != "-" {
+		return topo.CheckFile(name, machine, f.library()), nil
+	}
+	data, err := readTopoInput(cmd, name)
+	return topo.Check(data, machine, f.library()), err
+}
+
+func (f topoCheckFlags) run(cmd *cobra.Command, name string) error {
+	report, err := f.check(cmd, name)
+	if err != nil {
+		return err
+	}
+	out, shown := cmd.OutOrStdout(), topo.Printable(name)
+	switch {
+	case f.json:
+		err = printTopoJSON(out, topoCheckReport{name, f.library(), !report.Failed(), append([]topo.Finding{}, report.Findings...)})
+	case f.fix:
+		err = printTopoRepair(out, cmd.ErrOrStderr(), report)
+		report.Findings = slices.DeleteFunc(report.Findings, func(finding topo.Finding) bool { return finding.Repaired })
+	default:
+		for _, finding := range report.Findings {
+			printTopoFinding(out, finding)
+		}
+		if !report.Failed() {
+			fmt.Fprintf(out, "%s: %s can use it\n", shown, f.library())
+		}
+	}
+	if err == nil && report.Failed() {
+		return fmt.Errorf("%s has errors", shown)
+	}
+	return err
+}
+
+func printTopoRepair(out, notes io.Writer, report topo.Report) error {
+	for _, finding := range report.Findings {
+		if finding.Repaired {
+			fmt.Fprintln(notes, "repaired:", finding)
+		} else {
+			printTopoFinding(notes, finding)
+		}
+	}
+	if report.File == nil {
+		return nil
+	}
+	_, err := io.WriteString(out, report.File.String())
+	return err
+}

@@ -1,0 +1,108 @@
+package vm
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// board is the set of bridges that Proxmox gives an x86 guest.
+type board struct {
+	root *bus
+	// first and third are the conventional buses that Proxmox calls pci.0 and pci.2.
+	first, third *bus
+	ports        map[int]*bus // by hostpci number; nil on i440fx
+	// portless is for Windows 7, whose PCIe devices sit on the root bus.
+	portless bool
+}
+
+// The slots of hostpci0 and up.
+var (
+	firstBusSlots = []int{0x10, 0x11, 0x1b, 0x1c}
+	portlessSlots = [maxHostPCI]int{16, 17, 18, 19, 9, 10, 11, 12, 13, 14, 15, 21, 22, 23, 24, 25}
+)
+
+const (
+	// Those past firstBusSlots continue on the third bus from this slot.
+	thirdBusSlot = 0x0d
+	builtInPorts = 4
+	igdSlot      = 2
+)
+
+func newBoard(all settings) *board {
+	b := &board{root: &bus{}, portless: all["ostype"] == "win7"}
+	var second *bus
+	if strings.Contains(partsOf(all["machine"], "type")["type"], "q35") {
+		second = b.buildQ35(all)
+	} else {
+		second = b.buildI440FX(all)
+	}
+	if needsFifthBus(all) {
+		second.bridge(0x1c, 0)
+	}
+	b.root.enumerate()
+	return b
+}
+
+func (b *board) buildQ35(all settings) (second *bus) {
+	b.ports = map[int]*bus{}
+	for index := range maxHostPCI {
+		if extra := index - builtInPorts; extra < 0 {
+			b.ports[index] = b.root.bridge(0x1c, index)
+		} else if hostPCI(all, index).isOn("pcie") && !b.portless {
+			// These come before the built-in ports, and so move hostpci0 to hostpci3.
+			b.ports[index] = b.root.bridge(0x10+extra/8, extra%8)
+		}
+	}
+	dmi := b.root.bridge(0x1e, 0)
+	b.first, second, b.third = dmi.bridge(1, 0), dmi.bridge(2, 0), dmi.bridge(3, 0)
+	return second
+}
+
+func (b *board) buildI440FX(all settings) (second *bus) {
+	if all["scsihw"] == "virtio-scsi-single" {
+		b.root.bridge(5, 0)
+	}
+	b.first, second = b.root, b.root.bridge(0x1e, 0)
+	for index := range maxHostPCI {
+		if hostPCI(all, index).isOn("legacy-igd") {
+			b.third = second.bridge(0x1e, 0)
+			return second
+		}
+	}
+	b.third = b.root.bridge(0x1f, 0)
+	return second
+}
+
+func hostPCI(all settings, index int) settings {
+	return partsOf(all[fmt.Sprintf("hostpci%d", index)], "host")
+}
+
+// needsFifthBus reports a third LSI controller; each takes seven disks.
+func needsFifthBus(all settings) bool {
+	if controller := all["scsihw"]; controller != "" && !strings.HasPrefix(controller, "lsi") {
+		return false
+	}
+	for disk := 14; disk <= 30; disk++ {
+		if all[fmt.Sprintf("scsi%d", disk)] != "" {
+			return true
+		}
+	}
+	return false
+}
+
+func (b *board) slotOf(index int, parts settings) (on *bus, slot int, err error) {
+	switch pcie := parts.isOn("pcie"); {
+	case pcie && b.ports == nil:
+		return nil, 0, errors.New("pcie=1 needs machine: q35")
+	case pcie && b.portless:
+		return b.root, portlessSlots[index], nil
+	case pcie:
+		return b.ports[index], 0, nil
+	case parts.isOn("legacy-igd"):
+		return b.first, igdSlot, nil
+	case index < len(firstBusSlots):
+		return b.first, firstBusSlots[index], nil
+	}
+	return b.third, thirdBusSlot + index - len(firstBusSlots), nil
+}
