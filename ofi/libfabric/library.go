@@ -62,7 +62,7 @@ func keepSignalHandlers() (restore func()) {
 func (l *Library) api() C.uint32_t { return C.uint32_t(min(l.Version, NewVersion(1, 20))) }
 
 // Errno is a libfabric error code. The low ones are the system's.
-type Errno int
+type Errno int //nolint:errname // named like syscall.Errno
 
 // ErrAgain means: make progress, then try again.
 const ErrAgain = Errno(C.FI_EAGAIN)

@@ -1,3 +1,4 @@
+//nolint:gocritic // dupSubExpr trips on the pointer checks that cgo generates
 package libfabric
 
 // #include "shared.h"
@@ -61,7 +62,7 @@ func (l *Library) FindShared(q Query) ([]*Info, error) {
 }
 
 func (q Query) fill(hints *C.struct_fi_info) {
-	hints.caps = C.FI_TAGGED | C.FI_LOCAL_COMM
+	hints.caps = C.FI_TAGGED
 	hints.mode = C.FI_CONTEXT | C.FI_CONTEXT2 | C.FI_ASYNC_IOV
 	hints.ep_attr._type = C.FI_EP_RDM
 	hints.fabric_attr.prov_name = C.CString(q.Provider) // freed with the hints
@@ -72,7 +73,7 @@ func (q Query) fill(hints *C.struct_fi_info) {
 	domain.av_type = C.FI_AV_TABLE
 	domain.mr_mode = C.FI_MR_LOCAL | C.FI_MR_VIRT_ADDR | C.FI_MR_ALLOCATED | C.FI_MR_PROV_KEY | C.FI_MR_ENDPOINT
 	if !q.OneHost {
-		hints.caps |= C.FI_REMOTE_COMM
+		hints.caps |= C.FI_LOCAL_COMM | C.FI_REMOTE_COMM
 	}
 	if q.Writes {
 		hints.caps |= C.FI_RMA

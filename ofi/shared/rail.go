@@ -16,7 +16,7 @@ const (
 	// softwarePiece lets several workers share even NCCL's 512 KiB messages.
 	softwarePiece = 128 << 10
 	// A piece may complete only after a round trip, so one cannot fill a path.
-	softwareDepth, hardwareDepth = 4, 16
+	softwareDepth, hardwareDepth = 4, 8
 	completionQueueSize          = 16 << 10
 )
 

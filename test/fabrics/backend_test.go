@@ -1,0 +1,164 @@
+package fabrics
+
+// These tests reach beneath the engine, for what NCCL's calls cannot show.
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/endpoint"
+	"weft/internal/config"
+	"weft/internal/hostmem"
+	"weft/internal/netif"
+	"weft/internal/wire"
+	"weft/ofi"
+	"weft/test/fabrics/strict"
+)
+
+// bench is a lane with a path to itself.
+type bench struct {
+	endpoint.Lane
+	t                *testing.T
+	sender, receiver endpoint.Path
+	source, sink     []byte
+	from, to         endpoint.Region
+
+	events [8]endpoint.Event
+	seen   [endpoint.Landed + 1]int
+	last   [endpoint.Landed + 1]endpoint.Event
+}
+
+func newBench(t *testing.T) *bench {
+	settings, _, err := config.Load(os.LookupEnv)
+	require.NoError(t, err)
+	interfaces, _, err := netif.Choose(settings)
+	require.NoError(t, err)
+	backend, err := ofi.Open(ofi.Config{Settings: settings, Interfaces: interfaces})
+	require.NoError(t, err)
+	rail, b := backend.Rails[0], &bench{t: t}
+	memory, err := hostmem.Map(2 * mib)
+	require.NoError(t, err)
+	b.source, b.sink = memory[:mib], memory[mib:]
+	fillNoise(b.source)
+	b.from, err = rail.Register(endpoint.Memory{Bytes: b.source})
+	require.NoError(t, err)
+	b.to, err = rail.Register(endpoint.Memory{Bytes: b.sink, Writable: true})
+	require.NoError(t, err)
+	b.Lane, err = rail.OpenLane()
+	require.NoError(t, err)
+	b.connect()
+	t.Cleanup(func() {
+		assert.NoError(t, errors.Join(b.sender.Close(), b.receiver.Close(), b.Close(), rail.Close(), b.from.Close(), b.to.Close()))
+		assert.Zero(t, counts(t).EndpointsOpen+counts(t).RegionsOpen)
+	})
+	return b
+}
+
+func (b *bench) connect() {
+	var err error
+	b.sender, err = b.NewPath(endpoint.PathSpec{ID: 1, Dials: true})
+	require.NoError(b.t, err)
+	b.receiver, err = b.NewPath(endpoint.PathSpec{ID: 2})
+	require.NoError(b.t, err)
+	require.NoError(b.t, errors.Join(b.receiver.Connect(b.sender.Offer()), b.sender.Connect(b.receiver.Offer())))
+}
+
+// poll, post and await must not allocate.
+func (b *bench) poll() {
+	count, err := b.Poll(b.events[:])
+	if err != nil {
+		b.t.Fatal(err)
+	}
+	for _, event := range b.events[:count] {
+		b.seen[event.Kind]++
+		b.last[event.Kind] = event
+	}
+}
+
+func (b *bench) post(try func() error) {
+	err := try()
+	for ; errors.Is(err, endpoint.ErrBusy); err = try() {
+		b.poll()
+	}
+	if err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+func (b *bench) await(kind endpoint.EventKind, count int) {
+	for deadline := time.Now().Add(patience); b.seen[kind] < count; b.poll() {
+		if time.Now().After(deadline) {
+			b.t.Fatalf("%d of %d events of kind %d came", b.seen[kind], count, kind)
+		}
+	}
+}
+
+func TestWarmTransfersDoNotAllocate(t *testing.T) {
+	onEachProvider(t, nil, func(t *testing.T) {
+		b, rounds := newBench(t), 0
+		round := func() {
+			const burst = 8 // so that some overtake others
+			for range burst {
+				b.post(func() error { return b.sender.Send(1, b.source[:100], b.from) })
+				b.post(func() error { return b.sender.Write(2, b.source[:4*kib], b.from, b.to.Target(), 0) })
+			}
+			rounds += burst
+			b.await(endpoint.Completed, 2*rounds)
+			b.await(endpoint.Received, rounds)
+			b.await(endpoint.Landed, rounds)
+		}
+		for range 100 {
+			round()
+		}
+		assert.Zero(t, testing.AllocsPerRun(100, round))
+	})
+}
+
+func TestTaggedPieceOutsideItsRegion(t *testing.T) {
+	inside(t, layer(t).Env(strict.CXI), func() {
+		b := newBench(t)
+		good := b.to.Target()
+		for i, target := range []wire.Target{{Key: good.Key, Address: 1}, {Key: good.Key, Address: 1<<64 - 1}, {Key: good.Key + 1}, b.from.Target()} {
+			b.post(func() error { return b.sender.Write(1, b.source, b.from, target, 0) })
+			b.await(endpoint.Down, i+1)
+			b.await(endpoint.Completed, i+1)
+			require.ErrorContains(t, b.last[endpoint.Down].Err, "no writable region")
+			require.NoError(t, errors.Join(b.sender.Close(), b.receiver.Close()))
+			b.connect()
+		}
+		assert.Equal(t, len(b.sink), bytes.Count(b.sink, []byte{0}))
+
+		b.post(func() error { return b.sender.Write(1, b.source, b.from, good, 7) })
+		b.await(endpoint.Landed, 1)
+		assert.Equal(t, endpoint.Event{Kind: endpoint.Landed, Path: 2, Notice: 7, Length: mib}, b.last[endpoint.Landed])
+		assert.EqualValues(t, 1, counts(t).EndpointsOpened)
+	})
+}
+
+func TestBadOffers(t *testing.T) {
+	inside(t, layer(t).Env(strict.OPX), func() {
+		b := newBench(t)
+		offer := b.receiver.Offer()
+		stranger, err := b.NewPath(endpoint.PathSpec{ID: 3, Dials: true})
+		require.NoError(t, err)
+		require.ErrorContains(t, stranger.Connect(offer[:5]), "malformed")
+		require.ErrorContains(t, stranger.Connect(slices.Concat(offer, make([]byte, 300))), "malformed")
+		require.ErrorContains(t, stranger.Connect(offer[:len(offer)-1]), "same libfabric release")
+
+		// A message with the wrong secret takes no place in the path's order.
+		require.NoError(t, stranger.Connect(slices.Concat([]byte{^offer[0]}, offer[1:])))
+		b.post(func() error { return stranger.Send(1, b.source[:10], b.from) })
+		b.await(endpoint.Completed, 1)
+		b.post(func() error { return b.sender.Send(1, b.source[:20], b.from) })
+		b.await(endpoint.Received, 1)
+		assert.Len(t, b.last[endpoint.Received].Message, 20)
+		require.NoError(t, stranger.Close())
+	})
+}

@@ -1,0 +1,136 @@
+package fabrics
+
+import (
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"weft/ofi/libfabric"
+	"weft/test/built"
+	"weft/test/conformance"
+	"weft/test/fabrics/strict"
+)
+
+var everyCase = flag.Bool("every-case", false, "run the whole conformance suite on every provider and transfer, which takes many minutes")
+
+// Each provider gets the whole suite with its own transfer on one libfabric
+// release. Otherwise it gets the cases that work the back end hardest.
+const (
+	whole   = ""
+	hardest = "^(random-traffic|connect-under-traffic|killed-sender|abort-receiver|abort-sender|abort-with-stopped-peer)$"
+)
+
+var recent = libfabric.NewVersion(1, 20)
+
+func isRecent(t *testing.T) bool {
+	library, err := libfabric.Load()
+	require.NoError(t, err)
+	return library.Version >= recent
+}
+
+func TestConformance(t *testing.T) {
+	onRecent, onOld := hardest, whole
+	if isRecent(t) {
+		onRecent, onOld = whole, hardest
+	}
+	named := func(provider string, more ...string) []string {
+		return append([]string{"FI_PROVIDER=" + provider, "NCCL_WEFT_OFI_ENDPOINT=rdm"}, more...)
+	}
+	posed := func(provider strict.Provider, more ...string) []string {
+		return slices.Concat(layer(t).Env(provider), named(string(provider), more...))
+	}
+	const write, tagged = "NCCL_WEFT_OFI_TRANSFER=write", "NCCL_WEFT_OFI_TRANSFER=tagged"
+	t.Cleanup(removeLeftoverMemory(t))
+	for name, run := range map[string]struct {
+		cases string
+		env   []string
+	}{
+		"tcp":            {whole, named("tcp")}, // which is net on 1.17
+		"tcp tagged":     {onRecent, named("tcp", tagged)},
+		"tcp workers":    {hardest, named("tcp", "NCCL_WEFT_WORKERS=2")},
+		"tcp rxm":        {onOld, named("tcp;ofi_rxm")},
+		"tcp rxm tagged": {hardest, named("tcp;ofi_rxm", tagged)},
+		"shm":            {onRecent, named("shm")},
+		"shm tagged":     {hardest, named("shm", tagged)},
+		"efa":            {onRecent, posed(strict.EFA)},
+		"efa tagged":     {hardest, posed(strict.EFA, tagged)},
+		"cxi":            {onRecent, posed(strict.CXI)},
+		"opx":            {onRecent, posed(strict.OPX)},
+		"opx write":      {hardest, posed(strict.OPX, write)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			check(t, run.cases, conformance.Options{Library: built.PlainLibrary(t), Shrink: 64, Stretch: 2, Env: run.env})
+		})
+	}
+}
+
+func check(t *testing.T, pattern string, options conformance.Options) {
+	if *everyCase {
+		pattern = whole
+	}
+	options.Env = append(options.Env, "NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_BACKEND=ofi", "GORACE=atexit_sleep_ms=0")
+	cases := conformance.Matching(regexp.MustCompile(pattern))
+	require.NotEmpty(t, cases)
+	for _, c := range cases {
+		t.Run(c.Name, func(t *testing.T) {
+			result := conformance.Run(t.Context(), c, options)
+			assert.True(t, result.Passed, "%s\n%s\n%s", c.Rule, result.Failure, result.Log)
+		})
+	}
+}
+
+// removeLeftoverMemory clears away the files that shm leaves when a case kills a
+// rank. Each is named for its process: pid:uid:endpoint.
+func removeLeftoverMemory(t *testing.T) func() {
+	list := func() []string {
+		files, err := filepath.Glob("/dev/shm/[0-9]*:" + strconv.Itoa(os.Getuid()) + ":[0-9]*")
+		require.NoError(t, err)
+		return files
+	}
+	before := list()
+	return func() {
+		for _, file := range list() {
+			name, _, _ := strings.Cut(filepath.Base(file), ":")
+			if pid, err := strconv.Atoi(name); err == nil && !slices.Contains(before, file) && unix.Kill(pid, 0) == unix.ESRCH {
+				assert.NoError(t, os.Remove(file))
+			}
+		}
+	}
+}
+
+// Starting libfabric takes seconds under emulation, so each release gets one transfer and few cases.
+func TestConformanceOnSoftRoCE(t *testing.T) {
+	transfers, cases := []string{"write"}, "^(every-size|abort-receiver)$"
+	if isRecent(t) {
+		transfers = []string{"tagged"}
+	}
+	if *everyCase {
+		transfers, cases = []string{"write", "tagged"}, whole
+	}
+	script, err := filepath.Abs("../../scripts/rxe-vm")
+	require.NoError(t, err)
+	for _, transfer := range transfers {
+		t.Run(transfer, func(t *testing.T) {
+			t.Parallel()
+			// Soft-RoCE's completion queues are too short for rxm's default of 256 peers.
+			guest := exec.CommandContext(t.Context(), script, "--rails", "1", "--timeout", "1800", "--", "env",
+				"FI_PROVIDER=verbs;ofi_rxm", "FI_UNIVERSE_SIZE=16", "NCCL_WEFT_BACKEND=ofi", "NCCL_WEFT_OFI_TRANSFER="+transfer,
+				built.Command(t), "check", "--device", "0,1", "--shrink", "256", "--stretch", "5", "--run", cases, built.PlainLibrary(t))
+			guest.Dir = t.TempDir()
+			output, err := guest.CombinedOutput()
+			require.NoError(t, err, "%s", output)
+			assert.Regexp(t, `\n[1-9]\d* passed, 0 failed`, string(output))
+		})
+	}
+}

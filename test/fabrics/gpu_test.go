@@ -1,0 +1,113 @@
+package fabrics
+
+import (
+	"bytes"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"weft/endpoint"
+	"weft/internal/log"
+	"weft/plugin"
+	"weft/test/fabrics/strict"
+)
+
+const gpuBuffer = 9 * mib
+
+// gpuPair sends from the first buffer of the fake GPU to the second.
+type gpuPair struct {
+	sender, receiver *end
+	gpu              strict.GPU
+}
+
+func (r *rank) newGPUPair(gpu strict.GPU, byDMABuf bool) gpuPair {
+	p := gpuPair{gpu: gpu}
+	p.sender, p.receiver = r.loopBack()
+	for i, e := range []*end{p.sender, p.receiver} {
+		var dmaBuf *endpoint.DMABuf
+		if byDMABuf {
+			fd, err := unix.MemfdCreate("dma-buf", 0)
+			require.NoError(r.t, err)
+			defer unix.Close(fd) // as NCCL does
+			dmaBuf = &endpoint.DMABuf{FD: fd, Offset: uint64(i * gpuBuffer)}
+		}
+		e.registerAs(gpu.Memory[i*gpuBuffer:][:gpuBuffer], plugin.GPUMemory, dmaBuf)
+	}
+	return p
+}
+
+func (p gpuPair) transferAndFlush(size int) {
+	const skew = 384
+	r := p.sender.rank
+	source, sink := skew, gpuBuffer+2*skew
+	clear(p.gpu.Contents[sink:][:size])
+	into := p.gpu.Memory[sink:][:size]
+	require.NoError(r.t, r.await(p.receiver.receive(into), p.sender.send(p.gpu.Memory[source:][:size])))
+	require.True(r.t, bytes.Equal(p.gpu.Contents[source:][:size], p.gpu.Contents[sink:][:size]), "%d bytes are wrong", size)
+
+	before := counts(r.t).Flushes
+	flush, err := r.Flush(p.receiver.comm, []endpoint.Posting{r.Posting(into, 0, p.receiver.buffer)})
+	require.NoError(r.t, err)
+	require.NoError(r.t, r.await(flush))
+	require.Equal(r.t, before+1, counts(r.t).Flushes)
+}
+
+func carryGPUMemory(t *testing.T) {
+	gpu, err := strict.MapGPU()
+	require.NoError(t, err)
+	fillNoise(gpu.Contents[:gpuBuffer])
+	r := startRank(t)
+	properties, err := r.Properties(0)
+	require.NoError(t, err)
+	require.NotZero(t, properties.Pointers&plugin.GPUMemory)
+	byDMABuf := properties.Pointers&plugin.DMABufMemory != 0
+	require.True(t, !byDMABuf || isRecent(t), "dma-buf needs libfabric 1.20")
+
+	p := r.newGPUPair(gpu, byDMABuf)
+	for _, size := range []int{1, 8, 1000, 64 * kib, 8*mib + 129} {
+		p.transferAndFlush(size)
+	}
+	assert.Equal(t, byDMABuf, counts(t).DMABufRegions > 0)
+
+	// Registrations and flushes outlive the endpoint.
+	stuck := r.newPair(mib)
+	require.NoError(t, strict.OwnBoard().Order(strict.Fault{Kind: strict.Drop, OnArrival: true, MinLength: mib}))
+	stuck.receiver.receive(stuck.sink)
+	stuck.sender.send(stuck.source)
+	r.until("landing", func() bool { return landed(stuck) })
+	time.Sleep(50 * time.Millisecond) // for its completion to be dropped
+	stuck.receiver.close()
+	require.EqualValues(t, 2, counts(t).EndpointsOpened)
+	p.transferAndFlush(mib)
+}
+
+func TestCUDAMemory(t *testing.T) {
+	onEachProvider(t, append(layer(t).CUDA(), "NCCL_WEFT_GDR=on"), func(t *testing.T) {
+		carryGPUMemory(t)
+		assert.Equal(t, isRecent(t), counts(t).DMABufRegions > 0)
+	})
+}
+
+// These NICs need no peer memory module, so only a trial can tell.
+func TestCUDAMemoryIsFoundByTrial(t *testing.T) {
+	inside(t, append(layer(t).Env(strict.EFA), layer(t).CUDA()...), func() { carryGPUMemory(t) })
+}
+
+func TestROCmMemory(t *testing.T) {
+	inside(t, slices.Concat(layer(t).Env(strict.CXI), layer(t).ROCm(), []string{"NCCL_WEFT_GDR=on"}), func() { carryGPUMemory(t) })
+}
+
+func TestProviderThatNeedsCUDAGetsNoGPUMemory(t *testing.T) {
+	inside(t, slices.Concat(layer(t).Env(strict.EFA), layer(t).CUDA(), []string{strict.NeedsCUDA}), func() {
+		r := startRank(t)
+		properties, err := r.Properties(0)
+		require.NoError(t, err)
+		assert.Equal(t, plugin.HostMemory, properties.Pointers)
+		assert.Contains(t, r.said(log.Warn), "will not do without CUDA calls")
+		require.NoError(t, r.newPair(mib).transfer())
+	})
+}

@@ -1,0 +1,81 @@
+package fabrics
+
+import (
+	"os"
+	"os/signal"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"weft/internal/cenv"
+	"weft/internal/log"
+	"weft/test/fabrics/strict"
+)
+
+func TestChoiceOfProvider(t *testing.T) {
+	const unset = ""
+	posed := func(p strict.Provider, more ...string) []string { return append(layer(t).Env(p), more...) }
+	for name, c := range map[string]struct {
+		env                  []string
+		info, proto, warning string
+	}{
+		"efa":              {posed(strict.EFA), `provider efa .* write transfers, devices efa0,`, "^LL,LL128", ""},
+		"efa whole lines":  {posed(strict.EFA, strict.WholeLines), `provider efa `, unset, ""},
+		"efa forced to LL": {posed(strict.EFA, "NCCL_PROTO=LL,Simple"), `provider efa `, "LL,Simple", "allows LL, which may corrupt data over efa"},
+		"cxi":              {posed(strict.CXI), `provider cxi .* tagged transfers`, "^LL128", ""},
+		"cxi no service":   {posed(strict.CXI, strict.NoService), `provider (tcp|net) \(libfabric [\d.]+\), devices`, "^LL128", "--network=single_node_vni"},
+		"opx":              {posed(strict.OPX), `provider opx .* tagged transfers`, "^LL,LL128", ""},
+		"opx left out":     {posed(strict.OPX, "FI_PROVIDER=^opx"), `provider (tcp|net) \(libfabric [\d.]+\), devices`, "^LL128", ""},
+		"tagged means rdm": {[]string{"NCCL_WEFT_OFI_TRANSFER=tagged"}, `provider (tcp|net) .* shared endpoints, tagged`, "^LL128", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inside(t, c.env, func() {
+				r := startRank(t)
+				assert.Regexp(t, c.info, r.said(log.Info))
+				proto, _ := cenv.Lookup("NCCL_PROTO")
+				assert.Equal(t, c.proto, proto)
+				assert.Contains(t, r.said(log.Warn), c.warning)
+				assert.Equal(t, c.warning == "", r.said(log.Warn) == "")
+			})
+		})
+	}
+}
+
+func TestImpossibleChoicesLeaveNoDevice(t *testing.T) {
+	for warning, env := range map[string][]string{
+		"has no remote writes":   append(layer(t).Env(strict.CXI), "NCCL_WEFT_OFI_TRANSFER=write"),
+		"single_node_vni":        append(layer(t).Env(strict.CXI), "FI_PROVIDER=cxi", strict.NoService),
+		"works only on tcp":      {"FI_PROVIDER=shm", "NCCL_WEFT_OFI_ENDPOINT=msg"},
+		"needs shared endpoints": {"NCCL_WEFT_OFI_TRANSFER=tagged", "NCCL_WEFT_OFI_ENDPOINT=msg"},
+		"fi_info -p 'cxi'":       {"FI_PROVIDER=cxi"},
+		"auto, msg or rdm":       {"NCCL_WEFT_OFI_ENDPOINT=dgram"},
+	} {
+		t.Run(warning, func(t *testing.T) {
+			inside(t, env, func() {
+				r := startRank(t)
+				assert.Zero(t, r.Devices())
+				assert.Contains(t, r.said(log.Warn), warning)
+			})
+		})
+	}
+}
+
+func TestSettingsThatComeTooLate(t *testing.T) {
+	inside(t, append(layer(t).Env(strict.EFA), "FI_PROVIDER=efa", "LD_PRELOAD=libfabric.so.1"), func() {
+		r := startRank(t)
+		assert.Regexp(t, "loaded libfabric already.*FI_EFA_FORK_SAFE=1", r.said(log.Warn))
+		require.NoError(t, r.newPair(mib).transfer())
+	})
+}
+
+func TestProviderDoesNotKeepTheHostsSignals(t *testing.T) {
+	inside(t, layer(t).Env(strict.OPX), func() {
+		interrupts := make(chan os.Signal, 1)
+		signal.Notify(interrupts, unix.SIGINT)
+		require.Equal(t, 1, startRank(t).Devices())
+		require.NoError(t, unix.Kill(os.Getpid(), unix.SIGINT))
+		assert.Equal(t, unix.SIGINT, <-interrupts)
+	})
+}
