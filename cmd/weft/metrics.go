@@ -1,0 +1,48 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"weft/internal/metrics"
+	"weft/internal/stats"
+)
+
+func newMetricsCommand() *cobra.Command {
+	var address string
+	cmd := &cobra.Command{
+		Use:   "metrics [--listen [[HOST:]PORT]]",
+		Short: "Print or serve the counters of running jobs for Prometheus",
+		Long: `Print the counters of the processes here that use weft, in Prometheus's text
+format: your own, or as root everybody's.
+
+With --listen, serve them at /metrics, on loopback unless a host is given. Whoever
+can reach that port sees all that this command sees.`,
+		Example: `  weft metrics
+  weft metrics --listen
+  weft metrics --listen 0.0.0.0:9478`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			// A flag whose value is optional leaves a separate value among the arguments.
+			if address == metrics.DefaultAddress && len(args) > 0 {
+				address, args = args[0], args[1:]
+			}
+			if len(args) > 0 {
+				return fmt.Errorf("unexpected argument %q; see '%s --help'", args[0], cmd.CommandPath())
+			}
+			collector := metrics.Collector(stats.Gather)
+			if !cmd.Flags().Changed("listen") {
+				return collector.Print(cmd.OutOrStdout())
+			}
+			listener, err := metrics.Listen(address)
+			if err != nil {
+				return err
+			}
+			cmd.PrintErrf("Serving http://%v/metrics\n", listener.Addr())
+			return collector.Serve(listener)
+		},
+	}
+	cmd.Flags().StringVar(&address, "listen", "", "serve over HTTP at this `address`")
+	cmd.Flags().Lookup("listen").NoOptDefVal = metrics.DefaultAddress
+	return cmd
+}
