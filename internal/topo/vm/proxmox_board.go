@@ -49,15 +49,19 @@ func (b *board) buildQ35(all settings) (second *bus) {
 	for index := range maxHostPCI {
 		if extra := index - builtInPorts; extra < 0 {
 			b.ports[index] = b.root.bridge(0x1c, index)
-		} else if hostPCI(all, index).isOn("pcie") && !b.portless {
+		} else if hostPCI(all, index).isOn("pcie") && hostPCI(all, firstInSlot(index)).isOn("pcie") && !b.portless {
 			// These come before the built-in ports, and so move hostpci0 to hostpci3.
-			b.ports[index] = b.root.bridge(0x10+extra/8, extra%8)
+			b.ports[index] = b.root.bridge(0x10+extra/maxFunctions, extra%maxFunctions)
 		}
 	}
 	dmi := b.root.bridge(0x1e, 0)
 	b.first, second, b.third = dmi.bridge(1, 0), dmi.bridge(2, 0), dmi.bridge(3, 0)
 	return second
 }
+
+// firstInSlot is the hostpci whose added port is function 0 beside that of index.
+// Without it, firmware and Linux skip the whole slot.
+func firstInSlot(index int) int { return index - (index-builtInPorts)%maxFunctions }
 
 func (b *board) buildI440FX(all settings) (second *bus) {
 	if all["scsihw"] == "virtio-scsi-single" {
@@ -97,6 +101,8 @@ func (b *board) slotOf(index int, parts settings) (on *bus, slot int, err error)
 		return nil, 0, errors.New("pcie=1 needs machine: q35")
 	case pcie && b.portless:
 		return b.root, portlessSlots[index], nil
+	case pcie && b.ports[index] == nil:
+		return nil, 0, fmt.Errorf("the guest does not see its root port unless hostpci%d has pcie=1 too; number the devices without gaps", firstInSlot(index))
 	case pcie:
 		return b.ports[index], 0, nil
 	case parts.isOn("legacy-igd"):

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/internal/sysroot/systree"
+	"weft/internal/topo/topotest"
+)
+
+// runTopo returns standard output and standard error apart.
+func runTopo(input string, arguments ...string) (output, notes string, err error) {
+	var out, errOut strings.Builder
+	root := newRootCommand()
+	root.SetIn(strings.NewReader(input))
+	root.SetOut(&out)
+	root.SetErr(&errOut)
+	root.SetArgs(append([]string{"topo"}, arguments...))
+	err = root.Execute()
+	return out.String(), errOut.String(), err
+}
+
+func topoGuest(t *testing.T) string {
+	t.Helper()
+	return "--sysroot=" + string(systree.Build(t, topotest.Guest("ff"),
+		topotest.GPU.At("pci0000:00/0000:00:10.0"), topotest.ConnectX.At("pci0000:00/0000:00:11.0", "mlx5_0")))
+}
+
+func TestTopoFromHypervisorToGuest(t *testing.T) {
+	bridges, slot := topotest.Switch(topotest.Bridge, 0x10, 2)
+	host := systree.Build(t, topotest.Host("ff"), bridges, topotest.GPU.At(slot(0)), topotest.ConnectX.At(slot(1)))
+	text, notes, err := runTopo("hostpci0: 13:00\nhostpci1: 14:00\n", "generate", "--sysroot", string(host), "--vm", "-")
+	require.NoError(t, err)
+	assert.Contains(t, notes, "note: The guest's addresses are derived")
+	file, guest := filepath.Join(t.TempDir(), "topo.xml"), topoGuest(t)
+	require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
+
+	output, _, err := runTopo("", "check", guest, file)
+	require.NoError(t, err)
+	assert.Equal(t, file+": NCCL can use it\n", output)
+
+	output, _, err = runTopo("", "show", guest)
+	require.NoError(t, err)
+	assert.Contains(t, output, "mlx5_0  PHB\n")
+	assert.Contains(t, output, "NCCL leaves GPUDirect off")
+
+	output, _, err = runTopo("", "show", guest, "--file", file)
+	require.NoError(t, err)
+	assert.Contains(t, output, "`- switch ffff:ff:01.0 (32 GT/s x16, 48 GB/s)\n   |- GPU 0000:00:10.0")
+	assert.Contains(t, output, "mlx5_0  PIX\n")
+
+	output, _, err = runTopo("", "show", guest, "--file", file, "--json")
+	require.NoError(t, err)
+	assert.Contains(t, output, `"distance": "PIX"`)
+
+	_, _, err = runTopo("", "show", guest, "--file", file, "--rccl")
+	require.ErrorContains(t, err, "RCCL would refuse")
+}
+
+func TestTopoCheckRepairs(t *testing.T) {
+	guest := topoGuest(t)
+	clean, _, err := runTopo("", "generate", guest, "--pair", "0=mlx5_0")
+	require.NoError(t, err)
+	saved := "\ufeff" + strings.NewReplacer("\n", "\r\n", "  ", "\t", "ffff:ff", "FFFF:FF").Replace(clean)
+
+	output, _, err := runTopo(saved, "check", guest, "--json", "-")
+	require.EqualError(t, err, "- has errors")
+	assert.Contains(t, output, `"code": "bom"`)
+
+	output, notes, err := runTopo(saved, "check", guest, "--fix", "-")
+	require.NoError(t, err)
+	assert.Equal(t, clean, output)
+	assert.Equal(t, 3, strings.Count(notes, "repaired: "))
+
+	elsewhere := strings.ReplaceAll(clean, "00:11.0", "3b:00.0")
+	_, notes, err = runTopo(elsewhere, "check", guest, "--fix", "-")
+	require.Error(t, err)
+	assert.Contains(t, notes, "error: not on this machine")
+	_, _, err = runTopo(elsewhere, "check", "--no-machine", "-")
+	require.NoError(t, err)
+}
+
+func TestTopoShowsTheFileThatNCCLWouldLoad(t *testing.T) {
+	t.Setenv("NCCL_TOPO_FILE", filepath.Join(t.TempDir(), "gone.xml"))
+	output, _, err := runTopo("", "show")
+	require.NoError(t, err)
+	assert.Contains(t, output, "gone.xml: no such file or directory; NCCL would carry on")
+}
+
+func TestTopoRefusesBadCommandLines(t *testing.T) {
+	for want, arguments := range map[string][]string{
+		"is not a PCIe link":      {"generate", "--link", "fast"},
+		"--guest goes with --vm":  {"generate", "--guest", "."},
+		"--vm: open nowhere":      {"generate", "--vm", "nowhere"},
+		"--sysroot: stat nowhere": {"show", "--sysroot", "nowhere"},
+		`unknown command "draw"`:  {"draw"},
+	} {
+		output, _, err := runTopo("", arguments...)
+		require.ErrorContains(t, err, want)
+		assert.Empty(t, output)
+	}
+}
+
+func TestEveryTopoCommandHasAnExample(t *testing.T) {
+	for _, cmd := range newTopoCommand().Commands() {
+		assert.Contains(t, cmd.Example, "weft "+cmd.CommandPath())
+	}
+}

@@ -1,0 +1,81 @@
+package topo
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/internal/sysroot/systree"
+	"weft/internal/topo"
+	"weft/internal/topo/vm"
+)
+
+const listNICs = `modprobe virtio_net && for nic in /sys/class/net/eth*; do cd -P $nic/device/.. && read mac <$nic/address && echo $mac $PWD; done`
+
+// place is where a guest has a device.
+type place struct {
+	id    topo.BusID
+	route vm.Route
+}
+
+// boot starts a q35 guest with the devices in a file, and returns its NICs by
+// the host's address that their MACs stand for.
+func boot(t *testing.T, devices string) map[topo.BusID]place {
+	t.Helper()
+	list, err := os.ReadFile(devices)
+	require.NoError(t, err)
+	arguments := []string{"--rails", "0", "--cpus", "1", "--memory", "512", "--timeout", "180", "--qemu", "-machine", "--qemu", "q35"}
+	for line := range strings.Lines(string(list)) {
+		device := strings.TrimSpace(line)
+		if strings.HasPrefix(device, "virtio-net") {
+			device += ",romfile=,disable-legacy=on" // no boot ROM, and no I/O ports to run out of
+		}
+		if device[0] != '#' {
+			arguments = append(arguments, "--qemu", "-device", "--qemu", device)
+		}
+	}
+	script, err := filepath.Abs("../../scripts/rxe-vm")
+	require.NoError(t, err)
+	guest := exec.Command(script, append(arguments, "--", "sh", "-c", listNICs)...)
+	var complaints strings.Builder
+	guest.Dir, guest.Stderr = t.TempDir(), &complaints
+	output, err := guest.Output()
+	require.NoError(t, err, complaints.String())
+
+	seen := map[topo.BusID]place{}
+	for line := range strings.Lines(string(output)) {
+		var bus, function int
+		var dir string
+		_, err := fmt.Sscanf(line, "52:54:00:00:%x:%x %s", &bus, &function, &dir)
+		require.NoError(t, err, line)
+		seen[topo.NewBusID(0, bus, 0, function)] = place{topo.BusID(path.Base(dir)), vm.RouteOf(&topo.Device{Path: dir})}
+	}
+	return seen
+}
+
+func TestDerivedAddressesAreThoseOfABootedGuest(t *testing.T) {
+	for _, name := range []string{"proxmox.conf", "libvirt.xml"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			data, err := topo.ReadFile("testdata/" + name)
+			require.NoError(t, err)
+			root := systree.Build(t)
+			config, err := vm.Parse(data, root, topo.Read(root))
+			require.NoError(t, err)
+			derived := map[topo.BusID]place{}
+			for _, passed := range config.Passed {
+				derived[passed.Host] = place{passed.Guest, passed.Route}
+			}
+			seen := boot(t, "testdata/"+strings.TrimSuffix(name, path.Ext(name))+".devices")
+			t.Log(seen)
+			assert.Equal(t, seen, derived)
+		})
+	}
+}
