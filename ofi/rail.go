@@ -35,23 +35,27 @@ func newRail(c Config, nic netif.Interface, info *libfabric.Info) *rail {
 }
 
 func (r *rail) Info() endpoint.RailInfo {
-	return endpoint.RailInfo{
+	info := endpoint.RailInfo{
 		Name: r.nic.Name, Transport: "ofi/tcp",
 		PCIPath: r.nic.PCIPath, GUID: uint64(r.nic.Index), SpeedMbps: r.nic.SpeedMbps,
 		Software: true, MaxMessage: maxMessage, PieceSize: pieceSize,
 		// A write completes once the socket has it, so one keeps a path busy.
-		WriteDepth: max(r.stripeDepth, 1),
+		WriteDepth: 1,
 	}
+	if r.stripeDepth > 0 {
+		// Messages finish in order, so what a slow rail holds must be little.
+		info.WriteDepth, info.PieceSize = r.stripeDepth, pieceSize/2
+	}
+	return info
 }
 
 // Stripe makes writes complete on delivery. Otherwise the socket buffers of a
-// slow rail would take as many pieces as a fast rail. It then takes a second
-// write to keep the rail busy; more would hold up messages behind a slow one.
+// slow rail would take as many pieces as a fast rail.
 func (r *rail) Stripe(workers int) {
-	r.stripeDepth = 2
-	if workers > 1 {
-		r.stripeDepth = 1
-	}
+	// This many of a comm's pieces bridge a round trip, and are an eighth at
+	// most of what NCCL keeps in flight.
+	const piecesOnRail = 4
+	r.stripeDepth = max(piecesOnRail/max(workers, 1), 1)
 }
 
 // region is writable memory, exposed under one key in every domain.

@@ -1,0 +1,2 @@
+// Package rails tests and measures devices of several rails between network namespaces.
+package rails

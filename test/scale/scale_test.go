@@ -1,0 +1,120 @@
+package scale
+
+import (
+	"flag"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/test/host"
+)
+
+var comms = flag.Int("comms", 1024, "send and receive comms in BenchmarkScale, two for each connection")
+
+func warnings() []host.LogLine {
+	return slices.DeleteFunc(host.TakeLog(), func(line host.LogLine) bool { return line.Level != host.LogWarn })
+}
+
+func TestIdleCommsAreCheap(t *testing.T) {
+	const count = 1024
+	c := newCrowd(t)
+	defer c.close(c.warmUp())
+	descriptors, resident := c.descriptors(), c.residentKiB()
+
+	all := c.connect(count / 2)
+	c.work(all)
+	assert.Greater(t, c.descriptors(), descriptors+count, "large traffic opens bulk paths")
+	c.settle(descriptors + count)
+	assert.LessOrEqual(t, (c.residentKiB()-resident)/count, 256, "KiB for each comm")
+
+	c.work(all[:8])
+	c.close(all)
+	c.settle(descriptors)
+}
+
+func TestRefusalPastTheLimit(t *testing.T) {
+	const limit = 65536
+	c := newCrowd(t)
+	properties, err := c.net.Properties(0)
+	require.NoError(t, err)
+	assert.Equal(t, limit, properties.MaxComms)
+	working := c.connect(1)
+	defer c.close(working)
+
+	handle := host.NewHandle()
+	defer handle.Free()
+	host.TakeLog()
+	var last *host.ListenComm
+	for range limit - 2 {
+		last, err = c.net.Listen(0, handle)
+		c.must(err)
+	}
+	_, err = c.net.Connect(0, handle)
+	require.ErrorIs(t, err, host.InvalidUsage)
+	_, err = c.net.Listen(0, handle)
+	require.ErrorIs(t, err, host.InvalidUsage)
+	said := warnings()
+	require.Len(t, said, 2)
+	assert.Contains(t, said[0].Text, "has 65536 comms open, which is weft's limit")
+
+	c.work(working)
+	require.NoError(t, last.Close())
+	_, err = c.net.Listen(0, handle)
+	require.NoError(t, err)
+}
+
+// quickest returns the microseconds for each message of the best batch, which other load disturbs least.
+func (c *crowd) quickest(busy []connection, size, batch int) float64 {
+	best := time.Hour
+	for began := time.Now(); time.Since(began) < 2*time.Second; {
+		start := time.Now()
+		for range batch {
+			c.transfer(busy, size)
+		}
+		best = min(best, time.Since(start))
+	}
+	return best.Seconds() * 1e6 / float64(batch)
+}
+
+// BenchmarkScale measures memory too, so it needs a process to itself: run it with -run '^$' -benchtime 1x.
+func BenchmarkScale(b *testing.B) {
+	c := newCrowd(b)
+	busy := c.warmUp()
+	defer c.close(busy)
+	pace := func() (small, bulk float64) { return c.quickest(busy, 8, 500), c.quickest(busy, large, 20) }
+	smallAlone, bulkAlone := pace()
+	descriptors, resident := c.descriptors(), c.residentKiB()
+	timed := func(stage string, work func()) {
+		began, used := time.Now(), c.cpuTime()
+		work()
+		b.ReportMetric(time.Since(began).Seconds(), stage+"-s")
+		b.ReportMetric((c.cpuTime() - used).Seconds(), stage+"-cpu-s")
+	}
+
+	var all []connection
+	timed("connect", func() { all = c.connect(*comms / 2) })
+	// In waves, so that the bulk paths of 10,000 comms need not all be open at once.
+	opened := c.descriptors()
+	for wave := range slices.Chunk(all, 2000) {
+		c.work(wave)
+		c.settle(opened)
+	}
+	b.ReportMetric(float64(c.residentKiB()-resident)/float64(*comms), "KiB/comm")
+	smallAmong, bulkAmong := pace()
+	b.ReportMetric(float64(c.descriptors()-descriptors)/float64(*comms), "descriptors/comm")
+	timed("close", func() {
+		c.close(all)
+		c.settle(descriptors)
+	})
+
+	smallAfter, bulkAfter := pace()
+	b.ReportMetric(2*smallAmong/(smallAlone+smallAfter), "x-8B-time")
+	b.ReportMetric(2*bulkAmong/(bulkAlone+bulkAfter), "x-256KiB-time")
+	b.ReportMetric(0, "ns/op")
+	for _, warning := range warnings() {
+		b.Log(warning.Text)
+	}
+}
