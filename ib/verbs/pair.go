@@ -37,7 +37,7 @@ func (d *Device) NewPair(spec PairSpec) (*Pair, error) {
 	if wanted.srq == nil {
 		wanted.cap.max_recv_wr, wanted.cap.max_recv_sge = C.uint32_t(max(spec.Receives, 1)), 1
 	}
-	raw, errno := C.weft_ibv_create_qp(d.domain, &wanted, C.uint32_t(spec.Owner))
+	raw, errno := C.weft_ibv_create_qp(d.domain, &wanted, C.uint32_t(spec.Owner)) //nolint:gocritic // it sees cgo's generated check
 	if raw == nil {
 		return nil, refused("ibv_create_qp", errno)
 	}

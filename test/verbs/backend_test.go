@@ -97,11 +97,11 @@ func TestBackEnd(t *testing.T) {
 			join(t, sender, receiver)
 			a.counts, b.counts = [len(a.counts)]int{}, [len(b.counts)]int{}
 			posted := 0
-			for ; sender.Send(endpoint.OpID(posted+1), a.memory[:100], a.region) == nil; posted++ {
+			for sender.Send(endpoint.OpID(posted+1), a.memory[:100], a.region) == nil {
+				posted++
 			}
 			require.Greater(t, posted, 64)
 			require.NoError(t, sender.(endpoint.Submitter).Submit())
-			b.poll(t, 0)
 			await(t, "a completion for each send", func() bool {
 				a.poll(t, id)
 				if a.counts[endpoint.Completed] < posted {
@@ -190,6 +190,9 @@ func TestFlushReadsOnEachRailThatWrote(t *testing.T) {
 		finish := func(request endpoint.Request, err error) {
 			require.NoError(t, err)
 			await(t, "a receive or flush", func() bool {
+				if request == endpoint.NoRequest {
+					return true // a flush that was over at once
+				}
 				_, done, err := receiver.Test(request, new([endpoint.MaxGroup]int32))
 				require.NoError(t, err)
 				return done

@@ -61,7 +61,7 @@ func containing(lines []string, fragments ...string) []string {
 
 // warnedOnce waits for a warning with all the fragments, requires that it is the
 // only one, and takes it.
-func (p *plugin) warnedOnce(fragments ...string) string {
+func (p *plugin) warnedOnce(fragments ...string) {
 	p.t.Helper()
 	var found []string
 	await(p.t, "a warning with "+strings.Join(fragments, " ... "), func() bool {
@@ -71,7 +71,6 @@ func (p *plugin) warnedOnce(fragments ...string) string {
 	})
 	require.Len(p.t, found, 1)
 	p.warnings = slices.DeleteFunc(p.warnings, func(line string) bool { return line == found[0] })
-	return found[0]
 }
 
 func (p *plugin) saidOnce(fragments ...string) {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"weft/test/host"
 )
@@ -54,7 +55,7 @@ func TestOldRdmaCoreAtRunTime(t *testing.T) {
 			l.carry(8, 64<<10)
 			l.deliver(l.newGPUMessage(64<<10, byEither))
 			maps, err := os.ReadFile("/proc/self/maps")
-			assert.NoError(t, err)
+			require.NoError(t, err)
 			assert.Contains(t, string(maps), "libibverbs.so.1.8."+oldRelease)
 		})
 	})

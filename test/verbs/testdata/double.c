@@ -133,7 +133,9 @@ static struct ibv_qp *newest_pair[3];
 static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes) {
 	if (attributes->cap.max_inline_data && plays("no-inline", pd->context)) return refuse(EINVAL);
 	record(pd->context, "create shared=%d", !!attributes->srq);
-	return newest_pair[end_of(pd->context)] = real.create_qp(pd, attributes);
+	struct ibv_qp *qp = real.create_qp(pd, attributes);
+	if (attributes->qp_context) newest_pair[end_of(pd->context)] = qp; // not a trial pair
+	return qp;
 }
 
 static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *given, int mask) {
