@@ -86,7 +86,7 @@ func (e *examination) usePort(port rdma.Choice) {
 		traits = append(traits, "MTU "+strconv.Itoa(mtu))
 	}
 	e.tell(topicPorts, "%v %s, GID %v", port.Port, strings.Join(traits, ", "), port.GID)
-	e.checkFlaps(port.Port.String(), fmt.Sprintf("/sys/class/infiniband/%s/ports/%d/counters/link_downed", port.Device, port.Number))
+	e.checkFlaps(port.String(), fmt.Sprintf("/sys/class/infiniband/%s/ports/%d/counters/link_downed", port.Device, port.Number))
 }
 
 func (e *examination) tellLeftOut(leftOut []rdma.Omission) {
