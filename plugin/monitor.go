@@ -77,7 +77,7 @@ func (m *monitor) flush() {
 	pending := m.events
 	m.mu.Unlock()
 	if pending != nil {
-		within(flushPatience, pending.Flush)
+		pending.Flush(flushPatience)
 	}
 }
 

@@ -58,7 +58,9 @@ names the rank that the others wait for. The file - is standard input.`,
 
 func (o topOptions) print(out io.Writer, report top.Report) error {
 	if o.asJSON {
-		return json.NewEncoder(out).Encode(report)
+		encoder := json.NewEncoder(out)
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(report)
 	}
 	_, err := io.WriteString(out, report.Text())
 	return err

@@ -3,11 +3,13 @@
 package events
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"time"
 
 	"go.uber.org/atomic"
+	"golang.org/x/sys/unix"
 
 	"weft/internal/guard"
 	"weft/internal/log"
@@ -30,10 +32,14 @@ type Event struct {
 }
 
 func (e Event) line() []byte {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false) // messages are full of arrows
 	for limit := MaxLine; ; limit = limit * 3 / 4 {
+		text.Reset()
 		e.Message = log.Excerpt(e.Message, limit)
-		if text, _ := json.Marshal(e); len(text) < MaxLine { // plain structs always marshal
-			return append(text, '\n')
+		if _ = encoder.Encode(e); text.Len() <= MaxLine { // plain structs always marshal
+			return text.Bytes()
 		}
 	}
 }
@@ -49,8 +55,9 @@ type Log struct {
 	process wire.Process
 	queue   chan Event
 	dropped atomic.Uint64
-	flushes chan chan struct{}
-	ended   chan struct{}
+	// unfinished counts the events not yet written, and the preparation.
+	unfinished atomic.Int64
+	ended      atomic.Bool
 }
 
 // Open starts a log in directory. If that turns out to be unusable, failed is
@@ -60,9 +67,10 @@ func Open(directory string, process wire.Process, g guard.Guard, failed func(err
 }
 
 func open(to store, process wire.Process, g guard.Guard, failed func(error)) *Log {
-	l := &Log{process: process.Clean(), queue: make(chan Event, queueLength), flushes: make(chan chan struct{}, 1), ended: make(chan struct{})}
+	l := &Log{process: process.Clean(), queue: make(chan Event, queueLength)}
+	l.unfinished.Inc()
 	g.Go(func() {
-		defer close(l.ended)
+		defer l.ended.Store(true)
 		failed(l.write(to))
 	})
 	return l
@@ -70,10 +78,12 @@ func open(to store, process wire.Process, g guard.Guard, failed func(error)) *Lo
 
 // Record queues an event.
 func (l *Log) Record(kind, message string) {
+	l.unfinished.Inc()
 	select {
 	case l.queue <- l.event(kind, message):
 	default:
 		l.dropped.Inc()
+		l.unfinished.Dec()
 	}
 }
 
@@ -81,16 +91,12 @@ func (l *Log) event(kind, message string) Event {
 	return Event{Time: time.Now().UTC(), Kind: kind, Process: l.process, Message: message}
 }
 
-// Flush waits until what was recorded is written, for as long as the disk takes.
-func (l *Log) Flush() {
-	done := make(chan struct{})
-	select {
-	case l.flushes <- done:
-	case <-l.ended:
-	}
-	select {
-	case <-done:
-	case <-l.ended:
+// Flush waits up to patience for what was recorded to be written. It uses no
+// timer: Go's first needs descriptors, and ends the process if there are none.
+func (l *Log) Flush(patience time.Duration) {
+	pause := unix.NsecToTimespec(time.Millisecond.Nanoseconds())
+	for start := time.Now(); l.unfinished.Load() > 0 && !l.ended.Load() && time.Since(start) < patience; {
+		_ = unix.Nanosleep(&pause, nil) // waking early does no harm
 	}
 }
 
@@ -98,26 +104,15 @@ func (l *Log) Flush() {
 func (l *Log) write(to store) error {
 	err := to.prepare()
 	for err == nil {
-		select {
-		case event := <-l.queue:
-			if err = to.append(event.line()); err == nil {
-				err = l.drain(to)
-			}
-		case done := <-l.flushes:
-			if err = l.drain(to); err == nil {
-				close(done)
-			}
+		l.unfinished.Dec()
+		if err = to.append((<-l.queue).line()); err == nil && len(l.queue) == 0 {
+			err = l.writeDropped(to)
 		}
 	}
 	return err
 }
 
-func (l *Log) drain(to store) error {
-	for range len(l.queue) {
-		if err := to.append((<-l.queue).line()); err != nil {
-			return err
-		}
-	}
+func (l *Log) writeDropped(to store) error {
 	if count := l.dropped.Swap(0); count > 0 {
 		return to.append(l.event("dropped", fmt.Sprintf("%d events came faster than the disk took them", count)).line())
 	}

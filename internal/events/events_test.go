@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -46,8 +47,9 @@ func TestASlowDiskCostsEventsAndNoTime(t *testing.T) {
 	for range queueLength + 44 {
 		l.Record("stall", "text")
 	}
+	l.Flush(time.Millisecond)
 	close(disk.ready)
-	l.Flush()
+	l.Flush(time.Minute)
 	require.Len(t, disk.lines, queueLength+1)
 	assert.Contains(t, disk.lines[queueLength], "44 events came faster")
 }
@@ -59,7 +61,7 @@ func TestAFullDiskIsReportedOnce(t *testing.T) {
 	l := open(disk, process, func(err error) { t.Error(err) }, func(err error) { failures = append(failures, err) })
 	for range 3 {
 		l.Record("error", "text")
-		l.Flush()
+		l.Flush(time.Minute)
 	}
 	assert.Equal(t, []error{unix.ENOSPC}, failures)
 }
@@ -69,10 +71,10 @@ func TestFilesAreBoundedAndKeepTheLatest(t *testing.T) {
 	l := Open(directory, process, fail, fail)
 	for range 4 * MaxFile / 3000 {
 		l.Record("stall", strings.Repeat("x", 3000))
-		l.Flush()
+		l.Flush(time.Minute)
 	}
 	l.Record("error", "the last")
-	l.Flush()
+	l.Flush(time.Minute)
 
 	files, err := filepath.Glob(filepath.Join(directory, "*"))
 	require.NoError(t, err)

@@ -44,7 +44,8 @@ func (f *file) prepare() error {
 	if err := unix.Access(directory, unix.W_OK|unix.X_OK); err != nil {
 		return &os.PathError{Op: "write to", Path: directory, Err: err}
 	}
-	return f.hold(directory, unix.O_PATH)
+	_ = f.hold(directory, unix.O_PATH) // a descriptor may yet come free
+	return nil
 }
 
 // hold keeps clear of Go's poller, which ends the process if it lacks descriptors.

@@ -7,8 +7,9 @@ import (
 )
 
 const (
-	// MaxRecent is how many notices a snapshot keeps, and MaxNotice their length.
+	// MaxRecent is how many notices a snapshot keeps.
 	MaxRecent = 4
+	// MaxNotice bounds the text of each.
 	MaxNotice = 1000
 
 	maxName    = 160

@@ -77,7 +77,7 @@ func (g *graph) processFinding(n *node) Finding {
 	switch {
 	case f.Waiting == 1:
 		who = fmt.Sprintf("%v waits", f.Chain[0])
-	case f.Waiting == len(g.nodes)-1:
+	case f.Waiting == len(g.nodes)-1 && f.Cause != Missing:
 		who = fmt.Sprintf("All %d others wait", f.Waiting)
 	}
 	f.Summary = fmt.Sprintf("%s for %v, for %s now. %s", who, n.process, age(f.Seconds), why)

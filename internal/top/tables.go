@@ -58,6 +58,10 @@ func (r Report) processTable() []string {
 func (r Report) waitTable() []string {
 	var rows []ranked
 	for _, s := range r.Snapshots {
+		// With a row for each, the screen does not jump as requests come and go.
+		if len(s.Waits) == 0 && s.State == stats.Running {
+			rows = append(rows, ranked{0, brief(s.Process) + "\t-\t0\tnobody"})
+		}
 		for i, w := range s.Waits {
 			if i == 0 || w.Seconds >= r.minWait.Seconds() {
 				rows = append(rows, ranked{w.Seconds, fmt.Sprintf("%s\t%s\t%d\t%s %s", brief(s.Process), age(w.Seconds), w.Count, brief(w.Peer), request(w))})
