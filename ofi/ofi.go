@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"weft/endpoint"
 	"weft/internal/config"
@@ -56,10 +55,9 @@ func Open(c Config) (Backend, error) {
 	}
 	defer filter.Expose()()
 	// Every provider starts with the first question to any.
-	lateSettings := map[string][]string{}
 	for _, p := range candidates {
 		if filter.Chooses() || p.Present() {
-			lateSettings[p.Name] = p.SetEnvironment()
+			p.SetEnvironment()
 		}
 	}
 
@@ -68,10 +66,6 @@ func Open(c Config) (Backend, error) {
 	for _, p := range candidates {
 		backend, err := c.open(library, p)
 		if err == nil {
-			if late := lateSettings[p.Name]; library.Inherited && len(late) > 0 {
-				warnings = append(warnings, fmt.Sprintf("this process had loaded libfabric already, perhaps for MPI, so %s may miss settings "+
-					"that it needs. Put them in the job's environment: %s", p.Name, strings.Join(late, " ")))
-			}
 			backend.Warnings = append(warnings, backend.Warnings...)
 			return backend, nil
 		}

@@ -32,12 +32,6 @@ void weft_restore_handlers(void) {
 	pthread_mutex_unlock(&saving);
 }
 
-int weft_fi_is_loaded(void) {
-	void *handle = dlopen("libfabric.so.1", RTLD_LAZY | RTLD_NOLOAD);
-	if (handle) dlclose(handle);
-	return handle != NULL;
-}
-
 // The versions are those whose structs every header since 1.9 can describe.
 #define FIND(name, version) (library.name = dlvsym(handle, "fi_" #name, version))
 

@@ -22,7 +22,6 @@
 void weft_save_handlers(void);
 void weft_restore_handlers(void);
 
-int weft_fi_is_loaded(void);
 // Returns NULL, or the loader's error.
 const char *weft_fi_load(void);
 uint32_t weft_fi_version(void);

@@ -26,22 +26,17 @@ func NewVersion(major, minor uint16) Version { return Version(major)<<16 | Versi
 func (v Version) String() string { return fmt.Sprintf("%d.%d", v>>16, v&0xffff) }
 
 // Library is the loaded libfabric.
-type Library struct {
-	Version Version
-	// Inherited says that the process had loaded it before, as MPI does.
-	Inherited bool
-}
+type Library struct{ Version Version }
 
 var load = sync.OnceValues(func() (*Library, error) {
 	// The loader's error text belongs to the thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	inherited := C.weft_fi_is_loaded() != 0
 	if failure := C.weft_fi_load(); failure != nil {
 		return nil, fmt.Errorf("cannot load libfabric.so.1 (%s). Install the package libfabric1 (Debian, Ubuntu) or libfabric (RHEL), "+
 			"or add its folder to LD_LIBRARY_PATH", C.GoString(failure))
 	}
-	return &Library{Version: Version(C.weft_fi_version()), Inherited: inherited}, nil
+	return &Library{Version: Version(C.weft_fi_version())}, nil
 })
 
 // Load opens libfabric, or shares the copy that the process has.

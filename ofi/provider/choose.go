@@ -1,7 +1,6 @@
 package provider
 
 import (
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -60,14 +59,13 @@ func (p Provider) Present() bool {
 	})
 }
 
-// SetEnvironment sets the variables that the user has not, and returns them.
-func (p Provider) SetEnvironment() (set []string) {
-	for _, name := range slices.Sorted(maps.Keys(p.Environment)) {
-		if _, isSet := cenv.Lookup(name); !isSet && cenv.Set(name, p.Environment[name]) == nil {
-			set = append(set, name+"="+p.Environment[name])
+// SetEnvironment sets the variables that the user has not.
+func (p Provider) SetEnvironment() {
+	for name, value := range p.Environment {
+		if _, isSet := cenv.Lookup(name); !isSet {
+			_ = cenv.Set(name, value) // it fails only with no memory left
 		}
 	}
-	return set
 }
 
 // Expose has libfabric read FI_PROVIDER as it was meant, cleaned and with both

@@ -51,7 +51,11 @@ type Provider struct {
 	NoDomain string
 }
 
-const kib = 1 << 10
+const (
+	kib = 1 << 10
+	// rxm 2.6 crashes if a connection ends while a segmented message is half received.
+	rxmSegmentLimit = "FI_OFI_RXM_SAR_LIMIT"
+)
 
 // table lists the providers, best first.
 var table = []Provider{
@@ -95,12 +99,15 @@ var table = []Provider{
 		Name: "verbs;ofi_rxm", ByNameOnly: true,
 		Transfer: config.TransferWrite, Eager: 8 * kib, TearsTagged: endpoint.TearsLines,
 		GPU: true, DMABuf: true,
-		Environment: map[string]string{"FI_MR_CACHE_MAX_COUNT": "0"},
+		Environment: map[string]string{"FI_MR_CACHE_MAX_COUNT": "0", rxmSegmentLimit: "0"},
 	},
 	// Before 1.18, the code that is now tcp was called net, and tcp had no shared
 	// endpoints and walked every connection on each poll.
 	{Name: "net", Reach: Interfaces, Connects: true, Transfer: config.TransferWrite, Eager: 16 * kib},
 	{Name: "tcp", Reach: Interfaces, Connects: true, Transfer: config.TransferWrite, Eager: 16 * kib},
-	{Name: "tcp;ofi_rxm", Reach: Interfaces, ByNameOnly: true, Transfer: config.TransferWrite, Eager: 16 * kib},
+	{
+		Name: "tcp;ofi_rxm", Reach: Interfaces, ByNameOnly: true, Transfer: config.TransferWrite, Eager: 16 * kib,
+		Environment: map[string]string{rxmSegmentLimit: "0"},
+	},
 	{Name: "shm", Reach: OneHost, ByNameOnly: true, Transfer: config.TransferWrite, Eager: 4 * kib},
 }

@@ -42,7 +42,7 @@ func (p *path) Fence() error {
 	if l.drain(fencePatience, p.awaited) {
 		return nil
 	}
-	return l.replaceEndpoint("a peer "+p.route+" might still have been writing", p)
+	return l.replaceEndpoint("the connection "+p.route+" might still have brought writes", p)
 }
 
 func (p *path) Close() error {
@@ -65,7 +65,9 @@ func (p *path) isCurrent() bool { return p.joined && p.here.Secret == p.lane.sec
 // awaited counts what keeps the path from being settled at both ends.
 func (p *path) awaited() int {
 	if !p.heardBye {
-		return p.borrowed + 1<<30 - int(p.piecesArrived%(1<<16))
+		// No count is known yet, but each arrival must still show as progress.
+		const unknown = 1 << 16
+		return p.borrowed + unknown - int(p.piecesArrived%unknown)
 	}
 	return p.borrowed + max(int(int32(p.piecesDue-p.piecesArrived)), 0)
 }

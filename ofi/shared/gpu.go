@@ -1,8 +1,8 @@
 package shared
 
 import (
-	"errors"
 	"fmt"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -18,8 +18,8 @@ import (
 // gpus decides which rails take GPU memory.
 type gpus struct {
 	config  Config
-	host    gdr.Host
-	runtime gdr.Runtime // nil if the process has none
+	host    func() gdr.Host // read on first need
+	runtime gdr.Runtime     // nil if the process has none
 	// wanted says to ask the provider for FI_HMEM.
 	wanted bool
 	kind   libfabric.MemoryKind
@@ -30,6 +30,7 @@ func newGPUs(c Config) *gpus {
 	if !c.Provider.GPU {
 		return g
 	}
+	g.host = sync.OnceValue(func() gdr.Host { return gdr.Inspect(sysroot.Live, c.Settings) })
 	g.runtime = gpu.Loaded()
 	g.wanted = c.Settings.GDR.Or(g.runtime != nil)
 	if g.runtime != nil && g.runtime.Vendor() == gdr.AMD {
@@ -41,12 +42,9 @@ func newGPUs(c Config) *gpus {
 // judge gives the rail its verdict.
 func (g *gpus) judge(r *rail) gdr.Verdict {
 	c := g.config
-	if g.host.GPUs == nil {
-		g.host = gdr.Inspect(sysroot.Live, c.Settings)
-	}
 	switch {
 	case c.Settings.GDR == config.SwitchOff:
-		return g.host.Judge(gdr.NIC{Name: r.about.Name}, nil)
+		return g.host().Judge(gdr.NIC{Name: r.about.Name}, nil)
 	case !g.wanted:
 		return refusal(r, false, "the process has loaded no GPU runtime", "")
 	case r.gpuKind == libfabric.HostMemory:
@@ -62,7 +60,7 @@ func (g *gpus) judge(r *rail) gdr.Verdict {
 			return fmt.Errorf("%s of libfabric %v: %w", c.Provider.Name, c.Library.Version, unix.EOPNOTSUPP)
 		}
 	}
-	verdict := g.host.Judge(nic, g.runtime)
+	verdict := g.host().Judge(nic, g.runtime)
 	if c.Provider.OwnPeerMemory && !verdict.Offers(gdr.PeerMemory) && g.registersByAddress(r) {
 		verdict.PeerMemory = gdr.Finding{Answer: gdr.Yes, Evidence: []string{"a trial registration of GPU memory worked"}}
 		verdict.Warn = false
@@ -97,38 +95,4 @@ func (r *rail) tryGPUMemory(method gdr.Method, sample gdr.Sample) error {
 		return err
 	}
 	return trial.Close()
-}
-
-// flushingLane is the lane of a rail that takes GPU memory.
-type flushingLane struct{ *lane }
-
-// loop is a path to the lane's own endpoint, whichever that is at the time.
-type loop struct{ path *path }
-
-func (l flushingLane) NewLoop(id endpoint.PathID) (endpoint.Loop, error) {
-	p := &path{lane: l.lane, id: id}
-	l.loops[p] = struct{}{}
-	return loop{p}, nil
-}
-
-func (o loop) Read(id endpoint.OpID, memory []byte, in endpoint.Region) error {
-	p, l := o.path, o.path.lane
-	if err := errors.Join(p.failure, l.broken); err != nil {
-		return err
-	}
-	var err error
-	if p.peer, err = l.ep.Insert(l.ep.Name); err != nil {
-		return err
-	}
-	op, err := l.newMessage(readBack, p)
-	if err != nil {
-		return err
-	}
-	op.id, op.memory, op.target = id, op.slot.space[:1], in.(*region).targetOf(memory)
-	return l.postOrQueue(op)
-}
-
-func (o loop) Close() error {
-	defer delete(o.path.lane.loops, o.path)
-	return o.path.reclaim()
 }

@@ -35,14 +35,19 @@ type bench struct {
 	last   [endpoint.Landed + 1]endpoint.Event
 }
 
-func newBench(t *testing.T) *bench {
+func openRail(t *testing.T, provider string, shape config.OFIEndpoint, transfer config.OFITransfer) endpoint.Rail {
 	settings, _, err := config.Load(os.LookupEnv)
 	require.NoError(t, err)
+	settings.Provider, settings.OFIEndpoint, settings.OFITransfer = provider, shape, transfer
 	interfaces, _, err := netif.Choose(settings)
 	require.NoError(t, err)
 	backend, err := ofi.Open(ofi.Config{Settings: settings, Interfaces: interfaces})
 	require.NoError(t, err)
-	rail, b := backend.Rails[0], &bench{t: t}
+	return backend.Rails[0]
+}
+
+func newBench(t *testing.T) *bench {
+	rail, b := openRail(t, "", config.EndpointAuto, config.TransferAuto), &bench{t: t}
 	memory, err := hostmem.Map(2 * mib)
 	require.NoError(t, err)
 	b.source, b.sink = memory[:mib], memory[mib:]
@@ -160,5 +165,23 @@ func TestBadOffers(t *testing.T) {
 		b.await(endpoint.Received, 1)
 		assert.Len(t, b.last[endpoint.Received].Message, 20)
 		require.NoError(t, stranger.Close())
+	})
+}
+
+// The engine refuses a peer whose transport has another name.
+func TestTransportsThatCannotTalkDiffer(t *testing.T) {
+	inside(t, nil, func() {
+		names := map[string]bool{}
+		rails := []endpoint.Rail{openRail(t, "tcp", config.EndpointConnected, config.TransferAuto)}
+		for _, provider := range []string{"tcp", "tcp;ofi_rxm", "shm"} {
+			for _, transfer := range []config.OFITransfer{config.TransferWrite, config.TransferTagged} {
+				rails = append(rails, openRail(t, provider, config.EndpointShared, transfer))
+			}
+		}
+		for _, rail := range rails {
+			names[rail.Info().Transport] = true
+			require.NoError(t, rail.Close())
+		}
+		assert.Len(t, names, len(rails))
 	})
 }

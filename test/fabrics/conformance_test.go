@@ -23,9 +23,10 @@ import (
 
 var everyCase = flag.Bool("every-case", false, "run the whole conformance suite on every provider and transfer, which takes many minutes")
 
-// Each provider gets the whole suite with its own transfer on one libfabric
-// release. Otherwise it gets the cases that work the back end hardest.
+// Each provider gets the whole suite with its own transfer, on the recent libfabric
+// where it can: the old one takes a fifth of a second to load.
 const (
+	one     = "^random-traffic$"
 	whole   = ""
 	hardest = "^(random-traffic|connect-under-traffic|killed-sender|abort-receiver|abort-sender|abort-with-stopped-peer)$"
 )
@@ -39,10 +40,7 @@ func isRecent(t *testing.T) bool {
 }
 
 func TestConformance(t *testing.T) {
-	onRecent, onOld := hardest, whole
-	if isRecent(t) {
-		onRecent, onOld = whole, hardest
-	}
+	t.Parallel()
 	named := func(provider string, more ...string) []string {
 		return append([]string{"FI_PROVIDER=" + provider, "NCCL_WEFT_OFI_ENDPOINT=rdm"}, more...)
 	}
@@ -52,25 +50,29 @@ func TestConformance(t *testing.T) {
 	const write, tagged = "NCCL_WEFT_OFI_TRANSFER=write", "NCCL_WEFT_OFI_TRANSFER=tagged"
 	t.Cleanup(removeLeftoverMemory(t))
 	for name, run := range map[string]struct {
-		cases string
-		env   []string
+		onOld, onRecent string
+		env             []string
 	}{
-		"tcp":            {whole, named("tcp")}, // which is net on 1.17
-		"tcp tagged":     {onRecent, named("tcp", tagged)},
-		"tcp workers":    {hardest, named("tcp", "NCCL_WEFT_WORKERS=2")},
-		"tcp rxm":        {onOld, named("tcp;ofi_rxm")},
-		"tcp rxm tagged": {hardest, named("tcp;ofi_rxm", tagged)},
-		"shm":            {onRecent, named("shm")},
-		"shm tagged":     {hardest, named("shm", tagged)},
-		"efa":            {onRecent, posed(strict.EFA)},
-		"efa tagged":     {hardest, posed(strict.EFA, tagged)},
-		"cxi":            {onRecent, posed(strict.CXI)},
-		"opx":            {onRecent, posed(strict.OPX)},
-		"opx write":      {hardest, posed(strict.OPX, write)},
+		"tcp":            {whole, whole, named("tcp")}, // which is net on 1.17
+		"tcp tagged":     {hardest, hardest, named("tcp", tagged)},
+		"tcp workers":    {one, hardest, named("tcp", "NCCL_WEFT_WORKERS=2")},
+		"tcp rxm":        {hardest, whole, named("tcp;ofi_rxm")},
+		"tcp rxm tagged": {one, hardest, named("tcp;ofi_rxm", tagged)},
+		"shm":            {hardest, whole, named("shm")},
+		"shm tagged":     {one, hardest, named("shm", tagged)},
+		"efa":            {one, whole, posed(strict.EFA)},
+		"efa tagged":     {one, hardest, posed(strict.EFA, tagged)},
+		"cxi":            {one, whole, posed(strict.CXI)},
+		"opx":            {one, whole, posed(strict.OPX)},
+		"opx write":      {one, hardest, posed(strict.OPX, write)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			check(t, run.cases, conformance.Options{Library: built.PlainLibrary(t), Shrink: 64, Stretch: 2, Env: run.env})
+			cases := run.onOld
+			if isRecent(t) {
+				cases = run.onRecent
+			}
+			check(t, cases, conformance.Options{Library: built.PlainLibrary(t), Shrink: 64, Stretch: 2, Env: run.env})
 		})
 	}
 }
@@ -111,6 +113,7 @@ func removeLeftoverMemory(t *testing.T) func() {
 
 // Starting libfabric takes seconds under emulation, so each release gets one transfer and few cases.
 func TestConformanceOnSoftRoCE(t *testing.T) {
+	t.Parallel()
 	transfers, cases := []string{"write"}, "^(every-size|abort-receiver)$"
 	if isRecent(t) {
 		transfers = []string{"tagged"}

@@ -1,6 +1,7 @@
 package fabrics
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -27,8 +28,12 @@ func TestMain(m *testing.M) {
 	if isInside() {
 		os.Exit(m.Run())
 	}
-	var err error
-	if scratch, err = os.MkdirTemp("", "strict"); err != nil {
+	// These tests mostly wait. The command line is read later, and overrules this.
+	err := flag.Set("test.parallel", "4")
+	if err == nil {
+		scratch, err = os.MkdirTemp("", "strict")
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

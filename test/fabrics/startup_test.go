@@ -65,7 +65,7 @@ func TestImpossibleChoicesLeaveNoDevice(t *testing.T) {
 func TestSettingsThatComeTooLate(t *testing.T) {
 	inside(t, append(layer(t).Env(strict.EFA), "FI_PROVIDER=efa", "LD_PRELOAD=libfabric.so.1"), func() {
 		r := startRank(t)
-		assert.Regexp(t, "loaded libfabric already.*FI_EFA_FORK_SAFE=1", r.said(log.Warn))
+		assert.Regexp(t, "loaded libfabric before.*FI_EFA_FORK_SAFE", r.said(log.Warn))
 		require.NoError(t, r.newPair(mib).transfer())
 	})
 }
