@@ -86,12 +86,12 @@ func newTopoShowReport(machine *topo.Machine, name string, library topo.Library)
 	r := topoShowReport{Distances: []topoDistance{}, Findings: []topo.Finding{}, gpus: machine.GPUs(), nics: machine.FastNICs()}
 	var file *topo.Element
 	if name != "" {
-		data, err := topo.ReadFile(name)
-		if errors.Is(err, fs.ErrNotExist) {
+		switch data, err := topo.ReadFile(name); {
+		case errors.Is(err, fs.ErrNotExist):
 			r.Findings = topo.CheckFile(name, machine, library).Findings
-		} else if err != nil {
+		case err != nil:
 			return r, err
-		} else {
+		default:
 			checked := topo.Check(data, machine, library)
 			if !checked.Loads {
 				return r, fmt.Errorf("%s would refuse %s; weft topo check says why", library, topo.Printable(name))

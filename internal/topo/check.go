@@ -1,6 +1,7 @@
 package topo
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -31,6 +32,10 @@ func CheckFile(name string, m *Machine, library Library) Report {
 
 // Check holds a topology file against the library's parser and, unless m is nil, a machine.
 func Check(data []byte, m *Machine, library Library) Report {
+	if len(bytes.TrimSpace(data)) == 0 {
+		problem := "the file is empty, as after a failed command; " + string(library) + " would carry on without it"
+		return Report{Loads: true, Findings: []Finding{{Error, "empty", 0, problem, cureByGenerate, false}}}
+	}
 	file, err := Parse(data)
 	if err != nil {
 		return unreadable(err)
@@ -39,6 +44,7 @@ func Check(data []byte, m *Machine, library Library) Report {
 	c.Loads = len(c.Findings) == 0
 	c.checkNames(file, "")
 	c.checkVersion()
+	c.checkGuess()
 	c.checkBusIDs()
 	for e := range file.All() {
 		switch e.Name {
@@ -119,6 +125,12 @@ func (c *checker) checkVersion() {
 		c.repaired(Error, "version", c.File, fmt.Sprintf("the version is %s, and %s takes only %s (NCCL's is 1, RCCL's 2)",
 			config.Quote(version), c.library, c.library.Version()))
 		c.File.Set("version", c.library.Version())
+	}
+}
+
+func (c *checker) checkGuess() {
+	if slices.ContainsFunc(c.File.Comments, func(comment string) bool { return strings.HasPrefix(strings.TrimSpace(comment), GuessMark) }) {
+		c.found(Warning, "guess", &Element{}, "the file says that its pairs are a guess", cureByGenerate+" on the hypervisor")
 	}
 }
 

@@ -135,6 +135,7 @@ func TestSilentMistakes(t *testing.T) {
 		{"numa-node", `numaid="0"`, `numaid="2"`, false},
 		{"skipped", "cpu", "socket", false},
 		{"switch-link", ` link_speed="16.0 GT/s PCIe"`, "", false},
+		{"guess", "a note", "GUESS: by bus order", false},
 		{"slow-link", "16.0 GT/s", "2.5 GT/s", false},
 	} {
 		report := check(t, edited(c.before, c.after))
@@ -145,7 +146,8 @@ func TestSilentMistakes(t *testing.T) {
 
 func TestWhatIsNoTopologyFile(t *testing.T) {
 	for problem, text := range map[string]string{
-		"holds no XML element":                  "",
+		"the file is empty":                     "\n",
+		"holds no XML element":                  "hello",
 		`"domain", not "system"`:                "<domain/>",
 		`line 2: "system" is never closed`:      edited("</system>", ""),
 		`"cpu" ends while "pci" of line 4`:      edited("</pci>", ""),

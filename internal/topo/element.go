@@ -26,6 +26,9 @@ func (l Library) Version() string {
 // SwitchClass is the PCI class of a bridge.
 const SwitchClass = "0x060400"
 
+// GuessMark begins the comment of a file that rests on a guess.
+const GuessMark = "GUESS: "
+
 // Attr is an attribute.
 type Attr struct{ Key, Value string }
 

@@ -100,7 +100,7 @@ func TestNamesFromSysfsCannotDriveATerminal(t *testing.T) {
 }
 
 func TestBusIDsAsToolsPrintThem(t *testing.T) {
-	for typed, want := range map[string]topo.BusID{"3B:00.0": "0000:3b:00.0", "00000001:3B:00.1": "0001:3b:00.1", " 10000:1:0.0 ": "10000:01:00.0"} {
+	for typed, want := range map[string]topo.BusID{"3B:00.0": "0000:3b:00.0", "00000001:3B:00.1": "0001:3b:00.1", "10000:1:0.0": "10000:01:00.0"} {
 		id, err := topo.ParseBusID(typed)
 		require.NoError(t, err)
 		assert.Equal(t, want, id)

@@ -28,7 +28,7 @@ func InGuest(m *topo.Machine, options Options) (Result, error) {
 	case m.Guest:
 		return p.needless("this guest shows the switches that its GPUs and NICs share")
 	default:
-		return p.needless("this is no virtual machine, so NCCL sees the true tree; for a VM of this host, name its configuration with the vm option")
+		return p.needless("this is no virtual machine, so NCCL sees the true tree; for a VM of this host, give its configuration")
 	}
 	p.cpus, p.affinity = view.CPUs, m.Affinity
 	for _, cpu := range p.cpus {
@@ -95,7 +95,7 @@ func (p *plan) flat() (Result, error) {
   if you know:        weft topo generate --pair GPU=NIC,...
   at your own risk:   weft topo generate --guess`)
 	}
-	p.note("GUESS: GPUs and NICs are paired in the order of their addresses. Nothing confirms that they share a switch; a wrong pair is slow.")
+	p.note(topo.GuessMark + "GPUs and NICs are paired in the order of their addresses. Nothing confirms that they share a switch; a wrong pair is slow.")
 	groups := make([]group, min(len(gpus), len(nics)))
 	for _, devices := range [][]*topo.Device{gpus, nics} {
 		for i, d := range devices {

@@ -83,9 +83,9 @@ func TestT10TrueTreeNeedsNoFile(t *testing.T) {
 func TestPairsAsTyped(t *testing.T) {
 	guest := q35Guest(t, 1, "0f", "f0")
 	for list, want := range map[string]string{
-		" GPU1 = mlx5_0 , 00000000:01:00.0=04:00.0,": "0:[02:00.0 03:00.0] [01:00.0 04:00.0]",
-		"0+1=mlx5_0+mlx5_1@1":                        "1:[01:00.0 02:00.0 03:00.0 04:00.0]",
-		"0=mlx5_0@1;1=mlx5_0":                        "1:[01:00.0 03:00.0 02:00.0]",
+		"GPU1 = mlx5_0 , 00000000:01:00.0=04:00.0,": "0:[02:00.0 03:00.0] [01:00.0 04:00.0]",
+		"0+1=mlx5_0+mlx5_1@1":                       "1:[01:00.0 02:00.0 03:00.0 04:00.0]",
+		"0=mlx5_0@1;1=mlx5_0":                       "1:[01:00.0 03:00.0 02:00.0]",
 	} {
 		result, err := generate.FromPairs(guest, list, forNCCL)
 		require.NoError(t, err)

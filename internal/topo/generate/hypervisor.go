@@ -76,7 +76,7 @@ func (p *plan) gpusAndNICs(host *topo.Machine, config *vm.Config) (devices []pas
 			return nil, fmt.Errorf("%s comes from a mapping whose devices are in different places, and Proxmox picks one as the VM starts; "+
 				"write the address that qm showcmd prints in a copy of the configuration, or use --guess", d.Label)
 		case mayBeElsewhere(host, d):
-			p.note("GUESS: " + d.String() + " is taken to be the first free device of its mapping.")
+			p.note(topo.GuessMark + d.String() + " is taken to be the first free device of its mapping.")
 		}
 		// NCCL in the guest sees this very function, whatever driver the hypervisor has on it.
 		bare := *d.device

@@ -114,7 +114,7 @@ func (p *plan) writeChildren(outer *topo.Element, parent *topo.Node) {
 		// NCCL fills in nothing above a NIC that it finds by name.
 		if !link.Known() && (node.Kind == topo.Switch || byName) {
 			link = assumed
-			p.note("Some links do not tell their speed. They are written as 8 GT/s x16, which is NCCL's assumption; the link option sets the real one.")
+			p.note("Some links do not tell their speed. They are written as 8 GT/s x16, which is NCCL's assumption.")
 		}
 		if link.Known() {
 			e.Set("link_speed", link.Speed())

@@ -85,9 +85,10 @@ func parseLibvirt(data []byte) (*Config, error) {
 		return nil, err
 	}
 	for _, device := range append(d.HostDevices, d.Interfaces...) {
-		if device.Type == "mdev" {
+		switch device.Type {
+		case "mdev":
 			c.Notes = append(c.Notes, "A mediated device is left out.")
-		} else if device.Type == "pci" || device.Type == "hostdev" {
+		case "pci", "hostdev":
 			if err := c.readHostDevice(device, buses); err != nil {
 				return nil, err
 			}
