@@ -2,6 +2,7 @@ package events
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -9,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/internal/fault"
-	"weft/internal/random"
 	"weft/internal/wire"
 )
 
@@ -20,7 +20,7 @@ const MaxFile = 1 << 20
 type file struct {
 	path string
 	size int
-	// held is the file, and before that its directory: the first event may be
+	// held is the file, and before that a descriptor kept for it: the first event may be
 	// that descriptors have run out.
 	held   *os.File
 	exists bool
@@ -32,8 +32,12 @@ func newFile(directory string, process wire.Process) *file {
 		directory = absolute
 	}
 	host := url.PathEscape(process.Host)
-	name := fmt.Sprintf("weft-%.64s-%d-%08x.jsonl", host, process.PID, uint32(random.Uint64()))
-	return &file{path: filepath.Join(directory, name)}
+	name := fmt.Sprintf("weft-%.64s-%d-%08x.jsonl", host, process.PID, rand.Uint32()) // crypto/rand would start the poller
+	f := &file{path: filepath.Join(directory, name)}
+	if spare, err := unix.Eventfd(0, unix.EFD_CLOEXEC); err == nil {
+		f.held = os.NewFile(uintptr(spare), "spare")
+	}
+	return f
 }
 
 func (f *file) prepare() error {
@@ -44,20 +48,20 @@ func (f *file) prepare() error {
 	if err := unix.Access(directory, unix.W_OK|unix.X_OK); err != nil {
 		return &os.PathError{Op: "write to", Path: directory, Err: err}
 	}
-	_ = f.hold(directory, unix.O_PATH) // a descriptor may yet come free
 	return nil
 }
 
-// hold keeps clear of Go's poller, which ends the process if it lacks descriptors.
-func (f *file) hold(path string, flags int) error {
+// create keeps clear of Go's poller, which ends the process if it lacks descriptors.
+func (f *file) create() error {
 	if f.held != nil {
 		f.held.Close()
 	}
-	fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0o640)
+	// O_EXCL follows no link that another user of the directory has laid.
+	fd, err := unix.Open(f.path, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_APPEND|unix.O_CLOEXEC, 0o640)
 	if err != nil {
-		return fault.Explain(&os.PathError{Op: "open", Path: path, Err: err})
+		return fault.Explain(&os.PathError{Op: "create", Path: f.path, Err: err})
 	}
-	f.held = os.NewFile(uintptr(fd), path)
+	f.held, f.exists = os.NewFile(uintptr(fd), f.path), true
 	return nil
 }
 
@@ -69,11 +73,9 @@ func (f *file) append(line []byte) error {
 		f.exists, f.size = false, 0
 	}
 	if !f.exists {
-		// O_EXCL follows no link that another user of the directory has laid.
-		if err := f.hold(f.path, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_APPEND); err != nil {
+		if err := f.create(); err != nil {
 			return err
 		}
-		f.exists = true
 	}
 	f.size += len(line)
 	_, err := f.held.Write(line)

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"time"
 
@@ -14,7 +15,6 @@ import (
 
 	"weft/internal/fault"
 	"weft/internal/guard"
-	"weft/internal/random"
 	"weft/internal/unshared"
 	"weft/internal/version"
 	"weft/internal/wire"
@@ -45,8 +45,8 @@ func Offer(process wire.Process, take func() Snapshot, g guard.Guard) (*Server, 
 	if err != nil {
 		return nil, fault.Explain(fmt.Errorf("open a unix socket: %w", err))
 	}
-	// Being random, the name cannot be taken beforehand.
-	s := &Server{process: process, libraryCopy: fmt.Sprintf("%08x", uint32(random.Uint64())), take: take, fd: fd}
+	// Being random, the name cannot be taken beforehand. crypto/rand would start the poller.
+	s := &Server{process: process, libraryCopy: fmt.Sprintf("%08x", rand.Uint32()), take: take, fd: fd}
 	s.Address, s.socket = newAddress(process, s.libraryCopy), os.NewFile(uintptr(fd), "snapshots")
 	unshared.Keep(s.socket)
 	if err = unix.Bind(fd, &unix.SockaddrUnix{Name: string(s.Address)}); err == nil {
