@@ -90,7 +90,8 @@ func (n *Node) greet(conn *net.TCPConn, hello wire.Hello) (*wire.Hello, error) {
 	switch {
 	case err == nil:
 		return reply, wire.Compatible(n.config.Identity, reply.Identity)
-	case errors.Is(err, unix.ETIMEDOUT), errors.Is(err, unix.EHOSTUNREACH), errors.Is(err, unix.ENETUNREACH):
+	case errors.As(err, new(unix.Errno)):
+		// Even a reset may be the network's. If the process is gone, the next dial is refused.
 		return nil, fault.Remote.Errorf("the control connection to %v was lost as it began: %w", conn.RemoteAddr(), err)
 	}
 	return nil, fault.Remote.Errorf("the process at %v did not accept this handle (%w): the one that made it %w", conn.RemoteAddr(), err, errGone)

@@ -37,12 +37,13 @@ type Node struct {
 	secret random.Secret
 	site   uint64
 
-	mu        sync.Mutex
-	listeners []*net.TCPListener
-	sessions  map[sessionKey]*session
-	dialed    map[random.Secret]*session // by the secret of the process called
-	tending   bool
-	closed    bool
+	mu         sync.Mutex
+	listeners  []*net.TCPListener
+	sessions   map[sessionKey]*session
+	dialed     map[random.Secret]*session // by the secret of the process called
+	toldSilent *session                   // whose silence is in the log, and its end not yet
+	tending    bool
+	closed     bool
 }
 
 // NewNode returns a node that passes incoming conversations to host.

@@ -25,6 +25,8 @@ const (
 	redialGrace = time.Second
 	// forgetReset is long enough for any other connection to show as silent.
 	forgetReset = 3 * time.Second
+	// tellOfSilenceAfter lets a redial cure it first.
+	tellOfSilenceAfter = 2 * time.Second
 )
 
 type watch struct {
@@ -88,9 +90,9 @@ func (s *session) tend() {
 		return
 	}
 	if s.reachable() {
-		s.unreachable = 0
-	} else {
-		s.unreachable += tendEvery
+		s.regained()
+	} else if s.unreachable += tendEvery; s.unreachable >= tellOfSilenceAfter && !s.hungUp {
+		s.tellOfSilence()
 	}
 	if s.sinceHangUp += tendEvery; s.hungUp && (s.sinceHangUp > forgetReset || slices.ContainsFunc(s.links, (*link).answered)) {
 		s.hungUp = false
@@ -104,6 +106,23 @@ func (s *session) tend() {
 	default:
 		s.redial()
 	}
+}
+
+// tellOfSilence speaks of one peer at a time, as a host that is cut off loses all at once.
+func (s *session) tellOfSilence() {
+	if n := s.node; n.toldSilent == nil || n.toldSilent.retired {
+		n.toldSilent = s
+		n.config.Log.Warnf("%s: nothing comes from %v on the control channel, which is being tried %s. Waiting for up to %v (NCCL_WEFT_OUTAGE_TIMEOUT)",
+			n.config.Identity.Host, s.peer, s.tried(), n.config.OutageTimeout)
+	}
+}
+
+func (s *session) regained() {
+	if n := s.node; n.toldSilent == s {
+		n.toldSilent = nil
+		n.config.Log.Warnf("%s: %v answers again on the control channel", n.config.Identity.Host, s.peer)
+	}
+	s.unreachable = 0
 }
 
 func (s *session) reachable() bool {

@@ -1,0 +1,104 @@
+package control
+
+import (
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"weft/internal/log"
+	"weft/internal/wire"
+)
+
+const patience = 20 * time.Second
+
+// listener is a Party, and the Host that gives it the first conversation.
+type listener struct {
+	heard    chan string
+	lost     chan error
+	answered chan Conversation
+}
+
+func newListener() *listener {
+	return &listener{make(chan string, 4096), make(chan error, 1), make(chan Conversation, 1)}
+}
+
+func (l *listener) Hear(message *wire.Message) { l.heard <- message.Stall }
+func (l *listener) Lose(cause error)           { l.lost <- cause }
+func (l *listener) Refuse(uint64, error)       {}
+
+func (l *listener) Answer(c Conversation, _ *wire.Open) Party {
+	l.answered <- c
+	return l
+}
+
+func next[T any](t *testing.T, from <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-from:
+	case <-time.After(patience):
+		t.Fatal("nothing came")
+	}
+	return value
+}
+
+// peer is one end of a conversation.
+type peer struct {
+	*listener
+	Conversation
+	node *Node
+}
+
+func newPeer(t *testing.T, name string) *peer {
+	p := &peer{listener: newListener()}
+	p.node = NewNode(Config{
+		Identity:    wire.Identity{Host: name, Versions: wire.Spoken()},
+		Addresses:   []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.MustParseAddr("127.0.0.2")},
+		DialTimeout: patience, OutageTimeout: time.Minute,
+		Log: func(log.Level, string) {}, Guard: func(panicked error) { panic(panicked) },
+	}, p.listener)
+	t.Cleanup(p.node.Close)
+	return p
+}
+
+func (p *peer) call(t *testing.T, handle wire.Handle) {
+	var err error
+	p.Conversation, err = p.node.Call(handle, p.listener)
+	require.NoError(t, err)
+	p.Say(wire.Message{Open: &wire.Open{Listener: handle.Listener}})
+}
+
+func (p *peer) handle(t *testing.T) wire.Handle {
+	handle, err := p.node.Handle(1)
+	require.NoError(t, err)
+	return handle
+}
+
+// converse returns two peers that have both of their connections.
+func converse(t *testing.T) (caller, called *peer) {
+	caller, called = newPeer(t, "caller"), newPeer(t, "called")
+	caller.call(t, called.handle(t))
+	called.Conversation = next(t, called.answered)
+	caller.awaitLinks(t)
+	return caller, called
+}
+
+func (p *peer) eachLink(do func(*link)) {
+	p.node.mu.Lock()
+	defer p.node.mu.Unlock()
+	for _, s := range p.node.sessions {
+		for _, l := range s.links {
+			do(l)
+		}
+	}
+}
+
+func (p *peer) awaitLinks(t *testing.T) {
+	t.Helper()
+	require.Eventually(t, func() bool {
+		count := 0
+		p.eachLink(func(*link) { count++ })
+		return count == wantedLinks
+	}, patience, time.Millisecond)
+}
