@@ -3,7 +3,9 @@ package endpoint
 // The receiver's side of a comm's conversation.
 
 import (
+	"fmt"
 	"slices"
+	"time"
 
 	"weft/internal/fault"
 	"weft/internal/log"
@@ -65,8 +67,29 @@ func (r *RecvComm) hearDial(dial *wire.Dial) error {
 		r.locked(func() { r.pathDown(p, err) })
 		return nil
 	}
-	p.connect(dial.Offer, func() { r.conversation.Say(wire.Message{Answer: answer}) })
+	r.limitPreparing(p, dial.Timeout)
+	p.connect(dial.Offer, func() {
+		p.answered = true
+		r.conversation.Say(wire.Message{Answer: answer})
+	})
 	return nil
+}
+
+// limitPreparing gives up a path whose back end still seeks the sender's NIC.
+// The sender's own clock starts only with the answer, and other routes wait.
+func (r *RecvComm) limitPreparing(p *path, limit time.Duration) {
+	if _, slow := p.backend.(Preparer); !slow || !r.failover || limit <= 0 || limit >= r.engine.config.ConnectTimeout {
+		return
+	}
+	time.AfterFunc(limit, func() {
+		r.engine.config.Guard.Run(func() {
+			r.locked(func() {
+				if !p.answered && !r.sealed {
+					r.pathDown(p, fmt.Errorf("nothing answered for the peer's address in %v", limit))
+				}
+			})
+		})
+	})
 }
 
 // admitDial returns the path to make, or nil if the dial is outdated or wrong.

@@ -21,6 +21,12 @@ type Rail interface {
 	Close() error
 }
 
+// LinkWatcher is a Rail that hears when its link goes down or comes back.
+type LinkWatcher interface {
+	// WatchLink precedes all lanes. The rail calls changed with no lane locked.
+	WatchLink(changed func(up bool))
+}
+
 // RailInfo describes a rail. It never changes.
 type RailInfo struct {
 	Name string
@@ -179,6 +185,14 @@ type Loop interface {
 
 // ErrBusy from Send or Write means: poll, then offer it again.
 var ErrBusy = errors.New("the path has no room")
+
+// Lasting marks the cause of a Down event as one that any other path would meet
+// too, such as memory that a NIC may not touch. It fails the comm at once.
+func Lasting(cause error) error { return lastingError{cause} }
+
+type lastingError struct{ error }
+
+func (e lastingError) Unwrap() error { return e.error }
 
 // PathID names a path within its lane, in PathIDBits bits. It is never zero.
 type PathID uint32

@@ -95,7 +95,7 @@ func (s *SendComm) tendBulk(elapsed time.Duration) {
 // missBulk carries on without a path, and has its route scouted.
 func (s *SendComm) missBulk(r route, cause error) {
 	if s.failover && s.primary != nil && r != s.primary.route && !slices.Contains(s.avoided, r) {
-		s.engine.routes.markDown(r, false)
+		s.engine.routes.markDown(r, false, s.engine.now())
 		s.avoided = append(s.avoided, r)
 		s.watch(slow)
 	}

@@ -25,7 +25,7 @@ func (s *SendComm) order(where place, why purpose, timeout time.Duration) *dialO
 
 func (s *SendComm) dial(order *dialOrder) {
 	p := &path{comm: &s.comm, number: order.number, purpose: order.purpose, route: order.route, timeout: order.timeout}
-	p.address = "over " + order.route.String()
+	p.address, p.dialedAt = "over "+order.route.String(), s.engine.now()
 	offer, err := p.open(order.route.rail, order.lane)
 	var outdated bool
 	s.locked(func() {
@@ -41,7 +41,7 @@ func (s *SendComm) dial(order *dialOrder) {
 		}
 		s.conversation.Say(wire.Message{Dial: &wire.Dial{
 			Epoch: s.epoch, Path: p.number, Primary: p.purpose == primaryPath,
-			Rail: uint8(order.route.peerIndex), Worker: uint8(order.lane), Offer: offer,
+			Rail: uint8(order.route.peerIndex), Worker: uint8(order.lane), Offer: offer, Timeout: p.timeout,
 		}})
 	})
 	if outdated && err == nil {
@@ -60,6 +60,9 @@ func (s *SendComm) hear(message *wire.Message) error {
 	case message.Trouble != nil:
 		s.locked(func() {
 			if p := s.path(message.Trouble.Path); p != nil {
+				if p == s.primary && p.state == dialing && !p.answered {
+					s.outage += min(s.engine.now().Sub(p.dialedAt), p.timeout)
+				}
 				s.pathFailed(p, peerReports(fault.Remote, message.Trouble.Cause))
 			}
 		})

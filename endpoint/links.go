@@ -33,6 +33,14 @@ func (d *Device) canStandBy(spare RailInfo) bool {
 		(spare.GPU || !byAddress) && (spare.DMABuf || !byDescriptor)
 }
 
+func (e *Engine) watchLinks() {
+	for _, r := range e.rails {
+		if watcher, watches := r.backend.(LinkWatcher); watches {
+			watcher.WatchLink(func(isUp bool) { e.LinkChanged(r.info.Name, isUp) })
+		}
+	}
+}
+
 // LinkChanged tells the engine that the named rail has lost or regained its
 // link, which spares its comms the wait for silence.
 func (e *Engine) LinkChanged(name string, isUp bool) {

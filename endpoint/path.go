@@ -57,6 +57,7 @@ type path struct {
 	waited, timeout time.Duration // since then, while dialing
 	heard           bool          // since it was last tended
 	silence         time.Duration // since it was probed
+	dialedAt        time.Time
 	upSince         time.Time
 	owesHello       bool // a greeting, or the reply to one
 	landed          []*destination

@@ -98,7 +98,7 @@ func (b *routeBook) proven(r route) bool {
 
 // markDown holds a route out. If that is news of a route that had worked, it
 // returns how often this has happened lately.
-func (b *routeBook) markDown(r route, hadWorked bool) (failures int) {
+func (b *routeBook) markDown(r route, hadWorked bool, since time.Time) (failures int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now, h := b.engine.now(), b.of[r.key()]
@@ -115,7 +115,7 @@ func (b *routeBook) markDown(r route, hadWorked bool) (failures int) {
 			h.failures = 0
 		}
 		h.failures++
-		h.failedAt, h.scoutAt = now, now.Add(min(firstHold<<min(h.failures-1, 16), longestHold))
+		h.failedAt, h.scoutAt = since, now.Add(min(firstHold<<min(h.failures-1, 16), longestHold))
 		return h.failures
 	default:
 		h.scoutAt = now.Add(scoutEvery)

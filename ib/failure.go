@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"weft/endpoint"
 	"weft/ib/verbs"
 	"weft/internal/fault"
 )
@@ -49,7 +50,12 @@ func (p *pair) explain(c *verbs.Completion, gpu bool) error {
 	if active && !p.worked && c.Status == verbs.RetriesExhausted {
 		return errors.New(text) // the engine has the advice for a peer never reached
 	}
-	return fmt.Errorf("%s. %s", text, step)
+	err := fmt.Errorf("%s. %s", text, step)
+	switch c.Status {
+	case verbs.LocalProtection, verbs.LocalAccess, verbs.RemoteAccess, verbs.RemoteOperation:
+		return endpoint.Lasting(err)
+	}
+	return err
 }
 
 // state describes the port as it is now.

@@ -37,7 +37,7 @@ func (f *flaps) change(up bool, now time.Time, link string) (news string) {
 		}
 		return ""
 	case f.down:
-		return "the port went DOWN. Transfers wait for as long as the NIC retries; check the cable or switch port of " + link
+		return "the port went DOWN. Check the cable or switch port of " + link
 	}
 	f.counting, f.told = true, now
 	return fmt.Sprintf("the port is ACTIVE again, after %v", lasted.Round(100*time.Millisecond))

@@ -88,7 +88,7 @@ func TestFlapsAreCounted(t *testing.T) {
 	}
 	pass(time.Hour, true)
 	pass(time.Hour, false)
-	const down = "the port went DOWN. Transfers wait for as long as the NIC retries; check the cable or switch port of eth2"
+	const down = "the port went DOWN. Check the cable or switch port of eth2"
 	assert.Equal(t, []string{
 		down,
 		"the port is ACTIVE again, after 500ms",

@@ -65,7 +65,7 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 	}
 	id, s := choice.Identity, c.settings
 	r := &rail{
-		common: c, device: opened, port: choice.Port, label: choice.Port.String(), adaptiveAbove: math.MaxInt,
+		common: c, device: opened, port: choice.Port, label: choice.String(), adaptiveAbove: math.MaxInt,
 		halted: make(chan struct{}), regions: map[*region]struct{}{},
 		info: endpoint.RailInfo{
 			Name: id.Name, Transport: "ib/" + fabricName(choice.Port),
@@ -93,6 +93,9 @@ func fabricName(port rdma.Port) string {
 }
 
 func (r *rail) Info() endpoint.RailInfo { return r.info }
+
+// Interface names the port's network interface, if it has one.
+func (r *rail) Interface() string { return r.port.Netdev }
 
 // link names what an operator would plug in.
 func (r *rail) link() string { return cmp.Or(r.port.Netdev, r.label) }

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/atomic"
 	"golang.org/x/sys/unix"
 
+	"weft/endpoint"
 	"weft/ib/verbs"
 	"weft/internal/sleeper"
 )
@@ -20,6 +21,8 @@ type watcher struct {
 	rail    *rail
 	flaps   flaps
 	running sync.WaitGroup
+	// linkChanged is nil without failover.
+	linkChanged func(up bool)
 
 	mu      sync.Mutex
 	lanes   []*lane
@@ -89,11 +92,17 @@ func (w *watcher) route(event verbs.Event) {
 	}
 }
 
-// portChanged only tells. The engine cannot move a comm to another path, so a
-// Down event would end a job that the NIC's retries may yet save.
+// portChanged fails no pair. Without failover, that would end a job that the
+// NIC's retries may yet save.
 func (w *watcher) portChanged(up bool) {
 	w.tell(w.flaps.change(up, time.Now(), w.rail.link()))
+	if w.linkChanged != nil {
+		w.linkChanged(up)
+	}
 }
+
+// WatchLink implements endpoint.LinkWatcher.
+func (r *rail) WatchLink(changed func(up bool)) { r.watcher.linkChanged = changed }
 
 func (w *watcher) tell(news string) {
 	if news != "" {
@@ -134,7 +143,11 @@ func (l *lane) hearAlarms() error {
 		case verbs.PairFailed, verbs.PairBadRequest, verbs.PairBadAccess:
 			// The number alone may belong to a newer pair by now.
 			if p := l.pairs[event.Pair]; p != nil && uint32(p.id) == event.Owner {
-				p.fail(fmt.Errorf("%s. See the peer's log, and dmesg on both hosts", cause))
+				err := fmt.Errorf("%s. See the peer's log, and dmesg on both hosts", cause)
+				if event.Type == verbs.PairBadAccess {
+					err = endpoint.Lasting(err)
+				}
+				p.fail(err)
 			}
 		default:
 			return fmt.Errorf("%s. See dmesg on %s", cause, l.rail.host)

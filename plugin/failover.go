@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 
 	"weft/endpoint"
@@ -9,16 +10,35 @@ import (
 	"weft/internal/netif"
 )
 
+// interfaced is an RDMA rail that may have a network interface too.
+type interfaced interface{ Interface() string }
+
 // controlAddresses lists where the control channel listens: on the first
-// interface, and for failover on every other that is in use.
-func controlAddresses(settings config.Settings, interfaces []netif.Interface) (addresses []netip.Addr) {
+// interface and, for failover, on every other that is in use and on those of
+// the RDMA rails.
+func controlAddresses(settings config.Settings, interfaces []netif.Interface, groups [][]endpoint.Rail) (addresses []netip.Addr) {
 	if !settings.Failover {
-		interfaces = interfaces[:1]
+		return []netip.Addr{interfaces[0].Addr}
 	}
-	for _, nic := range interfaces {
-		addresses = append(addresses, nic.Addr)
+	for _, nic := range slices.Concat(interfaces, railInterfaces(settings, slices.Concat(groups...))) {
+		if !slices.Contains(addresses, nic.Addr) {
+			addresses = append(addresses, nic.Addr)
+		}
 	}
 	return addresses
+}
+
+func railInterfaces(settings config.Settings, rails []endpoint.Rail) []netif.Interface {
+	var names []string
+	for _, rail := range rails {
+		if r, has := rail.(interfaced); has {
+			names = append(names, r.Interface())
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return netif.Routable(names, settings.Family)
 }
 
 // watchLinks tells the engine of rails, named after their interface, that lose

@@ -115,7 +115,7 @@ func (p *Plugin) open() error {
 		ConnectTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, StallTimeout: settings.StallTimeout,
 		Channel: func(host control.Host) control.Channel {
 			return control.NewNode(control.Config{
-				Identity: identity, Addresses: controlAddresses(settings, interfaces), Ports: settings.Ports,
+				Identity: identity, Addresses: controlAddresses(settings, interfaces, chosen.groups), Ports: settings.Ports,
 				DialTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, Log: p.log, Guard: p.Panicked,
 			}, host)
 		},

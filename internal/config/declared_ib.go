@@ -205,12 +205,12 @@ func failureSettings() []Setting {
 		},
 		{
 			Name: EnvIBPortFailover, Type: "switch", Default: "0", Accepts: "0 or 1",
-			Help:  "No effect: weft does not fuse ports, and its own engine deals with a failed path on every back end.",
+			Help:  "No effect: weft fails over by default, on every back end and to any allowed NIC. NCCL_WEFT_FAILOVER=0 turns that off.",
 			store: harmless(nonZero(func(ib *IB) *bool { return &ib.PortFailover })),
 		},
 		{
 			Name: EnvIBPortRecovery, Type: "switch", Default: "0", Accepts: "0 or 1",
-			Help:  "No effect: weft follows the state of each port by itself.",
+			Help:  "No effect: while weft's failover is on, a repaired port returns to use by itself.",
 			store: harmless(nonZero(func(ib *IB) *bool { return &ib.PortRecovery })),
 		},
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"time"
 
 	"weft/internal/fault"
 	"weft/internal/random"
@@ -99,6 +100,8 @@ type Dial struct {
 	// Worker counts from 1; zero asks for the lane that NCCL's threads poll.
 	Worker uint8  `json:"worker,omitempty"`
 	Offer  []byte `json:"offer"`
+	// Timeout is how long the receiver may take to find the sender's NIC.
+	Timeout time.Duration `json:"timeout,omitempty"`
 }
 
 // Answer gives the receiver's end of a path.

@@ -93,7 +93,7 @@ func dropPackets(t *testing.T) {
 }
 
 func TestNeverReachedAndLostReadDifferently(t *testing.T) {
-	scene{env: []string{"NCCL_IB_HCA=rxe0,rxe1b", "NCCL_IB_TIMEOUT=15", "NCCL_IB_MQP_RETRY_CNT=1"}}.play(t, func() {
+	scene{env: []string{"NCCL_IB_HCA=rxe0,rxe1b", "NCCL_IB_TIMEOUT=15", "NCCL_IB_MQP_RETRY_CNT=1", noFailover}}.play(t, func() {
 		p := load(t)
 		neverReached := func(device int, words ...string) {
 			_, sendErr, recvErr := dial(t, p.Net, 0, p.Net, device)
@@ -130,8 +130,8 @@ func TestNeverReachedAndLostReadDifferently(t *testing.T) {
 func TestDifferentSubnetsWithARouteConnect(t *testing.T) {
 	scene{env: []string{"NCCL_IB_ADDR_RANGE=10.88.0.0/16"}}.play(t, func() {
 		change(t, `ip address add 10.88.1.1/24 dev rail0a; ip address add 10.88.2.1/24 dev rail0b
-			ip route add 10.88.2.0/24 dev rail0a
-			ip route add 10.88.1.0/24 dev rail0b`,
+			ip route append 10.88.2.0/24 dev rail0a
+			ip route append 10.88.1.0/24 dev rail0b`,
 			"ip route flush root 10.88.0.0/16; ip address flush dev rail0a to 10.88.0.0/16; ip address flush dev rail0b to 10.88.0.0/16")
 		p := load(t)
 		p.saidOnce("rxe0b:1 is RoCE", "10.88.2.1")
@@ -140,7 +140,7 @@ func TestDifferentSubnetsWithARouteConnect(t *testing.T) {
 }
 
 func TestPortEvents(t *testing.T) {
-	scene{env: []string{"NCCL_IB_TIMEOUT=18"}}.play(t, func() {
+	scene{env: []string{"NCCL_IB_TIMEOUT=18", noFailover}}.play(t, func() {
 		p := load(t)
 		l := p.connect()
 		m := l.newMessage(64 << 10)
@@ -165,13 +165,14 @@ func TestPortEvents(t *testing.T) {
 
 		shell(t, `for i in $(seq 100); do echo link set rail0b down; echo link set rail0b up; done | ip -b -`)
 		p.warnedOnce("rxe0b:1: the port is flapping", "more times", "is ACTIVE now")
-		assert.LessOrEqual(t, len(p.takeWarnings()), 5, "a down and an up at each end, and the other's count")
+		p.warnedOnce("rxe0a:1: the port is flapping")
+		assert.LessOrEqual(t, len(p.takeWarnings()), 4, "a down and an up at each end")
 		l.carry(64 << 10)
 	})
 }
 
 func TestFatalEvents(t *testing.T) {
-	scene{double: "pair-fatal=rxe0b"}.play(t, func() {
+	scene{double: "pair-fatal=rxe0b", env: []string{noFailover}}.play(t, func() {
 		p := load(t)
 		spared, struck := p.connect(), p.connect()
 		fails := func(l link, address string, words ...string) {

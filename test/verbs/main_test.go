@@ -3,15 +3,18 @@ package verbs
 import (
 	"bytes"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
 	"weft/test/conformance"
+	"weft/test/failover"
 )
 
 const (
@@ -24,6 +27,7 @@ const (
 
 func TestMain(m *testing.M) {
 	conformance.ServeRank()
+	failover.ServeRank()
 	if os.Getenv("RXE_VM_RAILS") != "" {
 		os.Exit(m.Run())
 	}
@@ -61,12 +65,15 @@ func runInGuest() error {
 		return err
 	}
 	defer os.RemoveAll(empty)
-	guest := []string{filepath.Join(root, "scripts/rxe-vm"), "--timeout", "570", "--", product("tests")}
+	flag.Parse()
+	const secondsPerFault = 15
+	timeout := strconv.Itoa(570 + secondsPerFault**failover.Count)
+	guest := []string{filepath.Join(root, "scripts/rxe-vm"), "--timeout", timeout, "--", product("tests")}
 	if os.Getenv(oldVariable) == "" {
 		guest = append(guest, "-test.skip=OldRdmaCore")
 	}
 	for _, argument := range os.Args[1:] {
-		if regexp.MustCompile(`^-test\.(run|skip|v|count|list)(=|$)`).MatchString(argument) {
+		if regexp.MustCompile(`^-(faults|test\.(run|skip|v|count|list))(=|$)`).MatchString(argument) {
 			guest = append(guest, argument)
 		}
 	}

@@ -1,0 +1,27 @@
+package failover
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"weft/test/fabrics/strict"
+	"weft/test/host"
+)
+
+func TestFaultsInARowOnSharedEndpoints(t *testing.T) {
+	t.Parallel()
+	layer, err := strict.Build(t.TempDir())
+	require.NoError(t, err)
+	for _, provider := range []strict.Provider{strict.EFA, strict.CXI} {
+		t.Run(string(provider), func(t *testing.T) {
+			c := hosts(t, 2, "NCCL_WEFT_BACKEND=ofi", "NCCL_WEFT_RAILS=none")
+			c.A.Env = slices.Concat(c.A.Env, layer.Env(provider, "10.0.0.1", "10.0.1.1"))
+			c.B.Env = slices.Concat(c.B.Env, layer.Env(provider, "10.0.0.2", "10.0.1.2"))
+			j := Start(t, c)
+			require.Len(t, j.A.Lines(host.LogInfo, "provider "+string(provider), "standbys"), 1)
+			j.Survive(TCPFaults)
+		})
+	}
+}

@@ -1,0 +1,172 @@
+package failover
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"weft/test/host"
+)
+
+const (
+	window = 8
+	// Twice the window, so that a finished buffer rests and a late write shows.
+	slots = 2 * window
+	// shifts is how many messages in a row have different bytes at every offset.
+	shifts = 65521
+)
+
+var errWrongData = errors.New("wrong data")
+
+// Progress is how far one end of a connection has come.
+type Progress struct {
+	Connected bool
+	Done      int
+	// LongestPause is the longest wait for a message since the last report.
+	LongestPause time.Duration
+	Failure      host.Result
+}
+
+// stream is one end of a connection that carries an endless series of messages.
+// A source is overwritten once its send is done. A receive buffer is checked and
+// blanked once done, and must still be blank at its next use.
+type stream struct {
+	Progress
+	handle   *host.Handle
+	device   int
+	listener *host.ListenComm
+	send     *host.SendComm
+	recv     *host.RecvComm
+
+	largest        int
+	pattern, blank []byte
+	arena          []byte
+	region         host.Region
+	requests       [slots]host.Request
+	posted         int
+	lastDone       time.Time
+}
+
+func newStream(device, largest int) *stream {
+	s := &stream{device: device, largest: largest, handle: host.NewHandle(), pattern: make([]byte, largest+shifts), blank: make([]byte, largest)}
+	_, _ = rand.NewChaCha8([32]byte{}).Read(s.pattern) // it never fails
+	return s
+}
+
+// message returns the nth payload and the size of its receive. They come in every
+// kind: empty, sent at once, small but granted, and cut into pieces.
+func (s *stream) message(nth int) (payload []byte, room int) {
+	const smallRoom = 1 << 10
+	chance := rand.New(rand.NewPCG(uint64(nth), 0))
+	size, room := chance.IntN(smallRoom), smallRoom
+	switch chance.IntN(8) {
+	case 0:
+		size = 0
+	case 1, 2:
+		size, room = 1+chance.IntN(s.largest), s.largest
+	case 3:
+		room = s.largest
+	}
+	return s.pattern[nth%shifts:][:size], room
+}
+
+func (s *stream) slot(nth int) []byte { return s.arena[nth%slots*s.largest:][:s.largest] }
+
+func (s *stream) step(net *host.Net) error {
+	if s.Failure != 0 {
+		return nil
+	}
+	var err error
+	if s.Connected {
+		err = s.transfer()
+	} else {
+		err = s.connect(net)
+	}
+	if errors.As(err, &s.Failure) {
+		return nil
+	}
+	return err
+}
+
+func (s *stream) connect(net *host.Net) (err error) {
+	var comm *host.Comm
+	if s.listener == nil {
+		if s.send, err = net.Connect(s.device, s.handle); s.send == nil {
+			return err
+		}
+		comm = &s.send.Comm
+	} else {
+		if s.recv, err = s.listener.Accept(); s.recv == nil {
+			return err
+		}
+		if err := s.listener.Close(); err != nil {
+			return err
+		}
+		comm = &s.recv.Comm
+	}
+	memory, err := host.AllocGuarded(slots * s.largest)
+	if err != nil {
+		return err
+	}
+	s.arena, s.Connected, s.lastDone = memory.Bytes(), true, time.Now()
+	s.region, err = comm.RegMr(s.arena, host.PointerHost)
+	return err
+}
+
+func (s *stream) transfer() error {
+	for s.Done < s.posted {
+		var size [1]int
+		done, err := s.requests[s.Done%slots].Test(size[:])
+		if err != nil {
+			return err
+		}
+		if !done {
+			break
+		}
+		if err := s.finish(s.Done, size[0]); err != nil {
+			return err
+		}
+		now := time.Now()
+		s.Done, s.LongestPause, s.lastDone = s.Done+1, max(s.LongestPause, now.Sub(s.lastDone)), now
+	}
+	for s.posted < s.Done+window {
+		request, err := s.post(s.posted)
+		if !request.Posted() {
+			return err
+		}
+		s.requests[s.posted%slots] = request
+		s.posted++
+	}
+	return nil
+}
+
+func (s *stream) post(nth int) (host.Request, error) {
+	payload, room := s.message(nth)
+	slot := s.slot(nth)
+	if s.send != nil {
+		return s.send.Isend(host.Buffer{Data: slot[:copy(slot, payload)], Region: s.region})
+	}
+	if !bytes.Equal(slot, s.blank) {
+		return host.Request{}, fmt.Errorf("%w: the buffer of message %d was written after its receive was done, or beyond its size", errWrongData, nth-slots)
+	}
+	return s.recv.Irecv(host.Buffer{Data: slot[:room], Region: s.region})
+}
+
+func (s *stream) finish(nth, size int) error {
+	payload, _ := s.message(nth)
+	data := s.slot(nth)[:len(payload)]
+	if s.recv != nil && (size != len(payload) || !bytes.Equal(data, payload)) {
+		return fmt.Errorf("%w: message %d of %d bytes arrived as %d bytes that differ", errWrongData, nth, len(payload), size)
+	}
+	clear(data)
+	return nil
+}
+
+func (s *stream) report() (p Progress) {
+	if s != nil {
+		p, s.LongestPause = s.Progress, 0
+	}
+	return p
+}
