@@ -31,7 +31,7 @@ var serialLine = regexp.MustCompile(`(?mi)^(Serial|GPU UUID)\s*:.*\n?`)
 // Save writes all that Examine and weft topo read to a new archive, and returns a description of it.
 func Save(name string, root sysroot.Root, facts probe.Facts) (contents string, err error) {
 	saved := snapshot.New(root)
-	saved.Copy(slices.Concat(rdma.Paths(), gdr.Paths(), topo.Contents, topo.Places, ownPaths)...)
+	saved.Copy(slices.Concat(rdma.Paths(root), gdr.Paths(), topo.Contents, topo.Places, ownPaths)...)
 	saved.Edit(func(content []byte) []byte { return serialLine.ReplaceAll(content, nil) })
 	for _, bridge := range topo.Read(root).Select(func(d *topo.Device) bool { return d.Kind == topo.Switch }) {
 		saved.Copy(bridge.Path + "/config")

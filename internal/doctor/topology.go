@@ -68,14 +68,15 @@ func (e *examination) addTopologyFinding(f topo.Finding, title, file string) {
 
 func topologyFile(facts probe.Facts) string { return cmp.Or(facts.TopologyFile, topo.DefaultFile) }
 
-// readTopology takes a file of some other kind as empty, so that none of it gets into a report or a snapshot.
+// readTopology puts a remark in place of a file of some other kind, so that none of it gets into a report or a snapshot.
 func readTopology(root sysroot.Root, name string) ([]byte, error) {
+	const otherKind = "a file of another kind\n"
 	info, err := root.Stat(name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fs.ErrNotExist
 	case err == nil && !info.Mode().IsRegular():
-		return nil, nil
+		return []byte(otherKind), nil
 	}
 	file, err := root.Open(name)
 	if err != nil {
@@ -83,8 +84,9 @@ func readTopology(root sysroot.Root, name string) ([]byte, error) {
 	}
 	defer file.Close()
 	data, err := topo.ReadAll(file)
-	if text := strings.ToLower(topo.Decode(data)); !strings.Contains(text, "<system") && !strings.Contains(text, "<pci") {
-		data = nil
+	text := strings.ToLower(strings.TrimSpace(topo.Decode(data)))
+	if text != "" && !strings.Contains(text, "<system") && !strings.Contains(text, "<pci") {
+		data = []byte(otherKind)
 	}
 	return data, err
 }

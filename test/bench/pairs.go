@@ -47,6 +47,7 @@ type Pairs struct {
 // PairResult is what two rails achieved. A latency with an error means that only large messages failed.
 type PairResult struct {
 	Reachable bool    `json:"reachable"`
+	Untried   bool    `json:"untried,omitzero"` // a rank did not start, which says nothing of the network
 	Latency   float64 `json:"latency_us,omitzero"`
 	Bandwidth float64 `json:"bandwidth_gb_per_s,omitzero"`
 	Error     string  `json:"error,omitzero"`
@@ -125,7 +126,12 @@ func (p pair) try(ctx context.Context) (result PairResult) {
 		result.Error = err.Error()
 		return result
 	}
-	if _, err := p.connect(ctx, baseline+1); err != nil {
+	ranks, err := p.askBoth(ctx, order{Step: stepStart, Contender: baseline + 1})
+	if result.Untried = err != nil; result.Untried {
+		return failed(err)
+	}
+	_, err = p.askEach(ctx, order{Step: stepConnect, Handle: ranks[1].Handle}, order{Step: stepConnect, Handle: ranks[0].Handle})
+	if err != nil {
 		return failed(err)
 	}
 	small, err := p.measure(ctx, batch{Size: trialSmall}, trialBatchTime)

@@ -87,6 +87,13 @@ func Judge(pairs bench.Pairs, env config.Lookup) Report {
 
 func failure(result bench.PairResult, sameRail, keepsToRails bool) finding.Finding {
 	switch {
+	case result.Untried:
+		return finding.Finding{
+			Severity: finding.Problem, ID: "untried", Title: "the process that was to try a pair did not start",
+			Cure: "Run weft doctor on both hosts, and try again when they are idle",
+		}
+	case result.Reachable:
+		return finding.Finding{Severity: finding.Warning, ID: "closing", Title: "a pair carried its data, but did not close cleanly", Cure: "Run weft check on both hosts"}
 	case result.Latency > 0:
 		return finding.Finding{
 			Severity: finding.Problem, ID: "large-messages", Title: "small messages pass, but large ones do not",

@@ -22,6 +22,7 @@ func TestJudge(t *testing.T) {
 		{[][]bench.PairResult{{good, dead}, {dead, good}}, "0", "NOTE: some rails do not reach"},
 		{[][]bench.PairResult{{good, good}, {good, dead}}, "0", "PROBLEM: a rail does not reach its counterpart"},
 		{[][]bench.PairResult{{good, good}, {good, {Latency: 2, Error: "hung"}}}, "", "PROBLEM: small messages pass"},
+		{[][]bench.PairResult{{good, good}, {good, {Untried: true, Error: "hung"}}}, "", "NOT TRIED"},
 		{[][]bench.PairResult{{good}, {good}}, "", "WARNING: the hosts differ in their number of rails"},
 	} {
 		there := bench.Inventory{Host: "node2", Rails: two.Rails[:len(c.results[0])]}

@@ -47,6 +47,8 @@ func cell(result bench.PairResult) string {
 	switch {
 	case result.Reachable:
 		return fmt.Sprintf("%.1f us, %.3g GB/s", result.Latency, result.Bandwidth)
+	case result.Untried:
+		return "NOT TRIED"
 	case result.Latency > 0:
 		return fmt.Sprintf("%.1f us, LARGE FAIL", result.Latency)
 	}
