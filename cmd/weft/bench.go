@@ -10,6 +10,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -22,6 +23,7 @@ type benchFlags struct {
 	sizes           []string
 	rounds          int
 	device          string
+	pause           time.Duration
 	listen, connect string
 	quick, json     bool
 	asRank          bool
@@ -56,6 +58,7 @@ one on the plugin's network. --listen serves the first weft bench that calls, wi
 	set.StringArrayVar(&flags.sizes, "sizes", nil, "a `LIST` of message sizes such as 8,64K,1MiB (default 8 B to 4 MiB)")
 	set.IntVar(&flags.rounds, "rounds", bench.FullPlan().Rounds, "how many turns each contender gets")
 	set.StringVar(&flags.device, "device", "", "the plugin's device, by `NAME` or index (default the first)")
+	set.DurationVar(&flags.pause, "pause", 0, "on this machine, sleep for a `TIME` such as 2ms after an empty poll; for emulated NICs")
 	set.BoolVar(&flags.quick, "quick", false, "fewer sizes, in fewer and shorter rounds")
 	set.BoolVar(&flags.json, "json", false, "print JSON, which also holds every round's figures")
 	set.StringVar(&flags.listen, "listen", "", "wait at `[HOST]:PORT` for another machine's --connect")
@@ -105,7 +108,11 @@ func (f *benchFlags) options(cmd *cobra.Command, libraries []string) (bench.Opti
 	if err != nil {
 		return bench.Options{}, fmt.Errorf("find this command, to start ranks with it: %w", err)
 	}
+	if f.pause < 0 || f.pause > time.Second {
+		return bench.Options{}, fmt.Errorf("--pause: %v is not from 0 to 1s", f.pause)
+	}
 	options := bench.Options{
+		Pause:       f.pause,
 		Device:      strings.TrimSpace(f.device),
 		RankCommand: []string{self, cmd.Name(), "--" + benchRankFlag},
 		Log:         cmd.ErrOrStderr(),

@@ -18,11 +18,12 @@ import (
 
 // Options says what this machine runs.
 type Options struct {
-	Libraries   []string  // the plugins, by path or by name on the loader's search path
-	Device      string    // an index or a name; empty for the first
-	RankCommand []string  // a command line that calls RunRank
-	Log         io.Writer // for progress, and whatever the plugins print
-	Environ     []string  // of the ranks; nil for that of this process
+	Libraries   []string      // the plugins, by path or by name on the loader's search path
+	Device      string        // an index or a name; empty for the first
+	Pause       time.Duration // the sleep after a poll that finds nothing; zero spins
+	RankCommand []string      // a command line that calls RunRank
+	Log         io.Writer     // for progress, and whatever the plugins print
+	Environ     []string      // of the ranks; nil for that of this process
 }
 
 // Plan says what is measured.

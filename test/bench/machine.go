@@ -49,7 +49,7 @@ func (m *machine) ask(ctx context.Context, o order) (reply, error) {
 		if err := m.start(); err != nil {
 			return reply{}, fmt.Errorf("start the process: %w", err)
 		}
-		outcome, err = exchange(ctx, m.link, setup{m.rank, libraries[o.Contender], m.options.Device, m.route, m.trialLimit > 0}, o.timeLimit())
+		outcome, err = exchange(ctx, m.link, setup{m.rank, libraries[o.Contender], m.options.Device, m.route, m.options.Pause, m.trialLimit > 0}, o.timeLimit())
 	} else {
 		outcome, err = exchange(ctx, m.link, o, cmp.Or(m.trialLimit, o.timeLimit()))
 	}

@@ -100,10 +100,11 @@ type reply struct {
 
 // setup is a machine's first message to its rank process, in place of the start order.
 type setup struct {
-	Rank    int    `json:"rank"`
-	Library string `json:"library"` // empty for the socket
-	Device  string `json:"device"`
-	Route   route  `json:"route"`
+	Rank    int           `json:"rank"`
+	Library string        `json:"library"` // empty for the socket
+	Device  string        `json:"device"`
+	Route   route         `json:"route"`
+	Pause   time.Duration `json:"pause,omitzero"`
 	// Quiet puts the plugin's warnings into the report of a failure, not on standard error.
 	Quiet bool `json:"quiet,omitzero"`
 }

@@ -97,6 +97,9 @@ func (r *rank) start() (reply, error) {
 	} else {
 		r.transport = &plugin{path: r.Library, wantedDevice: r.Device}
 	}
+	if r.Pause > 0 {
+		r.transport = pausing{r.transport, r.Pause}
+	}
 	return r.transport.listen()
 }
 
