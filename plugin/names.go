@@ -18,10 +18,9 @@ type (
 	RequestID uint64
 )
 
-const (
-	receives    CommID = 1
-	requestBits        = 16
-)
+const receives CommID = 1
+
+const requestBits = 16
 
 func senderID(id handles.ID[endpoint.SendComm]) CommID   { return CommID(id) << 1 }
 func receiverID(id handles.ID[endpoint.RecvComm]) CommID { return CommID(id)<<1 | receives }

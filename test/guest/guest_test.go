@@ -90,7 +90,9 @@ func TestUnhandledSignalsEndTheHostInSilence(t *testing.T) {
 	}
 }
 
-func TestF15ForkUnderTraffic(t *testing.T) { run(t, "workers").says(t, "cannot be used in a forked child") }
+func TestF15ForkUnderTraffic(t *testing.T) {
+	run(t, "workers").says(t, "cannot be used in a forked child")
+}
 
 func TestLingeringChildHidesNoDeath(t *testing.T) {
 	run(t, "orphan").says(t, "has exited or was killed", "has exited or was killed", "has exited or was killed")
@@ -121,7 +123,9 @@ func TestNullPointersFailOnlyTheirCall(t *testing.T) {
 }
 
 // This is the Go runtime's doing, and docs/compatibility.md tells of it.
-func TestSoftDescriptorLimitRises(t *testing.T) { run(t, "descriptor_limit").says(t, "limit 999 of 1000") }
+func TestSoftDescriptorLimitRises(t *testing.T) {
+	run(t, "descriptor_limit").says(t, "limit 999 of 1000")
+}
 
 func TestDeclinedInitWarnsOnceAndCanBeFinalized(t *testing.T) {
 	run(t, "declined", "NCCL_WEFT_WORKER=2", "NCCL_WEFT_BACKEND=none").says(t, "did you mean NCCL_WEFT_WORKERS?", "offers no device")
