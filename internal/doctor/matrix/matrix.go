@@ -33,7 +33,7 @@ func NewTrial(options bench.Options, facts probe.Facts, report doctor.Report, ti
 		return bench.Trial{}, fmt.Errorf("weft has no rail to try: %s. See 'weft doctor'", cmp.Or(weft.Error, strings.Join(weft.Warnings, "; ")))
 	}
 	options.Libraries = []string{weft.Path}
-	trial := bench.Trial{Options: options, Inventory: bench.Inventory{Host: facts.Host}, StepLimit: timeout + stepMargin}
+	trial := bench.Trial{Options: options, Inventory: bench.Inventory{Host: facts.Host}, StepLimit: 2*timeout + stepMargin}
 	for _, device := range weft.Devices {
 		rail := bench.Rail{Name: device.Name}
 		if at := slices.IndexFunc(report.Rails, func(r doctor.Rail) bool { return r.Name == device.Name }); at >= 0 {
