@@ -124,7 +124,7 @@ func (p *Plugin) open() error {
 	if settings.Failover {
 		p.watchLinks(engine)
 	}
-	p.announce(chosen, engine.Devices(), ", "+describeFailover(settings, engine.Devices())+p.avoidLL128(settings, engine.Devices()[0]))
+	p.announce(chosen, engine.Devices(), ", "+describeFailover(settings, engine.Devices())+p.avoidUnsafeProtocols(settings, engine.Devices()))
 	return nil
 }
 

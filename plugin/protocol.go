@@ -67,7 +67,3 @@ func allows(proto, protocol string) bool {
 	}
 	return false
 }
-
-func (p *Plugin) avoidLL128(settings config.Settings, _ *endpoint.Device) string {
-	return p.avoidUnsafeProtocols(settings, p.engine.Load().Devices())
-}

@@ -33,6 +33,9 @@ type Provider struct {
 	NeedsSign bool
 
 	Transfer config.OFITransfer
+	// WritesFrom is the first release that tells the length of a write, which
+	// CQ data of 32 bits has no room for.
+	WritesFrom libfabric.Version
 	// Eager is the longest message that it sends without waiting for a match.
 	Eager int
 	// TearsWritten and TearsTagged hold for the two transfers, unless the
@@ -97,7 +100,7 @@ var table = []Provider{
 	{
 		// The ib back end serves these NICs better.
 		Name: "verbs;ofi_rxm", ByNameOnly: true,
-		Transfer: config.TransferWrite, Eager: 8 * kib, TearsTagged: endpoint.TearsLines,
+		Transfer: config.TransferWrite, WritesFrom: libfabric.NewVersion(1, 18), Eager: 8 * kib, TearsTagged: endpoint.TearsLines,
 		GPU: true, DMABuf: true,
 		Environment: map[string]string{"FI_MR_CACHE_MAX_COUNT": "0", rxmSegmentLimit: "0"},
 	},

@@ -56,7 +56,9 @@ func (l *lane) postOrQueue(op *operation) error {
 	if errors.Is(err, libfabric.ErrAgain) {
 		l.outbox = append(l.outbox, op)
 		l.queueing.Store(true)
-		l.Wake() // its thread may sleep for good
+		if !l.inUse.Load() {
+			l.Wake() // its thread may sleep for good
+		}
 		return nil
 	}
 	if err != nil {

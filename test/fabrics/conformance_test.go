@@ -114,12 +114,9 @@ func removeLeftoverMemory(t *testing.T) func() {
 // Starting libfabric takes seconds under emulation, so each release gets one transfer and few cases.
 func TestConformanceOnSoftRoCE(t *testing.T) {
 	t.Parallel()
-	transfers, cases := []string{"write"}, "^(every-size|abort-receiver)$"
-	if isRecent(t) {
-		transfers = []string{"tagged"}
-	}
+	transfers, cases := []string{"auto"}, "^(every-size|abort-receiver)$" // which is tagged on 1.17, and later write
 	if *everyCase {
-		transfers, cases = []string{"write", "tagged"}, whole
+		transfers, cases = []string{"auto", "tagged"}, whole
 	}
 	script, err := filepath.Abs("../../scripts/rxe-vm")
 	require.NoError(t, err)
