@@ -92,8 +92,8 @@ func check(t *testing.T, pattern string, options conformance.Options) {
 	}
 }
 
-// removeLeftoverMemory clears away the files that shm leaves when a case kills a
-// rank. Each is named for its process: pid:uid:endpoint.
+// removeLeftoverMemory clears away the files of shm endpoints that ranks left
+// open. Each is named for its process: pid:uid:endpoint.
 func removeLeftoverMemory(t *testing.T) func() {
 	list := func() []string {
 		files, err := filepath.Glob("/dev/shm/[0-9]*:" + strconv.Itoa(os.Getuid()) + ":[0-9]*")
