@@ -57,22 +57,30 @@ func (r *RecvComm) hearDial(dial *wire.Dial) error {
 		// neither waits for the other.
 		lane = workers - int(dial.Worker-1)%workers
 	}
+	if cause := r.openPath(p, rail, lane); cause != nil {
+		r.locked(func() { r.pathDown(p, cause) })
+	} else {
+		r.answer(p, dial, answer)
+	}
+	return nil
+}
+
+func (r *RecvComm) openPath(p *path, rail *rail, lane int) (err error) {
 	if p.purpose == primaryPath && r.device.GPU() && r.isStandby(rail) {
 		_, err = r.loopOn(rail)
 	}
 	if err == nil {
-		answer.Offer, err = p.open(rail, lane)
+		_, err = p.open(rail, lane)
 	}
-	if err != nil {
-		r.locked(func() { r.pathDown(p, err) })
-		return nil
-	}
+	return err
+}
+
+func (r *RecvComm) answer(p *path, dial *wire.Dial, answer *wire.Answer) {
 	r.limitPreparing(p, dial.Timeout)
 	p.connect(dial.Offer, func() {
-		p.answered = true
+		p.answered, answer.Offer = true, p.backend.Offer()
 		r.conversation.Say(wire.Message{Answer: answer})
 	})
-	return nil
 }
 
 // limitPreparing gives up a path whose back end still seeks the sender's NIC.

@@ -11,6 +11,8 @@ import (
 // call. NCCL drops one on abort without a word.
 const abandonedAfter = time.Minute
 
+type rawHandle = [wire.HandleSize]byte
+
 // attempt is a connection that Connect has yet to hand over.
 type attempt struct {
 	comm    *SendComm
@@ -21,25 +23,25 @@ type attempt struct {
 // Connect returns the comm to the listener that made handle, or nil if it is to
 // be called again. It never waits.
 func (d *Device) Connect(raw *[wire.HandleSize]byte, trafficClass int) (*SendComm, error) {
-	handle, err := wire.DecodeHandle(raw)
-	if err != nil {
-		return nil, err
-	}
 	e := d.engine
-	s := e.resume(handle.Listener)
+	s := e.resume(raw)
 	if s == nil {
+		handle, err := wire.DecodeHandle(raw)
+		if err != nil {
+			return nil, err
+		}
 		if s, err = d.call(handle, trafficClass); err != nil {
 			return nil, err
 		}
-		e.suspend(handle.Listener, s)
+		e.suspend(*raw, s)
 	}
 	s.poll()
 	switch err := s.failure.Load(); {
 	case s.connected.Load():
-		e.conclude(handle.Listener)
+		e.conclude(raw)
 		return s, nil
 	case err != nil:
-		e.conclude(handle.Listener)
+		e.conclude(raw)
 		return nil, err
 	}
 	return nil, nil
@@ -64,10 +66,10 @@ func (d *Device) call(handle wire.Handle, trafficClass int) (*SendComm, error) {
 	return s, nil
 }
 
-func (e *Engine) resume(listener uint64) *SendComm {
+func (e *Engine) resume(handle *rawHandle) *SendComm {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	a := e.attempts[listener]
+	a := e.attempts[*handle]
 	if a == nil {
 		return nil
 	}
@@ -75,41 +77,49 @@ func (e *Engine) resume(listener uint64) *SendComm {
 	return a.comm
 }
 
-func (e *Engine) suspend(listener uint64, s *SendComm) {
+func (e *Engine) suspend(handle rawHandle, s *SendComm) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	a := &attempt{comm: s, polled: true}
 	a.reclaim = time.AfterFunc(abandonedAfter, func() {
 		e.config.Guard.Run(func() {
-			if e.abandoned(listener, a) {
+			if e.abandoned(&handle, a) {
 				s.leave()
 			}
 		})
 	})
-	e.attempts[listener] = a
+	e.attempts[handle] = a
 }
 
 // abandoned forgets an attempt that nobody has polled for a whole period.
-func (e *Engine) abandoned(listener uint64, a *attempt) bool {
+func (e *Engine) abandoned(handle *rawHandle, a *attempt) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch {
-	case e.attempts[listener] != a:
+	case e.attempts[*handle] != a:
 		return false
 	case a.polled:
 		a.polled = false
 		a.reclaim.Reset(abandonedAfter)
 		return false
 	}
-	delete(e.attempts, listener)
+	delete(e.attempts, *handle)
 	return true
 }
 
-func (e *Engine) conclude(listener uint64) {
+func (e *Engine) conclude(handle *rawHandle) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if a := e.attempts[listener]; a != nil {
+	if a := e.attempts[*handle]; a != nil {
 		a.reclaim.Stop()
-		delete(e.attempts, listener)
+		delete(e.attempts, *handle)
+	}
+}
+
+// Abandon ends the connection that Connect was making with handle, if any.
+func (e *Engine) Abandon(handle *[wire.HandleSize]byte) {
+	if s := e.resume(handle); s != nil {
+		e.conclude(handle)
+		s.leave()
 	}
 }

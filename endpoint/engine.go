@@ -59,7 +59,7 @@ type Engine struct {
 
 	mu        sync.Mutex
 	listeners map[uint64]*Listener
-	attempts  map[uint64]*attempt // by the listener dialed
+	attempts  map[rawHandle]*attempt
 	comms     map[*comm]struct{}
 }
 
@@ -70,7 +70,7 @@ var errHalted = fault.Internal.Errorf("weft has stopped")
 func New(config Config, groups [][]Rail) *Engine {
 	e := &Engine{
 		config:    config,
-		listeners: map[uint64]*Listener{}, attempts: map[uint64]*attempt{}, comms: map[*comm]struct{}{},
+		listeners: map[uint64]*Listener{}, attempts: map[rawHandle]*attempt{}, comms: map[*comm]struct{}{},
 	}
 	for at := range paces {
 		e.housekeepers[at].engine, e.housekeepers[at].pace = e, at
@@ -83,7 +83,7 @@ func New(config Config, groups [][]Rail) *Engine {
 		}
 		e.devices = append(e.devices, device)
 	}
-	e.routes.engine, e.routes.of = e, map[route]*health{}
+	e.routes.engine, e.routes.of, e.routes.heard = e, map[route]*health{}, map[route]hearing{}
 	if config.Failover {
 		e.assignStandbys()
 		e.watchLinks()

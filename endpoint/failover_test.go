@@ -1,6 +1,7 @@
 package endpoint_test
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -117,4 +118,26 @@ func TestGPUMemoryThatCameByAStandbyIsFlushedUnasked(t *testing.T) {
 	s.b.setLink(0, false)
 	s.finish(time.Second)
 	assert.Equal(t, 1, s.b.rails[1].Flushes())
+}
+
+func TestABacklogIsNotTakenForSilenceWhileTheRouteServesOthers(t *testing.T) {
+	s := newScenario(t, withStandby, large)
+	other, err := newTraffic(s.a.device(), s.b.device(), s.random, 1, 0, make([]int, 10_000))
+	require.NoError(t, err)
+	require.NoError(t, other.connect(s.random, s.settle))
+	// The first comm's path was the rail's first, and hears nothing for now.
+	s.a.rails[0].Tamper(func(event endpoint.Event) []endpoint.Event {
+		if event.Path == 1 && event.Kind == endpoint.Received {
+			return nil
+		}
+		return []endpoint.Event{event}
+	})
+	both := func() bool {
+		require.NoError(t, errors.Join(s.stepSender(s.random), s.stepReceiver(s.random), other.stepSender(s.random), other.stepReceiver(s.random)))
+		return s.finished()
+	}
+	s.until(5*time.Second, both)
+	assert.Empty(t, s.a.warnings)
+	_, done := s.until(20*time.Second, both)
+	assert.True(t, done, "a path that alone stays silent must still be replaced")
 }

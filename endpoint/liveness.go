@@ -39,6 +39,9 @@ func (s *SendComm) tendLiveness(elapsed time.Duration) {
 	var quietest *path
 	for _, p := range s.paths {
 		awaited := anyStuck || busy && p.purpose == primaryPath
+		if p.heard && p.state == up {
+			s.engine.routes.markHeard(p.route, s.number)
+		}
 		if p.state != up || p.heard || !awaited {
 			p.heard, p.silence = false, 0
 			continue
@@ -66,8 +69,12 @@ func (s *SendComm) judgeSilence(p *path, elapsed time.Duration) {
 		s.conversation.Say(wire.Message{Ping: true})
 	case s.ponged:
 		patience := probePatience << s.doubts
+		if s.engine.routes.servesOthers(p.route, s.number) {
+			// The link works, so this path more likely waits behind a backlog.
+			patience = probePatience << mostDoubts
+		}
 		if s.sincePong += elapsed; p.silence > patience && s.sincePong >= wakePatience<<s.doubts {
-			s.doubts, s.outage = min(s.doubts+1, mostDoubts), s.outage+patience
+			s.doubts, s.outage = min(s.doubts+1, mostDoubts), s.outage+probePatience<<s.doubts
 			s.pathDown(p, fmt.Errorf("nothing came back for %v, though the peer's process answers. Check the link and the switches between the hosts", p.silence-elapsed))
 		}
 	}

@@ -47,7 +47,10 @@ func (q *queue[T]) pop() T { return q.remove(0) }
 
 func (q *queue[T]) all() iter.Seq[T] {
 	return func(yield func(T) bool) {
-		for i := 0; i < q.count && yield(*q.at(i)); i++ {
+		for i := range q.count {
+			if !yield(*q.at(i)) {
+				return
+			}
 		}
 	}
 }

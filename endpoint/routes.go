@@ -79,6 +79,7 @@ type routeBook struct {
 	engine *Engine
 	mu     sync.Mutex
 	of     map[route]*health
+	heard  map[route]hearing
 }
 
 func (b *routeBook) usable(r route) bool {
@@ -134,6 +135,27 @@ func (b *routeBook) markUp(r route) (failures int, lasted time.Duration) {
 	}
 	h.down = false
 	return h.failures, b.engine.now().Sub(h.failedAt)
+}
+
+// hearing is the last time that a route brought anything, and to which comm.
+type hearing struct {
+	at   time.Time
+	comm uint64
+}
+
+func (b *routeBook) markHeard(r route, comm uint64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.heard[r.key()] = hearing{b.engine.now(), comm}
+}
+
+// servesOthers reports whether another comm has heard something over r since
+// this one's silence could have begun.
+func (b *routeBook) servesOthers(r route, comm uint64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	last := b.heard[r.key()]
+	return last.comm != comm && b.engine.now().Sub(last.at) < probePatience*2/3
 }
 
 // claimScout reports whether the caller is the one to try a failed route now.

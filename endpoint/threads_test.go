@@ -47,7 +47,8 @@ func TestThreadsShareADeviceWhilePathsBreak(t *testing.T) {
 	rank := func(seed uint64, done func() bool, step func(*rand.Rand) error) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		for !done() {
-			if !assert.NoError(t, step(random)) || !assert.True(t, time.Now().Before(deadline), "the traffic hangs") {
+			if err := step(random); err != nil || time.Now().After(deadline) {
+				t.Errorf("the traffic failed or hangs: %v", err)
 				return
 			}
 			runtime.Gosched()

@@ -48,7 +48,8 @@ func (p *Plugin) Connect(context ContextID, trafficClass, index int, handle *Han
 		return 0, err
 	}
 	if err := p.checkRoomForComm(); err != nil {
-		return 0, errors.Join(err, p.engine.Load().Abandon(handle))
+		p.engine.Load().Abandon(handle)
+		return 0, err
 	}
 	trafficClass = p.contexts.trafficClassOf(context, trafficClass)
 	comm, err := device.Connect(handle, trafficClass)

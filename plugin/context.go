@@ -45,7 +45,10 @@ func (p *Plugin) Finalize(id ContextID) {
 		p.CloseListener(listener)
 	}
 	for _, handle := range attempts {
-		p.tearDown(func() error { return p.engine.Load().Abandon(&handle) })
+		p.tearDown(func() error {
+			p.engine.Load().Abandon(&handle)
+			return nil
+		})
 	}
 }
 

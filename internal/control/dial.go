@@ -21,7 +21,7 @@ func (n *Node) keepAlive() net.KeepAliveConfig {
 	const mostProbes = 120
 	return net.KeepAliveConfig{
 		Enable: true, Idle: time.Second, Count: mostProbes,
-		Interval: time.Second + 2*n.config.OutageTimeout/mostProbes/time.Second*time.Second,
+		Interval: time.Second + (2 * n.config.OutageTimeout / mostProbes).Truncate(time.Second),
 	}
 }
 

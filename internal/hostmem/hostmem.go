@@ -24,7 +24,7 @@ func Offset(outer, inner []byte) (offset uint64, inside bool) {
 }
 
 // Map returns zeroed memory outside Go's heap, which C libraries may keep
-// pointers into. 
+// pointers into.
 func Map(size int) ([]byte, error) {
 	b, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {

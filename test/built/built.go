@@ -55,7 +55,9 @@ func PlainLibrary(t testing.TB) string {
 // MemoryLibrary is the path of a plugin on the in-memory back end, which copies no payload.
 func MemoryLibrary(t testing.TB) string {
 	t.Helper()
-	return pathOf(t, func() (string, error) { return buildLibrary(filepath.Join("memory", libraryName), "", "-tags=weftmemory") })
+	return pathOf(t, func() (string, error) {
+		return buildLibrary(filepath.Join("memory", libraryName), "", "-tags=weftmemory")
+	})
 }
 
 // Command is the path of the weft command as it ships.
