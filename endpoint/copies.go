@@ -1,6 +1,10 @@
 package endpoint
 
-import "weft/internal/wire"
+import (
+	"time"
+
+	"weft/internal/wire"
+)
 
 // copies holds a sender's small messages from their copy until the receiver has
 // them, and keeps the account of credit.
@@ -10,6 +14,7 @@ type copies struct {
 	posted int    // how many of kept have gone to a path
 
 	spent, released uint32
+	stalled         time.Duration // since one was last acknowledged
 }
 
 func (c *copies) hasCredit(size int) bool {
@@ -46,7 +51,7 @@ func (c *copies) acknowledge(received, released uint32) error {
 	}
 	for ; before(c.first, received); c.first++ {
 		c.kept.pop().value.release()
-		c.posted = max(c.posted-1, 0)
+		c.posted, c.stalled = max(c.posted-1, 0), 0
 	}
 	if before(c.released, released) {
 		c.released = released

@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"fmt"
 	"time"
 
 	"weft/internal/wire"
@@ -30,6 +31,8 @@ type ledger struct {
 	free    []uint8
 	serial  OpID
 	pieces  int
+	// retired remembers the last few, to name a completion that comes twice.
+	retired [16]keyed[OpID]
 }
 
 func (l *ledger) open() int { return len(l.entries) - len(l.free) }
@@ -66,9 +69,22 @@ func (l *ledger) retire(id OpID) (piece *send, known bool) {
 	} else {
 		op.slot.release()
 	}
+	*l.retirement(id) = keyed[OpID]{op.key, id}
 	*op = operation{}
 	l.free = append(l.free, uint8(index))
 	return piece, true
+}
+
+func (l *ledger) retirement(id OpID) *keyed[OpID] {
+	return &l.retired[int(id/maxOperations)%len(l.retired)]
+}
+
+// name says what is known of an operation that is not open.
+func (l *ledger) name(id OpID) string {
+	if last := l.retirement(id); last.value == id && id != 0 {
+		return fmt.Sprintf("operation %#x, for %v", id, last.key)
+	}
+	return fmt.Sprintf("operation %#x", id)
 }
 
 // oldest returns the entry that has waited longest, and the bytes of all.

@@ -17,7 +17,7 @@ func TestADoubledCompletionFailsTheComm(t *testing.T) {
 	once(s.a.rails[0], endpoint.Completed, 2)
 	s.run(time.Second)
 	require.ErrorContains(t, s.sendError, "came twice")
-	require.ErrorContains(t, s.sendError, "comm 1 has")
+	require.ErrorContains(t, s.sendError, "for tag 0 sequence 0); comm 1 has")
 	require.ErrorContains(t, s.recvError, "came twice")
 }
 
@@ -37,6 +37,17 @@ func TestADroppedCompletionIsReportedAndThenCured(t *testing.T) {
 	s.finish(2 * time.Second)
 	assert.Len(t, containing(s.a.warnings, "waits for b to acknowledge"), 1)
 	assert.Len(t, containing(s.b.warnings, "102400 bytes outstanding"), 1)
+}
+
+func TestALostSmallMessageIsReportedWithoutFailover(t *testing.T) {
+	off := oneRail
+	off.noFailover = true
+	s := newScenario(t, off, 8)
+	once(s.b.rails[0], endpoint.Received, 0)
+	s.run(simStall + time.Second)
+	for _, h := range s.hosts() {
+		assert.Len(t, containing(h.warnings, "comm 1, tag 0 sequence 0, has 8 bytes outstanding"), 1)
+	}
 }
 
 func TestAMessagesMissingCompletionIsReported(t *testing.T) {

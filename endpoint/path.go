@@ -166,8 +166,8 @@ func (p *path) complete(id OpID) error {
 	wasFull := p.ledger.full()
 	piece, known := p.ledger.retire(id)
 	if !known {
-		return fault.System.Errorf("%s reported a completion that is unknown or came twice (operation %#x); %s",
-			p.lane.rail.info.Name, id, p.outstanding())
+		return fault.System.Errorf("%s reported a completion that is unknown or came twice (%s); %s",
+			p.lane.rail.info.Name, p.ledger.name(id), p.outstanding())
 	}
 	if piece != nil {
 		p.heard, piece.stalled = true, 0

@@ -31,7 +31,8 @@ type RecvComm struct {
 	toGrant   matchQueue[*destination]
 	granted   [maxSends]*destination
 	lastGrant uint8
-	smallRun  int // small messages since the last large one
+	lastKeys  [maxSends]wire.Key // what each name stood for last
+	smallRun  int                // small messages since the last large one
 	sawLarge  bool
 	account   account
 	epoch     uint32
@@ -211,7 +212,7 @@ func (r *RecvComm) grant(d *destination, size int) error {
 func (r *RecvComm) retire(d *destination) {
 	r.posted.take(d.key)
 	if d.isGranted {
-		r.granted[d.name] = nil
+		r.granted[d.name], r.lastKeys[d.name] = nil, d.key
 		r.toGrant.take(d.key)
 	}
 }
@@ -293,8 +294,8 @@ func (r *RecvComm) takeAnnouncement(key wire.Key, size int) error {
 func (r *RecvComm) landed(p *path, notice wire.Notice, length int) error {
 	d := r.granted[notice.Buffer()]
 	if d == nil {
-		return fault.System.Errorf("%s reported a piece of %d bytes for no posted receive of comm %d: a completion is unknown or came twice",
-			p.lane.rail.info.Name, length, r.number)
+		return fault.System.Errorf("%s reported a piece of %d bytes for no posted receive of comm %d: a completion is unknown or came twice. "+
+			"Its buffer last held %v, of which 0 bytes are outstanding", p.lane.rail.info.Name, length, r.number, r.lastKeys[notice.Buffer()])
 	}
 	word, bit := notice.Piece()/64, uint64(1)<<(notice.Piece()%64)
 	if d.seen[word]&bit != 0 || length <= 0 || length > len(d.data)-d.size {

@@ -13,6 +13,7 @@ import (
 func (s *SendComm) tendStall(elapsed time.Duration) {
 	r := s.oldestGranted()
 	if r == nil {
+		s.tendCopies(elapsed)
 		return
 	}
 	s.watch(slow)
@@ -33,12 +34,30 @@ func (s *SendComm) tendStall(elapsed time.Duration) {
 	default:
 		waits = fmt.Sprintf("%s has sent it and waits for %s to acknowledge; the receiver may be stopped, or a completion lost there", host, peer)
 	}
+	s.reportStall(r.key, len(r.data), waits)
+}
+
+// tendCopies reports a small send that NCCL takes for done, and that the
+// receiver still lacks.
+func (s *SendComm) tendCopies(elapsed time.Duration) {
+	if s.copies.kept.len() == 0 {
+		return
+	}
+	s.watch(slow)
+	if oldest := s.copies.kept.at(0); reaches(&s.copies.stalled, elapsed, s.engine.config.StallTimeout) {
+		s.reportStall(oldest.key, len(oldest.value.message)-wire.HeaderSize, fmt.Sprintf(
+			"%s waits for %s to acknowledge; the receiver may be stopped, the link lose everything, or a completion be lost there",
+			s.engine.config.Host, s.peer.Host))
+	}
+}
+
+func (s *SendComm) reportStall(key wire.Key, bytes int, waits string) {
 	rail := s.device.Name()
 	if s.primary != nil {
 		rail = s.primary.route.String()
 	}
 	stall := fmt.Sprintf("stall of %v on %s: comm %d, %v, has %d bytes outstanding; %s",
-		s.engine.config.StallTimeout, rail, s.number, r.key, len(r.data), waits)
+		s.engine.config.StallTimeout, rail, s.number, key, bytes, waits)
 	s.tell(log.Stall, stall)
 	s.conversation.Say(wire.Message{Stall: stall})
 	if s.failover && s.phase == running {
