@@ -6,13 +6,11 @@ package endpoint
 // messages that come before their receive are parked.
 
 import (
-	"math/bits"
 	"time"
 
 	"go.uber.org/atomic"
 
 	"weft/internal/fault"
-	"weft/internal/hostmem"
 	"weft/internal/wire"
 )
 
@@ -168,46 +166,6 @@ func (r *RecvComm) place(d *destination) error {
 	return nil
 }
 
-// expectsWrite says whether to grant d unasked. A grant costs as much as a small
-// message, and NCCL posts far more room than it fills, so the sizes that came
-// lately are the better guide. A wrong guess costs an announcement.
-func (r *RecvComm) expectsWrite(d *destination) bool {
-	const longRun = 16
-	if len(d.data) > r.smallLimit {
-		return r.smallRun < longRun || r.smallLimit == 0
-	}
-	return r.sawLarge && r.smallRun == 0 && len(d.data) >= directFrom && r.device.Workers() > 0
-}
-
-// noteLarge ends a run of small messages, and grants what it had held back.
-func (r *RecvComm) noteLarge() {
-	held := r.smallRun > 0
-	r.smallRun, r.sawLarge = 0, true
-	for i := 0; held && i < r.posted.len(); i++ {
-		if d := r.posted.at(i).value; len(d.data) > r.smallLimit {
-			_ = r.grant(d, 0) // nothing is smaller than an empty send
-		}
-	}
-}
-
-// grant offers d to its send, which is known to have at least size bytes.
-func (r *RecvComm) grant(d *destination, size int) error {
-	if size > len(d.data) {
-		return oversized(d.key, size, len(d.data))
-	}
-	// The farewell has listed every buffer that may still be written.
-	if !d.isGranted && !r.saidClose {
-		// Names go round, so that a stray notice finds an unused one.
-		for r.lastGrant++; r.granted[r.lastGrant] != nil; {
-			r.lastGrant++
-		}
-		d.isGranted, d.name, r.granted[r.lastGrant] = true, r.lastGrant, d
-		r.toGrant.add(d.key, d)
-		r.schedulePrimary()
-	}
-	return nil
-}
-
 // retire takes a filled buffer off every list.
 func (r *RecvComm) retire(d *destination) {
 	r.posted.take(d.key)
@@ -217,125 +175,7 @@ func (r *RecvComm) retire(d *destination) {
 	}
 }
 
-func (r *RecvComm) received(p *path, message []byte) error {
-	var parcel wire.Parcel
-	if err := parcel.Decode(message); err != nil {
-		return breach("%v", err)
-	}
-	switch parcel.Kind {
-	case wire.Small:
-		p.count(len(parcel.Payload))
-		return r.takeSmall(&parcel)
-	case wire.Announcement:
-		return r.takeAnnouncement(parcel.Key, int(parcel.Number))
-	default:
-		r.greeted(p)
-		return nil
-	}
-}
-
-func (r *RecvComm) takeSmall(parcel *wire.Parcel) error {
-	if len(parcel.Payload) > r.smallLimit {
-		return breach("a small message of %d bytes", len(parcel.Payload))
-	}
-	if isNew, err := r.account.admit(parcel); !isNew {
-		return err
-	}
-	r.watch(slow)
-	if r.smallRun++; len(parcel.Payload) >= directFrom {
-		defer r.noteLarge()
-	}
-	if i := r.posted.find(parcel.Key); i >= 0 {
-		d := r.posted.at(i).value
-		r.retire(d)
-		return r.deliver(d, parcel.Payload)
-	}
-	r.announced.take(parcel.Key)
-	parked, err := r.device.rails[0].pool.take(len(parcel.Payload))
-	if err != nil {
-		return err
-	}
-	parked.message = parked.space[:copy(parked.space, parcel.Payload)]
-	r.parked.add(parcel.Key, parked)
-	return nil
-}
-
-func (r *RecvComm) deliver(d *destination, payload []byte) error {
-	if len(payload) > len(d.data) {
-		return oversized(d.key, len(payload), len(d.data))
-	}
-	hostmem.CopyWords(d.data, payload)
-	d.size = len(payload)
-	d.receive.pending.Dec()
-	if r.account.release(len(payload)) {
-		r.schedulePrimary()
-	}
-	r.watch(slow)
-	return nil
-}
-
-func (r *RecvComm) takeAnnouncement(key wire.Key, size int) error {
-	if size > r.smallLimit {
-		defer r.noteLarge()
-	}
-	switch i := r.posted.find(key); {
-	case i >= 0:
-		return r.grant(r.posted.at(i).value, size)
-	case r.sequences.issued(key) || r.parked.find(key) >= 0:
-		// Its message overtook it.
-	case r.announced.len() >= 2*maxSends:
-		return breach("more announcements than it can have sends")
-	default:
-		r.announced.add(key, size)
-	}
-	return nil
-}
-
-func (r *RecvComm) landed(p *path, notice wire.Notice, length int) error {
-	d := r.granted[notice.Buffer()]
-	if d == nil {
-		return fault.System.Errorf("%s reported a piece of %d bytes for no posted receive of comm %d: a completion is unknown or came twice. "+
-			"Its buffer last held %v, of which 0 bytes are outstanding", p.lane.rail.info.Name, length, r.number, r.lastKeys[notice.Buffer()])
-	}
-	word, bit := notice.Piece()/64, uint64(1)<<(notice.Piece()%64)
-	if d.seen[word]&bit != 0 || length <= 0 || length > len(d.data)-d.size {
-		return fault.System.Errorf("%s reported piece %d of comm %d, %v, twice or with a wrong length (%d bytes); up to %d bytes are outstanding",
-			p.lane.rail.info.Name, notice.Piece(), r.number, d.key, length, len(d.data)-d.size)
-	}
-	if d.buffer.memory.GPU {
-		raise(&r.flusher.wrote[p.lane.rail.index])
-	}
-	d.seen[word] |= bit
-	d.size += length
-	p.count(length)
-	if notice.Last() {
-		d.pieces = notice.Piece() + 1
-	}
-	if bits.OnesCount64(d.seen[0])+bits.OnesCount64(d.seen[1]) == d.pieces {
-		r.retire(d)
-		r.noteLarge()
-		if d.buffer.memory.GPU && r.isStandby(p.lane.rail) {
-			if err := r.flushUnasked(p.lane, d); err != nil {
-				return err
-			}
-		}
-		// The path that brought the last piece acknowledges, on its own thread.
-		p.landed = append(p.landed, d)
-		p.schedule()
-	}
-	return nil
-}
-
 func (r *RecvComm) hasPieces() bool { return false }
-
-func (r *RecvComm) awaitsWrites() bool {
-	for posted := range r.posted.all() {
-		if posted.value.isGranted {
-			return true
-		}
-	}
-	return false
-}
 
 func (r *RecvComm) uses(b *Buffer) bool {
 	for posted := range r.posted.all() {
