@@ -19,7 +19,7 @@ const (
 
 	// After its hold, one comm at a time tries it this often.
 	scoutEvery         = time.Second
-	scoutUnprovenEvery = 30 * time.Second
+	scoutUnprovenEvery = 5 * time.Second
 )
 
 // route pairs one of this host's rails with one of the peer's.

@@ -11,7 +11,9 @@ import (
 // BenchmarkPause strikes each fault at a fresh job with a standby, once for each
 // iteration: go test ./test/failover -run '^$' -bench Pause -benchtime 10x
 func BenchmarkPause(b *testing.B) {
-	for _, fault := range []Fault{LinkDownAtA, Loss, LossToB, DataReset} {
+	// This one shows how much of a pause is the machine's.
+	nothing := Fault{"no fault", func(j *Job, _ int) func() { j.Endure(100 * time.Millisecond); return func() {} }}
+	for _, fault := range []Fault{nothing, LinkDownAtA, Loss, LossToB, DataReset} {
 		b.Run(fault.Name, func(b *testing.B) {
 			var pauses, returns []time.Duration
 			for b.Loop() {

@@ -81,8 +81,9 @@ func (r *Rank) finish() {
 		_ = r.process.Process.Signal(unix.SIGCONT) // Wait reports a rank that has died
 		_ = r.input.Close()
 		hang := time.AfterFunc(patience, func() { _ = r.process.Process.Signal(unix.SIGQUIT) })
-		assert.NoError(r.t, r.process.Wait(), "the end of %s", r.name)
+		_ = r.process.Wait() // judged by the status
 		hang.Stop()
+		assert.True(r.t, r.process.ProcessState.Success(), "%s ended with %v", r.name, r.process.ProcessState)
 	}
 	_ = r.pipe.Close()
 	assert.Empty(r.t, r.output.String(), "the stdout and stderr of %s", r.name)

@@ -10,6 +10,8 @@ import (
 	"weft/test/host"
 )
 
+// There are no resets, which these fabrics do not have. After one, the shared
+// endpoint of the tcp provider beneath the layer may never reach that peer again.
 func TestFaultsInARowOnSharedEndpoints(t *testing.T) {
 	t.Parallel()
 	layer, err := strict.Build(t.TempDir())
@@ -21,7 +23,7 @@ func TestFaultsInARowOnSharedEndpoints(t *testing.T) {
 			c.B.Env = slices.Concat(c.B.Env, layer.Env(provider, "10.0.0.2", "10.0.1.2"))
 			j := Start(t, c)
 			require.Len(t, j.A.Lines(host.LogInfo, "provider "+string(provider), "standbys"), 1)
-			j.Survive(TCPFaults)
+			j.Survive(LinkFaults)
 		})
 	}
 }

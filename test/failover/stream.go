@@ -74,14 +74,13 @@ func (s *stream) message(nth int) (payload []byte, room int) {
 
 func (s *stream) slot(nth int) []byte { return s.arena[nth%slots*s.largest:][:s.largest] }
 
-func (s *stream) step(net *host.Net) error {
-	if s.Failure != 0 {
-		return nil
-	}
-	var err error
-	if s.Connected {
+// step returns what ends the rank. The plugin's own error only ends the stream.
+func (s *stream) step(net *host.Net) (err error) {
+	switch {
+	case s.Failure != 0:
+	case s.Connected:
 		err = s.transfer()
-	} else {
+	default:
 		err = s.connect(net)
 	}
 	if errors.As(err, &s.Failure) {
