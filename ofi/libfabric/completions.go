@@ -45,7 +45,8 @@ type Failure struct {
 
 // CompletionQueue reports finished operations.
 type CompletionQueue struct {
-	cq *C.struct_fid_cq
+	cq   *C.struct_fid_cq
+	keys *keyLock
 	// Descriptor is readable when a Read may have work, and after a completion
 	// until Settle.
 	Descriptor int32
@@ -60,12 +61,14 @@ func (d *Domain) openCompletionQueue() (CompletionQueue, error) {
 	d.own(&cq.fid)
 	var fd C.int
 	err := check("fi_control(FI_GETWAIT)", C.fi_control(&cq.fid, C.FI_GETWAIT, unsafe.Pointer(&fd)))
-	return CompletionQueue{cq, int32(fd)}, err
+	return CompletionQueue{cq, d.keys, int32(fd)}, err
 }
 
 // Read makes progress and fills completions. If the next entry is a failure, it
 // returns that instead.
 func (q CompletionQueue) Read(completions []Completion) (int, *Failure, error) {
+	q.keys.beginLookups()
+	defer q.keys.endLookups()
 	switch result := C.fi_cq_read(q.cq, unsafe.Pointer(&completions[0]), C.size_t(len(completions))); result {
 	case -C.FI_EAGAIN:
 		return 0, nil, nil
@@ -89,6 +92,8 @@ func (q CompletionQueue) readFailure() (*Failure, error) {
 // millisecond for the next. It takes no entry. fi_trywait would be the way, but
 // does nothing in 1.17.
 func (q CompletionQueue) Settle() {
+	q.keys.beginLookups()
+	defer q.keys.endLookups()
 	C.fi_cq_sread(q.cq, nil, 0, nil, 1) // whatever it met, the next Read meets too
 }
 
@@ -111,10 +116,15 @@ type Event struct {
 }
 
 // EventQueue reports on connections.
-type EventQueue struct{ eq *C.struct_fid_eq }
+type EventQueue struct {
+	eq   *C.struct_fid_eq
+	keys *keyLock
+}
 
 // Read makes progress and returns the next event, if there is one.
 func (q EventQueue) Read() (event Event, found bool, err error) {
+	q.keys.beginLookups()
+	defer q.keys.endLookups()
 	var entry C.struct_weft_cm_event
 	if err := check("fi_eq_read", C.weft_fi_eq_read(q.eq, &entry)); err != nil {
 		if errors.Is(err, ErrAgain) {

@@ -47,7 +47,7 @@ func (o *owner) openFabric(info *Info) (*C.struct_fid_fabric, EventQueue, error)
 		return nil, EventQueue{}, err
 	}
 	o.own(&eq.fid)
-	return fabric, EventQueue{eq}, nil
+	return fabric, EventQueue{eq: eq}, nil
 }
 
 // Domain is a domain with the queues and receives that all its endpoints share.
@@ -57,13 +57,14 @@ type Domain struct {
 	Completions CompletionQueue
 
 	info     *Info
+	keys     *keyLock
 	domain   *C.struct_fid_domain
 	receives *C.struct_fid_ep
 }
 
 // OpenDomain opens a domain. The info must outlive it.
 func OpenDomain(info *Info) (*Domain, error) {
-	d := &Domain{info: info}
+	d := &Domain{info: info, keys: newKeyLock(info)}
 	if err := d.open(); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
@@ -80,7 +81,7 @@ func (d *Domain) open() error {
 		return err
 	}
 	d.own(&domain.fid)
-	d.Events, d.domain = events, domain
+	d.Events, d.domain = EventQueue{events.eq, d.keys}, domain
 	if d.Completions, err = d.openCompletionQueue(); err != nil {
 		return err
 	}
@@ -95,20 +96,29 @@ func (d *Domain) open() error {
 
 // Receive posts a buffer, which must not be Go's, for any endpoint's message.
 func (d *Domain) Receive(buffer []byte, context Context) error {
+	d.keys.beginLookups()
+	defer d.keys.endLookups()
 	return check("fi_recv", C.weft_fi_recv(d.receives, start(buffer), C.size_t(len(buffer)), C.uint64_t(context)))
 }
 
 // Region is memory that peers may write to.
-type Region struct{ mr *C.struct_fid_mr }
+type Region struct {
+	mr   *C.struct_fid_mr
+	keys *keyLock
+}
 
 // Expose lets peers that know key write to memory, by offsets from its start.
 func (d *Domain) Expose(memory []byte, key uint64) (Region, error) {
 	var mr *C.struct_fid_mr
-	result := C.fi_mr_reg(d.domain, start(memory), C.size_t(len(memory)), C.FI_REMOTE_WRITE, 0, C.uint64_t(key), 0, &mr, nil)
-	return Region{mr}, check("fi_mr_reg", result)
+	err := d.keys.change(func() error {
+		return check("fi_mr_reg", C.fi_mr_reg(d.domain, start(memory), C.size_t(len(memory)), C.FI_REMOTE_WRITE, 0, C.uint64_t(key), 0, &mr, nil))
+	})
+	return Region{mr, d.keys}, err
 }
 
 // Close refuses new writes. One that has begun goes on until its endpoint closes.
-func (r Region) Close() error { return closeFid("a memory region", &r.mr.fid) }
+func (r Region) Close() error {
+	return r.keys.change(func() error { return closeFid("a memory region", &r.mr.fid) })
+}
 
 func start(b []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(b)) }

@@ -14,6 +14,7 @@ import (
 type SharedDomain struct {
 	owner
 	info     *Info
+	keys     *keyLock
 	fabric   *C.struct_fid_fabric
 	domain   *C.struct_fid_domain
 	endpoint *SharedEndpoint // nil while there is none
@@ -26,7 +27,7 @@ func OpenSharedDomain(info *Info) (*SharedDomain, error) {
 	if err := check("fi_fabric", C.weft_fi_fabric(info.c, &fabric)); err != nil {
 		return nil, err
 	}
-	d := &SharedDomain{info: info, fabric: fabric}
+	d := &SharedDomain{info: info, keys: newKeyLock(info), fabric: fabric}
 	d.own(&fabric.fid)
 	var domain *C.struct_fid_domain
 	if result := C.fi_domain(fabric, info.c, &domain, nil); result < 0 {
@@ -101,13 +102,13 @@ func (d *SharedDomain) Register(r Registration) (SharedRegion, error) {
 		what.dmabuf, what.dmabuf_offset = C.int(r.FD), C.uint64_t(r.Offset)
 	}
 	var mr *C.struct_fid_mr
-	if err := check("fi_mr_regattr", C.weft_fi_register(d.domain, what, &mr)); err != nil {
+	if err := d.keys.change(func() error { return check("fi_mr_regattr", C.weft_fi_register(d.domain, what, &mr)) }); err != nil {
 		return SharedRegion{}, err
 	}
 	if err := d.bind(mr); err != nil {
-		return SharedRegion{}, errors.Join(err, Region{mr}.Close())
+		return SharedRegion{}, errors.Join(err, Region{mr, d.keys}.Close())
 	}
-	return SharedRegion{Region{mr}, uint64(C.fi_mr_key(mr)), Descriptor(C.weft_fi_mr_desc(mr))}, nil
+	return SharedRegion{Region{mr, d.keys}, uint64(C.fi_mr_key(mr)), Descriptor(C.weft_fi_mr_desc(mr))}, nil
 }
 
 func (d *SharedDomain) bind(mr *C.struct_fid_mr) error {

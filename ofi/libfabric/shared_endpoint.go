@@ -82,7 +82,7 @@ func (e *SharedEndpoint) openQueues(spec EndpointSpec) error {
 			return err
 		}
 		e.objects.own(&eq.fid)
-		e.events = EventQueue{eq}
+		e.events = EventQueue{eq, e.domain.keys}
 	}
 	var cq *C.struct_fid_cq
 	attr := C.struct_fi_cq_attr{format: C.FI_CQ_FORMAT_DATA, wait_obj: C.FI_WAIT_NONE, size: C.size_t(spec.Completions)}
@@ -90,7 +90,7 @@ func (e *SharedEndpoint) openQueues(spec EndpointSpec) error {
 		return err
 	}
 	e.objects.own(&cq.fid)
-	e.cq = CompletionQueue{cq: cq}
+	e.cq = CompletionQueue{cq: cq, keys: e.domain.keys}
 	var av *C.struct_fid_av
 	if err := check("fi_av_open", C.fi_av_open(e.domain.domain, &C.struct_fi_av_attr{_type: C.FI_AV_TABLE}, &av, nil)); err != nil {
 		return err

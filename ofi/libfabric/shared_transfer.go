@@ -35,6 +35,8 @@ func (e *SharedEndpoint) Receive(b Buffer, tag uint64, context Context) error {
 	if e.ep == nil {
 		return ErrClosed
 	}
+	e.cq.keys.beginLookups()
+	defer e.cq.keys.endLookups()
 	return check("fi_trecv", C.weft_fi_trecv(e.ep, start(b.Bytes), C.size_t(len(b.Bytes)), C.uint64_t(b.Descriptor),
 		C.uint64_t(tag), C.uint64_t(context)))
 }
