@@ -141,3 +141,11 @@ func TestABacklogIsNotTakenForSilenceWhileTheRouteServesOthers(t *testing.T) {
 	_, done := s.until(20*time.Second, both)
 	assert.True(t, done, "a path that alone stays silent must still be replaced")
 }
+
+func TestMemoryGivenByDescriptorIsRegisteredOnStandbysWhileThatIsOpen(t *testing.T) {
+	s := newScenario(t, shape{rail: endpoint.RailInfo{DMABuf: true}, deviceRails: 1, standbys: 2})
+	_, err := s.receiver.Register(endpoint.Memory{Bytes: make([]byte, 8), GPU: true, DMABuf: &endpoint.DMABuf{FD: 3}})
+	require.NoError(t, err)
+	_, regions, _ := s.network.Census()
+	assert.Equal(t, 3, regions)
+}

@@ -133,8 +133,8 @@ func TestGPUOutOfReachIsWarnedOfOnce(t *testing.T) {
 }
 
 func TestGPURegistrationFallsBackBothWays(t *testing.T) {
-	// Only rxe0a shows dma-buf at start-up, so the ends prefer different methods.
-	scene{double: "dma-buf=rxe0a", env: []string{"NCCL_WEFT_GDR=on", "NCCL_GDR_FLUSH_DISABLE=1"}}.play(t, func() {
+	// Only rxe0a shows dma-buf at start-up, so the ends prefer different methods. Standbys would register too.
+	scene{double: "dma-buf=rxe0a", env: []string{"NCCL_WEFT_GDR=on", "NCCL_GDR_FLUSH_DISABLE=1", noFailover}}.play(t, func() {
 		p := load(t)
 		assert.Equal(t, host.PointerHost|host.PointerCUDA|host.PointerDmaBuf, p.devices()[0].PtrSupport)
 		assert.Equal(t, host.PointerHost|host.PointerCUDA, p.devices()[1].PtrSupport)

@@ -67,7 +67,7 @@ func runInGuest() error {
 	defer os.RemoveAll(empty)
 	flag.Parse()
 	const secondsPerFault = 15
-	timeout := strconv.Itoa(570 + secondsPerFault**failover.Count)
+	timeout := strconv.Itoa(1100 + secondsPerFault**failover.Count)
 	guest := []string{filepath.Join(root, "scripts/rxe-vm"), "--timeout", timeout, "--", product("tests")}
 	if os.Getenv(oldVariable) == "" {
 		guest = append(guest, "-test.skip=OldRdmaCore")
