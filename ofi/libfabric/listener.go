@@ -1,3 +1,4 @@
+//nolint:gocritic // dupSubExpr trips on the pointer checks that cgo generates
 package libfabric
 
 // #include "binding.h"
