@@ -32,7 +32,7 @@ func (g guest) Run(command ...string) string {
 // retries never ends on Soft-RoCE, so only weft can notice a silent fault.
 func startJob(t *testing.T, oneDevice bool) *failover.Job {
 	t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin:/sbin")
-	t.Cleanup(func() { shell(t, "nft flush ruleset; for end in 0a 0b 1a 1b; do ip link set rail$end up; done") })
+	t.Cleanup(func() { shell(t, clearRules+"; for end in 0a 0b 1a 1b; do ip link set rail$end up; done") })
 	side := func(end string) failover.Side {
 		env := []string{"NCCL_WEFT_BACKEND=ib", "NCCL_SOCKET_IFNAME=lo", "NCCL_IB_HCA=rxe0" + end + ",rxe1" + end}
 		if oneDevice {
