@@ -42,8 +42,8 @@ func (r *RecvComm) Register(m Memory) (*Buffer, error) {
 	return r.comm.Register(m)
 }
 
-// Flush makes a finished receive visible to the GPU. NoRequest means that it is
-// already.
+// Flush makes a finished receive visible to the GPU. NoRequest means that there
+// was nothing to read back.
 func (r *RecvComm) Flush(group []Posting) (Request, error) {
 	// One read forces all of a rail's earlier writes through.
 	var last *Posting
@@ -63,29 +63,32 @@ func (r *RecvComm) Flush(group []Posting) (Request, error) {
 		return NoRequest, r.describe(fault.Internal.Errorf("more than %d flushes are outstanding", maxFlushes))
 	}
 	request.pending.Store(1)
+	var anyRead bool
 	for _, rail := range r.engine.rails {
-		if err := r.flushRail(rail, request, last); err != nil {
+		read, err := r.flushRail(rail, request, last)
+		if err != nil {
 			return NoRequest, r.describe(err)
 		}
+		anyRead = anyRead || read
 	}
-	if request.pending.Dec() == 0 {
+	if request.pending.Dec(); !anyRead {
 		r.flusher.requests.put(id)
 		return NoRequest, nil
 	}
 	return id | flushRequest, nil
 }
 
-func (r *RecvComm) flushRail(rail *rail, request *flush, posting *Posting) error {
+func (r *RecvComm) flushRail(rail *rail, request *flush, posting *Posting) (read bool, err error) {
 	if !r.flusher.wrote[rail.index].Load() {
-		return nil
+		return false, nil
 	}
 	o, err := r.loopOn(rail)
 	if o == nil {
-		return err
+		return false, err
 	}
 	o.lane.mu.Lock()
 	defer o.lane.mu.Unlock()
-	return o.read(&request.progress, posting.Buffer, posting.Data)
+	return true, o.read(&request.progress, posting.Buffer, posting.Data)
 }
 
 // flushUnasked holds back a receive that came by a standby until it is flushed.

@@ -190,9 +190,6 @@ func TestFlushReadsOnEachRailThatWrote(t *testing.T) {
 		finish := func(request endpoint.Request, err error) {
 			require.NoError(t, err)
 			await(t, "a receive or flush", func() bool {
-				if request == endpoint.NoRequest {
-					return true // a flush that was over at once
-				}
 				_, done, err := receiver.Test(request, new([endpoint.MaxGroup]int32))
 				require.NoError(t, err)
 				return done
