@@ -58,6 +58,9 @@ const (
 	kib = 1 << 10
 	// rxm 2.6 crashes if a connection ends while a segmented message is half received.
 	rxmSegmentLimit = "FI_OFI_RXM_SAR_LIMIT"
+	// rxm frees a connection that has ended, and then uses it for any completions
+	// still unread. So it must look for such ends only when it has read them all.
+	rxmReadsBetweenEvents, rxmReadsAll = "FI_OFI_RXM_CQ_EQ_FAIRNESS", "2147483647"
 )
 
 // table lists the providers, best first.
@@ -102,7 +105,7 @@ var table = []Provider{
 		Name: "verbs;ofi_rxm", ByNameOnly: true,
 		Transfer: config.TransferWrite, WritesFrom: libfabric.NewVersion(1, 18), Eager: 8 * kib, TearsTagged: endpoint.TearsLines,
 		GPU: true, DMABuf: true,
-		Environment: map[string]string{"FI_MR_CACHE_MAX_COUNT": "0", rxmSegmentLimit: "0"},
+		Environment: map[string]string{"FI_MR_CACHE_MAX_COUNT": "0", rxmSegmentLimit: "0", rxmReadsBetweenEvents: rxmReadsAll},
 	},
 	// Before 1.18, the code that is now tcp was called net, and tcp had no shared
 	// endpoints and walked every connection on each poll.
@@ -110,7 +113,7 @@ var table = []Provider{
 	{Name: "tcp", Reach: Interfaces, Connects: true, Transfer: config.TransferWrite, Eager: 16 * kib},
 	{
 		Name: "tcp;ofi_rxm", Reach: Interfaces, ByNameOnly: true, Transfer: config.TransferWrite, Eager: 16 * kib,
-		Environment: map[string]string{rxmSegmentLimit: "0"},
+		Environment: map[string]string{rxmSegmentLimit: "0", rxmReadsBetweenEvents: rxmReadsAll},
 	},
 	{Name: "shm", Reach: OneHost, ByNameOnly: true, Transfer: config.TransferWrite, Eager: 4 * kib},
 }

@@ -138,6 +138,7 @@ func (l *lane) drain(patience time.Duration, left func() int) (drained bool) {
 func (l *lane) replaceEndpoint(reason string, stuck *path) error {
 	cause := fault.System.Errorf("the shared endpoint of %s had to be replaced: %s", l.rail.about.Name, reason)
 	l.windDown(cause, stuck)
+	l.readBacklog()
 	defer l.Wake()
 
 	r := l.rail
@@ -158,6 +159,14 @@ func (l *lane) replaceEndpoint(reason string, stuck *path) error {
 		l.broken = r.openEndpoint(l)
 	}
 	return nil
+}
+
+// readBacklog precedes the close of the endpoint. rxm would handle what is unread
+// on connections that it has just freed.
+func (l *lane) readBacklog() {
+	for reads := completionQueueSize / len(l.completions); reads > 0 && l.progress(); {
+		reads--
+	}
 }
 
 func (l *lane) windDown(cause error, stuck *path) {

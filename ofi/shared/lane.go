@@ -151,6 +151,7 @@ func (l *lane) Wait(timeout time.Duration) error {
 func (l *lane) Wake() { l.sleeper.Wake() }
 
 func (l *lane) Close() error {
+	l.readBacklog()
 	l.rail.mu.Lock()
 	defer l.rail.mu.Unlock()
 	return l.rail.closeLane(l)

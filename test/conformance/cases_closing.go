@@ -14,6 +14,7 @@ var closingCases = []Case{
 		func(r *rank) { killedPeer(r, 0) }),
 	pair("killed-receiver", "A sender gets an error and a warning within 2 s of its receiver's death.",
 		func(r *rank) { killedPeer(r, 1) }),
+	pair("killed-with-backlog", "A receiver that meets a backlog and its sender's death at once gets right data, then an error.", killedWithBacklog),
 }
 
 // The receivers below hold back until the sender has gone. They do not insist, since a plugin may
@@ -98,6 +99,28 @@ func killedPeer(r *rank, victim int) {
 	<-r.peer.gone
 	l.expectLoss(f)
 	talkToSelf(r)
+}
+
+func killedWithBacklog(r *rank) {
+	l := r.link()
+	l.carry(sample)
+	// The last receive is never sent to.
+	backlog := append(exact(8, kib, 8, 256*kib).times(7), exact(8).times(256)...)
+	if !r.sends() {
+		f := l.flow(append(backlog, exact(8)...))
+		r.must(r.driveUntil(after(r.moments(1)), f))
+		r.peer.tell(0)
+		<-r.peer.gone
+		l.expectLoss(f)
+		talkToSelf(r)
+		return
+	}
+	f := l.flow(backlog)
+	r.peer.hear()
+	r.peer.whileStopped(func() {
+		r.must(r.driveUntil(after(r.moments(2)), f))
+		r.die() // and the suite resumes the receiver
+	})
 }
 
 // strand has the rank that stays offer more than any plugin would buffer, for a peer that will never take it.

@@ -48,6 +48,9 @@ func runRanks(ctx context.Context, c Case, options Options) (failures []string, 
 	}
 	for range processes {
 		p := <-ended
+		for _, other := range processes {
+			_ = other.command.Process.Signal(unix.SIGCONT) // it may have been left stopped, or have ended
+		}
 		if p.failure == "" || p.cutShort && len(failures) > 0 {
 			continue
 		}

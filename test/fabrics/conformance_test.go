@@ -28,8 +28,11 @@ var everyCase = flag.Bool("every-case", false, "run the whole conformance suite 
 const (
 	one     = "^random-traffic$"
 	whole   = ""
-	hardest = "^(random-traffic|connect-under-traffic|killed-sender|abort-receiver|abort-sender|abort-with-stopped-peer)$"
+	hardest = "^(random-traffic|connect-under-traffic|killed-with-backlog|abort-receiver|abort-sender|abort-with-stopped-peer)$"
 )
+
+// spoilFreedMemory turns a provider's use of freed memory into a crash.
+const spoilFreedMemory = "GLIBC_TUNABLES=glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"
 
 var recent = libfabric.NewVersion(1, 20)
 
@@ -81,7 +84,7 @@ func check(t *testing.T, pattern string, options conformance.Options) {
 	if *everyCase {
 		pattern = whole
 	}
-	options.Env = append(options.Env, "NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_BACKEND=ofi", "GORACE=atexit_sleep_ms=0")
+	options.Env = append(options.Env, "NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_BACKEND=ofi", spoilFreedMemory, "GORACE=atexit_sleep_ms=0")
 	cases := conformance.Matching(regexp.MustCompile(pattern))
 	require.NotEmpty(t, cases)
 	for _, c := range cases {
@@ -114,7 +117,7 @@ func removeLeftoverMemory(t *testing.T) func() {
 // Starting libfabric takes seconds under emulation, so each release gets one transfer and few cases.
 func TestConformanceOnSoftRoCE(t *testing.T) {
 	t.Parallel()
-	transfers, cases := []string{"auto"}, "^(every-size|abort-receiver)$" // which is tagged on 1.17, and later write
+	transfers, cases := []string{"auto"}, "^(every-size|killed-with-backlog|abort-receiver)$" // which is tagged on 1.17, and later write
 	if *everyCase {
 		transfers, cases = []string{"auto", "tagged"}, whole
 	}
@@ -126,6 +129,7 @@ func TestConformanceOnSoftRoCE(t *testing.T) {
 			// Soft-RoCE's completion queues are too short for rxm's default of 256 peers.
 			guest := exec.CommandContext(t.Context(), script, "--rails", "1", "--timeout", "1800", "--", "env",
 				"FI_PROVIDER=verbs;ofi_rxm", "FI_UNIVERSE_SIZE=16", "NCCL_WEFT_BACKEND=ofi", "NCCL_WEFT_OFI_TRANSFER="+transfer,
+				spoilFreedMemory,
 				built.Command(t), "check", "--device", "0,1", "--shrink", "256", "--stretch", "5", "--run", cases, built.PlainLibrary(t))
 			guest.Dir = t.TempDir()
 			output, err := guest.CombinedOutput()

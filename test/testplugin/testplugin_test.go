@@ -87,7 +87,7 @@ var faults = []struct {
 	{"WRONG_SIZE", "every-size", "test reported a size of 8"},
 	{"LEAVES_DONE", "every-size", `left \*done`},
 	{"IGNORES_NULL_SIZES", "null-sizes bootstrap", "crash"},
-	{"IGNORES_LOST_PEER", "closed-peer killed-sender killed-receiver", "noticing that the peer has gone took"},
+	{"IGNORES_LOST_PEER", "closed-peer killed-sender killed-receiver killed-with-backlog", "noticing that the peer has gone took"},
 	{"FAILS_SILENTLY", "killed-sender", "no warning"},
 	{"HANGS", "every-size", "hang"},
 	{"CRASHES", "every-size", "crash"},
