@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -32,7 +31,7 @@ func newCheckCommand() *cobra.Command {
 		Long: `Test a network plugin against the rules that NCCL relies on. Needs no GPU.
 
 Each case loads LIBRARY as NCCL does, in processes of its own, and verifies every byte.
-By default LIBRARY is ` + checkedByDefault + `: beside this command, in ../lib, or on the loader's search path.
+By default LIBRARY is ` + checkedByDefault + `: the one installed with this command, or else on the loader's search path.
 Ranks inherit the environment; NCCL_SOCKET_IFNAME is lo unless it is set.`,
 		Example: `  weft check                                # weft itself
   weft check --run 'abort|killed'           # some cases
@@ -53,29 +52,6 @@ Ranks inherit the environment; NCCL_SOCKET_IFNAME is lo unless it is set.`,
 	set.IntVar(&flags.options.Shrink, "shrink", 1, "divide bulk sizes and repeat counts by `N`")
 	set.Float64Var(&flags.options.Stretch, "stretch", 1, "multiply deadlines by `FACTOR`")
 	return command
-}
-
-const checkedByDefault = "libnccl-net-weft.so"
-
-func libraryToCheck(arguments []string) string {
-	var candidates []string
-	name := checkedByDefault
-	if len(arguments) > 0 {
-		// The loader would not look for a bare name in the current directory, as a user expects.
-		name, candidates = arguments[0], arguments
-	} else if executable, err := os.Executable(); err == nil {
-		beside := filepath.Dir(executable)
-		candidates = []string{filepath.Join(beside, name), filepath.Join(beside, "..", "lib", name)}
-	}
-	for _, candidate := range candidates {
-		if _, err := os.Stat(candidate); err != nil {
-			continue
-		}
-		if path, err := filepath.Abs(candidate); err == nil {
-			return path
-		}
-	}
-	return name
 }
 
 func (f *checkFlags) run(ctx context.Context, out io.Writer) error {

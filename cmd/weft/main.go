@@ -23,6 +23,9 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "weft",
 		Short: "Check, measure and explain the weft network plugin for NCCL and RCCL",
+		Long: `weft is a network plugin for NCCL and RCCL, and this command checks, measures and explains it.
+
+A job uses the plugin with NCCL_NET_PLUGIN=weft. NCCL_NET=weft forbids a silent fallback to another network.`,
 		Example: `  weft check    # does the plugin obey NCCL's rules on this machine?
   weft bench    # how fast is it, beside a plain TCP socket?`,
 		// main prints the error once; a page of usage would bury it.
@@ -40,5 +43,6 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newMetricsCommand())
 	root.AddCommand(newDoctorCommand())
 	root.AddCommand(newTopoCommand())
+	root.AddCommand(newManCommand())
 	return root
 }
