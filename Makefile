@@ -1,8 +1,12 @@
 GO ?= go
 export GO
 export CGO_ENABLED := 1
+# These reach the scripts in the environment, where spaces and quotes need no care.
+PREFIX ?= /usr/local
+DESTDIR ?=
+export PREFIX DESTDIR
 
-.PHONY: build run test lint gpu clean help
+.PHONY: build run test test-install lint gpu install uninstall dist clean help
 
 build: ## Build the plugin libraries and the weft command into build/
 	@scripts/install-packages build
@@ -18,6 +22,10 @@ test: ## Install what is missing, and run every test on both libfabric versions
 	@scripts/build
 	@scripts/test
 
+test-install: ## As root: make dist, then install, use, upgrade and remove weft in every way
+	@scripts/install-packages test-install
+	@test/install/run
+
 lint: ## Run go vet and golangci-lint; PACKAGES=./endpoint/... narrows them
 	@scripts/install-packages build
 	$(GO) vet $(or $(PACKAGES),./...)
@@ -28,8 +36,19 @@ gpu: ## Check and time weft under real NCCL on one GPU; ARGS=--help lists the op
 	@scripts/build
 	test/gpu/run $(ARGS)
 
+# Under sudo, Go is seldom on the PATH, and a build would leave root's files in the checkout.
+install: $(if $(SUDO_USER),,build) ## Install under PREFIX (/usr/local), staged in DESTDIR if that is set
+	@packaging/install
+
+uninstall: ## Remove what make install put there; give it the same PREFIX and DESTDIR
+	@packaging/uninstall
+
+dist: ## Build a tarball, a deb and an rpm for x86-64 and aarch64 into dist/; needs micromamba
+	@scripts/install-packages dist
+	@packaging/dist
+
 clean: ## Remove what was built
 	rm -rf build dist
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
