@@ -1,10 +1,6 @@
 GO ?= go
 export GO
 export CGO_ENABLED := 1
-# These reach the scripts in the environment, where spaces and quotes need no care.
-PREFIX ?= /usr/local
-DESTDIR ?=
-export PREFIX DESTDIR
 
 .PHONY: build run test test-install lint gpu install uninstall dist clean help
 
@@ -36,6 +32,7 @@ gpu: ## Check and time weft under real NCCL on one GPU; ARGS=--help lists the op
 	@scripts/build
 	test/gpu/run $(ARGS)
 
+# PREFIX and DESTDIR reach the scripts in the environment, where spaces and quotes need no care.
 # Under sudo, Go is seldom on the PATH, and a build would leave root's files in the checkout.
 install: $(if $(SUDO_USER),,build) ## Install under PREFIX (/usr/local), staged in DESTDIR if that is set
 	@packaging/install

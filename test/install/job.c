@@ -1,4 +1,4 @@
-// A job that has a message under way while its argument, a command, upgrades the plugin that HOST_PLUGIN names.
+// A job that has a message under way while the command in its arguments, if any, upgrades the plugin that HOST_PLUGIN names.
 #include <sys/wait.h>
 
 #include "host.h"

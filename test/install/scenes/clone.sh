@@ -11,7 +11,7 @@ library=/usr/local/lib/libnccl-net-weft.so
 sudo_make=(env SUDO_USER=nobody make)
 refuses "Run 'make build' first" "${sudo_make[@]}" install
 
-make install
+GO_LDFLAGS=-w make install
 passes_check "$library" weft
 serves_jobs
 has_extras /usr/local site-functions

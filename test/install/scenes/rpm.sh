@@ -7,6 +7,7 @@ library=/usr/lib64/libnccl-net-weft.so
 
 says "glibc >= $oldest_glibc" "${rpm[@]}" --query --requires --package "$package"
 "${rpm[@]}" --nodeps --install "$package"
+"${rpm[@]}" --nodeps --verify weft
 passes_check "$library" /usr/bin/weft
 HOST_PLUGIN=/usr/lib64/librccl-net-weft.so "$job"
 has_extras /usr site-functions
