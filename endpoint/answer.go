@@ -52,7 +52,9 @@ func (r *RecvComm) hearDial(dial *wire.Dial) error {
 		return err
 	}
 	lane := callerLane
-	if workers := r.device.Workers(); dial.Worker > 0 && workers > 0 {
+	if workers := r.device.Workers(); dial.Primary {
+		lane = r.primaryLane
+	} else if dial.Worker > 0 && workers > 0 {
 		// The first workers send and the last receive, so under a light load
 		// neither waits for the other.
 		lane = workers - int(dial.Worker-1)%workers

@@ -1,12 +1,18 @@
 package endpoint
 
-// What a comm does for its lanes on NCCL's own thread.
+// What NCCL's own thread does for a comm's lanes. It serves them itself, unless
+// a worker is at it: so a message never waits for a worker to wake up, or to get
+// its core back.
 
-import "slices"
+import (
+	"slices"
+
+	"go.uber.org/atomic"
+)
 
 // useLane has the comm's callers serve l from now on.
 func (c *comm) useLane(l *lane) {
-	if lanes := *c.lanes.Load(); !l.worker && !slices.Contains(lanes, l) {
+	if lanes := *c.lanes.Load(); !slices.Contains(lanes, l) {
 		lanes = append(slices.Clone(lanes), l)
 		c.lanes.Store(&lanes)
 	}
@@ -30,5 +36,36 @@ func (c *comm) post() {
 func (c *comm) attend() {
 	for _, l := range *c.lanes.Load() {
 		raise(&l.posted)
+	}
+}
+
+func (l *lane) pollForCaller() {
+	raise(&l.polled)
+	if !l.workerIsAbout() && l.mu.TryLock() {
+		defer l.mu.Unlock()
+		l.step()
+	}
+}
+
+func (l *lane) postForCaller() {
+	raise(&l.posted)
+	switch {
+	case !l.ready.any.Load():
+		return
+	case !l.worker:
+		l.mu.Lock()
+	case l.workerIsAbout() || !l.mu.TryLock():
+		return
+	}
+	defer l.mu.Unlock()
+	if l.usable() {
+		l.pump()
+	}
+}
+
+// raise spares the hot path a locked write when the flag is set already.
+func raise(flag *atomic.Bool) {
+	if !flag.Load() {
+		flag.Store(true)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"go.uber.org/atomic"
 
@@ -24,6 +23,8 @@ type comm struct {
 	number uint64 // names it in messages
 	// trafficClass is the sender's, for both ends.
 	trafficClass int
+	primaryLane  int
+	directFrom   int
 
 	// lanes are those that the comm has used of the lanes that callers poll.
 	lanes     atomic.Pointer[[]*lane]
@@ -33,7 +34,7 @@ type comm struct {
 	// parted is closed when the conversation is over.
 	parted chan struct{}
 
-	mu           sync.Mutex
+	mu           briefMutex
 	conversation control.Conversation
 	peer         control.Peer
 	smallLimit   int
@@ -78,6 +79,7 @@ type role interface {
 func (c *comm) init(d *Device, r role, sends bool) {
 	c.engine, c.device, c.role, c.sends = d.engine, d, r, sends
 	c.number = d.engine.lastComm.Inc()
+	c.primaryLane, c.directFrom = d.nextPrimaryLane(sends), d.directFrom()
 	c.rails = slices.Concat(d.rails, d.standbys)
 	c.lanes.Store(new([]*lane))
 	c.parted = make(chan struct{})

@@ -40,6 +40,7 @@ func (c *copies) next(op *operation) bool {
 	}
 	kept := c.kept.at(c.posted)
 	c.posted++
+	wire.SetEmpties(kept.value.message, c.takeEmpties(kept.key))
 	op.key, op.slot, op.data = kept.key, kept.value.hold(), kept.value.message
 	return true
 }

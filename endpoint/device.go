@@ -4,6 +4,8 @@ import (
 	"strings"
 	"sync"
 
+	"go.uber.org/atomic"
+
 	"weft/internal/wire"
 )
 
@@ -13,6 +15,8 @@ type Device struct {
 	rails  []*rail
 	// standbys are other devices' rails, for when its own fail.
 	standbys []*rail
+
+	senders, receivers atomic.Uint32 // comms so far
 
 	mu            sync.Mutex
 	registrations map[memoryKey]*registration
@@ -62,6 +66,30 @@ func (d *Device) Workers() int {
 		return d.engine.config.Workers
 	}
 	return 0
+}
+
+// nextPrimaryLane spreads comms over the workers, so that the system calls for
+// NCCL's channels run side by side. The first half sends and the second receives.
+func (d *Device) nextPrimaryLane(sends bool) int {
+	workers := d.Workers()
+	if workers == 0 || d.GPU() {
+		return callerLane
+	}
+	half := uint32(max(workers/2, 1))
+	if sends {
+		return 1 + int((d.senders.Inc()-1)%half)
+	}
+	return workers - int((d.receivers.Inc()-1)%half)
+}
+
+// directFrom is the size from which a small message is better written straight
+// into its buffer, if that is granted. It spares two copies, but in software the
+// grant and the acknowledgement cost more.
+func (d *Device) directFrom() int {
+	if d.rails[0].info.Software {
+		return wire.MaxSmall + 1
+	}
+	return 16 << 10
 }
 
 func (d *Device) terms() wire.Terms {

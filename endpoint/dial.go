@@ -38,7 +38,9 @@ func (p *path) open(r *rail, laneNumber int) (offer []byte, err error) {
 	}
 	l.paths[p.id] = p
 	c.paths = append(c.paths, p)
-	c.useLane(l)
+	if !p.isWorkers() {
+		c.useLane(l)
+	}
 	return p.backend.Offer(), nil
 }
 

@@ -35,3 +35,13 @@ func (e *Engine) Housekeep(running time.Duration) {
 		}
 	}
 }
+
+// PrimaryLane returns the number of the lane that carries the comm's messages.
+func (c *comm) PrimaryLane() int {
+	for number, l := range c.primary.lane.rail.lanes {
+		if l == c.primary.lane {
+			return number
+		}
+	}
+	return -1
+}

@@ -14,10 +14,7 @@ import (
 // lately are the better guide. A wrong guess costs an announcement.
 func (r *RecvComm) expectsWrite(d *destination) bool {
 	const longRun = 16
-	if len(d.data) > r.smallLimit {
-		return r.smallRun < longRun || r.smallLimit == 0
-	}
-	return r.sawLarge && r.smallRun == 0 && len(d.data) >= directFrom && r.device.Workers() > 0
+	return len(d.data) > r.smallLimit && (r.smallRun < longRun || r.smallLimit == 0)
 }
 
 // noteLarge ends a run of small messages, and grants what it had held back.

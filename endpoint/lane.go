@@ -27,12 +27,13 @@ type lane struct {
 
 	// ready lists paths with something to post. Any thread adds to it.
 	ready struct {
-		sync.Mutex
+		briefMutex
 		paths []*path
 		any   atomic.Bool
 	}
 
 	asleep, posting atomic.Bool
+	workedAt        atomic.Duration // the uptime at its worker's last heartbeat
 	// Callers set these, and the lane's own thread clears them.
 	polled, posted atomic.Bool
 }
@@ -44,37 +45,12 @@ func newLane(r *rail, backend Lane, worker bool) *lane {
 // usable tells the holder of the mutex whether it may enter the back end.
 func (l *lane) usable() bool { return l.broken == nil && !l.rail.engine.halted.Load() }
 
-func (l *lane) pollForCaller() {
-	raise(&l.polled)
-	if l.mu.TryLock() {
-		defer l.mu.Unlock()
-		l.step()
-	}
-}
-
-func (l *lane) postForCaller() {
-	raise(&l.posted)
-	if l.ready.any.Load() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.usable() {
-			l.pump()
-		}
-	}
-}
-
-// raise spares the hot path a locked write when the flag is set already.
-func raise(flag *atomic.Bool) {
-	if !flag.Load() {
-		flag.Store(true)
-	}
-}
-
-// step polls once and posts what is ready. It reports whether anything moved.
+// step polls once, and posts what is ready before and after. It reports whether anything moved.
 func (l *lane) step() bool {
 	if !l.usable() {
 		return false
 	}
+	posted := l.pump()
 	count, err := l.backend.Poll(l.events[:])
 	for i := range l.events[:count] {
 		event := &l.events[i]
@@ -88,7 +64,7 @@ func (l *lane) step() bool {
 		l.breakDown(err)
 		return false
 	}
-	return l.pump() || count > 0
+	return l.pump() || posted || count > 0
 }
 
 func (l *lane) pump() (moved bool) {

@@ -15,7 +15,7 @@ func (r *RecvComm) received(p *path, message []byte) error {
 	switch parcel.Kind {
 	case wire.Small:
 		p.count(len(parcel.Payload))
-		return r.takeSmall(&parcel)
+		return r.takeSmallAndEmpties(&parcel)
 	case wire.Announcement:
 		return r.takeAnnouncement(parcel.Key, int(parcel.Number))
 	default:
@@ -32,7 +32,7 @@ func (r *RecvComm) takeSmall(parcel *wire.Parcel) error {
 		return err
 	}
 	r.watch(slow)
-	if r.smallRun++; len(parcel.Payload) >= directFrom {
+	if r.smallRun++; len(parcel.Payload) >= r.directFrom {
 		defer r.noteLarge()
 	}
 	if i := r.posted.find(parcel.Key); i >= 0 {

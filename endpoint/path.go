@@ -63,6 +63,9 @@ type path struct {
 	landed          []*destination
 }
 
+// isWorkers reports whether only a worker serves the path.
+func (p *path) isWorkers() bool { return p.purpose == bulkPath && p.lane.worker }
+
 func (p *path) schedule() { p.lane.schedule(p) }
 
 // pump posts the comm's work until it has none for this path or the back end

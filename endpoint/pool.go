@@ -3,7 +3,6 @@ package endpoint
 import (
 	"errors"
 	"math/bits"
-	"sync"
 
 	"go.uber.org/atomic"
 
@@ -36,7 +35,7 @@ type slot struct {
 // once, which their credit bounds.
 type pool struct {
 	engine *Engine
-	mu     sync.Mutex
+	mu     briefMutex
 	free   [slotClasses][]*slot
 	slabs  [][]byte
 }

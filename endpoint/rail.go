@@ -12,7 +12,7 @@ import (
 	"weft/internal/fault"
 )
 
-// callerLane is the number of the lane that NCCL's threads poll. Workers' lanes
+// callerLane is the number of the lane that has no worker. Workers' lanes
 // count from 1.
 const callerLane = 0
 

@@ -257,7 +257,7 @@ func (s *SendComm) dialWhenDue(elapsed time.Duration) {
 				return home == r || !s.failover || s.engine.routes.usable(home)
 			})
 			s.planBulk(r)
-			order = s.order(place{r, callerLane}, primaryPath, s.dialTimeout())
+			order = s.order(place{r, s.primaryLane}, primaryPath, s.dialTimeout())
 		} else if err := s.outlasted(); err != nil {
 			s.fail(err)
 		} else {

@@ -18,11 +18,6 @@ import (
 	"weft/internal/wire"
 )
 
-// directFrom is the size from which a small message is better written straight
-// into its buffer, if that is granted: it spares two copies, and lets a worker
-// take it.
-const directFrom = 16 << 10
-
 // SendComm is the sending end of a connection. Calls to Send and Test must not
 // overlap each other or Close.
 type SendComm struct {
@@ -42,6 +37,7 @@ type SendComm struct {
 	report    wire.Report
 
 	lastWasSmall bool
+	holdback     holdback
 
 	routes      []route
 	peerWorkers int
@@ -77,7 +73,7 @@ func (s *SendComm) Send(buffer *Buffer, data []byte, tag int32) (Request, error)
 	if err := s.check(buffer, data); err != nil {
 		return NoRequest, err
 	}
-	if len(data) >= directFrom && len(data) <= wire.MaxSmall {
+	if len(data) >= s.directFrom && len(data) <= wire.MaxSmall {
 		s.poll() // its grant may have come
 	}
 	id, r := s.requests.take(maxSends)
@@ -97,6 +93,10 @@ func (s *SendComm) Test(id Request) (size int, done bool, err error) {
 	r, err := s.requests.get(id)
 	if err != nil {
 		return 0, false, err
+	}
+	if s.holdback.holding {
+		s.locked(s.letGo)
+		s.post()
 	}
 	if done, err = s.await(&r.progress, &s.failure); done {
 		size = len(r.data)
@@ -119,14 +119,21 @@ func (s *SendComm) accept(r *send, buffer *Buffer, data []byte, tag int32) bool 
 	r.since = time.Time{}
 	r.pending.Store(1)
 
+	hold := s.holdsBack(len(data))
+	s.letGo()
 	grant, granted := s.grants.take(r.key)
 	switch small := s.isSmall(r); {
 	case granted && len(data) > int(grant.Size):
 		s.fail(oversized(r.key, len(data), int(grant.Size)))
-	case granted && len(data) >= directFrom:
+	case granted && len(data) >= s.directFrom:
 		s.start(r, &grant)
 	case small && s.starved == 0 && s.copies.hasCredit(len(data)):
-		s.sendSmall(r)
+		s.keepCopy(r)
+		if s.holdback.holding = hold; hold {
+			s.watch(quick) // in case no call follows
+		} else {
+			s.schedulePrimary()
+		}
 	case granted:
 		s.start(r, &grant)
 	default:
@@ -149,12 +156,16 @@ func (s *SendComm) accept(r *send, buffer *Buffer, data []byte, tag int32) bool 
 func (s *SendComm) isSmall(r *send) bool { return len(r.data) <= s.smallLimit }
 
 func (s *SendComm) sendSmall(r *send) {
+	s.keepCopy(r)
+	s.schedulePrimary()
+}
+
+func (s *SendComm) keepCopy(r *send) {
 	if err := s.copies.add(&s.device.rails[0].pool, r.key, r.data); err != nil {
 		s.fail(err)
 		return
 	}
 	s.tally.copiedAt = time.Time{}
-	s.schedulePrimary()
 	r.pending.Store(0)
 }
 
@@ -164,9 +175,12 @@ func (s *SendComm) announceSend(r *send) {
 	s.schedulePrimary()
 }
 
-// tendWaiting announces sends that have waited a whole period. Most get their
-// grant long before, and so cost no message.
+// tendWaiting sends what was held back, and announces sends that have waited a
+// whole period. Most get their grant long before, and so cost no message.
 func (s *SendComm) tendWaiting() {
+	if s.copies.posted < s.copies.kept.len() {
+		s.schedulePrimary()
+	}
 	for w := range s.waiting.all() {
 		switch r := w.value; {
 		case r.announced:

@@ -1,22 +1,15 @@
 package endpoint
 
-import (
-	"time"
-
-	"golang.org/x/sys/unix"
-)
+import "time"
 
 const (
 	// nap is how often a lane's thread looks whether callers still poll it.
 	nap = 4 * time.Millisecond
-	// workerSpin outlasts the gaps within a collective. In a virtual machine,
-	// waking a thread takes as long as copying several pieces.
-	workerSpin = 2 * time.Millisecond
 	// busyRetry is the sleep while a path waits for room.
 	busyRetry = time.Millisecond
 )
 
-// serve is the lane's own thread. For a worker's lane it does all the work. For
+// serve is the lane's own thread. A worker takes its lane over from the callers. For
 // the callers' lane it stands in while NCCL makes no calls.
 func (l *lane) serve() {
 	for !l.rail.engine.halted.Load() {
@@ -27,25 +20,6 @@ func (l *lane) serve() {
 		}
 		if !l.sleep() {
 			return
-		}
-	}
-}
-
-// work polls until nothing has moved for a while.
-func (l *lane) work() {
-	e := l.rail.engine
-	e.awakeWorkers.Inc()
-	defer e.awakeWorkers.Dec()
-	for lastMoved := time.Now(); ; {
-		switch {
-		case l.lockedStep():
-			lastMoved = time.Now()
-		case time.Since(lastMoved) > workerSpin, int(e.awakeWorkers.Load()) > e.config.Workers:
-			// Each rail has its own workers, but they share the rank's cores.
-			return
-		default:
-			// Another rank's thread may be waiting for this core.
-			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		}
 	}
 }

@@ -79,6 +79,11 @@ func randomSizes(random *rand.Rand) []int {
 	for i := range sizes {
 		sizes[i] = random.IntN(limits[random.IntN(len(limits))])
 	}
+	if random.IntN(4) == 0 { // as NCCL's Simple protocol sends them
+		for i := 1; i < len(sizes); i += 2 {
+			sizes[i] = 0
+		}
+	}
 	return sizes
 }
 

@@ -11,6 +11,8 @@ const (
 	MaxSmall = 64 << 10
 	// HeaderSize keeps the payload that follows it aligned.
 	HeaderSize = 16
+	// MaxEmpties is the most empty sends that ride on one parcel.
+	MaxEmpties = 255
 
 	// Window is the credit that a sender starts with. A small message costs
 	// its size plus Overhead, so at most 256 are unclaimed at the receiver.
@@ -48,9 +50,11 @@ const (
 
 // Parcel is a message from sender to receiver.
 //
-//	0 kind | 1 unused | 4 number | 8 tag | 12 sequence | 16 payload
+//	0 kind | 1 empties | 2 unused | 4 number | 8 tag | 12 sequence | 16 payload
 type Parcel struct {
 	Kind Kind
+	// Empties counts the empty sends of the same tag that follow a small one.
+	Empties uint8
 	// Number counts a comm's small messages; in an announcement it is the size.
 	Number  uint32
 	Key     Key
@@ -60,23 +64,26 @@ type Parcel struct {
 // Encode writes the parcel at the start of to and returns the part used.
 func (p *Parcel) Encode(to []byte) []byte {
 	to = to[:HeaderSize+len(p.Payload)]
-	order.PutUint32(to, uint32(p.Kind))
+	order.PutUint32(to, uint32(p.Kind)|uint32(p.Empties)<<8)
 	order.PutUint32(to[4:], p.Number)
 	p.Key.put(to[8:])
 	copy(to[HeaderSize:], p.Payload)
 	return to
 }
 
+// SetEmpties changes an encoded parcel.
+func SetEmpties(parcel []byte, count uint8) { parcel[1] = count }
+
 // Decode reads a parcel. The payload stays in from.
 func (p *Parcel) Decode(from []byte) error {
 	if len(from) < HeaderSize || len(from) > HeaderSize+MaxSmall {
 		return fmt.Errorf("data message of %d bytes", len(from))
 	}
-	*p = Parcel{Kind: Kind(from[0]), Number: order.Uint32(from[4:]), Key: readKey(from[8:]), Payload: from[HeaderSize:]}
+	*p = Parcel{Kind: Kind(from[0]), Empties: from[1], Number: order.Uint32(from[4:]), Key: readKey(from[8:]), Payload: from[HeaderSize:]}
 	switch {
 	case p.Kind < Greeting || p.Kind > Announcement:
 		return fmt.Errorf("data message of kind %d from a sender", p.Kind)
-	case p.Kind != Small && len(p.Payload) > 0:
+	case p.Kind != Small && (len(p.Payload) > 0 || p.Empties > 0):
 		return fmt.Errorf("data message of kind %d with a payload", p.Kind)
 	case p.Kind == Announcement && p.Number > MaxTransfer:
 		return fmt.Errorf("announcement of %d bytes", p.Number)

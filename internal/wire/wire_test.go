@@ -22,7 +22,7 @@ var (
 		Control:  netip.MustParseAddrPort("192.0.2.7:50000"), Standby: netip.MustParseAddrPort("[2001:db8::7]:50001"),
 		Secret: random.Secret{0: 0xAA, 15: 0xBB}, Listener: 0x1122, Site: 0x3344,
 	}
-	sampleParcel = Parcel{Kind: Small, Number: 3, Key: Key{Tag: -1, Seq: 7}, Payload: []byte{0xAB}}
+	sampleParcel = Parcel{Kind: Small, Empties: 5, Number: 3, Key: Key{Tag: -1, Seq: 7}, Payload: []byte{0xAB}}
 	sampleReport = Report{
 		Received: 5, Released: 6, Targets: 1, Done: []Key{{1, 2}},
 		Grants: []Grant{{Key: Key{3, 4}, Size: 0x100, Buffer: 9, Targets: [MaxRails]Target{{Address: 0xA, Key: 0xB}}}},
@@ -74,7 +74,7 @@ func TestEveryFlippedBitOfAHandleIsFound(t *testing.T) {
 
 func TestDataLayouts(t *testing.T) {
 	space := make([]byte, MaxReport)
-	assert.Equal(t, spaced("02000000 03000000 ffffffff 07000000 ab"), hex.EncodeToString(sampleParcel.Encode(space)))
+	assert.Equal(t, spaced("02050000 03000000 ffffffff 07000000 ab"), hex.EncodeToString(sampleParcel.Encode(space)))
 	assert.Equal(t, spaced(`04010101 05000000 06000000 00000000  01000000 02000000
 		03000000 04000000 00010000 09000000 0a00000000000000 0b00000000000000`), hex.EncodeToString(sampleReport.Encode(space)))
 	notice := NewNotice(0x12, MaxPieces-1, true)
