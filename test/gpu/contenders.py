@@ -9,10 +9,12 @@ from argparse import ArgumentTypeError
 from dataclasses import dataclass
 
 DEFAULT_SOCKET = "socket"
+LIMIT = "limit"
 
 BUILT_IN = {
     "weft": {},
     DEFAULT_SOCKET: {"NCCL_NET": "Socket"},
+    "socket-1x1": {"NCCL_NET": "Socket", "NCCL_SOCKET_NTHREADS": "1", "NCCL_NSOCKS_PERTHREAD": "1"},
     "socket-1x2-4ch": {
         "NCCL_NET": "Socket",
         "NCCL_SOCKET_NTHREADS": "1",
@@ -20,6 +22,7 @@ BUILT_IN = {
         "NCCL_MIN_NCHANNELS": "4",
     },
     "socket-2x2": {"NCCL_NET": "Socket", "NCCL_SOCKET_NTHREADS": "2", "NCCL_NSOCKS_PERTHREAD": "2"},
+    LIMIT: {"NCCL_NET": LIMIT},
 }
 
 HARMLESS_INHERITED = {"NCCL_DEBUG", "NCCL_DEBUG_SUBSYS", "NCCL_HOME", "NCCL_VERSION"}
@@ -33,6 +36,14 @@ class Contender:
     @property
     def is_socket(self) -> bool:
         return self.settings.get("NCCL_NET", "").lower() == "socket"
+
+    @property
+    def is_limit(self) -> bool:
+        return self.settings.get("NCCL_NET", "").lower() == LIMIT
+
+    @property
+    def is_weft(self) -> bool:
+        return not self.is_socket and not self.is_limit
 
 
 def parse_settings(text: str) -> dict[str, str]:

@@ -7,6 +7,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+import chart
 import tables
 from contenders import Contender
 
@@ -24,6 +25,7 @@ class Results:
         self.failures: list[str] = []
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "runs.log").write_text("")
+        (folder / "chart.svg").unlink(missing_ok=True)
 
     def log(self, name: str, output: str, seconds: float) -> None:
         print(f"{name}: {seconds:.1f} s", file=sys.stderr)
@@ -40,7 +42,7 @@ class Results:
         self.save()
 
     def save(self) -> str:
-        """Writes results.json and report.md, and returns the report."""
+        """Writes results.json, chart.svg and report.md, and returns the report."""
         raw = {
             "machine": self.machine,
             "shared_settings": self.shared_settings,
@@ -50,6 +52,8 @@ class Results:
             "failures": self.failures,
         }
         (self.folder / "results.json").write_text(json.dumps(raw, indent=1) + "\n")
+        if drawing := chart.draw(self.contenders, self.samples):
+            (self.folder / "chart.svg").write_text(drawing, encoding="utf-8")
         report = self.report()
         (self.folder / "report.md").write_text(report + "\n")
         return report

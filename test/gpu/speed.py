@@ -40,6 +40,9 @@ def environment_of(contender: Contender, base: dict[str, str], weft: Path, scrat
     if contender.is_socket:
         return {**environment, "NCCL_NET_PLUGIN": "none"}
     library = Path(environment.pop("NCCL_NET_PLUGIN", weft))
+    if contender.is_limit:
+        library = toolkit.build_plugin("limit", scratch)
+        environment |= {"NCCL_PROTO": "^LL128", "TWIN_UNCHECKED": "1"}
     if not library.is_file():
         raise toolkit.SetupError(f"{contender.label}: NCCL_NET_PLUGIN must be a library's path, and '{library}' is not")
     for rank, copy in enumerate(copy_per_rank(library, scratch, f"plugin-{contender.label}")):
@@ -82,6 +85,8 @@ def prepare_twin(args: Namespace, base: dict[str, str], scratch: Path, results: 
 def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
     command, base = prepare_twin(args, base, scratch, results)
     command += map(str, args.sizes)
+    if args.cores:
+        base["TWIN_CORES"] = results.machine["cores a rank"] = str(args.cores)
     launches = {
         contender.label: Launch(command, environment_of(contender, base, args.plugin, scratch))
         for contender in args.contenders

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
 
-from contenders import DEFAULT_SOCKET, Contender
+from contenders import DEFAULT_SOCKET, LIMIT, Contender
 
 BANDWIDTH_FROM = 1 << 20
 
@@ -32,6 +32,7 @@ MEASURES = [
     Measure("Time, us (lower is better)", lambda size: size < BANDWIDTH_FROM, lambda s: s.microseconds, 1),
     Measure("GB/s (higher is better)", lambda size: size >= BANDWIDTH_FROM, lambda s: s.bytes / s.microseconds / 1e3, 2),
     Measure("CPU s/GB, both ranks", lambda size: size >= BANDWIDTH_FROM, lambda s: s.cpu_seconds_per_gb, 2),
+    Measure("Busy cores, both ranks", lambda size: size < BANDWIDTH_FROM, lambda s: s.cpu_seconds_per_gb * s.bytes / s.microseconds / 1e3, 1),
 ]
 
 
@@ -76,8 +77,10 @@ def table(measure: Measure, sizes: list[int], contenders: list[Contender], sampl
         yardsticks[DEFAULT_SOCKET] = [DEFAULT_SOCKET]
     if set(sockets) - {DEFAULT_SOCKET}:
         yardsticks["fastest socket"] = sockets
+    if any(contender.label == LIMIT for contender in contenders):
+        yardsticks[LIMIT] = [LIMIT]
     for name, labels in yardsticks.items():
-        for label in (contender.label for contender in contenders if not contender.is_socket):
+        for label in (contender.label for contender in contenders if contender.is_weft):
             ratios = (ratio(measure, select(samples, label, size), fastest(samples, labels, size)) for size in sizes)
             rows.append([f"**{label} / {name}**", *ratios])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

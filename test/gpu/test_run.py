@@ -7,7 +7,9 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
+from xml.etree import ElementTree
 
+import chart
 import collectives
 import compat
 import failover
@@ -15,16 +17,21 @@ from processes import Launch, Outcome, run_together
 
 # Takes MICROSECONDS for every size, once it has checked what the driver gave it.
 STAND_IN = f"""#!{sys.executable}
-import os, sys, time
+import ctypes, os, sys, time
 env = os.environ
 assert len({{os.stat(path).st_ino for path in sys.argv[1:3]}}) == 2
 assert "NCCL_STRAY" not in env and env["NCCL_SOCKET_IFNAME"] == "lo"
 if env["NCCL_NET"] == "weft":
     assert os.stat(env["TWIN_PLUGIN_0"]).st_ino != os.stat(env["TWIN_PLUGIN_1"]).st_ino
+    assert "TWIN_UNCHECKED" not in env
     usual = 100
+elif env["NCCL_NET"] == "limit":
+    assert ctypes.c_char_p.in_dll(ctypes.CDLL(env["TWIN_PLUGIN_1"]), "ncclNetPlugin_v8").value == b"limit"
+    usual = 50
 else:
     assert env["NCCL_NET_PLUGIN"] == "none" and "TWIN_PLUGIN_0" not in env
     usual = 200 if "NCCL_MIN_NCHANNELS" in env else 400
+usual *= 8 // int(env.get("TWIN_CORES", 8))
 for size in sys.argv[3:]:
     print(f"result {{size}} B {{env.get('MICROSECONDS', usual)}} us 0.0 GB/s 0.5 cpu-s/GB", flush=True)
     time.sleep(int(env.get("STALL", 0)))
@@ -61,10 +68,23 @@ class SpeedPart(unittest.TestCase):
             "| **weft / socket** | 4.00 x |",
             "| **weft / fastest socket** | 2.00 x |",
             "| **slow / fastest socket** | 4.00 x |",
+            "| **weft / limit** | 0.50 x |",
         ):
             self.assertIn(row, done.stdout)
         self.assertEqual(self.raw()["contenders"]["slow"], {"NCCL_PROTO": "LL,Simple", "MICROSECONDS": "800"})
-        self.assertEqual([sample["round"] for sample in self.raw()["samples"]], [1] * 10 + [2] * 10)
+        self.assertEqual([sample["round"] for sample in self.raw()["samples"]], [1] * 14 + [2] * 14)
+
+    def test_draws_each_line_from_the_samples(self):
+        self.assertEqual(self.drive("--rounds", "1").returncode, 0)
+        drawn = ElementTree.parse(self.folder / "out/chart.svg")
+        heights = [int(line.get("points").rpartition(",")[2]) for line in drawn.iterfind("{*}polyline")]
+        speedups = [round(8 * (chart.BOTTOM - height) / (chart.BOTTOM - chart.TOP)) for height in heights]
+        self.assertEqual(speedups, [4, 2, 8], "weft, the fastest socket and the limit")
+
+    def test_ranks_can_be_given_fewer_cores(self):
+        done = self.drive("--only", "weft", "--cores", "2")
+        self.assertIn("- cores a rank: 2", done.stdout)
+        self.assertIn("| weft | 400.0 (400.0-400.0) |", done.stdout)
 
     def test_failed_runs_are_reported_and_lose_nothing_else(self):
         done = self.drive("--only", "weft", "--timeout", "3", "--add", "hangs:STALL=60", "--add", "dies:STATUS=3")

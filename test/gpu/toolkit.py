@@ -60,15 +60,23 @@ def nccl_version(nccl: Installation) -> str:
 
 def build(name: str, cuda: Installation, nccl: Installation, folder: Path, *link: str) -> Path:
     program, source = folder / name, Path(__file__).with_name(f"{name}.cc")
-    command = [
+    return compile_to(program, source, [
         os.environ.get("CXX", "g++"), "-O2", "-std=c++20", str(source), "-o", str(program),
         f"-I{nccl.header.parent}", f"-I{cuda.header.parent}",
         *link, str(cuda.library), f"-Wl,-rpath,{cuda.library.parent}", "-ldl", "-pthread",
-    ]
+    ])
+
+
+def build_plugin(name: str, folder: Path) -> Path:
+    library, source = folder / f"{name}.so", Path(__file__).with_name(f"{name}.c")
+    return compile_to(library, source, [os.environ.get("CC", "gcc"), "-O2", "-shared", "-fPIC", str(source), "-o", str(library)])
+
+
+def compile_to(product: Path, source: Path, command: list[str]) -> Path:
     built = subprocess.run(command, capture_output=True, text=True, check=False)
     if built.returncode != 0:
         raise SetupError(f"could not build {source.name}:\n{' '.join(command)}\n{built.stderr[-2000:]}")
-    return program
+    return product
 
 
 def describe_gpu() -> str:

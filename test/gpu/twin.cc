@@ -8,11 +8,15 @@
 // TWIN_PLUGIN_0 and TWIN_PLUGIN_1, when set, give each rank its own
 // NCCL_NET_PLUGIN, so that the ranks share no plugin state.
 //
+// TWIN_CORES binds each rank to that many cores of its own, as a launcher would.
+// TWIN_UNCHECKED is for limit.c, whose sums are wrong.
+//
 // With TWIN_CUT_SECONDS it times nothing, and for that long checks all-reduces
 // while it cuts the data connections within NCCL_WEFT_PORT_RANGE.
 #include <cuda_runtime.h>
 #include <dlfcn.h>
 #include <nccl.h>
+#include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -67,8 +71,30 @@ struct Figures {
   double cpuSecondsPerGB;
 };
 
+// Binds this thread, and so the threads that NCCL and the plugin start from it.
+static void bindToCoresOf(int r) {
+  const char *text = getenv("TWIN_CORES");
+  if (!text) return;
+  static const cpu_set_t all = [] {
+    cpu_set_t set;
+    MUST(sched_getaffinity(0, sizeof set, &set));
+    return set;
+  }();
+  int each = atoi(text);
+  if (each < 1 || 2 * each > CPU_COUNT(&all)) {
+    fprintf(stderr, "TWIN_CORES is '%s', and there are %d cores for two ranks\n", text, CPU_COUNT(&all));
+    _exit(1);
+  }
+  cpu_set_t own;
+  CPU_ZERO(&own);
+  for (int core = 0, skip = r * (CPU_COUNT(&all) / 2); CPU_COUNT(&own) < each; core++)
+    if (CPU_ISSET(core, &all) && skip-- <= 0) CPU_SET(core, &own);
+  MUST(sched_setaffinity(0, sizeof own, &own));
+}
+
 // NCCL reads the host id and the plugin name once, at its first communicator.
 static Rank load(const char *path, int r) {
+  bindToCoresOf(r);
   void *lib = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (!lib) {
     fprintf(stderr, "%s\n", dlerror());
@@ -142,7 +168,7 @@ static Figures measure(Twin &twin, int r, size_t bytes, int salt) {
   double cpu = cpuSeconds(RUSAGE_SELF) - processBefore;
   cpu -= twin.ranks[0].launchCpuSeconds + twin.ranks[1].launchCpuSeconds;
 
-  checkSums(k, r, bytes, salt);
+  if (!getenv("TWIN_UNCHECKED")) checkSums(k, r, bytes, salt);
   twin.both.arrive_and_wait();  // no figure is printed unless both ranks hold the right sums
   std::sort(us.begin(), us.end());
   return {us[us.size() / 2], std::max(cpu, 0.0) / (1e-9 * bytes * iters * kTimedBatches)};
@@ -198,6 +224,7 @@ static void cutAgainAndAgain(Twin &twin) {
 static void runRank(Twin &twin, int r, ncclUniqueId id, const std::vector<size_t> &sizes) {
   Rank &k = twin.ranks[r];
   size_t most = *std::max_element(sizes.begin(), sizes.end());
+  bindToCoresOf(r);
   MUST(cudaSetDevice(0));
   MUST(cudaStreamCreateWithFlags(&k.stream, cudaStreamNonBlocking));
   MUST(cudaMalloc(&k.in, most));
