@@ -143,7 +143,7 @@ func (j *Job) TakePause() (pause time.Duration) {
 // sent returns the bytes that have left the rank on each rail.
 func (r *Rank) sent() (bytes []int) {
 	r.t.Helper()
-	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/dev", r.process.Process.Pid))
+	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/dev", r.process.PID()))
 	require.NoError(r.t, err)
 	for _, name := range r.Interfaces {
 		const sentBytes = 8

@@ -1,21 +1,14 @@
 package failover
 
 import (
-	"bytes"
-	"encoding/gob"
-	"io"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
-
 	"weft/test/host"
+	"weft/test/puppet"
 )
 
 // Host is where a rank runs, such as a netns.Host.
@@ -42,12 +35,7 @@ type Rank struct {
 
 	t       testing.TB
 	name    string
-	process *exec.Cmd
-	output  bytes.Buffer
-	input   io.Closer
-	orders  *gob.Encoder
-	pipe    *os.File
-	replies *gob.Decoder
+	process *puppet.Process[order, reply]
 	log     []host.LogLine
 	absent  bool // stopped or killed
 	pause   time.Duration
@@ -55,45 +43,15 @@ type Rank struct {
 
 func startRank(t testing.TB, name string, c Config, side Side) *Rank {
 	t.Helper()
-	self, err := os.Executable()
-	require.NoError(t, err)
-	r := &Rank{Side: side, t: t, name: name, process: side.Host.Command(self, rankArgument)}
-	inherited := slices.DeleteFunc(os.Environ(), func(pair string) bool {
-		return strings.HasPrefix(pair, "NCCL_") || strings.HasPrefix(pair, "FI_")
-	})
-	r.process.Env = slices.Concat(inherited, side.Env)
-	input, err := r.process.StdinPipe()
-	require.NoError(t, err)
-	pipe, theirEnd, err := os.Pipe()
-	require.NoError(t, err)
-	r.input, r.orders, r.pipe, r.replies = input, gob.NewEncoder(input), pipe, gob.NewDecoder(pipe)
-	r.process.Stdout, r.process.Stderr, r.process.ExtraFiles = &r.output, &r.output, []*os.File{theirEnd}
-	require.NoError(t, r.process.Start())
-	t.Cleanup(r.finish)
-	require.NoError(t, theirEnd.Close())
+	r := &Rank{Side: side, t: t, name: name}
+	r.process = puppet.Start[order, reply](t, puppet.Spec{Name: name, Command: side.Host.Command, Env: side.Env, Patience: patience})
 	r.call(order{Verb: doInit, Library: c.Library, PollEvery: c.PollEvery})
 	return r
 }
 
-// finish holds the rank to a clean, silent exit. Wrong data ends it otherwise.
-func (r *Rank) finish() {
-	if r.process.ProcessState == nil {
-		_ = r.process.Process.Signal(unix.SIGCONT) // Wait reports a rank that has died
-		_ = r.input.Close()
-		hang := time.AfterFunc(patience, func() { _ = r.process.Process.Signal(unix.SIGQUIT) })
-		_ = r.process.Wait() // judged by the status
-		hang.Stop()
-		assert.True(r.t, r.process.ProcessState.Success(), "%s ended with %v", r.name, r.process.ProcessState)
-	}
-	_ = r.pipe.Close()
-	assert.Empty(r.t, r.output.String(), "the stdout and stderr of %s", r.name)
-}
-
-func (r *Rank) call(o order) (answer reply) {
+func (r *Rank) call(o order) reply {
 	r.t.Helper()
-	require.NoError(r.t, r.pipe.SetReadDeadline(time.Now().Add(patience)))
-	require.NoError(r.t, r.orders.Encode(o), "%s has died", r.name)
-	require.NoError(r.t, r.replies.Decode(&answer), "%s has died or hangs", r.name)
+	answer := r.process.Ask(o)
 	r.Sending, r.Receiving, r.log = answer.Sending, answer.Receiving, append(r.log, answer.Log...)
 	r.pause = max(r.pause, answer.Receiving.LongestPause)
 	for _, line := range answer.Log {
@@ -128,17 +86,16 @@ func (r *Rank) Warnings(fragments ...string) []string { return r.Lines(host.LogW
 func (r *Rank) Kill() {
 	r.t.Helper()
 	r.absent = true
-	require.NoError(r.t, r.process.Process.Kill())
-	require.Error(r.t, r.process.Wait())
+	r.process.Kill()
 }
 
 // Stop freezes the rank until resume.
 func (r *Rank) Stop() (resume func()) {
 	r.t.Helper()
 	r.absent = true
-	require.NoError(r.t, r.process.Process.Signal(unix.SIGSTOP))
+	r.process.Stop()
 	return func() {
-		require.NoError(r.t, r.process.Process.Signal(unix.SIGCONT))
+		r.process.Resume()
 		r.absent = false
 	}
 }

@@ -14,10 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/test/host"
-)
-
-const (
-	rankArgument = "as-failover-rank"
+	"weft/test/puppet"
 )
 
 type verb uint8
@@ -52,13 +49,14 @@ type server struct {
 
 // ServeRank turns this process into a rank if a Job started it, and then does not return.
 func ServeRank() {
-	if len(os.Args) != 2 || os.Args[1] != rankArgument {
+	input, replies, isPuppet := puppet.Strings()
+	if !isPuppet {
 		return
 	}
 	orders := make(chan order)
 	go func() {
 		defer close(orders)
-		for input := gob.NewDecoder(os.Stdin); ; {
+		for {
 			var o order
 			if input.Decode(&o) != nil {
 				return
@@ -66,7 +64,7 @@ func ServeRank() {
 			orders <- o
 		}
 	}()
-	if err := new(server).serve(orders, gob.NewEncoder(os.NewFile(3, "replies"))); err != nil {
+	if err := new(server).serve(orders, replies); err != nil {
 		fmt.Fprintln(os.Stderr, err, host.TakeLog())
 		os.Exit(1)
 	}

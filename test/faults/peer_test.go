@@ -52,27 +52,27 @@ func staysPending(t *testing.T, period time.Duration, steps ...*step) {
 
 func TestF13ListenerKilledBeforeConnect(t *testing.T) {
 	sender, recv := start(t), start(t).listen(0)
-	recv.kill()
+	recv.Kill()
 	failWithin(t, promptly, host.RemoteError, sender.dial(0, recv.handle).complete)
 	sender.warnedOnce("killed", "127.0.0.1")
 }
 
 func TestF13ListenerKilledDuringConnect(t *testing.T) {
 	sender, recv := start(t), start(t).listen(0)
-	recv.stop()
+	recv.Stop()
 	send := sender.dial(0, recv.handle)
 	staysPending(t, settling, send.complete)
-	recv.kill()
+	recv.Kill()
 	failWithin(t, promptly, host.RemoteError, send.complete)
 	sender.warnedOnce("killed", "127.0.0.1")
 }
 
 func TestF13SenderKilledDuringConnect(t *testing.T) {
 	sender, recv := start(t), start(t).listen(0)
-	recv.stop()
+	recv.Stop()
 	staysPending(t, settling, sender.dial(0, recv.handle).complete)
-	sender.kill()
-	recv.resume()
+	sender.Kill()
+	recv.Resume()
 	failWithin(t, promptly, host.RemoteError, recv.complete)
 	recv.warnedOnce("killed", "127.0.0.1")
 }
@@ -90,7 +90,7 @@ func TestF13PeerKilledWithRequestsPosted(t *testing.T) {
 		if role == asSender {
 			victimAddress = "10.0.0.2"
 		}
-		victim.kill()
+		victim.Kill()
 		failWithin(t, promptly, host.RemoteError, waiting...)
 		used.warnedOnce("alpha", "beta", "eth0", victimAddress, "killed")
 	})
@@ -100,7 +100,7 @@ func TestF13SenderKilledWhileASmallReceiveWaits(t *testing.T) {
 	send, recv := connect(t, start(t), start(t))
 	receiving := recv.message(small)
 	staysPending(t, settling, receiving)
-	send.kill()
+	send.Kill()
 	failWithin(t, promptly, host.RemoteError, receiving)
 	recv.warnedOnce("killed")
 }
@@ -110,7 +110,7 @@ func stallMidMessage(t *testing.T, subject, peer *end) (ours, theirs *step) {
 	t.Helper()
 	ours, theirs = subject.message(beyondBuffers), peer.message(beyondBuffers)
 	staysPending(t, settling, theirs)
-	peer.stop()
+	peer.Stop()
 	staysPending(t, settling, ours)
 	return ours, theirs
 }
@@ -119,7 +119,7 @@ func TestF13PeerKilledMidMessage(t *testing.T) {
 	forEachRole(t, func(t *testing.T, role role) {
 		survivor, victim := role.pick(exchange(t, start(t, withWorkers), start(t, withWorkers)))
 		stalled, _ := stallMidMessage(t, survivor, victim)
-		victim.kill()
+		victim.Kill()
 		failWithin(t, promptly, host.RemoteError, stalled)
 		survivor.warnedOnce("killed")
 	})
@@ -138,7 +138,7 @@ func TestStoppedPeerIsNoError(t *testing.T) {
 		subject, peer := role.pick(connect(t, startImpatient(t), startImpatient(t)))
 		ours, theirs := stallMidMessage(t, subject, peer)
 		staysPending(t, shortTimeout+promptly, ours)
-		peer.resume()
+		peer.Resume()
 		succeed(t, ours, theirs)
 		assert.LessOrEqual(t, len(subject.takeWarnings()), 1, "at most one notice of the wait")
 	})
@@ -146,12 +146,12 @@ func TestStoppedPeerIsNoError(t *testing.T) {
 
 func TestListenerStoppedDuringConnectIsNoError(t *testing.T) {
 	sender, recv := startImpatient(t), startImpatient(t).listen(0)
-	recv.stop()
+	recv.Stop()
 	send := sender.dial(0, recv.handle)
 	pollUntil(patience, func() bool { return len(sender.lines(host.LogWarn)) > 0 }, send.complete)
 	staysPending(t, settling, send.complete)
 	sender.warnedOnce("stopped")
-	recv.resume()
+	recv.Resume()
 	require.NoError(t, tryExchange(t, send, recv))
 }
 
@@ -163,7 +163,7 @@ func TestF14AbortWaitsForNobody(t *testing.T) {
 				stallMidMessage(t, subject, peer)
 				staysPending(t, 0, subject.message(large), subject.message(large))
 				if fate == "killed" {
-					peer.kill()
+					peer.Kill()
 				}
 				began := time.Now()
 				subject.close()
@@ -171,7 +171,7 @@ func TestF14AbortWaitsForNobody(t *testing.T) {
 
 				// The buffers are unmapped now, so a late access to them would show.
 				if fate == "stopped" {
-					peer.resume()
+					peer.Resume()
 					time.Sleep(settling)
 				}
 				exchange(t, subject.rank, subject.rank)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -13,11 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/test/host"
+	"weft/test/puppet"
 )
 
 // This file and the other puppet files run in the rank's process.
-
-const puppetArgument = "as-rank"
 
 type verb string
 
@@ -67,15 +65,15 @@ type usage struct {
 	Libfabric            string // the file that is mapped
 }
 
-type puppet struct {
+type servant struct {
 	net   *host.Net
 	ends  []*puppetEnd
 	hoard []int
 }
 
 func TestMain(m *testing.M) {
-	if len(os.Args) == 2 && os.Args[1] == puppetArgument {
-		obey(gob.NewDecoder(os.Stdin), gob.NewEncoder(os.NewFile(3, "replies")))
+	if orders, replies, isPuppet := puppet.Strings(); isPuppet {
+		obey(orders, replies)
 		host.Exit(0)
 	}
 	m.Run()
@@ -86,7 +84,7 @@ func obey(orders *gob.Decoder, replies *gob.Encoder) {
 	if err := measure(new(usage)); err != nil {
 		panic(err)
 	}
-	var p puppet
+	var p servant
 	for {
 		var o order
 		var r reply
@@ -103,7 +101,7 @@ func obey(orders *gob.Decoder, replies *gob.Encoder) {
 	}
 }
 
-func (p *puppet) do(o order, r *reply) error {
+func (p *servant) do(o order, r *reply) error {
 	switch o.Verb {
 	case doSetenv:
 		name, value, _ := strings.Cut(o.Text, "=")
@@ -142,7 +140,7 @@ func (p *puppet) do(o order, r *reply) error {
 	return fmt.Errorf("unknown order %q", o.Verb)
 }
 
-func (p *puppet) initialise(path string, r *reply) error {
+func (p *servant) initialise(path string, r *reply) error {
 	library, err := host.Open(path, host.NewestFirst)
 	if err != nil {
 		return err
@@ -161,12 +159,12 @@ func (p *puppet) initialise(path string, r *reply) error {
 	return err
 }
 
-func (p *puppet) add(end *puppetEnd) int {
+func (p *servant) add(end *puppetEnd) int {
 	p.ends = append(p.ends, end)
 	return len(p.ends) - 1
 }
 
-func (p *puppet) listen(o order, r *reply) error {
+func (p *servant) listen(o order, r *reply) error {
 	memory, err := host.Alloc(host.HandleSize)
 	if err != nil {
 		return err

@@ -14,7 +14,7 @@ import (
 const descriptorLimit = 211
 
 // exhaust lowers the limit and takes all descriptors but a few.
-func (p *puppet) exhaust(spare int) error {
+func (p *servant) exhaust(spare int) error {
 	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: descriptorLimit, Max: descriptorLimit}); err != nil {
 		return err
 	}
@@ -29,7 +29,7 @@ func (p *puppet) exhaust(spare int) error {
 	}
 }
 
-func (p *puppet) release(count int) (err error) {
+func (p *servant) release(count int) (err error) {
 	for _, fd := range p.hoard[:count] {
 		err = errors.Join(err, unix.Close(fd))
 	}

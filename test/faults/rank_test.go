@@ -1,23 +1,17 @@
 package faults
 
 import (
-	"bytes"
-	"encoding/gob"
-	"io"
-	"os"
 	"os/exec"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"weft/test/built"
 	"weft/test/host"
 	"weft/test/netns"
+	"weft/test/puppet"
 )
 
 // patience is how long anything may take before it counts as a hang.
@@ -34,13 +28,8 @@ type setup struct {
 
 // rank is the test's side of a process that has loaded the plugin.
 type rank struct {
-	t       *testing.T
-	process *exec.Cmd
-	output  bytes.Buffer
-	input   io.Closer
-	orders  *gob.Encoder
-	pipe    *os.File
-	replies *gob.Decoder
+	*puppet.Process[order, reply]
+	t *testing.T
 
 	devices []string
 	log     []host.LogLine
@@ -63,16 +52,12 @@ func (s setup) start(t *testing.T) *rank {
 	if s.library == "" {
 		s.library = built.Library(t)
 	}
-	r := &rank{t: t, process: s.command(t)}
-	input, err := r.process.StdinPipe()
-	require.NoError(t, err)
-	pipe, theirEnd, err := os.Pipe()
-	require.NoError(t, err)
-	r.input, r.orders, r.pipe, r.replies = input, gob.NewEncoder(input), pipe, gob.NewDecoder(pipe)
-	r.process.Stdout, r.process.Stderr, r.process.ExtraFiles = &r.output, &r.output, []*os.File{theirEnd}
-	require.NoError(t, r.process.Start())
+	spec := puppet.Spec{Name: "the rank", Command: here, Env: append([]string{"NCCL_SOCKET_IFNAME==lo"}, s.env...), Patience: patience}
+	if s.on != nil {
+		spec.Command, spec.Env = s.on.Command, s.env
+	}
+	r := &rank{Process: puppet.Start[order, reply](t, spec), t: t}
 	t.Cleanup(r.finish)
-	require.NoError(t, theirEnd.Close())
 
 	for _, pair := range s.lateEnv {
 		r.must(order{Verb: doSetenv, Text: pair})
@@ -84,65 +69,20 @@ func (s setup) start(t *testing.T) *rank {
 	return r
 }
 
-func (s setup) command(t *testing.T) *exec.Cmd {
-	t.Helper()
-	self, err := os.Executable()
-	require.NoError(t, err)
-	env := slices.DeleteFunc(os.Environ(), func(pair string) bool {
-		return strings.HasPrefix(pair, "NCCL_") || strings.HasPrefix(pair, "FI_")
-	})
-	var cmd *exec.Cmd
-	if s.on != nil {
-		cmd = s.on.Command(self, puppetArgument)
-	} else {
-		cmd, env = exec.Command(self, puppetArgument), append(env, "NCCL_SOCKET_IFNAME==lo")
-	}
-	cmd.Env = slices.Concat(env, s.env)
-	return cmd
-}
+func here(command ...string) *exec.Cmd { return exec.Command(command[0], command[1:]...) }
 
-// finish holds every rank to a clean, silent exit with no warning left unexplained.
+// finish leaves no warning unexplained.
 func (r *rank) finish() {
-	if r.process.ProcessState == nil {
-		_ = r.process.Process.Signal(unix.SIGCONT) // Wait reports a rank that has died
-		_ = r.input.Close()
-		hang := time.AfterFunc(patience, func() { _ = r.process.Process.Kill() })
-		_ = r.process.Wait() // judged by the status
-		hang.Stop()
-		assert.True(r.t, r.process.ProcessState.Success(), "the rank ended with %v", r.process.ProcessState)
-	}
-	_ = r.pipe.Close()
-	assert.Empty(r.t, r.output.String(), "the rank's stdout and stderr")
 	assert.Empty(r.t, r.lines(host.LogWarn)[r.checked:], "unexpected warnings")
 	for _, line := range r.log {
-		r.t.Logf("rank %d: %s", r.process.Process.Pid, line.Text)
+		r.t.Logf("rank %d: %s", r.PID(), line.Text)
 	}
-}
-
-func (r *rank) kill() {
-	r.t.Helper()
-	require.NoError(r.t, r.process.Process.Kill())
-	require.Error(r.t, r.process.Wait())
-}
-
-func (r *rank) stop() {
-	r.t.Helper()
-	require.NoError(r.t, r.process.Process.Signal(unix.SIGSTOP))
-	require.NoError(r.t, unix.Waitid(unix.P_PID, r.process.Process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil))
-}
-
-func (r *rank) resume() {
-	r.t.Helper()
-	require.NoError(r.t, r.process.Process.Signal(unix.SIGCONT))
 }
 
 // call has the rank carry out one order. The error is the plugin's result code.
 func (r *rank) call(o order) (reply, error) {
 	r.t.Helper()
-	var answer reply
-	require.NoError(r.t, r.pipe.SetReadDeadline(time.Now().Add(patience)))
-	require.NoError(r.t, r.orders.Encode(o), "the rank has died")
-	require.NoError(r.t, r.replies.Decode(&answer), "the rank died or hung in %s", o.Verb)
+	answer := r.Ask(o)
 	r.log = append(r.log, answer.Log...)
 	require.Empty(r.t, answer.Broken, o.Verb)
 	if answer.Result != 0 {

@@ -49,12 +49,12 @@ func TestStallsAndErrorsAreRecorded(t *testing.T) {
 	save(t, node) // time for the grant to leave
 	require.DirExists(t, directory)
 
-	receiver.stop()
+	receiver.Stop()
 	sender.send(large)
 	eventually(t, "a stall", func() bool { return look(t, node).Snapshots[1].Stalls > 0 })
-	receiver.kill()
+	receiver.Kill()
 	require.NotEmpty(t, sender.call(order{Verb: doFinish}).Failure)
-	sender.exit()
+	sender.Exit()
 
 	all := readEvents(t, directory)
 	require.Len(t, all, len(sender.warnings))
@@ -64,17 +64,17 @@ func TestStallsAndErrorsAreRecorded(t *testing.T) {
 	assert.Equal(t, sender.warnings[len(all)-1], "NET/weft "+last.Message)
 	assert.Equal(t, "node", last.Host)
 	assert.Equal(t, "7", last.Rank)
-	assert.Equal(t, sender.process.Process.Pid, last.PID)
+	assert.Equal(t, sender.PID(), last.PID)
 	assert.WithinDuration(t, time.Now(), last.Time, patience)
 }
 
 func TestOnlyAProcessWithSomethingToSayLeavesAFile(t *testing.T) {
 	t.Parallel()
 	node, directory := netns.New(t, "node"), t.TempDir()
-	start(t, node, "NCCL_WEFT_EVENT_DIR="+directory).exit()
+	start(t, node, "NCCL_WEFT_EVENT_DIR="+directory).Exit()
 	assert.Empty(t, node.Run("ls", "-A", directory))
 
-	start(t, node, "NCCL_WEFT_EVENT_DIR="+directory, "NCCL_WEFT_WORKERS=many").exit()
+	start(t, node, "NCCL_WEFT_EVENT_DIR="+directory, "NCCL_WEFT_WORKERS=many").Exit()
 	all := readEvents(t, directory)
 	require.Equal(t, []string{"error"}, kinds(all))
 	assert.Contains(t, all[0].Message, `offers no device on node: NCCL_WEFT_WORKERS="many"`)
@@ -86,7 +86,7 @@ func TestRunningOutOfDescriptorsIsRecorded(t *testing.T) {
 	r := start(t, node, "NCCL_WEFT_EVENT_DIR="+directory)
 	r.must(order{Verb: doExhaust})
 	require.NotEmpty(t, r.call(order{Verb: doListen}).Failure)
-	r.exit()
+	r.Exit()
 	all := readEvents(t, directory)
 	require.Len(t, all, 1)
 	assert.Contains(t, all[0].Message, "out of file descriptors")
@@ -100,7 +100,7 @@ func TestAnUnusableDirectoryIsOneWarning(t *testing.T) {
 		transfer(r, r, small)
 		return len(r.warnings) > 0
 	})
-	r.exit()
+	r.Exit()
 	assert.Equal(t, []string{`NET/weft NCCL_WEFT_EVENT_DIR="/dev/null/events" cannot be used on node, so events are not recorded: ` +
 		"mkdir /dev/null: not a directory"}, r.warnings)
 }

@@ -3,7 +3,7 @@ package monitor
 // This file runs in the rank's process.
 
 import (
-	"encoding/json"
+	"encoding/gob"
 	"errors"
 	"fmt"
 	"os"
@@ -13,9 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/test/host"
+	"weft/test/puppet"
 )
-
-const puppetArgument = "as-rank"
 
 type verb string
 
@@ -45,8 +44,8 @@ type reply struct {
 	Warnings []string
 }
 
-// puppet has at most one comm each way, as a rank of a ring does.
-type puppet struct {
+// servant has at most one comm each way, as a rank of a ring does.
+type servant struct {
 	net      *host.Net
 	listener *host.ListenComm
 	out      *host.SendComm
@@ -56,16 +55,16 @@ type puppet struct {
 }
 
 func TestMain(m *testing.M) {
-	if len(os.Args) == 2 && os.Args[1] == puppetArgument {
-		obey(json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout))
+	if orders, replies, isPuppet := puppet.Strings(); isPuppet {
+		obey(orders, replies)
 		host.Exit(0)
 	}
 	m.Run()
 }
 
-func obey(orders *json.Decoder, replies *json.Encoder) {
-	var p puppet
-	for o := (order{}); orders.Decode(&o) == nil; {
+func obey(orders *gob.Decoder, replies *gob.Encoder) {
+	var p servant
+	for o := (order{}); orders.Decode(&o) == nil; o = (order{}) {
 		var r reply
 		if err := p.do(o, &r); err != nil {
 			r.Failure = err.Error()
@@ -81,7 +80,7 @@ func obey(orders *json.Decoder, replies *json.Encoder) {
 	}
 }
 
-func (p *puppet) do(o order, r *reply) (err error) {
+func (p *servant) do(o order, r *reply) (err error) {
 	switch o.Verb {
 	case doLoad:
 		library, err := host.Open(o.Path, host.NewestFirst)
@@ -119,7 +118,7 @@ func (p *puppet) do(o order, r *reply) (err error) {
 	return fmt.Errorf("unknown order %q", o.Verb)
 }
 
-func (p *puppet) leaveNoDescriptor() error {
+func (p *servant) leaveNoDescriptor() error {
 	err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 100, Max: p.limit.Max})
 	for err == nil {
 		_, err = unix.Dup(0)
@@ -130,7 +129,7 @@ func (p *puppet) leaveNoDescriptor() error {
 	return err
 }
 
-func (p *puppet) post(comm *host.Comm, size int, post func(host.Buffer) (host.Request, error)) error {
+func (p *servant) post(comm *host.Comm, size int, post func(host.Buffer) (host.Request, error)) error {
 	memory, err := host.Alloc(size)
 	if err != nil {
 		return err

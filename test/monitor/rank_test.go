@@ -2,21 +2,17 @@ package monitor
 
 import (
 	"encoding/json"
-	"io"
-	"os"
 	"os/exec"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"weft/internal/top"
 	"weft/test/built"
 	"weft/test/netns"
+	"weft/test/puppet"
 )
 
 const (
@@ -27,10 +23,8 @@ const (
 
 // rank is the test's side of a process that has loaded the plugin.
 type rank struct {
+	*puppet.Process[order, reply]
 	t        *testing.T
-	process  *exec.Cmd
-	input    io.WriteCloser
-	replies  *json.Decoder
 	warnings []string
 }
 
@@ -41,48 +35,17 @@ func start(t *testing.T, on *netns.Host, env ...string) *rank {
 
 func startUnder(t *testing.T, on *netns.Host, wrapper []string, env ...string) *rank {
 	t.Helper()
-	self, err := os.Executable()
-	require.NoError(t, err)
-	r := &rank{t: t, process: on.Command(append(wrapper, self, puppetArgument)...)}
 	library := built.Library(t)
-	r.process.Stderr = os.Stderr
-	r.process.Env = append(slices.DeleteFunc(os.Environ(), func(pair string) bool {
-		return strings.HasPrefix(pair, "NCCL_") || strings.HasPrefix(pair, "FI_")
-	}), env...)
-	r.input, err = r.process.StdinPipe()
-	require.NoError(t, err)
-	output, err := r.process.StdoutPipe()
-	require.NoError(t, err)
-	r.replies = json.NewDecoder(output)
-	require.NoError(t, r.process.Start())
-	t.Cleanup(r.kill)
+	wrapped := func(command ...string) *exec.Cmd { return on.Command(append(wrapper, command...)...) }
+	r := &rank{Process: puppet.Start[order, reply](t, puppet.Spec{Name: "the rank", Command: wrapped, Env: env, Patience: 2 * patience}), t: t}
+	t.Cleanup(r.Kill)
 	r.must(order{Verb: doLoad, Path: library})
 	return r
 }
 
-func (r *rank) kill() {
-	if r.process.ProcessState == nil {
-		require.NoError(r.t, r.process.Process.Kill())
-		require.Error(r.t, r.process.Wait())
-	}
-}
-
-func (r *rank) exit() {
-	require.NoError(r.t, r.input.Close())
-	require.NoError(r.t, r.process.Wait())
-}
-
-func (r *rank) stop() {
-	require.NoError(r.t, r.process.Process.Signal(unix.SIGSTOP))
-	require.NoError(r.t, unix.Waitid(unix.P_PID, r.process.Process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil))
-}
-
-func (r *rank) resume() { require.NoError(r.t, r.process.Process.Signal(unix.SIGCONT)) }
-
-func (r *rank) call(o order) (answer reply) {
+func (r *rank) call(o order) reply {
 	r.t.Helper()
-	require.NoError(r.t, json.NewEncoder(r.input).Encode(o))
-	require.NoError(r.t, r.replies.Decode(&answer), "the rank died in %s", o.Verb)
+	answer := r.Ask(o)
 	r.warnings = append(r.warnings, answer.Warnings...)
 	return answer
 }

@@ -54,7 +54,7 @@ func TestSavedSnapshotsNameTheRankThatIsWaitedFor(t *testing.T) {
 	}
 	idle := verdict(first, second)
 	assert.Equal(t, top.Idle, idle.Cause)
-	assert.Equal(t, ranks[2].process.Process.Pid, idle.Process.PID)
+	assert.Equal(t, ranks[2].PID(), idle.Process.PID)
 	text := follow(nil, first, second)
 	assert.Contains(t, text, "All 3 others wait for rank 2 (node02:")
 	assert.Contains(t, text, "node01 rank 1 -> node01 rank 0 -> node02 rank 3 -> node02 rank 2")
@@ -64,11 +64,11 @@ func TestSavedSnapshotsNameTheRankThatIsWaitedFor(t *testing.T) {
 	assert.Equal(t, top.Missing, missing.Cause)
 	assert.Equal(t, "3", missing.Process.Rank)
 
-	ranks[2].stop()
+	ranks[2].Stop()
 	stopped := verdict(first, second)
 	assert.Equal(t, top.Stopped, stopped.Cause)
 	assert.Equal(t, idle.Process, stopped.Process)
-	ranks[2].resume()
+	ranks[2].Resume()
 
 	ranks[2].receive(small)
 	cycle := verdict(first, second)
@@ -91,7 +91,7 @@ func TestAFailoverShowsEverywhere(t *testing.T) {
 	assert.Regexp(t, `node01 +eth1 +0 B +0 B +2 MB +0 B +0 +ok`, text)
 	assert.Contains(t, text, "failover: node01 eth0 -> node02")
 	assert.Regexp(t, `weft_failovers_total\{.*peer_host="node02".*rail="eth0".*\} 1\n`, weft(t, first, "metrics"))
-	sender.exit()
+	sender.Exit()
 	assert.Equal(t, []string{"failover"}, kinds(readEvents(t, directory)))
 }
 
@@ -113,8 +113,8 @@ func TestCountsOutliveTheCommAndNothingOutlivesTheProcess(t *testing.T) {
 	assert.Equal(t, []stats.Flow{{Rail: "lo", Peer: snapshots[1].Process, Sent: small + large}}, snapshots[0].Flows)
 	assert.Equal(t, []stats.Flow{{Rail: "lo", Peer: snapshots[0].Process, Received: small + large}}, snapshots[1].Flows)
 
-	sender.exit()
-	receiver.kill()
+	sender.Exit()
+	receiver.Kill()
 	assert.NotContains(t, node.Run("cat", "/proc/net/unix"), "weft")
 	assert.Contains(t, weft(t, node, "top", "--once", "--interval=100ms"), "No process that uses weft was found")
 }
