@@ -52,7 +52,6 @@ type comm struct {
 type role interface {
 	// next fills op with the next thing for p to post, if there is one.
 	next(p *path, op *operation) (bool, error)
-	hasPieces() bool
 	// awaitsWrites reports whether any buffer is granted and not yet filled.
 	awaitsWrites() bool
 	received(p *path, message []byte) error

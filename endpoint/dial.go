@@ -10,7 +10,7 @@ import (
 	"weft/internal/wire"
 )
 
-// open makes this end of the path, and returns its offer for the other.
+// open makes this end of the path. For the sender it returns the offer to dial with.
 func (p *path) open(r *rail, laneNumber int) (offer []byte, err error) {
 	c := p.comm
 	if c.failover && r.linkDown.Load() {
@@ -41,7 +41,10 @@ func (p *path) open(r *rail, laneNumber int) (offer []byte, err error) {
 	if !p.isWorkers() {
 		c.useLane(l)
 	}
-	return p.backend.Offer(), nil
+	if c.sends {
+		offer = p.backend.Offer()
+	}
+	return offer, nil
 }
 
 // connect joins the path to the end that made offer, and calls joined if that

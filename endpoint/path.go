@@ -176,7 +176,7 @@ func (p *path) complete(id OpID) error {
 		p.heard, piece.stalled = true, 0
 		piece.retirePiece()
 	}
-	if wasFull || piece != nil && p.comm.role.hasPieces() {
+	if wasFull || piece != nil && piece.comm.hasPieces() {
 		p.schedule()
 	}
 	return nil

@@ -175,8 +175,6 @@ func (r *RecvComm) retire(d *destination) {
 	}
 }
 
-func (r *RecvComm) hasPieces() bool { return false }
-
 func (r *RecvComm) uses(b *Buffer) bool {
 	for posted := range r.posted.all() {
 		if b == nil || posted.value.buffer == b {
