@@ -12,6 +12,8 @@ import (
 	"weft/test/host"
 )
 
+const awaitingPeer = "waiting for the other rank"
+
 // peer is the other rank, reached outside the plugin, as through NCCL's bootstrap network.
 type peer struct {
 	r      *rank
@@ -48,7 +50,7 @@ func (p *peer) send(note []byte) {
 }
 
 func (p *peer) receive() []byte {
-	p.r.doing.Store("waiting for the other rank")
+	p.r.doing.Store(awaitingPeer)
 	note, open := <-p.notes
 	if !open {
 		p.lost()

@@ -55,7 +55,12 @@ func ServeRank() {
 	r.expect(index >= 0, "no case is named %s", job.Case)
 
 	deadline := r.options.stretched(caseDeadline)
-	time.AfterFunc(deadline, func() { r.fail(fmt.Sprintf("hang: still %s after %v", r.doing.Load(), deadline)) })
+	time.AfterFunc(deadline, func() {
+		if r.doing.Load() == awaitingPeer {
+			time.Sleep(patience) // its verdict says more, and this rank's exit would change it
+		}
+		r.fail(fmt.Sprintf("hang: still %s after %v", r.doing.Load(), deadline))
+	})
 	r.load()
 	if cases[index].ranks > 1 {
 		r.peer = greetPeer(r)
