@@ -67,7 +67,7 @@ func Declared() []Setting {
 		{
 			Name: EnvWorkers, Type: "number", Default: "auto", store: storeWorkers,
 			Accepts: fmt.Sprintf("auto, or a number from 0 to %d", MaxWorkers),
-			Help: "Threads that copy large messages on tcp. " +
+			Help: "Threads that send and receive on tcp, and spin for 2 ms after each message. " +
 				"With auto, their number follows the cores that this rank may use.",
 		},
 		{

@@ -167,7 +167,7 @@ func transferSettings() []Setting {
 		},
 		{
 			Name: EnvFlushDisable, Type: "switch", Default: "0", Accepts: "0 or 1",
-			Help:  "With 1, data received into GPU memory is not flushed. That is safe only where the platform orders those writes.",
+			Help:  "With 1, data that verbs receives into GPU memory is not flushed. That is safe only where the platform orders those writes.",
 			store: nonZero(func(ib *IB) *bool { return &ib.FlushDisable }),
 		},
 	}
