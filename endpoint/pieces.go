@@ -2,6 +2,7 @@ package endpoint
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"weft/internal/wire"
@@ -79,7 +80,7 @@ func (s *SendComm) awaitsWrites() bool { return false }
 func (s *SendComm) hasPieces() bool { return s.cutting.len() > 0 }
 
 func (s *SendComm) nextPiece(p *path, op *operation) bool {
-	if !s.hasPieces() || !s.carries(p) || !p.hasRoomForPiece() {
+	if !s.hasPieces() || !s.carries(p) || !p.hasRoomForPiece() || s.idlerIsComing(p) {
 		return false
 	}
 	r := *s.cutting.at(0)
@@ -95,6 +96,14 @@ func (s *SendComm) nextPiece(p *path, op *operation) bool {
 		s.cutting.pop()
 	}
 	return true
+}
+
+// idlerIsComing keeps the first path that is served from taking a whole message.
+// p has a piece in flight then, and looks again when that completes.
+func (s *SendComm) idlerIsComing(p *path) bool {
+	return p.ledger.pieces > 0 && slices.ContainsFunc(s.paths, func(other *path) bool {
+		return other.ledger.pieces < p.ledger.pieces && other.scheduled.Load() && s.carries(other)
+	})
 }
 
 // arrive takes the receiver's word that a send has landed whole.

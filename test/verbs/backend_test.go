@@ -198,9 +198,14 @@ func TestFlushReadsOnEachRailThatWrote(t *testing.T) {
 		var wrote []string
 		await(t, "writes on both rails", func() bool {
 			fill(source.view)
-			_, err := sender.Send(from, source.data, 0)
+			send, err := sender.Send(from, source.data, 0)
 			require.NoError(t, err)
 			finish(receiver.Receive(group))
+			await(t, "a send", func() bool {
+				_, done, err := sender.Test(send)
+				require.NoError(t, err)
+				return done
+			})
 			finish(receiver.Flush(group))
 			require.Equal(t, source.view, destination.view)
 			recorded := takeCalls(t)
