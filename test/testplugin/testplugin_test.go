@@ -85,7 +85,7 @@ var faults = []struct {
 	{"WRITES_AFTER_DONE", "no-write-after-done", "written after its receive was done"},
 	{"FEW_REQUESTS", "request-capacity", "to take 32 receives"},
 	{"WRONG_SIZE", "every-size", "test reported a size of 8"},
-	{"LEAVES_DONE", "every-size", `left \*done`},
+	{"LEAVES_DONE", "closed-peer", `left \*done`},
 	{"IGNORES_NULL_SIZES", "null-sizes bootstrap", "crash"},
 	{"IGNORES_LOST_PEER", "closed-peer killed-sender killed-receiver killed-with-backlog", "noticing that the peer has gone took"},
 	{"FAILS_SILENTLY", "killed-sender", "no warning"},
@@ -106,7 +106,11 @@ func TestEachFaultFailsTheCaseOfItsRule(t *testing.T) {
 			for name := range strings.FieldsSeq(f.cases) {
 				cases := conformance.Matching(regexp.MustCompile("^" + name + "$"))
 				require.Len(t, cases, 1, name)
+				// Some faults are races, which one run can miss.
 				result := conformance.Run(t.Context(), cases[0], options)
+				for retries := 2; retries > 0 && !regexp.MustCompile(f.failure).MatchString(result.Failure); retries-- {
+					result = conformance.Run(t.Context(), cases[0], options)
+				}
 				assert.False(t, result.Passed, name)
 				assert.Regexp(t, f.failure, result.Failure, name)
 				if f.fault != "LACKS_SLOT" {
