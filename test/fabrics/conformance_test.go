@@ -117,9 +117,10 @@ func removeLeftoverMemory(t *testing.T) func() {
 // Starting libfabric takes seconds under emulation, so each release gets one transfer and few cases.
 func TestConformanceOnSoftRoCE(t *testing.T) {
 	t.Parallel()
+	seconds := "300"
 	transfers, cases := []string{"auto"}, "^(every-size|killed-with-backlog|abort-receiver)$" // which is tagged on 1.17, and later write
 	if *everyCase {
-		transfers, cases = []string{"auto", "tagged"}, whole
+		transfers, cases, seconds = []string{"auto", "tagged"}, whole, "1800"
 	}
 	script, err := filepath.Abs("../../scripts/rxe-vm")
 	require.NoError(t, err)
@@ -127,7 +128,7 @@ func TestConformanceOnSoftRoCE(t *testing.T) {
 		t.Run(transfer, func(t *testing.T) {
 			t.Parallel()
 			// Soft-RoCE's completion queues are too short for rxm's default of 256 peers.
-			guest := exec.CommandContext(t.Context(), script, "--rails", "1", "--timeout", "1800", "--", "env",
+			guest := exec.CommandContext(t.Context(), script, "--rails", "1", "--timeout", seconds, "--", "env",
 				"FI_PROVIDER=verbs;ofi_rxm", "FI_UNIVERSE_SIZE=16", "NCCL_WEFT_BACKEND=ofi", "NCCL_WEFT_OFI_TRANSFER="+transfer,
 				spoilFreedMemory,
 				built.Command(t), "check", "--device", "0,1", "--shrink", "256", "--stretch", "5", "--run", cases, built.PlainLibrary(t))

@@ -31,7 +31,7 @@ func boot(t *testing.T, devices string) map[topo.BusID]place {
 	t.Helper()
 	list, err := os.ReadFile(devices)
 	require.NoError(t, err)
-	arguments := []string{"--rails", "0", "--cpus", "1", "--memory", "512", "--timeout", "180", "--qemu", "-machine", "--qemu", "q35"}
+	arguments := []string{"--rails", "0", "--memory", "512", "--timeout", "180", "--qemu", "-machine", "--qemu", "q35"}
 	for line := range strings.Lines(string(list)) {
 		device := strings.TrimSpace(line)
 		if strings.HasPrefix(device, "virtio-net") {

@@ -20,11 +20,7 @@ import (
 const (
 	oldRelease = "28.9"
 
-	// An empty input hook is always there. The first one makes the kernel patch its own
-	// code, which can hang an emulated processor that is running it.
-	idleHook   = "add table inet idle; add chain inet idle in { type filter hook input priority 0; }"
-	ensureHook = "[ -e /run/hooked ] || { nft '" + idleHook + "' && : >/run/hooked; }"
-	clearRules = "nft 'flush ruleset; " + idleHook + "'"
+	clearRules = "nft flush ruleset"
 
 	// The host tells the guest where it has put these.
 	productsVariable = "WEFT_TEST_PRODUCTS"
@@ -35,10 +31,6 @@ func TestMain(m *testing.M) {
 	conformance.ServeRank()
 	failover.ServeRank()
 	if os.Getenv("RXE_VM_RAILS") != "" {
-		if err := exec.Command("sh", "-c", "PATH=$PATH:/usr/sbin:/sbin; "+ensureHook).Run(); err != nil {
-			fmt.Println("FAIL: nft:", err)
-			os.Exit(1)
-		}
 		os.Exit(m.Run())
 	}
 	if err := runInGuest(); err != nil {
