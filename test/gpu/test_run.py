@@ -112,6 +112,12 @@ class SpeedPart(unittest.TestCase):
                 self.assertIn(message, done.stderr)
 
 
+class Manual(unittest.TestCase):
+    def test_its_chart_is_drawn_from_its_results(self):
+        figures = Path(__file__).parents[2] / "docs/figures"
+        self.assertEqual((figures / "all-reduce.svg").read_text(encoding="utf-8"), chart.draw_file(figures / "all-reduce.json"))
+
+
 class TorchPart(unittest.TestCase):
     LOG = (
         "node:1:1 [0] NCCL INFO NCCL_PROTO set by environment to LL\n"
