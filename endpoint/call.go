@@ -130,7 +130,7 @@ func (s *SendComm) pathUp(p *path) {
 	switch {
 	case p.purpose == scoutPath:
 		s.abandon(p, nil)
-	case p.isWorkers():
+	case p.leftToWorker():
 		s.bulk.workersUp++
 	case p.purpose == primaryPath:
 		if s.oldestGranted() == nil && s.copies.kept.len() == 0 {

@@ -1,8 +1,8 @@
 package endpoint
 
 // What NCCL's own thread does for a comm's lanes. It serves them itself, unless
-// a worker is at it: so a message never waits for a worker to wake up, or to get
-// its core back.
+// a worker is at it: so a small message need not wait for a worker to wake up, or
+// to get its core back.
 
 import (
 	"slices"

@@ -23,8 +23,9 @@ type comm struct {
 	number uint64 // names it in messages
 	// trafficClass is the sender's, for both ends.
 	trafficClass int
-	primaryLane  int
-	directFrom   int
+
+	primaryLane int // see Device.nextPrimaryLane
+	directFrom  int // see Device.directFrom
 
 	// lanes are those that the comm has used of the lanes that callers poll.
 	lanes     atomic.Pointer[[]*lane]

@@ -38,7 +38,7 @@ func (p *path) open(r *rail, laneNumber int) (offer []byte, err error) {
 	}
 	l.paths[p.id] = p
 	c.paths = append(c.paths, p)
-	if !p.isWorkers() {
+	if !p.leftToWorker() {
 		c.useLane(l)
 	}
 	if c.sends {

@@ -63,8 +63,8 @@ type path struct {
 	landed          []*destination
 }
 
-// isWorkers reports whether only a worker serves the path.
-func (p *path) isWorkers() bool { return p.purpose == bulkPath && p.lane.worker }
+// leftToWorker reports whether the comm's callers never poll for this path.
+func (p *path) leftToWorker() bool { return p.purpose == bulkPath && p.lane.worker }
 
 func (p *path) schedule() { p.lane.schedule(p) }
 

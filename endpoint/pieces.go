@@ -46,7 +46,7 @@ func divideUp(a, b int) int { return (a + b - 1) / b }
 // carries reports whether p takes pieces. NCCL's thread copies only while no
 // worker can.
 func (s *SendComm) carries(p *path) bool {
-	return p.state == up && p.purpose != scoutPath && (p.isWorkers() || s.bulk.workersUp == 0)
+	return p.state == up && p.purpose != scoutPath && (p.leftToWorker() || s.bulk.workersUp == 0)
 }
 
 func (p *path) hasRoomForPiece() bool { return p.ledger.pieces < p.lane.rail.info.WriteDepth }

@@ -9,8 +9,8 @@ const (
 	busyRetry = time.Millisecond
 )
 
-// serve is the lane's own thread. A worker takes its lane over from the callers. For
-// the callers' lane it stands in while NCCL makes no calls.
+// serve is the lane's own thread. A worker takes its lane over from the callers.
+// On the callers' lane it stands in while NCCL makes no calls.
 func (l *lane) serve() {
 	for !l.rail.engine.halted.Load() {
 		if l.worker {
