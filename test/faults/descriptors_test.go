@@ -39,13 +39,38 @@ func TestF11FewDescriptorsAtInit(t *testing.T) {
 	}
 }
 
+// awaitUsage returns the first usage that is as wanted, or the last when patience is over.
+func (r *rank) awaitUsage(wanted func(usage) bool) usage {
+	r.t.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
+		if now := r.usage(); wanted(now) || time.Now().After(deadline) {
+			return now
+		}
+	}
+}
+
 // holdsAtMost waits for closes that finish in the background.
 func (r *rank) holdsAtMost(descriptors int) {
 	r.t.Helper()
-	for deadline := time.Now().Add(patience); r.usage().Descriptors > descriptors && time.Now().Before(deadline); {
-		time.Sleep(settling)
-	}
-	assert.LessOrEqual(r.t, r.usage().Descriptors, descriptors, "open descriptors")
+	now := r.awaitUsage(func(u usage) bool { return u.Descriptors <= descriptors })
+	assert.LessOrEqual(r.t, now.Descriptors, descriptors, "open descriptors")
+}
+
+// holdsConnections waits for dials and closes in the background.
+func (r *rank) holdsConnections(count int) {
+	r.t.Helper()
+	require.Equal(r.t, count, r.awaitUsage(func(u usage) bool { return u.Connections == count }).Connections, "TCP connections")
+}
+
+// warmUp is a first exchange between ranks withWorkers, after which they open no more lanes. A lane
+// opens with its first path, and a large message may be through before its bulk paths are dialled.
+func warmUp(t *testing.T, sender, receiver *rank) (send, recv *end) {
+	t.Helper()
+	const control, primary, bulk = 1, 1, 2
+	send, recv = exchange(t, sender, receiver)
+	sender.holdsConnections(control + primary + bulk)
+	receiver.holdsConnections(control + primary + bulk)
+	return send, recv
 }
 
 func TestF11NoDescriptorToListenWith(t *testing.T) {
@@ -103,28 +128,26 @@ func (e *end) nextFailure() error {
 
 func TestF11ThousandConnectionsLeakNothing(t *testing.T) {
 	sender, receiver := start(t, withWorkers), start(t, withWorkers)
-	rounds := func(count int) {
-		for round := range count {
-			send, recv := connect(t, sender, receiver)
-			size := small
-			if round%10 == 0 {
-				size = large / 8
-			}
-			succeed(t, send.message(size), recv.message(size))
-			if round%2 == 0 {
-				send, recv = recv, send
-			}
-			send.close()
-			recv.close()
-		}
-	}
-	rounds(50)
-	time.Sleep(2 * settling)
+	send, recv := warmUp(t, sender, receiver)
 	warm := map[*rank]usage{sender: sender.usage(), receiver: receiver.usage()}
+	send.close()
+	recv.close()
 
-	rounds(1000)
+	for round := range 1000 {
+		send, recv := connect(t, sender, receiver)
+		size := small
+		if round%10 == 0 {
+			size = large / 8
+		}
+		succeed(t, send.message(size), recv.message(size))
+		if round%2 == 0 {
+			send, recv = recv, send
+		}
+		send.close()
+		recv.close()
+	}
 	for r, before := range warm {
-		r.holdsAtMost(before.Descriptors)
+		r.holdsAtMost(before.Descriptors - before.Connections)
 		// Go keeps every thread that a burst of system calls made. A leak would add 100 or more.
 		const idleRuntimeThreads = 32
 		assert.LessOrEqual(t, r.usage().Threads, before.Threads+idleRuntimeThreads)

@@ -59,7 +59,7 @@ func TestPortRangeUsedUp(t *testing.T) {
 
 func TestF12StrangersOnEveryListeningPort(t *testing.T) {
 	receiver := start(t, withWorkers)
-	oldSend, oldRecv := exchange(t, start(t, withWorkers), receiver)
+	oldSend, oldRecv := warmUp(t, start(t, withWorkers), receiver)
 	sender, recv := start(t, withWorkers), receiver.listen(0)
 
 	before := receiver.usage()

@@ -60,6 +60,7 @@ type reply struct {
 
 type usage struct {
 	Descriptors, Threads int
+	Connections          int // established, over TCP
 	CPU                  time.Duration
 	Listeners            []netip.AddrPort
 	Libfabric            string // the file that is mapped

@@ -58,6 +58,8 @@ func measure(u *usage) error {
 		fd, _ := strconv.Atoi(entry.Name())
 		if address := listeningAt(fd); address.IsValid() {
 			u.Listeners = append(u.Listeners, address)
+		} else if tcp, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil && tcp.State == unix.BPF_TCP_ESTABLISHED {
+			u.Connections++
 		}
 	}
 	return nil
