@@ -28,7 +28,7 @@ var everyCase = flag.Bool("every-case", false, "run the whole conformance suite 
 const (
 	one     = "^random-traffic$"
 	whole   = ""
-	hardest = "^(random-traffic|connect-under-traffic|killed-with-backlog|abort-receiver|abort-sender|abort-with-stopped-peer)$"
+	hardest = "^(random-traffic|connect-under-traffic|killed-sender|killed-with-backlog|abort-receiver|abort-sender|abort-with-stopped-peer)$"
 )
 
 // spoilFreedMemory turns a provider's use of freed memory into a crash.
