@@ -63,5 +63,5 @@ func Save(name string, root sysroot.Root, facts probe.Facts) (contents string, e
 		finding.Labelled("  - ", "the host's name, its interfaces with their IP and MAC addresses, and its RDMA ports, GUIDs and GIDs") +
 		finding.Labelled("  - ", "the PCI tree, the CPU and GPU models, the names of kernel modules, and this process's limits and status") +
 		finding.Labelled("  - ", "the topology file if there is one, the paths of the libraries, and weft's start-up log") +
-		finding.Labelled("  - ", "the NCCL_, RCCL_, WEFT_ and FI_ variables, less any named like a secret: "+variables), nil
+		finding.Labelled("  - ", "the NCCL_, RCCL_, WEFT_, OFI_NCCL_ and FI_ variables, less any named like a secret: "+variables), nil
 }

@@ -26,6 +26,7 @@ func (e *examination) checkSettings() {
 		Severity: finding.Warning, ID: "conf-file", Title: "a configuration file is not read as meant",
 		Cure: "Make it a readable UTF-8 file with one NAME=VALUE on each line",
 	}, e.facts.ConfWarnings...)
+	e.checkLeftovers()
 }
 
 func (e *examination) checkReading(reading config.Reading) {

@@ -50,6 +50,11 @@ func TestNumbersAndNames(t *testing.T) {
 		{name: "N10", env: "NCCL_IB_DISABLE=2", words: says("NCCL_IB_DISABLE turns verbs off")},
 		{name: "N11", env: "NCCL_IB_DISABLE=true", findings: mistyped, words: says("Write NCCL_IB_DISABLE=1")},
 		{name: "misspelt", env: "NCCL_WEFT_BACKND=ib", findings: "warning misspelt", words: says("did you mean NCCL_WEFT_BACKEND?")},
+		{
+			name: "left from other transports", env: "OFI_NCCL_PROTOCOL=RDMA|NCCL_NSOCKS_PERTHREAD=4|NCCL_IB_RESILIENCY_PORT_FAILOVER=1",
+			findings: "note leftover", words: says("OFI_NCCL_PROTOCOL=", "NCCL_NSOCKS_PERTHREAD=", "NCCL_IB_RESILIENCY_PORT_FAILOVER="),
+		},
+		{name: "still read by NCCL itself", env: "NCCL_SOCKET_RETRY_CNT=5|NCCL_MIN_NCHANNELS=4"},
 		{name: "control characters", env: "NCCL_PROTO=\x1b[2J", words: says(`NCCL_PROTO=\x1b[2J`)},
 	})
 }

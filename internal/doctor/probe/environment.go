@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	relatedName = regexp.MustCompile(`(?i)^(NCCL|RCCL|FI|WEFT)_`)
+	relatedName = regexp.MustCompile(`(?i)^(NCCL|RCCL|FI|WEFT|OFI_NCCL)_`)
 	// A partition key, as in NCCL_IB_PKEY, is no secret.
 	secretName = regexp.MustCompile(`(?i)SECRET|TOKEN|PASSW|CREDENTIAL|AUTH|COOKIE|(_|API|ACCESS)KEY`)
 	quotedLine = regexp.MustCompile(`^(.*?:\d+): NCCL [^"]*"(?:\s|\\t|export)*([^"]*)`)
