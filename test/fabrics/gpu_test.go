@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -75,11 +74,7 @@ func carryGPUMemory(t *testing.T) {
 
 	// Registrations and flushes outlive the endpoint.
 	stuck := r.newPair(mib)
-	require.NoError(t, strict.OwnBoard().Order(strict.Fault{Kind: strict.Drop, OnArrival: true, MinLength: mib}))
-	stuck.receiver.receive(stuck.sink)
-	stuck.sender.send(stuck.source)
-	r.until("landing", func() bool { return landed(stuck) })
-	time.Sleep(50 * time.Millisecond) // for its completion to be dropped
+	stuck.getStuck()
 	stuck.receiver.close()
 	require.EqualValues(t, 2, counts(t).EndpointsOpened)
 	p.transferAndFlush(mib)

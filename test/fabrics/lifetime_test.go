@@ -3,7 +3,6 @@ package fabrics
 import (
 	"bytes"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,6 +36,19 @@ func (p *pair) transfer() error {
 	err := r.await(p.receiver.receive(p.sink), p.sender.send(p.source))
 	require.True(r.t, err != nil || bytes.Equal(p.source, p.sink), "the bytes are wrong")
 	return err
+}
+
+// getStuck starts a transfer, and returns once the receiver's completion has been dropped.
+func (p *pair) getStuck() {
+	r := p.sender.rank
+	require.NoError(r.t, strict.OwnBoard().Order(strict.Fault{Kind: strict.Drop, OnArrival: true, MinLength: len(p.sink)}))
+	p.receiver.receive(p.sink)
+	p.sender.send(p.source)
+	r.until("dropped completion", func() bool {
+		struck, err := strict.OwnBoard().Struck()
+		require.NoError(r.t, err)
+		return struck
+	})
 }
 
 func onEachProvider(t *testing.T, more []string, body func(t *testing.T)) {
@@ -83,11 +95,7 @@ func TestStuckTransferEndsTheEndpoint(t *testing.T) {
 		r := startRank(t)
 		bystander, p := r.newPair(mib), r.newPair(mib)
 		require.NoError(t, bystander.transfer())
-		require.NoError(t, strict.OwnBoard().Order(strict.Fault{Kind: strict.Drop, OnArrival: true, MinLength: mib}))
-		p.receiver.receive(p.sink)
-		p.sender.send(p.source)
-		r.until("landing", func() bool { return landed(p) })
-		time.Sleep(50 * time.Millisecond) // for its completion to be dropped
+		p.getStuck()
 		p.receiver.close()
 		p.sender.close()
 
@@ -99,5 +107,3 @@ func TestStuckTransferEndsTheEndpoint(t *testing.T) {
 		assert.EqualValues(t, 2, counts(t).EndpointsOpened)
 	})
 }
-
-func landed(p *pair) bool { return bytes.Equal(p.source, p.sink) }

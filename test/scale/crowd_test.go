@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	large = 256 << 10
+	large   = 256 << 10
+	workers = 2
 	// patience is how long any stage may take before it counts as a hang.
 	patience = time.Minute
 )
@@ -39,7 +40,7 @@ type connection struct {
 
 // newCrowd loads the library as it ships, since the race detector multiplies memory.
 func newCrowd(t testing.TB) *crowd {
-	require.NoError(t, errors.Join(host.Setenv("NCCL_SOCKET_IFNAME", "=lo"), host.Setenv("NCCL_WEFT_WORKERS", "2")))
+	require.NoError(t, errors.Join(host.Setenv("NCCL_SOCKET_IFNAME", "=lo"), host.Setenv("NCCL_WEFT_WORKERS", strconv.Itoa(workers))))
 	library, err := host.Open(built.PlainLibrary(t), host.NewestFirst)
 	require.NoError(t, err)
 	net, err := library.Init(host.Config{})
@@ -133,13 +134,21 @@ func (c *crowd) transfer(all []connection, size int) {
 	})
 }
 
-// work gives each connection large traffic, twice, as the first only has its bulk paths dialled.
+// work gives each connection a large message.
 func (c *crowd) work(all []connection) {
-	for range 2 {
-		clear(c.sink)
-		c.transfer(all, large)
-		require.True(c.t, bytes.Equal(c.source, c.sink))
+	clear(c.sink)
+	c.transfer(all, large)
+	require.True(c.t, bytes.Equal(c.source, c.sink))
+}
+
+// workOverBulkPaths goes on until connections that had no bulk paths have dialled them, and used them.
+func (c *crowd) workOverBulkPaths(all []connection) {
+	const ends = 2
+	opened := c.descriptors() + len(all)*ends*workers
+	for deadline := time.Now().Add(patience); c.descriptors() < opened; c.work(all) {
+		require.False(c.t, time.Now().After(deadline), "large traffic leaves %d descriptors open, not %d", c.descriptors(), opened)
 	}
+	c.work(all)
 }
 
 func (c *crowd) close(all []connection) {
@@ -178,8 +187,6 @@ func (c *crowd) settle(descriptors int) {
 // warmUp opens what all connections share, lanes and workers, and returns the connection that did.
 func (c *crowd) warmUp() []connection {
 	first := c.connect(1)
-	for began := time.Now(); time.Since(began) < 300*time.Millisecond; {
-		c.work(first)
-	}
+	c.workOverBulkPaths(first)
 	return first
 }

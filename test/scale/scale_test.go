@@ -25,8 +25,7 @@ func TestIdleCommsAreCheap(t *testing.T) {
 	descriptors, resident := c.descriptors(), c.residentKiB()
 
 	all := c.connect(count / 2)
-	c.work(all)
-	assert.Greater(t, c.descriptors(), descriptors+count, "large traffic opens bulk paths")
+	c.workOverBulkPaths(all)
 	c.settle(descriptors + count)
 	assert.LessOrEqual(t, (c.residentKiB()-resident)/count, 256, "KiB for each comm")
 
@@ -99,7 +98,7 @@ func BenchmarkScale(b *testing.B) {
 	// In waves, so that the bulk paths of 10,000 comms need not all be open at once.
 	opened := c.descriptors()
 	for wave := range slices.Chunk(all, 2000) {
-		c.work(wave)
+		c.workOverBulkPaths(wave)
 		c.settle(opened)
 	}
 	b.ReportMetric(float64(c.residentKiB()-resident)/float64(*comms), "KiB/comm")

@@ -77,6 +77,19 @@ func (b Board) Order(f Fault) error {
 	return errors.Join(terms, b.write(o))
 }
 
+// Struck reports whether the fault that was ordered has met its completion.
+func (b Board) Struck() (bool, error) {
+	var whole struct {
+		Counts Counts
+		Order  order
+	}
+	raw, err := os.ReadFile(b.path)
+	if err == nil {
+		_, err = binary.Decode(raw, binary.NativeEndian, &whole)
+	}
+	return whole.Order.Kind == 0, err
+}
+
 func (b Board) write(o order) error {
 	file, err := os.OpenFile(b.path, os.O_WRONLY, 0)
 	if err != nil {
