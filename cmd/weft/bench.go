@@ -24,6 +24,7 @@ type benchFlags struct {
 	rounds          int
 	device          string
 	pause           time.Duration
+	batchTime       time.Duration
 	listen, connect string
 	quick, json     bool
 	asRank          bool
@@ -57,6 +58,7 @@ one on the plugin's network. --listen serves the first weft bench that calls, wi
 	set := command.Flags()
 	set.StringArrayVar(&flags.sizes, "sizes", nil, "a `LIST` of message sizes such as 8,64K,1MiB (default 8 B to 4 MiB)")
 	set.IntVar(&flags.rounds, "rounds", bench.FullPlan().Rounds, "how many turns each contender gets")
+	set.DurationVar(&flags.batchTime, "batch-time", bench.FullPlan().BatchTime, "the `TIME` that each timed batch lasts; a slow or long link needs more")
 	set.StringVar(&flags.device, "device", "", "the plugin's device, by `NAME` or index (default the first)")
 	set.DurationVar(&flags.pause, "pause", 0, "on this machine, sleep for a `TIME` such as 2ms after an empty poll; for emulated NICs")
 	set.BoolVar(&flags.quick, "quick", false, "fewer sizes, in fewer and shorter rounds")
@@ -75,14 +77,14 @@ func (f *benchFlags) run(cmd *cobra.Command, libraries []string) error {
 	}
 	given := cmd.Flags().Changed
 	if given("listen") {
-		for _, name := range []string{"connect", "sizes", "rounds", "quick", "json"} {
+		for _, name := range []string{"connect", "sizes", "rounds", "batch-time", "quick", "json"} {
 			if given(name) {
 				return fmt.Errorf("--%s belongs on the other machine, not beside --listen", name)
 			}
 		}
 		return serveBench(cmd.Context(), f.listen, options)
 	}
-	plan, err := f.plan(given("rounds"))
+	plan, err := f.plan(given)
 	if err != nil {
 		return err
 	}
@@ -129,14 +131,19 @@ func (f *benchFlags) options(cmd *cobra.Command, libraries []string) (bench.Opti
 	return options, nil
 }
 
-func (f *benchFlags) plan(roundsGiven bool) (bench.Plan, error) {
+func (f *benchFlags) plan(given func(flag string) bool) (bench.Plan, error) {
 	plan := bench.FullPlan()
 	if f.quick {
 		plan = bench.QuickPlan()
 	}
-	if roundsGiven {
+	if given("rounds") {
 		if plan.Rounds = f.rounds; plan.Rounds < 1 {
 			return plan, errors.New("--rounds must be 1 or more")
+		}
+	}
+	if given("batch-time") {
+		if plan.BatchTime = f.batchTime; plan.BatchTime < time.Millisecond || plan.BatchTime > 5*time.Second {
+			return plan, fmt.Errorf("--batch-time: %v is not from 1ms to 5s", f.batchTime)
 		}
 	}
 	if f.sizes != nil {

@@ -77,6 +77,7 @@ func TestBenchRefusesBadFlags(t *testing.T) {
 	for want, arguments := range map[string][]string{
 		`--sizes: "lots" is not a size`:       {"--sizes", "8,lots"},
 		"--sizes: the list is empty":          {"--sizes", ""},
+		"--batch-time: 1m0s is not from":      {"--batch-time", "1m"},
 		"--rounds must be 1 or more":          {"--rounds", "0"},
 		`--connect: "node1" is not HOST:PORT`: {"--connect", "node1"},
 		`--connect: "" is not HOST:PORT`:      {"--connect", ""},
