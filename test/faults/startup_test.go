@@ -1,11 +1,9 @@
 package faults
 
 import (
-	"debug/elf"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,32 +13,6 @@ import (
 	"weft/test/built"
 	"weft/test/host"
 )
-
-func TestLibraryStaysLoadedAndExportsOnlyItsTables(t *testing.T) {
-	library, err := elf.Open(built.PlainLibrary(t))
-	require.NoError(t, err)
-	defer library.Close()
-
-	flags, err := library.DynValue(elf.DT_FLAGS_1)
-	require.NoError(t, err)
-	require.Len(t, flags, 1)
-	assert.NotZero(t, elf.DynFlag1(flags[0])&elf.DF_1_NODELETE, "the Go runtime cannot survive dlclose")
-
-	symbols, err := library.DynamicSymbols()
-	require.NoError(t, err)
-	var exported []string
-	for _, symbol := range symbols {
-		if symbol.Section != elf.SHN_UNDEF && elf.ST_BIND(symbol.Info) != elf.STB_LOCAL {
-			exported = append(exported, symbol.Name)
-			assert.Regexp(t, `^ncclNetPlugin_v\d+$`, symbol.Name)
-		}
-	}
-	assert.Contains(t, exported, "ncclNetPlugin_v8")
-
-	needed, err := library.ImportedLibraries()
-	require.NoError(t, err)
-	assert.NotRegexp(t, "libfabric|libibverbs", strings.Join(needed, " "))
-}
 
 func TestOneStartUpLine(t *testing.T) {
 	r := start(t, "NCCL_PROTO=Simple")

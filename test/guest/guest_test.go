@@ -151,5 +151,9 @@ func TestLibraryExportsOnlyItsTablesAndStaysLoaded(t *testing.T) {
 	flags, err := library.DynValue(elf.DT_FLAGS_1)
 	require.NoError(t, err)
 	require.Len(t, flags, 1)
-	assert.NotZero(t, elf.DynFlag1(flags[0])&elf.DF_1_NODELETE)
+	assert.NotZero(t, elf.DynFlag1(flags[0])&elf.DF_1_NODELETE, "the Go runtime cannot survive dlclose")
+
+	needed, err := library.ImportedLibraries()
+	require.NoError(t, err)
+	assert.NotRegexp(t, "libfabric|libibverbs", needed, "these are opened at run time, so that a host may lack them")
 }
