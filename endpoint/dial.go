@@ -122,7 +122,7 @@ func (p *path) explain(cause error) error {
 		return fault.Remote.Errorf("the data connection %s was working for %v, and was lost at %s: %w",
 			p.address, now.Sub(p.upSince).Round(time.Second), now.Format(time.TimeOnly), cause)
 	}
-	if p.backend == nil || fault.OutOfDescriptors(cause) || fault.KindOf(cause) == fault.Usage {
+	if p.backend == nil || fault.AtLimit(cause) || fault.KindOf(cause) == fault.Usage {
 		return cause
 	}
 	advice := "Check that the two NICs can reach each other; if only those of equal number can, set NCCL_CROSS_NIC=0"

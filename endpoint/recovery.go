@@ -58,11 +58,12 @@ type recovery struct {
 	avoided []route
 }
 
-// recoverable is false for a cause that every other path would meet too.
+// recoverable is false for a cause that every other path would meet too. At a
+// resource limit, a comm that has worked may yet get its old route back.
 func (c *comm) recoverable(cause error) bool {
 	kind := fault.KindOf(cause)
 	_, lasting := errors.AsType[lastingError](cause)
-	lasting = lasting || kind == fault.Usage || kind == fault.Internal || fault.OutOfDescriptors(cause) && !c.connected.Load()
+	lasting = lasting || kind == fault.Usage || kind == fault.Internal || fault.AtLimit(cause) && !c.connected.Load()
 	return c.failover && !lasting
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"weft/internal/fault"
 	"weft/internal/sysroot"
 )
 
@@ -78,7 +79,7 @@ func ExplainLockedMemory(root sysroot.Root, err error, wanted uint64) error {
 	if memory.Check(wanted+margin) == nil {
 		return err
 	}
-	return fmt.Errorf("%w: %w", err, memory.shortage(wanted))
+	return fmt.Errorf("%w: %w", fault.Limit(err), memory.shortage(wanted))
 }
 
 func size(bytes uint64) string {

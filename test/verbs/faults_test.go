@@ -59,7 +59,10 @@ func TestForcedVerbsDeclinesWithTheCause(t *testing.T) {
 
 func TestLockedMemoryLimit(t *testing.T) {
 	limited := func(bytes string) scene {
-		return scene{wrapper: []string{"setpriv", "--bounding-set", "-ipc_lock", "prlimit", "--memlock=" + bytes}}
+		return scene{
+			env:     []string{"NCCL_WEFT_CONNECT_TIMEOUT=600"}, // the error must not wait for it
+			wrapper: []string{"setpriv", "--bounding-set", "-ipc_lock", "prlimit", "--memlock=" + bytes},
+		}
 	}
 	t.Run("64KiB", func(t *testing.T) {
 		limited("65536").play(t, func() {

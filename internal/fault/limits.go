@@ -6,6 +6,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+type limitError struct{ error }
+
+func (e limitError) Unwrap() error { return e.error }
+
+// Limit marks an error as due to one of the process's resource limits.
+func Limit(cause error) error { return limitError{cause} }
+
+// AtLimit reports whether err is due to a resource limit, which no other NIC escapes.
+func AtLimit(err error) bool {
+	_, marked := errors.AsType[limitError](err)
+	return marked || OutOfDescriptors(err)
+}
+
 // OutOfDescriptors reports whether err means that no file can be opened.
 func OutOfDescriptors(err error) bool {
 	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE)
@@ -41,7 +54,7 @@ func descriptorError(cause error) error {
 	}
 	return System.Errorf("%w: out of file descriptors, %d in use of a limit of %d. "+
 		"Raise it with ulimit -n, Docker's --ulimit nofile or systemd's LimitNOFILE",
-		cause, descriptorsInUse(limit.Cur), limit.Cur)
+		Limit(cause), descriptorsInUse(limit.Cur), limit.Cur)
 }
 
 // descriptorsInUse counts without opening /proc/self/fd, which would take one.
