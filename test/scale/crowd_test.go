@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -39,9 +40,20 @@ type connection struct {
 }
 
 // newCrowd loads the library as it ships, since the race detector multiplies memory.
-func newCrowd(t testing.TB) *crowd {
+func newCrowd(t testing.TB) *crowd { return loadCrowd(t, built.PlainLibrary(t)) }
+
+// newSeparateCrowd loads a copy of the library, which shares no state with it.
+func newSeparateCrowd(t testing.TB) *crowd {
+	image, err := os.ReadFile(built.PlainLibrary(t))
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), "weft.so")
+	require.NoError(t, os.WriteFile(path, image, 0o600))
+	return loadCrowd(t, path)
+}
+
+func loadCrowd(t testing.TB, path string) *crowd {
 	require.NoError(t, errors.Join(host.Setenv("NCCL_SOCKET_IFNAME", "=lo"), host.Setenv("NCCL_WEFT_WORKERS", strconv.Itoa(workers))))
-	library, err := host.Open(built.PlainLibrary(t), host.NewestFirst)
+	library, err := host.Open(path, host.NewestFirst)
 	require.NoError(t, err)
 	net, err := library.Init(host.Config{})
 	require.NoError(t, err)
@@ -141,14 +153,17 @@ func (c *crowd) work(all []connection) {
 	require.True(c.t, bytes.Equal(c.source, c.sink))
 }
 
-// workOverBulkPaths goes on until connections that had no bulk paths have dialled them, and used them.
-func (c *crowd) workOverBulkPaths(all []connection) {
+// workThenIdle has connections dial their bulk paths and use them, and waits until those have closed again.
+// It goes by the count of descriptors, so no other connection may have any.
+func (c *crowd) workThenIdle(all []connection) {
 	const ends = 2
-	opened := c.descriptors() + len(all)*ends*workers
+	idle := c.descriptors()
+	opened := idle + len(all)*ends*workers
 	for deadline := time.Now().Add(patience); c.descriptors() < opened; c.work(all) {
 		require.False(c.t, time.Now().After(deadline), "large traffic leaves %d descriptors open, not %d", c.descriptors(), opened)
 	}
 	c.work(all)
+	c.settle(idle)
 }
 
 func (c *crowd) close(all []connection) {
@@ -187,6 +202,6 @@ func (c *crowd) settle(descriptors int) {
 // warmUp opens what all connections share, lanes and workers, and returns the connection that did.
 func (c *crowd) warmUp() []connection {
 	first := c.connect(1)
-	c.workOverBulkPaths(first)
+	c.workThenIdle(first)
 	return first
 }

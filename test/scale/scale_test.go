@@ -25,8 +25,8 @@ func TestIdleCommsAreCheap(t *testing.T) {
 	descriptors, resident := c.descriptors(), c.residentKiB()
 
 	all := c.connect(count / 2)
-	c.workOverBulkPaths(all)
-	c.settle(descriptors + count)
+	c.workThenIdle(all)
+	assert.LessOrEqual(t, c.descriptors()-descriptors, count, "descriptors")
 	assert.LessOrEqual(t, (c.residentKiB()-resident)/count, 256, "KiB for each comm")
 
 	c.work(all[:8])
@@ -65,26 +65,35 @@ func TestRefusalPastTheLimit(t *testing.T) {
 	require.NoError(t, err)
 }
 
-// quickest returns the microseconds for each message of the best batch, which other load disturbs least.
-func (c *crowd) quickest(busy []connection, size, batch int) float64 {
+// quickest returns the time of the best batch of messages, which other load disturbs least.
+func (c *crowd) quickest(busy []connection, size, batch int) time.Duration {
 	best := time.Hour
-	for began := time.Now(); time.Since(began) < 2*time.Second; {
+	for began := time.Now(); time.Since(began) < 50*time.Millisecond; {
 		start := time.Now()
 		for range batch {
 			c.transfer(busy, size)
 		}
 		best = min(best, time.Since(start))
 	}
-	return best.Seconds() * 1e6 / float64(batch)
+	return best
 }
 
 // BenchmarkScale measures memory too, so it needs a process to itself: run it with -run '^$' -benchtime 1x.
 func BenchmarkScale(b *testing.B) {
-	c := newCrowd(b)
-	busy := c.warmUp()
+	c, lonely := newCrowd(b), newSeparateCrowd(b)
+	busy, alone := c.warmUp(), lonely.warmUp()
 	defer c.close(busy)
-	pace := func() (small, bulk float64) { return c.quickest(busy, 8, 500), c.quickest(busy, large, 20) }
-	smallAlone, bulkAlone := pace()
+	defer lonely.close(alone)
+	// The two take turns, since a machine's speed drifts by more than the effect.
+	slowdown := func(size, batch int) float64 {
+		defer c.settle(c.descriptors())
+		ratios := make([]float64, 101)
+		for i := range ratios {
+			ratios[i] = c.quickest(busy, size, batch).Seconds() / lonely.quickest(alone, size, batch).Seconds()
+		}
+		slices.Sort(ratios)
+		return ratios[len(ratios)/2]
+	}
 	descriptors, resident := c.descriptors(), c.residentKiB()
 	timed := func(stage string, work func()) {
 		began, used := time.Now(), c.cpuTime()
@@ -96,22 +105,17 @@ func BenchmarkScale(b *testing.B) {
 	var all []connection
 	timed("connect", func() { all = c.connect(*comms / 2) })
 	// In waves, so that the bulk paths of 10,000 comms need not all be open at once.
-	opened := c.descriptors()
 	for wave := range slices.Chunk(all, 2000) {
-		c.workOverBulkPaths(wave)
-		c.settle(opened)
+		c.workThenIdle(wave)
 	}
 	b.ReportMetric(float64(c.residentKiB()-resident)/float64(*comms), "KiB/comm")
-	smallAmong, bulkAmong := pace()
+	b.ReportMetric(slowdown(8, 500), "x-8B-time")
+	b.ReportMetric(slowdown(large, 20), "x-256KiB-time")
 	b.ReportMetric(float64(c.descriptors()-descriptors)/float64(*comms), "descriptors/comm")
 	timed("close", func() {
 		c.close(all)
 		c.settle(descriptors)
 	})
-
-	smallAfter, bulkAfter := pace()
-	b.ReportMetric(2*smallAmong/(smallAlone+smallAfter), "x-8B-time")
-	b.ReportMetric(2*bulkAmong/(bulkAlone+bulkAfter), "x-256KiB-time")
 	b.ReportMetric(0, "ns/op")
 	for _, warning := range warnings() {
 		b.Log(warning.Text)
