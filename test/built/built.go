@@ -66,6 +66,16 @@ func Command(t testing.TB) string {
 	return pathOf(t, command)
 }
 
+// Copy is the path of a new copy of a library. Loaded beside the first, it shares no state with it.
+func Copy(t testing.TB, library string) string {
+	t.Helper()
+	image, err := os.ReadFile(library)
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), filepath.Base(library))
+	require.NoError(t, os.WriteFile(path, image, 0o755))
+	return path
+}
+
 func pathOf(t testing.TB, product func() (string, error)) string {
 	t.Helper()
 	path, err := product()

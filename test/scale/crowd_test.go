@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -41,15 +40,6 @@ type connection struct {
 
 // newCrowd loads the library as it ships, since the race detector multiplies memory.
 func newCrowd(t testing.TB) *crowd { return loadCrowd(t, built.PlainLibrary(t)) }
-
-// newSeparateCrowd loads a copy of the library, which shares no state with it.
-func newSeparateCrowd(t testing.TB) *crowd {
-	image, err := os.ReadFile(built.PlainLibrary(t))
-	require.NoError(t, err)
-	path := filepath.Join(t.TempDir(), "weft.so")
-	require.NoError(t, os.WriteFile(path, image, 0o600))
-	return loadCrowd(t, path)
-}
 
 func loadCrowd(t testing.TB, path string) *crowd {
 	require.NoError(t, errors.Join(host.Setenv("NCCL_SOCKET_IFNAME", "=lo"), host.Setenv("NCCL_WEFT_WORKERS", strconv.Itoa(workers))))

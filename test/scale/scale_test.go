@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/test/built"
 	"weft/test/host"
 )
 
@@ -80,7 +81,7 @@ func (c *crowd) quickest(busy []connection, size, batch int) time.Duration {
 
 // BenchmarkScale measures memory too, so it needs a process to itself: run it with -run '^$' -benchtime 1x.
 func BenchmarkScale(b *testing.B) {
-	c, lonely := newCrowd(b), newSeparateCrowd(b)
+	c, lonely := newCrowd(b), loadCrowd(b, built.Copy(b, built.PlainLibrary(b)))
 	busy, alone := c.warmUp(), lonely.warmUp()
 	defer c.close(busy)
 	defer lonely.close(alone)

@@ -2,8 +2,6 @@ package verbs
 
 import (
 	"errors"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -11,17 +9,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/test/built"
 	"weft/test/host"
 )
 
 func TestFallingToTCPSaysWhy(t *testing.T) {
 	scene{double: "no-library"}.play(t, func() {
 		// A copy of the plugin is a second node, one that has lost its library.
-		image, err := os.ReadFile(product("weft.so"))
-		require.NoError(t, err)
-		second := filepath.Join(t.TempDir(), "weft.so")
-		require.NoError(t, os.WriteFile(second, image, 0o755))
-		tcp := loadFrom(t, second, host.Config{})
+		tcp := loadFrom(t, built.Copy(t, product("weft.so")), host.Config{})
 		tcp.warnedOnce("has RDMA hardware but uses", "libfabric", "cannot load libibverbs.so.1", "libibverbs1")
 		assert.Equal(t, []string{"lo"}, tcp.names())
 
