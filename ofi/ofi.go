@@ -123,6 +123,9 @@ func (c Config) open(library *libfabric.Library, p provider.Provider) (Backend, 
 	if len(found.LeftOut) > 0 { // a host's NICs tend to fail alike
 		backend.Warnings = []string{fmt.Sprintf("%d of the NICs of %s are left out: %v", len(found.LeftOut), c.Host, found.LeftOut[0])}
 	}
+	if c.Settings.OFITransfer == config.TransferTagged && p.TaggedHazard != "" {
+		backend.Warnings = append(backend.Warnings, fmt.Sprintf("%s=tagged is unsafe on %s: %s. Unset it", config.EnvOFITransfer, name, p.TaggedHazard))
+	}
 	return backend, nil
 }
 

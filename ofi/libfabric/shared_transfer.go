@@ -4,6 +4,7 @@ package libfabric
 #cgo nocallback weft_fi_tsend
 #cgo nocallback weft_fi_trecv
 #cgo nocallback weft_fi_write_to
+#cgo nocallback weft_fi_write_quietly
 #cgo nocallback weft_fi_read_from
 #include "shared.h"
 */
@@ -48,6 +49,15 @@ func (e *SharedEndpoint) Write(b Buffer, to Remote, data uint64, context Context
 	}
 	return check("fi_writedata", C.weft_fi_write_to(e.ep, start(b.Bytes), C.size_t(len(b.Bytes)), C.uint64_t(b.Descriptor),
 		C.uint64_t(data), C.fi_addr_t(to.Peer), C.uint64_t(to.Address), C.uint64_t(to.Key), C.uint64_t(context)))
+}
+
+// WriteQuietly posts a remote write of which the peer hears nothing.
+func (e *SharedEndpoint) WriteQuietly(b Buffer, to Remote, context Context) error {
+	if e.ep == nil {
+		return ErrClosed
+	}
+	return check("fi_write", C.weft_fi_write_quietly(e.ep, start(b.Bytes), C.size_t(len(b.Bytes)), C.uint64_t(b.Descriptor),
+		C.fi_addr_t(to.Peer), C.uint64_t(to.Address), C.uint64_t(to.Key), C.uint64_t(context)))
 }
 
 // Read posts a remote read.

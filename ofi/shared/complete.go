@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/endpoint"
+	"weft/internal/wire"
 	"weft/ofi/libfabric"
 )
 
@@ -20,8 +21,7 @@ func (l *lane) completed(c *libfabric.Completion) {
 	if c.Flags&libfabric.RemoteWrite != 0 {
 		to, notice, length := l.rail.unpackData(c.Data, c.Length)
 		if p := l.paths[to]; p != nil {
-			p.piecesArrived++
-			p.tell(endpoint.Event{Kind: endpoint.Landed, Notice: notice, Length: length}, nil)
+			p.landed(notice, length)
 		}
 		return
 	}
@@ -39,22 +39,28 @@ func (l *lane) completed(c *libfabric.Completion) {
 func (l *lane) finish(op *operation, length int) {
 	p := op.path
 	switch op.kind {
-	case sendMessage, sendPiece, writePiece, readBack:
+	case sendMessage, sendConfirmation, sendPiece, writePiece, readBack:
 		p.tell(endpoint.Event{Kind: endpoint.Completed, Op: op.id}, nil)
+	case writeQuietly:
+		p.confirm(op)
 	case receiveMessage:
 		l.hear(op, length)
 	case receivePiece:
-		p.piecesArrived++
 		if length != len(op.memory) {
 			p.fail(errPeerStopped) // and withdrew this piece
 		}
-		p.tell(endpoint.Event{Kind: endpoint.Landed, Notice: op.notice, Length: length}, nil)
+		p.landed(op.notice, length)
 	case discardPiece:
 		if p != nil {
 			p.piecesArrived++
 		}
 	case sendSignal:
 	}
+}
+
+func (p *path) landed(notice wire.Notice, length int) {
+	p.piecesArrived++
+	p.tell(endpoint.Event{Kind: endpoint.Landed, Notice: notice, Length: length}, nil)
 }
 
 // hear acts on a message, unless it is a stranger's.
@@ -75,6 +81,8 @@ func (l *lane) hear(op *operation, length int) {
 	case h.kind == carriesMessage:
 		p.deliver(h.number, op.memory[headerSize:length], op.slot)
 		op.slot = nil
+	case h.kind == confirmsPiece && l.rail.confirms:
+		p.landed(h.notice, int(h.length))
 	case h.kind == saysStop:
 		p.fail(errPeerStopped)
 		p.sayBye()

@@ -38,6 +38,8 @@ const (
 	saysStop
 	// saysBye gives, as its number, the count of all the pieces that were sent.
 	saysBye
+	// confirmsPiece says that a write without CQ data has landed.
+	confirmsPiece
 )
 
 // header starts every message.
@@ -48,7 +50,7 @@ type header struct {
 	kind   headerKind
 	number uint32
 
-	// These describe an announced piece.
+	// These describe an announced or confirmed piece.
 	notice wire.Notice
 	length uint32
 	target wire.Target

@@ -104,7 +104,7 @@ func (c Config) findBest(gpu bool) ([]nicOffer, config.OFITransfer, error) {
 	c.Settings.OFITransfer = config.TransferTagged
 	if offers, transfer, err = c.findBest(gpu); err == nil && forced != config.TransferAuto {
 		freeAll(offers)
-		return nil, "", fault.Usage.Errorf("%s=write, but %s has no remote writes with CQ data and a length here. Unset it", config.EnvOFITransfer, c.Provider.Name)
+		return nil, "", fault.Usage.Errorf("%s=write, but %s has no remote writes with CQ data here. Unset it", config.EnvOFITransfer, c.Provider.Name)
 	}
 	return offers, transfer, err
 }
@@ -135,9 +135,6 @@ func (c Config) find(query libfabric.Query) (offers []nicOffer, err error) {
 
 // usable returns the domains whose limits admit the protocol.
 func (c Config) usable(query libfabric.Query, local netip.Addr) (infos []*libfabric.Info, err error) {
-	if query.Writes && c.Library.Version < c.Provider.WritesFrom {
-		return nil, ErrAbsent
-	}
 	query.Local = local
 	all, err := c.Library.FindShared(query)
 	for _, info := range all {

@@ -13,13 +13,15 @@ import (
 type operationKind uint8
 
 const (
-	sendMessage operationKind = iota // for the engine
-	sendSignal                       // for the lane: a bare header, or an empty piece
+	sendMessage      operationKind = iota // for the engine
+	sendSignal                            // for the lane: a bare header, or an empty piece
+	sendConfirmation                      // for the engine: the end of a quiet write
 	receiveMessage
 	discardPiece
 	// The rest use the engine's memory.
 	sendPiece
 	writePiece
+	writeQuietly
 	receivePiece
 	readBack
 )

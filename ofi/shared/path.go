@@ -120,16 +120,34 @@ func (p *path) Write(id endpoint.OpID, data []byte, in endpoint.Region, target w
 			to: p.there, kind: announcesPiece, number: p.piecesSent, notice: notice, length: uint32(len(data)), target: target,
 		})
 	}
-	op, err := l.newOperation(writePiece, p)
+	kind := writePiece
+	if l.rail.confirms {
+		kind = writeQuietly
+	}
+	op, err := l.newOperation(kind, p)
 	if err != nil {
 		return err
 	}
-	op.id, op.memory, op.region, op.target = id, data, in.(*region), target
+	op.id, op.memory, op.region, op.target, op.notice = id, data, in.(*region), target, notice
 	op.word = l.rail.packData(p.there.Path, notice, len(data))
 	if err = l.postOrRefuse(op); err == nil {
 		p.piecesSent++
 	}
 	return err
+}
+
+// confirm follows a quiet write that has completed. Sent any sooner, it could
+// cross a new connection after the write was lost with the old one. A closed path
+// confirms too, as the peer's fence counts pieces.
+func (p *path) confirm(write *operation) {
+	op, err := p.compose(sendConfirmation, header{kind: confirmsPiece, notice: write.notice, length: uint32(len(write.memory))}, nil)
+	if err == nil {
+		op.id = write.id
+		err = p.lane.postOrQueue(op)
+	}
+	if err != nil {
+		p.fail(err)
+	}
 }
 
 // tell queues an event for the engine, which hears nothing after Down.

@@ -19,12 +19,14 @@ const (
 func (l *lane) post(op *operation) (err error) {
 	local := libfabric.Buffer{Bytes: op.memory, Descriptor: libfabric.Descriptor(op.region.descriptor.Load())}
 	switch op.kind {
-	case sendMessage, sendSignal, sendPiece:
+	case sendMessage, sendSignal, sendConfirmation, sendPiece:
 		err = l.ep.Send(local, op.path.peer, op.word, op.context)
 	case receiveMessage, receivePiece, discardPiece:
 		err = l.ep.Receive(local, op.word, op.context)
 	case writePiece:
 		err = l.ep.Write(local, op.remote(), op.word, op.context)
+	case writeQuietly:
+		err = l.ep.WriteQuietly(local, op.remote(), op.context)
 	case readBack:
 		err = l.ep.Read(local, op.remote(), op.context)
 	}
@@ -78,7 +80,7 @@ func (l *lane) retryOutbox() {
 }
 
 func (l *lane) retry(op *operation, now time.Time) (done bool) {
-	if op.kind == sendSignal && op.path.failure != nil {
+	if (op.kind == sendSignal || op.kind == sendConfirmation) && op.path.failure != nil {
 		switch {
 		case op.giveUpAt.IsZero():
 			op.giveUpAt = now.Add(orphanPatience)

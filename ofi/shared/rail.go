@@ -27,6 +27,7 @@ type rail struct {
 	traits   libfabric.Traits
 	spec     libfabric.EndpointSpec
 	tagged   bool
+	confirms bool // each write, by a message
 	slotSize int
 	gpuKind  libfabric.MemoryKind // HostMemory if the provider takes no other
 
@@ -50,6 +51,7 @@ func openRail(c Config, o nicOffer, transfer config.OFITransfer, gpus *gpus) (*r
 		spec:  libfabric.EndpointSpec{EventQueue: p.EventQueue, Completions: completionQueueSize},
 		lanes: map[*lane]struct{}{},
 	}
+	r.confirms = p.ConfirmsWrites && !r.tagged
 	r.regions.byName = map[uint64]*region{}
 	if o.gpu {
 		// A flush proves nothing unless it passes through the NIC.

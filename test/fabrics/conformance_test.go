@@ -29,10 +29,15 @@ const (
 	one     = "^random-traffic$"
 	whole   = ""
 	hardest = "^(random-traffic|connect-under-traffic|killed-sender|killed-with-backlog|abort-receiver|abort-sender|abort-with-stopped-peer)$"
+	// No peer leaves in these with a transfer under way, which rxm does not survive if it is tagged.
+	orderly = "^(every-size|random-traffic|connect-under-traffic)$"
 )
 
 // spoilFreedMemory turns a provider's use of freed memory into a crash.
 const spoilFreedMemory = "GLIBC_TUNABLES=glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"
+
+// closeOverBacklog has rxm close a dead connection with completions unread, as it otherwise does only by chance.
+const closeOverBacklog = "FI_OFI_RXM_CQ_EQ_FAIRNESS=1"
 
 var recent = libfabric.NewVersion(1, 20)
 
@@ -59,8 +64,8 @@ func TestConformance(t *testing.T) {
 		"tcp":            {whole, whole, named("tcp")}, // which is net on 1.17
 		"tcp tagged":     {hardest, hardest, named("tcp", tagged)},
 		"tcp workers":    {one, hardest, named("tcp", "NCCL_WEFT_WORKERS=2")},
-		"tcp rxm":        {hardest, whole, named("tcp;ofi_rxm")},
-		"tcp rxm tagged": {one, hardest, named("tcp;ofi_rxm", tagged)},
+		"tcp rxm":        {hardest, whole, named("tcp;ofi_rxm", closeOverBacklog)},
+		"tcp rxm tagged": {orderly, orderly, named("tcp;ofi_rxm", tagged)},
 		"shm":            {hardest, whole, named("shm")},
 		"shm tagged":     {one, hardest, named("shm", tagged)},
 		"efa":            {one, whole, posed(strict.EFA)},
@@ -81,7 +86,7 @@ func TestConformance(t *testing.T) {
 }
 
 func check(t *testing.T, pattern string, options conformance.Options) {
-	if *everyCase {
+	if *everyCase && pattern != orderly {
 		pattern = whole
 	}
 	options.Env = append(options.Env, "NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_BACKEND=ofi", spoilFreedMemory, "GORACE=atexit_sleep_ms=0")
@@ -117,20 +122,19 @@ func removeLeftoverMemory(t *testing.T) func() {
 // Starting libfabric takes seconds under emulation, so each release gets one transfer and few cases.
 func TestConformanceOnSoftRoCE(t *testing.T) {
 	t.Parallel()
-	seconds := "300"
-	transfers, cases := []string{"auto"}, "^(every-size|killed-with-backlog|abort-receiver)$" // which is tagged on 1.17, and later write
+	seconds, casesOf := "300", map[string]string{"auto": "^(every-size|killed-with-backlog|abort-receiver)$"}
 	if *everyCase {
-		transfers, cases, seconds = []string{"auto", "tagged"}, whole, "1800"
+		seconds, casesOf = "1800", map[string]string{"auto": whole, "tagged": orderly}
 	}
 	script, err := filepath.Abs("../../scripts/rxe-vm")
 	require.NoError(t, err)
-	for _, transfer := range transfers {
+	for transfer, cases := range casesOf {
 		t.Run(transfer, func(t *testing.T) {
 			t.Parallel()
 			// Soft-RoCE's completion queues are too short for rxm's default of 256 peers.
 			guest := exec.CommandContext(t.Context(), script, "--rails", "1", "--timeout", seconds, "--", "env",
 				"FI_PROVIDER=verbs;ofi_rxm", "FI_UNIVERSE_SIZE=16", "NCCL_WEFT_BACKEND=ofi", "NCCL_WEFT_OFI_TRANSFER="+transfer,
-				spoilFreedMemory,
+				spoilFreedMemory, closeOverBacklog,
 				built.Command(t), "check", "--device", "0,1", "--shrink", "256", "--stretch", "5", "--run", cases, built.PlainLibrary(t))
 			guest.Dir = t.TempDir()
 			output, err := guest.CombinedOutput()

@@ -29,6 +29,7 @@ func TestChoiceOfProvider(t *testing.T) {
 		"opx":              {posed(strict.OPX), `provider opx .* tagged transfers`, "^LL,LL128", ""},
 		"opx left out":     {posed(strict.OPX, "FI_PROVIDER=^opx"), `provider (tcp|net) \(libfabric [\d.]+\), devices`, "^LL128", ""},
 		"tagged means rdm": {[]string{"NCCL_WEFT_OFI_TRANSFER=tagged"}, `provider (tcp|net) .* shared endpoints, tagged`, "^LL128", ""},
+		"tagged on rxm":    {[]string{"FI_PROVIDER=tcp;ofi_rxm", "NCCL_WEFT_OFI_TRANSFER=tagged"}, `provider tcp;ofi_rxm .* tagged`, "^LL128", "can crash this process"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inside(t, c.env, func() {
