@@ -1,6 +1,9 @@
 package endpoint
 
-import "time"
+import (
+	"runtime"
+	"time"
+)
 
 const (
 	// nap is how often a lane's thread looks whether callers still poll it.
@@ -12,6 +15,11 @@ const (
 // serve is the lane's own thread. A worker takes its lane over from the callers.
 // On the callers' lane it stands in while NCCL makes no calls.
 func (l *lane) serve() {
+	if l.worker {
+		// Go's scheduler would pass it from thread to thread, and so from core to core.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+	}
 	for !l.rail.engine.halted.Load() {
 		if l.worker {
 			l.work()
