@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"weft/internal/sysroot"
@@ -46,25 +47,37 @@ func SameSubnet(a, b [16]byte) bool { return [2]byte(a[6:]) == [2]byte(b[6:]) }
 // ReadGIDs returns the filled entries of a port's table, in order. The table may have holes.
 func ReadGIDs(root sysroot.Root, port Port) []GID {
 	var table []GID
-	for _, index := range numberedEntries(root, port.dir()+"/gids") {
-		if gid, filled := readGID(root, port, index); filled {
+	for name, address := range root.Texts(port.dir() + "/gids") {
+		index, err := strconv.Atoi(name)
+		if err != nil {
+			continue
+		}
+		if gid, filled := describeGID(root, port, index, address); filled {
 			table = append(table, gid)
 		}
 	}
+	slices.SortFunc(table, func(a, b GID) int { return a.Index - b.Index })
 	return table
 }
 
 func readGID(root sysroot.Root, port Port, index int) (gid GID, filled bool) {
-	attribute := func(name string) string { return root.Text(fmt.Sprintf("%s/%s/%d", port.dir(), name, index)) }
-	addr, err := netip.ParseAddr(attribute("gids"))
+	return describeGID(root, port, index, gidAttribute(root, port, index, "gids"))
+}
+
+func gidAttribute(root sysroot.Root, port Port, index int, name string) string {
+	return root.Text(fmt.Sprintf("%s/%s/%d", port.dir(), name, index))
+}
+
+func describeGID(root sysroot.Root, port Port, index int, address string) (gid GID, filled bool) {
+	addr, err := netip.ParseAddr(address)
 	// Some drivers show an empty entry as the default prefix alone.
 	if err != nil || addr.IsUnspecified() || addr == defaultPrefix {
 		return GID{}, false
 	}
 	gid = GID{Index: index, Addr: addr.Unmap()}
 	if port.LinkLayer == Ethernet {
-		gid.RoCEVersion, gid.Netdev = 1, attribute("gid_attrs/ndevs")
-		if strings.HasSuffix(attribute("gid_attrs/types"), "v2") {
+		gid.RoCEVersion, gid.Netdev = 1, gidAttribute(root, port, index, "gid_attrs/ndevs")
+		if strings.HasSuffix(gidAttribute(root, port, index, "gid_attrs/types"), "v2") {
 			gid.RoCEVersion = 2
 		}
 	}

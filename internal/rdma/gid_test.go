@@ -63,6 +63,10 @@ func TestG4TheEndsNeedNotAgree(t *testing.T) {
 	picks(t, slices.Concat(holes(8), linkLocal, pair("10.0.0.6")), 11)
 }
 
+func TestTheLowerIndexWinsThoughItsNameSortsLater(t *testing.T) {
+	picks(t, slices.Concat(plain, holes(6), pair("10.0.0.6")), 3)
+}
+
 func TestG5OnlyIPv6(t *testing.T) { picks(t, slices.Concat(linkLocal, pair("fd00::5")), 3) }
 
 func TestG6BothFamilies(t *testing.T) {

@@ -5,6 +5,7 @@ package sysroot
 import (
 	"io"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -66,7 +67,7 @@ func (r Root) Open(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	// os.Open would enter each sysfs file in the poller, and a GID table has up to 1024.
+	// os.Open would enter each sysfs file in the poller.
 	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
@@ -99,6 +100,42 @@ func (r Root) Text(path string) string {
 	defer file.Close()
 	content, _ := io.ReadAll(file)
 	return strings.TrimSpace(string(content))
+}
+
+// Texts yields each name in a directory, in order, with its Text. It takes far
+// fewer system calls and path walks, which tells in a GID table of 1024 files.
+func (r Root) Texts(dir string) iter.Seq2[string, string] {
+	return func(yield func(name, text string) bool) {
+		parent, err := r.Open(dir)
+		if err != nil {
+			return
+		}
+		defer parent.Close()
+		buffer := make([]byte, 256)
+		for _, name := range r.List(dir) {
+			text, whole := readShort(int(parent.Fd()), name, buffer)
+			if !whole {
+				text = r.Text(dir + "/" + name)
+			}
+			if !yield(name, text) {
+				return
+			}
+		}
+	}
+}
+
+// readShort reads a file that fits the buffer and is no link, which might lead out of a saved tree.
+func readShort(parent int, name string, buffer []byte) (text string, whole bool) {
+	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return "", false
+	}
+	defer unix.Close(fd)
+	size, err := unix.Read(fd, buffer)
+	if err != nil || size == len(buffer) {
+		return "", false
+	}
+	return strings.TrimSpace(string(buffer[:size])), true
 }
 
 // List returns the sorted names in a directory, or none if it cannot be read.

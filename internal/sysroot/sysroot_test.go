@@ -2,6 +2,8 @@ package sysroot_test
 
 import (
 	"io/fs"
+	"maps"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -31,6 +33,21 @@ func TestLinksStayInsideASavedTree(t *testing.T) {
 	require.ErrorIs(t, err, fs.ErrNotExist)
 	_, err = root.Resolve("/a/loop")
 	require.ErrorIs(t, err, unix.ELOOP)
+}
+
+func TestTextsGivesWhatTextDoes(t *testing.T) {
+	long := strings.Repeat("x", 5000)
+	root := systree.Build(t, systree.Files{
+		"/proc/version":  "saved\n",
+		"/a/short":       " short\r\n",
+		"/a/long":        long,
+		"/a/link":        systree.Link("/proc/version"),
+		"/a/live":        systree.Link("/proc/self/comm"),
+		"/a/folder/file": "hidden",
+	})
+	want := map[string]string{"short": "short", "long": long, "link": "saved", "live": "", "folder": ""}
+	assert.Equal(t, want, maps.Collect(root.Texts("/a")))
+	assert.Empty(t, maps.Collect(root.Texts("/absent")))
 }
 
 func TestPCIPathIsTheHostsOwnAndEndsInABusID(t *testing.T) {
