@@ -20,7 +20,7 @@ test: ## Install what is missing, and run every test on both libfabric versions
 
 test-install: ## As root: make dist, then install, use, upgrade and remove weft in every way
 	@scripts/install-packages test-install
-	@test/install/run
+	@test/install/run $(ARGS)
 
 lint: ## Run go vet and golangci-lint; PACKAGES=./endpoint/... narrows them
 	@scripts/install-packages build
