@@ -43,6 +43,16 @@ func leadingInteger(text string) (n integer, found bool) {
 	return integer{value: int(value), rest: strings.TrimSpace(text[len(match[0]):])}, true
 }
 
+// NumberAsNCCL returns what NCCL itself makes of a variable, whatever was meant.
+func NumberAsNCCL(env Lookup, name string, unset int) int {
+	raw, _ := env(name)
+	if raw == "" {
+		return unset
+	}
+	n, _ := leadingInteger(raw)
+	return n.value
+}
+
 // parseInteger reads a number as it was meant, and says where NCCL would differ.
 func parseInteger(raw string, spelt words, low, high int) (integer, stored, error) {
 	text := keyword(raw)

@@ -39,6 +39,9 @@ func keyword(raw string) string {
 	return strings.ToLower(Clean(raw))
 }
 
+// HasStrayText reports whether a strict reader would stumble over raw's quotes or white space.
+func HasStrayText(raw string) bool { return strayText(raw) != "" }
+
 // strayText names the characters in raw that a strict reader takes as part of the value.
 func strayText(raw string) string {
 	switch {
