@@ -1,5 +1,6 @@
-// Package events keeps a process's warnings in a file of JSON lines, which
-// outlives it. Whoever records one never waits for the disk.
+// Package events keeps a process's warnings where NCCL's logger would not: in a
+// file of JSON lines, and the gravest on standard error. Whoever records one
+// never waits for the disk or the pipe.
 package events
 
 import (
@@ -9,7 +10,6 @@ import (
 	"time"
 
 	"go.uber.org/atomic"
-	"golang.org/x/sys/unix"
 
 	"weft/internal/guard"
 	"weft/internal/log"
@@ -55,9 +55,7 @@ type Log struct {
 	process wire.Process
 	queue   chan Event
 	dropped atomic.Uint64
-	// unfinished counts the events not yet written, and the preparation.
-	unfinished atomic.Int64
-	ended      atomic.Bool
+	backlog // with the preparation
 }
 
 // Open starts a log in directory. If that turns out to be unusable, failed is
@@ -89,15 +87,6 @@ func (l *Log) Record(kind, message string) {
 
 func (l *Log) event(kind, message string) Event {
 	return Event{Time: time.Now().UTC(), Kind: kind, Process: l.process, Message: message}
-}
-
-// Flush waits up to patience for what was recorded to be written. It uses no
-// timer: Go's first needs descriptors, and ends the process if there are none.
-func (l *Log) Flush(patience time.Duration) {
-	pause := unix.NsecToTimespec(time.Millisecond.Nanoseconds())
-	for start := time.Now(); l.unfinished.Load() > 0 && !l.ended.Load() && time.Since(start) < patience; {
-		_ = unix.Nanosleep(&pause, nil) // waking early does no harm
-	}
 }
 
 // write returns only when it fails.

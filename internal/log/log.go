@@ -40,6 +40,18 @@ func (l Logger) Logf(level Level, format string, args ...any) {
 	l(level, Printable(fmt.Sprintf(format, args...)))
 }
 
+// Alerter receives the few lines that change a job's fate, for a user whose NCCL
+// hides warnings. Each starts with its verdict. Lines with equal causes are the
+// same news. It must be safe for concurrent use, and may be nil.
+type Alerter func(level Level, cause, line string)
+
+// Alertf passes on one line. It adds to the log, and does not replace it.
+func (a Alerter) Alertf(level Level, cause, format string, args ...any) {
+	if a != nil {
+		a(level, cause, Printable(fmt.Sprintf(format, args...)))
+	}
+}
+
 // Printable escapes control characters, so that text from a user or a peer
 // can neither forge a log line nor drive a terminal.
 func Printable(text string) string {
