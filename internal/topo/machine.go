@@ -1,6 +1,7 @@
 package topo
 
 import (
+	"maps"
 	"path"
 	"slices"
 	"strconv"
@@ -90,6 +91,7 @@ func Read(root sysroot.Root) *Machine {
 			m.Devices = append(m.Devices, readDevice(root, dir))
 		}
 	}
+	m.addUnlistedBridges(root)
 	for _, gpu := range gdr.Inspect(root, config.Defaults()).GPUs {
 		if d := m.Device(BusID(path.Base(gpu.PCIPath))); d != nil {
 			d.Kind, d.Usable = GPU, gpuUsable(root, d, gpu.Vendor)
@@ -98,6 +100,20 @@ func Read(root sysroot.Root) *Machine {
 	m.readNames(root, rdmaClass)
 	m.readNames(root, netClass)
 	return m
+}
+
+// addUnlistedBridges is for a sandbox that lists only the devices it was given.
+// NCCL finds bridges by the paths of those.
+func (m *Machine) addUnlistedBridges(root sysroot.Root) {
+	unlisted := map[string]*Device{}
+	for _, d := range m.Devices {
+		for dir := path.Dir(d.Path); sysroot.IsBusID(path.Base(dir)) && m.Device(BusID(path.Base(dir))) == nil; dir = path.Dir(dir) {
+			unlisted[dir] = readDevice(root, dir)
+			unlisted[dir].NUMA = d.NUMA
+		}
+	}
+	m.Devices = slices.AppendSeq(m.Devices, maps.Values(unlisted))
+	slices.SortFunc(m.Devices, func(a, b *Device) int { return strings.Compare(string(a.ID), string(b.ID)) })
 }
 
 func readDevice(root sysroot.Root, dir string) *Device {

@@ -2,6 +2,9 @@
 // without a topology file.
 package topo
 
+// EnvFile names the topology file.
+const EnvFile = "NCCL_TOPO_FILE"
+
 // DefaultFile is what NCCL loads when NCCL_TOPO_FILE is not set.
 const DefaultFile = "/var/run/nvidia-topologyd/virtualTopology.xml"
 
