@@ -49,6 +49,14 @@ var driverSigns = map[Vendor][]string{
 // Vendors lists those with a GPU or a driver here.
 func (h Host) Vendors() []Vendor { return h.vendors }
 
+// VendorsFor lists those whose GPUs a process may use. Its runtime, unless nil, settles that.
+func (h Host) VendorsFor(runtime Runtime) []Vendor {
+	if runtime != nil {
+		return []Vendor{runtime.Vendor()}
+	}
+	return h.vendors
+}
+
 // Inspect reads a host's files.
 func Inspect(root sysroot.Root, s config.Settings) Host {
 	h := Host{mode: s.GDR, support: map[Vendor]func() support{

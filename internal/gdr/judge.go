@@ -30,10 +30,7 @@ func (h Host) Judge(nic NIC, runtime Runtime) Verdict {
 		off := found(No, config.EnvGDR+"=off", "unset "+config.EnvGDR)
 		return Verdict{NIC: nic.Name, PeerMemory: off, DMABuf: off}
 	}
-	vendors := h.vendors
-	if runtime != nil {
-		vendors = []Vendor{runtime.Vendor()}
-	}
+	vendors := h.VendorsFor(runtime)
 	host, nicDMABuf := h.supportFor(vendors), probeDMABuf(nic)
 	v := Verdict{NIC: nic.Name, PeerMemory: host.peerMemory, DMABuf: host.dmaBuf.and(nicDMABuf)}
 	if h.mode == config.SwitchOn {

@@ -9,6 +9,13 @@ type Runtime interface {
 	Lend(use func(Sample)) error
 }
 
+// ScratchSource is a Runtime that keeps a little memory on each GPU, for flushes.
+type ScratchSource interface {
+	// Scratch returns that of the GPU which holds memory. It lasts as long as the
+	// process, with its descriptor: freeing it would wait for running kernels.
+	Scratch(memory []byte) (Sample, error)
+}
+
 // Sample is real GPU memory. The CPU must never touch it.
 type Sample struct {
 	Bytes []byte

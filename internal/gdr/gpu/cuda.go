@@ -33,7 +33,7 @@ func (c cuda) Lend(use func(gdr.Sample)) error {
 	defer func() { _ = c.callOn("cuMemFree_v2", memory) }()
 	var fd C.int
 	err = c.call("cuMemGetHandleForAddressRange", func(f unsafe.Pointer) C.int { return C.cu_export(f, &fd, memory, sampleSize) })
-	lend(memory, fd, 0, err, use)
+	lend(newSample(memory, fd, 0, err), use)
 	return nil
 }
 

@@ -24,7 +24,7 @@ const sampleSize = 2 << 20
 func Loaded() gdr.Runtime {
 	// HIP comes first: a program links it only to use it, whereas MPI and UCX load libcuda to look.
 	if lib, ok := find("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"); ok {
-		return hip{lib}
+		return &hip{library: lib, scratches: map[C.int]gdr.Sample{}}
 	}
 	if lib, ok := find("libcuda.so.1"); ok {
 		return cuda{lib}
@@ -79,10 +79,16 @@ func (l library) relaxCapture(exchange string) (restore func()) {
 	return func() { _ = swap() }
 }
 
-func lend(memory unsafe.Pointer, fd C.int, offset C.uint64_t, exportErr error, use func(gdr.Sample)) {
+func newSample(memory unsafe.Pointer, fd C.int, offset C.uint64_t, exportErr error) gdr.Sample {
 	sample := gdr.Sample{Bytes: unsafe.Slice((*byte)(memory), sampleSize), FD: -1, ExportErr: exportErr}
 	if exportErr == nil {
 		sample.FD, sample.Offset = int(fd), uint64(offset)
+	}
+	return sample
+}
+
+func lend(sample gdr.Sample, use func(gdr.Sample)) {
+	if sample.ExportErr == nil {
 		defer unix.Close(sample.FD)
 	}
 	use(sample)

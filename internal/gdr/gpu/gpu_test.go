@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/internal/gdr"
+	"weft/internal/hostmem"
 )
 
 // A library cannot be unloaded again, so each case runs in a child of its own.
@@ -30,6 +31,9 @@ func borrow() string {
 	if loaded == nil {
 		return "no runtime"
 	}
+	if strings.Contains(os.Getenv("FAKE_GPU"), "scratch") {
+		return keepScratch(loaded.(gdr.ScratchSource))
+	}
 	var sample gdr.Sample
 	isOpen := func() bool { return unix.Fstat(sample.FD, new(unix.Stat_t)) == nil }
 	var wasOpen bool
@@ -44,6 +48,15 @@ func borrow() string {
 		return err.Error()
 	}
 	return fmt.Sprintf("%s: %d bytes, offset %d, descriptor %t then %t", loaded.Vendor(), len(sample.Bytes), sample.Offset, wasOpen, isOpen())
+}
+
+func keepScratch(source gdr.ScratchSource) string {
+	first, err := source.Scratch(make([]byte, 8))
+	if err != nil {
+		return err.Error()
+	}
+	second, err := source.Scratch(make([]byte, 8))
+	return fmt.Sprintf("the same: %t, %v", hostmem.AddressOf(first.Bytes) == hostmem.AddressOf(second.Bytes), err)
 }
 
 func buildFake(t *testing.T, soname string) string {
@@ -95,5 +108,9 @@ func TestHIP(t *testing.T) {
 		{"current", "AMD: 2097152 bytes, offset 4096, descriptor true then false", "relax alloc free restore"},
 		{"full", "hipExtMallocWithFlags returned 2", "relax restore"},
 		{"unstarted", "the process has not started HIP: hsa_system_get_info returned 1", ""},
+		{"scratch", "the same: true, <nil>", "enter relax alloc restore leave"},
+		{"scratch old", "the same: true, <nil>", "enter relax alloc restore leave"},
+		{"scratch full", "hipExtMallocWithFlags returned 2", "enter relax restore leave"},
+		{"scratch unstarted", "the process has not started HIP: hsa_system_get_info returned 1", ""},
 	})
 }

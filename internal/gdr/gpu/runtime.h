@@ -1,4 +1,4 @@
-// The few calls of CUDA's driver and of HIP that a trial needs. Cgo cannot call
+// The few calls of CUDA's driver and of HIP that weft needs. Cgo cannot call
 // a function pointer, so each shape of call has a wrapper.
 #pragma once
 #include <dlfcn.h>
@@ -39,9 +39,13 @@ static inline int hsa_version(void *f) {
   return ((int (*)(int, void *))f)(version_major, &major);
 }
 
-static inline int hip_alloc(void *f, void **memory, size_t size) {
-  const unsigned fine_grained = 1;
-  return ((int (*)(void **, size_t, unsigned))f)(memory, size, fine_grained);
+static inline int hip_alloc(void *f, void **memory, size_t size, unsigned kind) {
+  return ((int (*)(void **, size_t, unsigned))f)(memory, size, kind);
+}
+
+static inline int hip_owner(void *f, int *device, void *memory) {
+  const int device_ordinal = 9;
+  return ((int (*)(void *, int, void *))f)(device, device_ordinal, memory);
 }
 
 static inline int hsa_export(void *f, void *memory, size_t size, int *fd, uint64_t *offset) {

@@ -1,6 +1,7 @@
 // A stand-in for CUDA's driver and for HIP. FAKE_GPU names the state of the
 // process. It aborts on a call that would create a context or start the
-// runtime, its memory faults when touched, and it traces calls to FAKE_GPU_TRACE.
+// runtime, its memory faults when touched unless it is "backed", and it traces calls
+// to FAKE_GPU_TRACE.
 #define _GNU_SOURCE
 #include <stdint.h>
 #include <stdio.h>
@@ -26,7 +27,7 @@ static int trace(const char *call) {
 
 static int allocate(void **memory, size_t size) {
   if (is("full")) return out_of_memory;
-  *memory = mmap(NULL, allocated = size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  *memory = mmap(NULL, allocated = size, is("backed") ? PROT_READ | PROT_WRITE : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   return trace("alloc");
 }
 
@@ -87,8 +88,15 @@ int hipThreadExchangeStreamCaptureMode(int *mode) {
 }
 int hipExtMallocWithFlags(void **memory, size_t size, unsigned flags) {
   if (is("unstarted")) abort();
-  return flags == 1 ? allocate(memory, size) : not_supported;
+  return flags == 1 || (flags == 3 && !is("old")) ? allocate(memory, size) : not_supported;
 }
+int hipPointerGetAttribute(int *ordinal, int attribute, void *memory) {
+  if (is("unstarted")) abort();
+  *ordinal = active_device;
+  return attribute != 9 || !memory;
+}
+int hipGetDevice(int *device) { *device = 0; return 0; }
+int hipSetDevice(int device) { return trace(device == active_device ? "enter" : "leave"); }
 int hipFree(void *memory) { return release(memory); }
 int hsa_amd_portable_export_dmabuf(const void *memory, size_t size, int *fd, uint64_t *offset) {
   *offset = 4096;
