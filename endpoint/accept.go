@@ -5,6 +5,7 @@ import (
 
 	"weft/internal/control"
 	"weft/internal/fault"
+	"weft/internal/protocol"
 	"weft/internal/random"
 	"weft/internal/wire"
 )
@@ -12,8 +13,9 @@ import (
 // Listener waits for one connection. It is only a number in the engine's
 // table; the control channel makes the comm, whether or not Accept is called.
 type Listener struct {
-	device *Device
-	id     uint64
+	device    *Device
+	id        uint64
+	protocols protocol.Terms
 
 	// Guarded by the engine's mutex.
 	comm    *RecvComm
@@ -21,9 +23,9 @@ type Listener struct {
 }
 
 // Listen returns a listener, and the handle that a sender connects with.
-func (d *Device) Listen() (*Listener, [wire.HandleSize]byte, error) {
+func (d *Device) Listen(protocols protocol.Terms) (*Listener, [wire.HandleSize]byte, error) {
 	e := d.engine
-	l := &Listener{device: d, id: random.Uint64() | 1} // never control.AnyListener
+	l := &Listener{device: d, id: random.Uint64() | 1, protocols: protocols} // never control.AnyListener
 	handle, err := e.channel.Handle(l.id)
 	if err != nil {
 		return nil, [wire.HandleSize]byte{}, fmt.Errorf("%s %s: %w", e.config.Host, d.Name(), err)
@@ -84,11 +86,18 @@ func (e reception) Answer(conversation control.Conversation, open *wire.Open) co
 	}
 	r.locked(func() {
 		r.trafficClass = open.TrafficClass
-		if err := r.agree(&open.Terms); err != nil {
-			r.fail(err)
-		} else {
-			terms := r.device.terms()
+		err := r.protocols.Refusal
+		if err == nil && open.Refusal != "" {
+			err = peerReports(fault.Usage, open.Refusal)
+		}
+		if err == nil {
+			// The sender gets the terms even if they do not match, and so finds the same fault.
+			terms := r.terms()
 			conversation.Say(wire.Message{Opened: &terms})
+			err = r.agree(&open.Terms)
+		}
+		if err != nil {
+			r.fail(err)
 		}
 	})
 	return &r.comm
@@ -103,7 +112,7 @@ func (e reception) claim(listener uint64, conversation control.Conversation) *Re
 		return nil
 	}
 	delete(e.listeners, listener)
-	r := newRecvComm(l.device)
+	r := newRecvComm(l.device, l.protocols)
 	r.conversation, r.peer = conversation, conversation.Peer()
 	l.comm, e.comms[&r.comm] = r, struct{}{}
 	return r

@@ -68,11 +68,8 @@ func (r *RecvComm) hearDial(dial *wire.Dial) error {
 }
 
 func (r *RecvComm) openPath(p *path, rail *rail, lane int) (err error) {
-	if p.purpose == primaryPath && r.device.GPU() && r.isStandby(rail) {
+	if _, err = p.open(rail, lane); err == nil && r.device.GPU() && r.device.flushesUnasked(rail) {
 		_, err = r.loopOn(rail)
-	}
-	if err == nil {
-		_, err = p.open(rail, lane)
 	}
 	return err
 }
@@ -113,18 +110,16 @@ func (r *RecvComm) admitDial(dial *wire.Dial) (*path, *rail, *wire.Answer, error
 		return nil, nil, nil, breach("its dial of path %d, to rail %d, is one too many", dial.Path, dial.Rail)
 	}
 	rail := r.rails[dial.Rail]
-	p := &path{comm: &r.comm, number: dial.Path, purpose: bulkPath, address: "to " + rail.info.Name}
+	p := &path{comm: &r.comm, number: dial.Path, purpose: bulkPath, byStandby: dial.Standby, address: "to " + rail.info.Name}
 	if dial.Primary {
 		// Bulk paths stay on the primary's rail, or within the device.
 		p.purpose, r.primary, r.targets = primaryPath, p, r.device.rails
-		if r.isStandby(rail) {
+		if r.device.isStandby(rail) {
 			r.targets = r.rails[dial.Rail:][:1]
 		}
 	}
 	return p, rail, &wire.Answer{Path: dial.Path, Target: uint8(max(slices.Index(r.targets, rail), 0))}, nil
 }
-
-func (r *RecvComm) isStandby(rail *rail) bool { return !slices.Contains(r.device.rails, rail) }
 
 // hearDrop closes this end first, so that neither takes the close for a fault.
 func (r *RecvComm) hearDrop(drop *wire.Drop) {

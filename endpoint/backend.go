@@ -40,9 +40,12 @@ type RailInfo struct {
 	// Software says that the CPU copies every byte, so workers pay off.
 	Software bool
 	// GPU says that the rail may be given GPU memory by its address, and DMABuf
-	// that it may be given it by descriptor. With either, its lanes are Flushers
-	// unless no flush is wanted.
+	// that it may be given it by descriptor. With either, its lanes are Flushers.
 	GPU, DMABuf bool
+	// NoFlush is the user's word that a GPU near the rail sees its writes at once.
+	NoFlush bool
+	// StrictOrder says that Register obeys Memory.Strict.
+	StrictOrder bool
 	// Tears says what a GPU that polls a buffer may see half-written.
 	Tears Tearing
 	// MaxMessage is the longest message for Path.Send, wire.MaxReport at least.
@@ -73,7 +76,9 @@ type Memory struct {
 	GPU   bool
 	// Writable lets peers write to it. Other memory is only sent from.
 	Writable bool
-	DMABuf   *DMABuf
+	// Strict forbids relaxed PCI ordering for those writes.
+	Strict bool
+	DMABuf *DMABuf
 }
 
 // DMABuf names GPU memory by a descriptor, which is valid only during Register.
@@ -176,23 +181,29 @@ type Flusher interface {
 
 // Loop reads memory back through the NIC, which forces earlier writes through.
 type Loop interface {
-	// Read fetches the first byte of writable memory, and yields one Completed
-	// event.
+	// Read forces through what the NIC has written to a GPU, which holds memory.
+	// It yields one Completed event.
 	Read(op OpID, memory []byte, region Region) error
 	// Close is a fence, as for a Path.
 	Close() error
 }
 
-// ErrBusy from Send or Write means: poll, then offer it again.
+// ErrBusy from Send, Write or Read means: poll, then offer it again.
 var ErrBusy = errors.New("the path has no room")
 
 // Lasting marks the cause of a Down event as one that any other path would meet
-// too, such as memory that a NIC may not touch. It fails the comm at once.
+// too, such as memory that a NIC may not touch. It fails the comm at once, or on
+// a standby rules that out.
 func Lasting(cause error) error { return lastingError{cause} }
 
 type lastingError struct{ error }
 
 func (e lastingError) Unwrap() error { return e.error }
+
+func isLasting(cause error) bool {
+	_, marked := errors.AsType[lastingError](cause)
+	return marked
+}
 
 // PathID names a path within its lane, in PathIDBits bits. It is never zero.
 type PathID uint32

@@ -26,6 +26,7 @@ func (s *SendComm) order(where place, why purpose, timeout time.Duration) *dialO
 func (s *SendComm) dial(order *dialOrder) {
 	p := &path{comm: &s.comm, number: order.number, purpose: order.purpose, route: order.route, timeout: order.timeout}
 	p.address, p.dialedAt = "over "+order.route.String(), s.engine.now()
+	p.byStandby = order.route.standbys > 0
 	offer, err := p.open(order.route.rail, order.lane)
 	var outdated bool
 	s.locked(func() {
@@ -41,7 +42,7 @@ func (s *SendComm) dial(order *dialOrder) {
 		}
 		s.conversation.Say(wire.Message{Dial: &wire.Dial{
 			Epoch: s.epoch, Path: p.number, Primary: p.purpose == primaryPath,
-			Rail: uint8(order.route.peerIndex), Worker: uint8(order.lane), Offer: offer, Timeout: p.timeout,
+			Rail: uint8(order.route.peerIndex), Standby: p.byStandby, Worker: uint8(order.lane), Offer: offer, Timeout: p.timeout,
 		}})
 	})
 	if outdated && err == nil {
@@ -63,7 +64,11 @@ func (s *SendComm) hear(message *wire.Message) error {
 				if p == s.primary && p.state == dialing && !p.answered {
 					s.outage += min(s.engine.now().Sub(p.dialedAt), p.timeout)
 				}
-				s.pathFailed(p, peerReports(fault.Remote, message.Trouble.Cause))
+				cause := peerReports(fault.Remote, message.Trouble.Cause)
+				if message.Trouble.Lasting && p.byStandby {
+					s.ruleOut(p, cause)
+				}
+				s.pathFailed(p, cause)
 			}
 		})
 	case message.Resume != nil:
@@ -126,13 +131,20 @@ func (s *SendComm) hearDrop(drop *wire.Drop) {
 
 func (s *SendComm) pathUp(p *path) {
 	p.comeUp()
+	if p.purpose == primaryPath {
+		s.tellOfMove(p.route)
+	}
 	s.tellOfReturn(p.route)
 	switch {
 	case p.purpose == scoutPath:
+		s.forgetMisses()
 		s.abandon(p, nil)
 	case p.leftToWorker():
 		s.bulk.workersUp++
 	case p.purpose == primaryPath:
+		if !p.byStandby {
+			s.ruledOut = nil
+		}
 		if s.oldestGranted() == nil && s.copies.kept.len() == 0 {
 			s.recovered()
 		}

@@ -10,6 +10,7 @@ import (
 	"weft/internal/control"
 	"weft/internal/fault"
 	"weft/internal/log"
+	"weft/internal/protocol"
 	"weft/internal/wire"
 )
 
@@ -23,6 +24,7 @@ type comm struct {
 	number uint64 // names it in messages
 	// trafficClass is the sender's, for both ends.
 	trafficClass int
+	protocols    protocol.Terms
 
 	primaryLane int // see Device.nextPrimaryLane
 	directFrom  int // see Device.directFrom
@@ -43,6 +45,7 @@ type comm struct {
 	paths        []*path
 	primary      *path // nil while there is none
 	buffers      map[*Buffer]struct{}
+	standbyUse   standbyUse
 	watched      [paces]bool
 	tally        tally
 	ending
@@ -68,6 +71,10 @@ type role interface {
 	// that never came up.
 	recover(p *path, cause error)
 	missed(p *path, cause error)
+	// ruleOut precedes recover if the same route would fail again.
+	ruleOut(p *path, cause error)
+	// fenced follows the close of a path on r, and is given its error.
+	fenced(r *rail, failure error)
 
 	// farewell tells the peer what it may still lack, and reports whether there
 	// was anything.
@@ -76,8 +83,8 @@ type role interface {
 	settle(peers *wire.Close)
 }
 
-func (c *comm) init(d *Device, r role, sends bool) {
-	c.engine, c.device, c.role, c.sends = d.engine, d, r, sends
+func (c *comm) init(d *Device, r role, sends bool, protocols protocol.Terms) {
+	c.engine, c.device, c.role, c.sends, c.protocols = d.engine, d, r, sends, protocols
 	c.number = d.engine.lastComm.Inc()
 	c.primaryLane, c.directFrom = d.nextPrimaryLane(sends), d.directFrom()
 	c.rails = slices.Concat(d.rails, d.standbys)
@@ -99,8 +106,16 @@ func (c *comm) describe(err error) error {
 	if c.sends {
 		arrow = "->"
 	}
-	return fmt.Errorf("%s %s %s %v: %w", c.engine.config.Host, c.device.Name(), arrow, c.peer, err)
+	return CommError{c.peer.Host, fmt.Errorf("%s %s %s %v: %w", c.engine.config.Host, c.device.Name(), arrow, c.peer, err)}
 }
+
+// CommError is an error of one connection.
+type CommError struct {
+	PeerHost string
+	error
+}
+
+func (e CommError) Unwrap() error { return e.error }
 
 func (c *comm) warn(news string) { c.tell(log.Warn, news) }
 
@@ -108,9 +123,15 @@ func (c *comm) tell(level log.Level, news string) {
 	c.engine.config.Log.Logf(level, "%v", c.describe(errors.New(news)))
 }
 
+func (c *comm) terms() wire.Terms {
+	terms := c.device.terms()
+	terms.Protocols = c.protocols.Value
+	return terms
+}
+
 // agree takes in the other end's terms.
 func (c *comm) agree(theirs *wire.Terms) error {
-	ours := c.device.terms()
+	ours := c.terms()
 	c.tally.peerProcess = theirs.Process.Clean()
 	if theirs.Transport != ours.Transport {
 		return fault.Usage.Errorf("the two ends use different transports: %s has %s, and %s has %s. "+
@@ -119,6 +140,9 @@ func (c *comm) agree(theirs *wire.Terms) error {
 	}
 	if theirs.DeviceRails < 1 || theirs.DeviceRails > min(len(theirs.Rails), wire.MaxRails) || len(theirs.Rails) > 2*wire.MaxRails {
 		return breach("it has %d rails, %d of them its device's", len(theirs.Rails), theirs.DeviceRails)
+	}
+	if err := protocol.Agree(c.engine.config.Host, ours.Protocols, c.peer.Host, theirs.Protocols); err != nil {
+		return err
 	}
 	c.failover = ours.Failover && theirs.Failover
 	c.smallLimit = max(0, min(ours.SmallLimit, theirs.SmallLimit))

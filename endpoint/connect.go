@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"weft/internal/control"
+	"weft/internal/protocol"
 	"weft/internal/wire"
 )
 
@@ -22,7 +23,7 @@ type attempt struct {
 
 // Connect returns the comm to the listener that made handle, or nil if it is to
 // be called again. It never waits.
-func (d *Device) Connect(raw *[wire.HandleSize]byte, trafficClass int) (*SendComm, error) {
+func (d *Device) Connect(raw *[wire.HandleSize]byte, trafficClass int, protocols protocol.Terms) (*SendComm, error) {
 	e := d.engine
 	s := e.resume(raw)
 	if s == nil {
@@ -30,7 +31,7 @@ func (d *Device) Connect(raw *[wire.HandleSize]byte, trafficClass int) (*SendCom
 		if err != nil {
 			return nil, err
 		}
-		if s, err = d.call(handle, trafficClass); err != nil {
+		if s, err = d.call(handle, trafficClass, protocols); err != nil {
 			return nil, err
 		}
 		e.suspend(*raw, s)
@@ -47,16 +48,20 @@ func (d *Device) Connect(raw *[wire.HandleSize]byte, trafficClass int) (*SendCom
 	return nil, nil
 }
 
-func (d *Device) call(handle wire.Handle, trafficClass int) (*SendComm, error) {
+func (d *Device) call(handle wire.Handle, trafficClass int, protocols protocol.Terms) (*SendComm, error) {
 	s := &SendComm{sequences: sequences{}}
-	s.init(d, s, true)
+	s.init(d, s, true, protocols)
 	s.trafficClass, s.tally.openedAt = trafficClass, d.engine.now()
 	s.peer = control.Peer{Host: handle.Host, Address: handle.Control.Addr()}
 	d.engine.enrol(&s.comm)
+	open := &wire.Open{Listener: handle.Listener, TrafficClass: trafficClass, Terms: s.terms()}
 	var err error
 	s.locked(func() {
+		if s.verdict = protocols.Refusal; s.verdict != nil {
+			open.Refusal = s.verdict.Error() // the receiver's answer ends the comm
+		}
 		if s.conversation, err = d.engine.channel.Call(handle, &s.comm); err == nil {
-			s.conversation.Say(wire.Message{Open: &wire.Open{Listener: handle.Listener, TrafficClass: trafficClass, Terms: d.terms()}})
+			s.conversation.Say(wire.Message{Open: open})
 		}
 	})
 	if err != nil {

@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"slices"
 	"strings"
 	"sync"
 
@@ -9,12 +10,22 @@ import (
 	"weft/internal/wire"
 )
 
+// DeviceSpec says what a device is made of.
+type DeviceSpec struct {
+	Rails []Rail
+	// Standbys are other devices' rails, best first.
+	Standbys []Rail
+	// Far lists those of both that are too far from the device's GPUs for LL128.
+	Far []Rail
+}
+
 // Device is what NCCL sees: one rail, or several that serve a GPU together.
 type Device struct {
 	engine *Engine
 	rails  []*rail
 	// standbys are other devices' rails, for when its own fail.
 	standbys []*rail
+	far      []*rail
 
 	senders, receivers atomic.Uint32 // comms so far
 
@@ -25,8 +36,9 @@ type Device struct {
 // Name joins the names of the device's rails.
 func (d *Device) Name() string { return strings.Join(namesOf(d.rails), "+") }
 
-// Standbys names the rails that the device's comms can move to.
-func (d *Device) Standbys() []string { return namesOf(d.standbys) }
+func (d *Device) isStandby(r *rail) bool { return !slices.Contains(d.rails, r) }
+
+func (d *Device) isFar(r *rail) bool { return slices.Contains(d.far, r) }
 
 func namesOf(rails []*rail) []string {
 	names := make([]string, len(rails))
@@ -96,7 +108,7 @@ func (d *Device) terms() wire.Terms {
 	first := d.rails[0].info
 	terms := wire.Terms{
 		Transport: first.Transport, Workers: d.Workers(), Failover: d.engine.config.Failover,
-		Rails: append(namesOf(d.rails), d.Standbys()...), DeviceRails: len(d.rails), Process: d.engine.config.Process,
+		Rails: append(namesOf(d.rails), namesOf(d.standbys)...), DeviceRails: len(d.rails), Process: d.engine.config.Process,
 	}
 	// A small message is copied by the CPU, so with GPU memory only an empty
 	// one may be small.

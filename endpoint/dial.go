@@ -16,6 +16,11 @@ func (p *path) open(r *rail, laneNumber int) (offer []byte, err error) {
 	if c.failover && r.linkDown.Load() {
 		return nil, errLinkDown
 	}
+	if p.purpose == primaryPath {
+		if err := c.enterRail(r); err != nil {
+			return nil, err
+		}
+	}
 	l, err := r.lane(laneNumber)
 	if err != nil {
 		return nil, err
@@ -23,7 +28,7 @@ func (p *path) open(r *rail, laneNumber int) (offer []byte, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.usable() {
-		return nil, errors.Join(l.broken, errHalted)
+		return nil, l.whyUnusable()
 	}
 	p.lane, p.id = l, l.unusedID()
 	spec := PathSpec{ID: p.id, Dials: c.sends, TrafficClass: c.trafficClass, Host: c.engine.config.Host, PeerHost: c.peer.Host}
@@ -35,6 +40,9 @@ func (p *path) open(r *rail, laneNumber int) (offer []byte, err error) {
 	defer c.mu.Unlock()
 	if c.sealed {
 		return nil, errors.Join(c.verdict, p.backend.Close())
+	}
+	if err := c.whyUnfit(r); err != nil { // memory may have been registered meanwhile
+		return nil, errors.Join(err, p.backend.Close())
 	}
 	l.paths[p.id] = p
 	c.paths = append(c.paths, p)
@@ -82,6 +90,9 @@ func (p *path) comeUp() {
 	p.state, p.upSince = up, p.comm.engine.now()
 	if p.purpose == primaryPath {
 		p.comm.connected.Store(true)
+		if !p.byStandby {
+			p.comm.standbyUse = standbyUse{}
+		}
 	}
 	p.schedule()
 }
@@ -90,11 +101,15 @@ func (p *path) comeUp() {
 func (c *comm) pathDown(p *path, cause error) {
 	switch {
 	case p.state > up:
-	case !c.recoverable(cause) && (p.state == up || p.purpose == primaryPath):
+	case c.recoverable(cause) || p.state != up && p.purpose != primaryPath:
+		c.pathFailed(p, p.explain(cause))
+	case p.byStandby && c.failover && fault.KindOf(cause) != fault.Internal:
+		// Without the standby the comm would have waited for its own link.
+		c.role.ruleOut(p, cause)
+		c.pathFailed(p, p.explain(cause))
+	default:
 		c.suspect(p.explain(cause))
 		p.state = down
-	default:
-		c.pathFailed(p, p.explain(cause))
 	}
 }
 

@@ -8,6 +8,7 @@
 package endpoint
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -34,6 +35,7 @@ type Config struct {
 	Failover                                    bool
 	ConnectTimeout, OutageTimeout, StallTimeout time.Duration
 	Log                                         log.Logger
+	Alert                                       log.Alerter
 	Guard                                       guard.Guard
 	// Channel opens the control channel, which reports to the given host.
 	Channel func(control.Host) control.Channel
@@ -65,9 +67,9 @@ type Engine struct {
 
 var errHalted = fault.Internal.Errorf("weft has stopped")
 
-// New returns an engine with one device for each group of rails. It opens no
-// lane and no port before a comm needs it.
-func New(config Config, groups [][]Rail) *Engine {
+// New returns an engine with the given devices. It opens no lane and no port
+// before a comm needs it.
+func New(config Config, devices []DeviceSpec) *Engine {
 	e := &Engine{
 		config:    config,
 		listeners: map[uint64]*Listener{}, attempts: map[rawHandle]*attempt{}, comms: map[*comm]struct{}{},
@@ -75,21 +77,30 @@ func New(config Config, groups [][]Rail) *Engine {
 	for at := range paces {
 		e.housekeepers[at].engine, e.housekeepers[at].pace = e, at
 	}
-	for _, group := range groups {
-		device := &Device{engine: e, registrations: map[memoryKey]*registration{}}
-		for _, backend := range group {
-			r := newRail(e, backend, len(e.rails))
-			device.rails, e.rails = append(device.rails, r), append(e.rails, r)
+	for _, spec := range devices {
+		for _, backend := range spec.Rails {
+			e.rails = append(e.rails, newRail(e, backend, len(e.rails)))
 		}
-		e.devices = append(e.devices, device)
 	}
-	e.routes.engine, e.routes.of, e.routes.heard = e, map[route]*health{}, map[route]hearing{}
+	for _, spec := range devices {
+		e.devices = append(e.devices, &Device{
+			engine: e, rails: e.railsOf(spec.Rails), standbys: e.railsOf(spec.Standbys), far: e.railsOf(spec.Far),
+			registrations: map[memoryKey]*registration{},
+		})
+	}
+	e.routes.engine, e.routes.of, e.routes.heard, e.routes.awaited = e, map[route]*health{}, map[route]hearing{}, map[route]bool{}
 	if config.Failover {
-		e.assignStandbys()
 		e.watchLinks()
 	}
 	e.channel = config.Channel(reception{e})
 	return e
+}
+
+func (e *Engine) railsOf(backends []Rail) (rails []*rail) {
+	for _, backend := range backends {
+		rails = append(rails, e.rails[slices.IndexFunc(e.rails, func(r *rail) bool { return r.backend == backend })])
+	}
+	return rails
 }
 
 func (e *Engine) now() time.Time {
@@ -101,7 +112,7 @@ func (e *Engine) now() time.Time {
 
 func (e *Engine) simulated() bool { return e.config.clock != nil }
 
-// Devices returns the devices, in the order of their groups.
+// Devices returns the devices, in the order of their specs.
 func (e *Engine) Devices() []*Device { return e.devices }
 
 // Drain closes every comm, and waits up to patience for the peers that still
@@ -134,16 +145,31 @@ func (e *Engine) Halt() {
 	e.threads.Wait()
 }
 
-// Close halts the engine and frees its back ends.
-func (e *Engine) Close() error {
+// Fence halts the engine and closes its back ends. If it returns nil, neither a
+// thread nor a NIC touches the host's memory again. It trusts no comm's state,
+// and so is the way to a fence after a panic.
+func (e *Engine) Fence() error {
 	e.Halt()
-	var first error
-	for _, r := range e.rails {
-		if err := r.close(); first == nil {
-			first = err
-		}
+	for _, c := range e.openComms() {
+		c.locked(func() { c.sealed = true }) // the control channel may be delivering a last message
 	}
-	return first
+	// A shared endpoint can take half a second.
+	errs := make([]error, len(e.rails))
+	var closing sync.WaitGroup
+	for i, r := range e.rails {
+		closing.Go(func() { errs[i] = r.close() })
+	}
+	closing.Wait()
+	return errors.Join(errs...)
+}
+
+// Close is Fence, and frees the engine's memory. No call may overlap it.
+func (e *Engine) Close() error {
+	err := e.Fence()
+	for _, r := range e.rails {
+		err = errors.Join(err, r.pool.close())
+	}
+	return err
 }
 
 func (e *Engine) openComms() []*comm {

@@ -122,7 +122,7 @@ func TestGPUMemoryThatCameByAStandbyIsFlushedUnasked(t *testing.T) {
 
 func TestABacklogIsNotTakenForSilenceWhileTheRouteServesOthers(t *testing.T) {
 	s := newScenario(t, withStandby, large)
-	other, err := newTraffic(s.a.device(), s.b.device(), s.random, 1, 0, make([]int, 10_000))
+	other, err := newTraffic(s.a.device(), s.b.device(), s.random, plan{sizes: make([]int, 10_000)})
 	require.NoError(t, err)
 	require.NoError(t, other.connect(s.random, s.settle))
 	// The first comm's path was the rail's first, and hears nothing for now.
@@ -140,12 +140,4 @@ func TestABacklogIsNotTakenForSilenceWhileTheRouteServesOthers(t *testing.T) {
 	assert.Empty(t, s.a.warnings)
 	_, done := s.until(20*time.Second, both)
 	assert.True(t, done, "a path that alone stays silent must still be replaced")
-}
-
-func TestMemoryGivenByDescriptorIsRegisteredOnStandbysWhileThatIsOpen(t *testing.T) {
-	s := newScenario(t, shape{rail: endpoint.RailInfo{DMABuf: true}, deviceRails: 1, standbys: 2})
-	_, err := s.receiver.Register(endpoint.Memory{Bytes: make([]byte, 8), GPU: true, DMABuf: &endpoint.DMABuf{FD: 3}})
-	require.NoError(t, err)
-	_, regions, _ := s.network.Census()
-	assert.Equal(t, 3, regions)
 }

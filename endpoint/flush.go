@@ -3,8 +3,14 @@ package endpoint
 // A NIC can report a write complete before the GPU sees it. A flush reads the
 // buffer back over each rail that has written to GPU memory for this comm.
 // It needs no peer, so it works after the sender has closed.
+//
+// Where the read fails, the flush waits for the fence of the comm's paths on that
+// rail, which has the NIC finish with them. It is done after one or the other,
+// and never sooner.
 
 import (
+	"fmt"
+	"slices"
 	"sync"
 
 	"go.uber.org/atomic"
@@ -19,22 +25,40 @@ const flushRequest Request = 1 << 15
 // push back.
 const maxFlushes = maxSends
 
+// maxMisses is how often in a row a fence may stand in for a rail's reads.
+const maxMisses = 3
+
 // flusher is a receive comm's means of flushing.
 type flusher struct {
 	requests requests[flush]
-	loops    []atomic.Pointer[loop] // by rail index
-	wrote    []atomic.Bool          // likewise
+	rails    []railFlush // by rail index
 	failure  atomic.Error
 	opening  sync.Mutex
 }
 
+type railFlush struct {
+	loop atomic.Pointer[loop]
+	// wrote says that NCCL's flushes must read through the rail.
+	wrote  atomic.Bool
+	misses atomic.Int32
+	// awaitingFence is guarded by the comm's mutex.
+	awaitingFence []*progress
+}
+
 type flush struct{ progress }
+
+// flushesUnasked reports whether weft itself flushes what r writes. NCCL judges
+// the need by the device's own place in the PCI tree, and from Hopper on sees none.
+func (d *Device) flushesUnasked(r *rail) bool {
+	return d.isFar(r) || d.isStandby(r) && !r.info.NoFlush
+}
 
 // Register makes memory usable on this comm.
 func (r *RecvComm) Register(m Memory) (*Buffer, error) {
-	if m.GPU && r.device.GPU() {
-		for _, rail := range r.device.rails {
-			if _, err := r.loopOn(rail); err != nil {
+	for _, rail := range r.device.rails {
+		if m.GPU && r.device.GPU() && !rail.info.NoFlush && !rail.linkDown.Load() {
+			// With failover the rail may be out of use, and the first flush tries again.
+			if _, err := r.loopOn(rail); err != nil && !r.recoverable(err) {
 				return nil, r.describe(err)
 			}
 		}
@@ -63,41 +87,90 @@ func (r *RecvComm) Flush(group []Posting) (Request, error) {
 		return NoRequest, r.describe(fault.Internal.Errorf("more than %d flushes are outstanding", maxFlushes))
 	}
 	request.pending.Store(1)
-	var anyRead bool
-	for _, rail := range r.engine.rails {
-		read, err := r.flushRail(rail, request, last)
-		if err != nil {
-			return NoRequest, r.describe(err)
+	var needed bool
+	for _, rail := range r.device.rails {
+		if r.flusher.rails[rail.index].wrote.Load() {
+			needed = true
+			request.pending.Inc()
+			r.flushRail(rail, read{&request.progress, last.Buffer, last.Data})
 		}
-		anyRead = anyRead || read
 	}
-	if request.pending.Dec(); !anyRead {
+	if request.pending.Dec(); !needed {
 		r.flusher.requests.put(id)
 		return NoRequest, nil
 	}
 	return id | flushRequest, nil
 }
 
-func (r *RecvComm) flushRail(rail *rail, request *flush, posting *Posting) (read bool, err error) {
-	if !r.flusher.wrote[rail.index].Load() {
-		return false, nil
-	}
+func (r *RecvComm) flushRail(rail *rail, wanted read) {
 	o, err := r.loopOn(rail)
-	if o == nil {
-		return false, err
+	if err != nil {
+		r.locked(func() { r.awaitFence(rail, err, wanted.request) })
+		return
 	}
 	o.lane.mu.Lock()
 	defer o.lane.mu.Unlock()
-	return true, o.read(&request.progress, posting.Buffer, posting.Data)
+	o.add(wanted)
+	if o.lane.usable() {
+		o.lane.pumpLoops()
+	} else {
+		o.retire(o.lane.whyUnusable())
+	}
 }
 
-// flushUnasked holds back a receive that came by a standby until it is flushed.
-// NCCL judges the need by the device's own place in the PCI tree.
-func (r *RecvComm) flushUnasked(l *lane, d *destination) error {
-	if o := r.flusher.loops[l.rail.index].Load(); o != nil && o.lane == l {
-		return o.read(&d.receive.progress, d.buffer, d.data)
+// noteGPUWrite takes a piece that has landed in GPU memory. Its lane and the comm are locked.
+func (r *RecvComm) noteGPUWrite(p *path, d *destination) {
+	rail := p.lane.rail
+	state := &r.flusher.rails[rail.index]
+	if !r.device.flushesUnasked(rail) {
+		if !rail.info.NoFlush {
+			raise(&state.wrote)
+		}
+		return
 	}
-	return nil
+	d.receive.flushes.pending.Inc()
+	if o := state.loop.Load(); o != nil && o.lane == p.lane {
+		o.add(read{&d.receive.flushes, d.buffer, d.data})
+	} else {
+		r.awaitFence(rail, errNoLoop, &d.receive.flushes)
+	}
+}
+
+// awaitFence takes requests whose reads through a rail have failed, and gives up
+// the paths there. The comm is locked.
+func (r *RecvComm) awaitFence(rail *rail, cause error, requests ...*progress) {
+	state := &r.flusher.rails[rail.index]
+	if len(state.awaitingFence) == 0 && state.misses.Inc() > maxMisses {
+		cause = Lasting(cause)
+	}
+	if isLasting(cause) && !r.device.isStandby(rail) {
+		r.failFlushes(rail, cause)
+		return
+	}
+	state.awaitingFence = append(state.awaitingFence, requests...)
+	r.leaveRail(rail, fmt.Errorf("flush GPU memory on %s: %w", rail.info.Name, cause))
+	r.fenced(rail, nil)
+}
+
+// fenced follows the close of a path on a rail, which may have failed.
+func (r *RecvComm) fenced(rail *rail, failure error) {
+	state := &r.flusher.rails[rail.index]
+	if failure != nil && r.device.GPU() {
+		r.failFlushes(rail, failure)
+	}
+	if len(state.awaitingFence) == 0 || r.flusher.failure.Load() != nil ||
+		slices.ContainsFunc(r.paths, func(p *path) bool { return p.lane.rail == rail && p.wasUp() }) {
+		return
+	}
+	state.wrote.Store(false)
+	for _, request := range state.awaitingFence {
+		request.pending.Dec()
+	}
+	state.awaitingFence = nil
+}
+
+func (r *RecvComm) failFlushes(rail *rail, cause error) {
+	r.flusher.failure.CompareAndSwap(nil, r.describe(fault.System.Errorf("flush GPU memory on %s: %w", rail.info.Name, cause)))
 }
 
 func (r *RecvComm) testFlush(id Request) (done bool, err error) {

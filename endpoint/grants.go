@@ -75,7 +75,7 @@ func (r *RecvComm) landed(p *path, notice wire.Notice, length int) error {
 			p.lane.rail.info.Name, notice.Piece(), r.number, d.key, length, len(d.data)-d.size)
 	}
 	if d.buffer.memory.GPU {
-		raise(&r.flusher.wrote[p.lane.rail.index])
+		r.noteGPUWrite(p, d)
 	}
 	d.seen[word] |= bit
 	d.size += length
@@ -86,11 +86,6 @@ func (r *RecvComm) landed(p *path, notice wire.Notice, length int) error {
 	if bits.OnesCount64(d.seen[0])+bits.OnesCount64(d.seen[1]) == d.pieces {
 		r.retire(d)
 		r.noteLarge()
-		if d.buffer.memory.GPU && r.isStandby(p.lane.rail) {
-			if err := r.flushUnasked(p.lane, d); err != nil {
-				return err
-			}
-		}
 		// The path that brought the last piece acknowledges, on its own thread.
 		p.landed = append(p.landed, d)
 		p.schedule()

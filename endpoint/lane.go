@@ -1,11 +1,14 @@
 package endpoint
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
 
 	"go.uber.org/atomic"
+
+	"weft/internal/guard"
 )
 
 const eventBatch = 32
@@ -17,13 +20,14 @@ type lane struct {
 	backend Lane
 	worker  bool
 
-	mu      sync.Mutex
-	paths   map[PathID]*path
-	loops   map[PathID]*loop
-	lastID  PathID
-	events  [eventBatch]Event
-	pumping []*path
-	broken  error
+	mu       sync.Mutex
+	paths    map[PathID]*path
+	loops    map[PathID]*loop
+	lastID   PathID
+	events   [eventBatch]Event
+	pumping  []*path
+	flushing []*loop // those with reads to post
+	broken   error
 
 	// ready lists paths with something to post. Any thread adds to it.
 	ready struct {
@@ -45,6 +49,8 @@ func newLane(r *rail, backend Lane, worker bool) *lane {
 // usable tells the holder of the mutex whether it may enter the back end.
 func (l *lane) usable() bool { return l.broken == nil && !l.rail.engine.halted.Load() }
 
+func (l *lane) whyUnusable() error { return cmp.Or(l.broken, errHalted) }
+
 // step polls once, and posts what is ready before and after. It reports whether anything moved.
 func (l *lane) step() bool {
 	if !l.usable() {
@@ -63,6 +69,9 @@ func (l *lane) step() bool {
 	if err != nil {
 		l.breakDown(err)
 		return false
+	}
+	if len(l.flushing) > 0 {
+		l.pumpLoops()
 	}
 	return l.pump() || posted || count > 0
 }
@@ -141,12 +150,12 @@ func (l *lane) close() error {
 	defer l.mu.Unlock()
 	var errs []error
 	for _, p := range l.paths {
-		errs = append(errs, p.backend.Close())
+		errs = append(errs, guard.Catch(p.backend.Close))
 	}
 	for _, o := range l.loops {
-		errs = append(errs, o.backend.Close())
+		errs = append(errs, guard.Catch(o.backend.Close))
 	}
 	clear(l.paths)
 	clear(l.loops)
-	return errors.Join(append(errs, l.backend.Close())...)
+	return errors.Join(append(errs, guard.Catch(l.backend.Close))...)
 }

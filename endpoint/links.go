@@ -6,32 +6,7 @@ import (
 	"slices"
 )
 
-// maxStandbys bounds the routes to try, and the rails that GPU memory is
-// registered on in advance.
-const maxStandbys = 3
-
 var errLinkDown = errors.New("the local link is down. Check its cable or switch port")
-
-// assignStandbys gives each device the rails that follow its own, as far as
-// they can do its work. Equal hosts thus agree on the order.
-func (e *Engine) assignStandbys() {
-	for _, d := range e.devices {
-		last := d.rails[len(d.rails)-1]
-		for step := 1; step < len(e.rails); step++ {
-			r := e.rails[(last.index+step)%len(e.rails)]
-			if len(d.standbys) < maxStandbys && !slices.Contains(d.rails, r) && d.canStandBy(r.info) {
-				d.standbys = append(d.standbys, r)
-			}
-		}
-	}
-}
-
-func (d *Device) canStandBy(spare RailInfo) bool {
-	own := d.rails[0].info
-	byAddress, byDescriptor := d.GPUMethods()
-	return spare.Transport == own.Transport && spare.MaxMessage >= own.MaxMessage && spare.Software == own.Software &&
-		(spare.GPU || !byAddress) && (spare.DMABuf || !byDescriptor)
-}
 
 func (e *Engine) watchLinks() {
 	for _, r := range e.rails {

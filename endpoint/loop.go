@@ -3,10 +3,12 @@ package endpoint
 // The connections to self through which flushes read.
 
 import (
+	"errors"
 	"fmt"
-
-	"weft/internal/fault"
+	"slices"
 )
+
+var errNoLoop = errors.New("its connection to itself is lost")
 
 // loop is a comm's connection to itself on one lane, whose mutex guards it.
 type loop struct {
@@ -14,135 +16,169 @@ type loop struct {
 	lane    *lane
 	id      PathID
 	backend Loop
-	reads   map[OpID]read
+	waiting queue[read] // for room in the back end
+	posted  map[OpID]read
 	lastOp  OpID
 	closed  bool
 }
 
+// read lowers its request's count by one when it has completed.
 type read struct {
 	request *progress
 	buffer  *Buffer
+	data    []byte
 }
 
-// loopOn returns the comm's loop on a rail, or nil if that needs no flush.
+// loopOn returns the comm's loop on a rail. The caller holds no lock.
 func (r *RecvComm) loopOn(rail *rail) (*loop, error) {
-	f := &r.flusher
-	if o := f.loops[rail.index].Load(); o != nil {
+	current := &r.flusher.rails[rail.index].loop
+	if o := current.Load(); o != nil {
 		return o, nil
+	}
+	if rail.linkDown.Load() {
+		return nil, errLinkDown
 	}
 	l, err := rail.lane(callerLane)
 	if err != nil {
 		return nil, err
 	}
-	flusher, needed := l.backend.(Flusher)
-	if !needed {
-		return nil, nil
-	}
-	f.opening.Lock()
-	defer f.opening.Unlock()
-	if o := f.loops[rail.index].Load(); o != nil {
+	r.flusher.opening.Lock()
+	defer r.flusher.opening.Unlock()
+	if o := current.Load(); o != nil {
 		return o, nil
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	o := &loop{comm: r, lane: l, id: l.unusedID(), reads: map[OpID]read{}}
-	if o.backend, err = flusher.NewLoop(o.id); err != nil {
+	if !l.usable() {
+		return nil, l.whyUnusable()
+	}
+	o := &loop{comm: r, lane: l, id: l.unusedID(), posted: map[OpID]read{}}
+	if o.backend, err = l.backend.(Flusher).NewLoop(o.id); err != nil {
 		return nil, fmt.Errorf("connect %s to itself, to flush GPU memory: %w", rail.info.Name, err)
 	}
 	l.loops[o.id] = o
 	r.locked(func() { r.useLane(l) })
-	f.loops[rail.index].Store(o)
+	current.Store(o)
 	return o, nil
 }
 
-func (o *loop) read(request *progress, buffer *Buffer, data []byte) error {
-	if o.closed || !o.lane.usable() {
-		return nil // see renewLoops
+// add leaves the posting to pumpLoops, as the comm may be locked.
+func (o *loop) add(wanted read) {
+	if o.waiting.push(wanted); !slices.Contains(o.lane.flushing, o) {
+		o.lane.flushing = append(o.lane.flushing, o)
 	}
-	region, err := buffer.on(o.lane.rail)
-	if err == nil {
-		o.lastOp++
-		err = o.backend.Read(o.lastOp, data, region)
+}
+
+// pumpLoops posts the reads that wait.
+func (l *lane) pumpLoops() {
+	l.flushing = slices.DeleteFunc(l.flushing, (*loop).pump)
+}
+
+// pump reports whether no read waits any more.
+func (o *loop) pump() bool {
+	for o.waiting.len() > 0 {
+		switch err := o.post(*o.waiting.at(0)); {
+		case errors.Is(err, ErrBusy):
+			return false
+		case err != nil:
+			o.retire(err)
+		default:
+			o.posted[o.lastOp] = o.waiting.pop()
+		}
 	}
+	return true
+}
+
+func (o *loop) post(wanted read) error {
+	if o.closed {
+		return errNoLoop
+	}
+	region, err := wanted.buffer.on(o.lane.rail)
 	if err != nil {
-		return fmt.Errorf("flush GPU memory on %s: %w", o.lane.rail.info.Name, err)
+		return err
 	}
-	request.pending.Inc()
-	o.reads[o.lastOp] = read{request, buffer}
-	return nil
+	o.lastOp++
+	return o.backend.Read(o.lastOp, wanted.data, region)
 }
 
 func (o *loop) handle(event *Event) {
-	posted, known := o.reads[event.Op]
-	switch {
+	switch done, known := o.posted[event.Op]; {
 	case event.Kind == Completed && known:
-		delete(o.reads, event.Op)
-		posted.request.pending.Dec()
-	case event.Kind == Down && o.lane.rail.linkDown.Load():
-		// As in renewLoops.
-		o.comm.flusher.wrote[o.lane.rail.index].Store(false)
-		o.retire()
+		delete(o.posted, event.Op)
+		o.comm.flusher.rails[o.lane.rail.index].misses.Store(0)
+		done.request.pending.Dec()
 	case event.Kind == Down:
-		o.fail(event.Err)
+		o.retire(event.Err)
 	default:
-		o.fail(fmt.Errorf("a completion is unknown or came twice (operation %#x)", event.Op))
+		o.comm.failFlushes(o.lane.rail, fmt.Errorf("a completion is unknown or came twice (operation %#x)", event.Op))
 	}
 }
 
-func (o *loop) fail(cause error) {
-	o.comm.flusher.failure.CompareAndSwap(nil, o.comm.describe(fault.System.Errorf("flush GPU memory on %s: %w", o.lane.rail.info.Name, cause)))
+func (o *loop) unfinished() []read {
+	reads := slices.Collect(o.waiting.all())
+	for _, posted := range o.posted {
+		reads = append(reads, posted)
+	}
+	return reads
 }
 
-// fenceFlushes closes each loop that still reads b, or every loop if b is nil.
-func (r *RecvComm) fenceFlushes(b *Buffer) {
-	for i := range r.flusher.loops {
-		if o := r.flusher.loops[i].Load(); o != nil {
-			o.fence(b)
-		}
+// retire closes the loop, and leaves its unfinished reads to a fence.
+func (o *loop) retire(cause error) {
+	r, rail := o.comm, o.lane.rail
+	var requests []*progress
+	for _, unfinished := range o.unfinished() {
+		requests = append(requests, unfinished.request)
+	}
+	if o.close(); len(requests) > 0 {
+		r.locked(func() { r.awaitFence(rail, cause, requests...) })
 	}
 }
 
-func (o *loop) fence(b *Buffer) {
-	o.lane.mu.Lock()
-	defer o.lane.mu.Unlock()
-	inUse := b == nil
-	for _, posted := range o.reads {
-		inUse = inUse || posted.buffer == b
-	}
-	if inUse {
-		o.fail(errAborted)
-		clear(o.reads)
-		o.retire()
-	}
-}
-
-// renewLoops follows the fence of every path. A rail that has failed cannot be
-// read through; there the fence, which has the NIC finish with the connection,
-// stands in for the flush.
-func (r *RecvComm) renewLoops() {
-	for i, rail := range r.engine.rails {
-		if o := r.flusher.loops[i].Load(); o != nil && rail.linkDown.Load() {
-			r.flusher.wrote[i].Store(false)
-			o.lane.mu.Lock()
-			o.retire()
-			o.lane.mu.Unlock()
-		}
-	}
-}
-
-// retire closes the loop, and lets go of the requests that waited for it.
-func (o *loop) retire() {
+// close forgets the unfinished reads.
+func (o *loop) close() {
+	o.waiting = queue[read]{}
+	clear(o.posted)
 	if o.closed || o.comm.engine.halted.Load() {
 		return
 	}
 	o.closed = true
 	delete(o.lane.loops, o.id)
-	o.comm.flusher.loops[o.lane.rail.index].Store(nil)
+	o.comm.flusher.rails[o.lane.rail.index].loop.Store(nil)
 	if err := o.backend.Close(); err != nil {
 		o.comm.warn(fmt.Sprintf("close a flush connection: %v", err))
 	}
-	for _, posted := range o.reads {
-		posted.request.pending.Dec()
+}
+
+// eachLoop calls do with the loop's lane locked.
+func (r *RecvComm) eachLoop(do func(*loop)) {
+	visit := func(o *loop) {
+		o.lane.mu.Lock()
+		defer o.lane.mu.Unlock()
+		do(o)
 	}
-	clear(o.reads)
+	for i := range r.flusher.rails {
+		if o := r.flusher.rails[i].loop.Load(); o != nil {
+			visit(o)
+		}
+	}
+}
+
+// abortFlushes closes each loop that still reads b, or every loop if b is nil.
+func (r *RecvComm) abortFlushes(b *Buffer) {
+	r.eachLoop(func(o *loop) {
+		if b == nil || slices.ContainsFunc(o.unfinished(), func(unfinished read) bool { return unfinished.buffer == b }) {
+			r.failFlushes(o.lane.rail, errAborted)
+			o.close()
+		}
+	})
+}
+
+// retireDeadLoops follows the fence of every path. A read through a rail without
+// a link may never end.
+func (r *RecvComm) retireDeadLoops() {
+	r.eachLoop(func(o *loop) {
+		if o.lane.rail.linkDown.Load() {
+			o.retire(errLinkDown)
+		}
+	})
 }

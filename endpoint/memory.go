@@ -3,6 +3,7 @@ package endpoint
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"go.uber.org/atomic"
@@ -19,10 +20,12 @@ type Buffer struct {
 
 // registration is memory and its region on each rail that has needed it.
 type registration struct {
-	memory  Memory
-	regions []atomic.Pointer[Region] // by rail index
-	mu      sync.Mutex               // held while a region is made
-	users   int                      // guarded by the device's mutex
+	memory   Memory // without its descriptor
+	strictOn []*rail
+	regions  []atomic.Pointer[Region] // by rail index
+	mu       sync.Mutex               // held while a region is made
+	closed   bool
+	users    int // guarded by the device's mutex
 }
 
 type memoryKey struct {
@@ -44,24 +47,36 @@ func (g *registration) on(r *rail) (Region, error) {
 	if region := g.regions[r.index].Load(); region != nil {
 		return *region, nil
 	}
-	return g.register(r)
-}
-
-func (g *registration) register(r *rail) (Region, error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	if err := g.pin(r, nil); err != nil {
+		return nil, err
+	}
 	if region := g.regions[r.index].Load(); region != nil {
 		return *region, nil
 	}
-	region, err := r.backend.Register(g.memory)
+	return nil, errAborted
+}
+
+// pin registers the memory on a rail, unless it is there, empty or no longer in use.
+func (g *registration) pin(r *rail, descriptor *DMABuf) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed || len(g.memory.Bytes) == 0 || g.regions[r.index].Load() != nil {
+		return nil
+	}
+	memory := g.memory
+	memory.DMABuf, memory.Strict = descriptor, slices.Contains(g.strictOn, r)
+	region, err := r.register(memory)
 	if err != nil {
-		return nil, fmt.Errorf("register %d bytes on %s: %w", len(g.memory.Bytes), r.info.Name, err)
+		return fmt.Errorf("register %d bytes on %s: %w", len(memory.Bytes), r.info.Name, err)
 	}
 	g.regions[r.index].Store(&region)
-	return region, nil
+	return nil
 }
 
 func (g *registration) close() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.closed = true
 	var errs []error
 	for i := range g.regions {
 		if region := g.regions[i].Swap(nil); region != nil {
@@ -79,19 +94,12 @@ func (d *Device) acquire(m Memory) (*registration, error) {
 	g := d.registrations[keyOf(m)]
 	if g == nil {
 		g = d.engine.newRegistration(m)
-		// The caller closes its descriptor on return.
-		defer func() { g.memory.DMABuf = nil }()
-		for _, r := range d.rails {
-			if len(m.Bytes) == 0 {
-				break
-			}
-			if _, err := g.on(r); err != nil {
-				return nil, errors.Join(err, g.close())
-			}
+		if g.memory.DMABuf = nil; m.GPU && m.Writable {
+			g.strictOn = d.far
 		}
-		for _, r := range d.standbys {
-			if m.DMABuf != nil {
-				_, _ = g.on(r) // if it is ever needed, its address is tried
+		for _, r := range d.rails {
+			if err := g.pin(r, m.DMABuf); err != nil {
+				return nil, errors.Join(err, g.close())
 			}
 		}
 		d.registrations[keyOf(m)] = g
@@ -123,9 +131,8 @@ func (c *comm) Register(m Memory) (*Buffer, error) {
 		return nil, c.describe(err)
 	}
 	buffer := &Buffer{c, g}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.buffers[buffer] = struct{}{}
+	c.locked(func() { c.buffers[buffer] = struct{}{} })
+	c.offerToStandbys(buffer, m.DMABuf)
 	return buffer, nil
 }
 
@@ -149,7 +156,7 @@ func (b *Buffer) Deregister() error {
 		return nil
 	}
 	if receiver, receives := c.role.(*RecvComm); receives {
-		receiver.fenceFlushes(b)
+		receiver.abortFlushes(b)
 	}
 	return c.device.release(b.registration)
 }

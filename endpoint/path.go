@@ -36,7 +36,9 @@ type path struct {
 	number  uint32 // its name in the comm's conversation
 	purpose purpose
 	route   route // known to the sender only
-	backend Path
+	// byStandby says that either end is on a standby.
+	byStandby bool
+	backend   Path
 	// submitter is the back end again, if it batches.
 	submitter Submitter
 
@@ -60,6 +62,7 @@ type path struct {
 	dialedAt        time.Time
 	upSince         time.Time
 	owesHello       bool // a greeting, or the reply to one
+	ruledOut        bool // the receiver knows that its route would fail again
 	landed          []*destination
 }
 
@@ -220,6 +223,7 @@ func (p *path) close() (err error) {
 		}
 	}
 	c.paths = slices.DeleteFunc(c.paths, func(other *path) bool { return other == p })
+	c.role.fenced(l.rail, err)
 	return err
 }
 

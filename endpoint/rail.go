@@ -10,6 +10,7 @@ import (
 	"go.uber.org/atomic"
 
 	"weft/internal/fault"
+	"weft/internal/guard"
 )
 
 // callerLane is the number of the lane that has no worker. Workers' lanes
@@ -25,6 +26,8 @@ type rail struct {
 	pool    pool
 
 	linkDown atomic.Bool
+	// registering is held for reading while the back end pins memory.
+	registering sync.RWMutex
 
 	mu    sync.Mutex
 	lanes map[int]*lane
@@ -56,6 +59,15 @@ func (r *rail) lane(number int) (*lane, error) {
 	return l, nil
 }
 
+func (r *rail) register(m Memory) (Region, error) {
+	r.registering.RLock()
+	defer r.registering.RUnlock()
+	if r.engine.halted.Load() {
+		return nil, errHalted
+	}
+	return r.backend.Register(m)
+}
+
 func (r *rail) openLanes() []*lane {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -66,13 +78,16 @@ func (r *rail) halt() {
 	for _, l := range r.openLanes() {
 		l.halt()
 	}
+	r.registering.Lock()
+	defer r.registering.Unlock()
 	r.backend.Halt()
 }
 
+// close goes on after a step that panics, as each is a fence for something.
 func (r *rail) close() error {
 	var errs []error
 	for _, l := range r.openLanes() {
 		errs = append(errs, l.close())
 	}
-	return errors.Join(append(errs, r.backend.Close(), r.pool.close())...)
+	return errors.Join(append(errs, guard.Catch(r.backend.Close))...)
 }

@@ -8,9 +8,8 @@ package endpoint
 import (
 	"time"
 
-	"go.uber.org/atomic"
-
 	"weft/internal/fault"
+	"weft/internal/protocol"
 	"weft/internal/wire"
 )
 
@@ -47,6 +46,8 @@ type Posting struct {
 
 type receive struct {
 	progress
+	// flushes counts weft's own. They outlive the sender, and so have a count apart.
+	flushes      progress
 	count        int
 	destinations [MaxGroup]destination
 }
@@ -65,10 +66,10 @@ type destination struct {
 	pieces    int // zero until the last has landed
 }
 
-func newRecvComm(d *Device) *RecvComm {
+func newRecvComm(d *Device, protocols protocol.Terms) *RecvComm {
 	r := &RecvComm{sequences: sequences{}}
-	r.init(d, r, false)
-	r.flusher.loops, r.flusher.wrote = make([]atomic.Pointer[loop], len(d.engine.rails)), make([]atomic.Bool, len(d.engine.rails))
+	r.init(d, r, false, protocols)
+	r.flusher.rails = make([]railFlush, len(d.engine.rails))
 	return r
 }
 
@@ -105,6 +106,9 @@ func (r *RecvComm) Test(id Request, sizes *[MaxGroup]int32) (count int, done boo
 		return 0, false, err
 	}
 	if done, err = r.await(&request.progress, &r.failure); done {
+		done, err = r.await(&request.flushes, &r.flusher.failure)
+	}
+	if done {
 		count = request.count
 		for i := range count {
 			sizes[i] = int32(request.destinations[i].size)
@@ -116,7 +120,8 @@ func (r *RecvComm) Test(id Request, sizes *[MaxGroup]int32) (count int, done boo
 
 // Close discards unfinished receives and messages that nobody asked for.
 func (r *RecvComm) Close() error {
-	r.fenceFlushes(nil)
+	r.leave() // so that nothing lands, and asks for a read, after the loops are gone
+	r.abortFlushes(nil)
 	err := r.close()
 	r.locked(func() {
 		for r.parked.len() > 0 {

@@ -16,13 +16,11 @@ package endpoint
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"weft/internal/fault"
-	"weft/internal/log"
 	"weft/internal/wire"
 )
 
@@ -62,17 +60,18 @@ type recovery struct {
 // resource limit, a comm that has worked may yet get its old route back.
 func (c *comm) recoverable(cause error) bool {
 	kind := fault.KindOf(cause)
-	_, lasting := errors.AsType[lastingError](cause)
-	lasting = lasting || kind == fault.Usage || kind == fault.Internal || fault.AtLimit(cause) && !c.connected.Load()
+	lasting := isLasting(cause) || kind == fault.Usage || kind == fault.Internal || fault.AtLimit(cause) && !c.connected.Load()
 	return c.failover && !lasting
 }
 
 func (s *SendComm) recover(p *path, cause error) {
 	if s.phase == running {
 		s.broken, s.brokenCause, s.brokenAt = p, cause, s.engine.now()
+		s.peerLinksDown, s.peerUnfit = nil, nil // until the next Resume
 		// Any other cause may only mean that the peer has left.
 		if errors.Is(cause, errLinkDown) {
 			s.holdOut()
+			s.tellOfWait() // the control channel may have gone with the link
 		}
 		s.reset()
 	}
@@ -104,6 +103,7 @@ func (s *SendComm) hearResume(resume *wire.Resume) (err error) {
 		if s.saidClose {
 			return
 		}
+		s.peerLinksDown, s.peerUnfit = resume.LinksDown, resume.Unfit
 		if err = s.takeBack(resume); err == nil {
 			err = s.reckon()
 		}
@@ -162,28 +162,15 @@ func (s *SendComm) reckon() error {
 	return s.outlasted()
 }
 
-// holdOut takes the broken path's route out of use, and says so if that is news.
+// holdOut takes the broken path's route out of use for all comms, unless its
+// failure says nothing about the route.
 func (s *SendComm) holdOut() {
 	p := s.broken
+	if s.isRuledOut(p.route) || !p.wasUp() && p.route.standbys > 0 && s.peerLinkIsDown(p.route) {
+		return
+	}
 	if failures := s.engine.routes.markDown(p.route, p.wasUp(), s.brokenAt); worthALine(failures) {
-		s.tellOfFailure(p.route, s.brokenCause, failures)
-	}
-}
-
-func (s *SendComm) tellOfFailure(failed route, cause error, failures int) {
-	next := fmt.Sprintf("No other route is known to work; trying for up to %v", s.engine.config.OutageTimeout)
-	if r, found := s.chooseRoute(); found && s.engine.routes.usable(r) {
-		next = fmt.Sprintf("Moving its connections to %v, nothing lost", r)
-	}
-	if failures > 1 {
-		next = fmt.Sprintf("It keeps failing, %d times so far, and is held out longer each time. %s", failures, next)
-	}
-	s.engine.config.Log.Logf(log.Failover, "%v", s.describe(fmt.Errorf("route %v: %w. %s", failed, cause, next)))
-}
-
-func (s *SendComm) tellOfReturn(r route) {
-	if failures, lasted := s.engine.routes.markUp(r); failures == 1 {
-		s.engine.config.Log.Logf(log.Recovery, "%v", s.describe(fmt.Errorf("route %v works again, after %v", r, lasted.Round(100*time.Millisecond))))
+		s.news.untold = &routeFailure{p.route, s.brokenCause, failures}
 	}
 }
 
@@ -199,37 +186,18 @@ func (s *SendComm) outlasted() error {
 	if s.outage < s.outageLimit() {
 		return nil
 	}
-	tried := make([]string, len(s.routes))
-	for i, r := range s.routes {
-		tried[i] = s.engine.routes.verdict(r)
-	}
-	cause := cmp.Or(s.firstCause, errLinkDown)
-	if !s.connected.Load() {
-		return fault.Remote.Errorf("%w. Tried for %v (NCCL_WEFT_CONNECT_TIMEOUT): %s", cause, s.outageLimit(), strings.Join(tried, ", "))
-	}
-	return fault.Remote.Errorf("gave up after an outage of %v (NCCL_WEFT_OUTAGE_TIMEOUT) and %d attempts, on %s. It began so: %w",
-		s.outageLimit(), s.attempts, strings.Join(tried, ", "), cause)
-}
-
-// chooseRoute returns the best usable route or, failing that, each in turn.
-func (s *SendComm) chooseRoute() (route, bool) {
-	var turns []route
+	var tried []string
 	for _, r := range s.routes {
-		switch {
-		case s.engine.routes.usable(r) || !s.failover:
-			return r, true
-		case r.rail.linkDown.Load():
-		case s.engine.routes.proven(r):
-			// One that has worked is the likeliest to work again.
-			turns = slices.Insert(append(turns, r), len(turns)/2, r)
-		default:
-			turns = append(turns, r)
+		if !s.isRuledOut(r) {
+			tried = append(tried, s.engine.routes.verdict(r, s.peerLinkIsDown(r)))
 		}
 	}
-	if len(turns) == 0 {
-		return route{}, false
+	cause, routes := cmp.Or(s.firstCause, errLinkDown), strings.Join(tried, ", ")+s.describeRuledOut()
+	if !s.connected.Load() {
+		return fault.Remote.Errorf("%w. Tried for %v (NCCL_WEFT_CONNECT_TIMEOUT): %s", cause, s.outageLimit(), routes)
 	}
-	return turns[s.attempts%len(turns)], true
+	return fault.Remote.Errorf("gave up after an outage of %v (NCCL_WEFT_OUTAGE_TIMEOUT) and %d attempts, on %s. It began so: %w",
+		s.outageLimit(), s.attempts, routes, cause)
 }
 
 func (s *SendComm) dialTimeout() time.Duration {
@@ -251,12 +219,18 @@ func (s *SendComm) dialWhenDue(elapsed time.Duration) {
 			return
 		}
 		s.pause, s.outage = s.pause-elapsed, s.outage+elapsed
+		s.tellOfWait()
 		r, found := s.chooseRoute()
 		if found && s.pause <= 0 {
 			s.phase = running
 			s.avoided = slices.DeleteFunc(slices.Clone(s.homeRoutes()), func(home route) bool {
-				return home == r || !s.failover || s.engine.routes.usable(home)
+				return home == r || !s.failover || s.promising(home)
 			})
+			for _, home := range s.avoided {
+				if s.peerLinkIsDown(home) {
+					s.engine.routes.markDown(home, false, s.engine.now()) // so that it is scouted
+				}
+			}
 			s.planBulk(r)
 			order = s.order(place{r, s.primaryLane}, primaryPath, s.dialTimeout())
 		} else if err := s.outlasted(); err != nil {

@@ -8,14 +8,16 @@ import (
 
 // recover leaves it to the sender, which may not have noticed.
 func (r *RecvComm) recover(p *path, cause error) {
-	r.conversation.Say(wire.Message{Trouble: &wire.Drop{Path: p.number, Cause: cause.Error()}})
+	r.conversation.Say(wire.Message{Trouble: &wire.Drop{Path: p.number, Cause: cause.Error(), Lasting: p.ruledOut}})
 }
+
+func (r *RecvComm) ruleOut(p *path, _ error) { p.ruledOut = true }
 
 func (r *RecvComm) hearReset(reset *wire.Reset) error {
 	if err := r.closePaths(); err != nil {
 		return err
 	}
-	r.renewLoops()
+	r.retireDeadLoops()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.saidClose {
@@ -29,9 +31,18 @@ func (r *RecvComm) hearReset(reset *wire.Reset) error {
 			r.toGrant.add(d.key, d)
 		}
 	}
-	r.conversation.Say(wire.Message{Resume: &wire.Resume{
-		Epoch: reset.Epoch, Received: r.account.received, Released: r.account.released, Unfinished: r.unfinished(),
-	}})
+	resume := &wire.Resume{
+		Epoch: reset.Epoch, Received: r.account.received, Released: r.account.released, Unfinished: r.unfinished(), Unfit: map[int]string{},
+	}
+	for place, rail := range r.rails {
+		if rail.linkDown.Load() {
+			resume.LinksDown = append(resume.LinksDown, place)
+		}
+		if cause := r.whyUnfit(rail); cause != nil {
+			resume.Unfit[place] = cause.Error()
+		}
+	}
+	r.conversation.Say(wire.Message{Resume: resume})
 	return nil
 }
 

@@ -2,12 +2,10 @@ package endpoint
 
 import (
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
 	"weft/internal/control"
-	"weft/internal/wire"
 )
 
 const (
@@ -29,41 +27,16 @@ type route struct {
 	peerRail string
 	// peerIndex is the rail's place in the peer's terms for this comm.
 	peerIndex int
+	// standbys counts its ends that are on a standby, for this comm.
+	standbys int
 }
 
 func (r route) String() string { return r.rail.info.Name + " -> " + r.peerRail }
 
 func (r route) key() route {
-	r.peerIndex = 0
+	r.peerIndex, r.standbys = 0, 0
 	return r
 }
-
-// planRoutes lists every route, best first: those between the two devices, then
-// rails of equal place, which are the likeliest to share a network.
-func (s *SendComm) planRoutes(theirs *wire.Terms) {
-	add := func(local, peer int) {
-		if r := (route{s.peer, s.rails[local], theirs.Rails[peer], peer}); !slices.Contains(s.routes, r) {
-			s.routes = append(s.routes, r)
-		}
-	}
-	for local := range s.device.rails {
-		add(local, local%theirs.DeviceRails)
-	}
-	if !s.failover {
-		return
-	}
-	for i := range min(len(s.rails), len(theirs.Rails)) {
-		add(i, i)
-	}
-	for local := range s.rails {
-		for peer := range theirs.Rails {
-			add(local, peer)
-		}
-	}
-}
-
-// homeRoutes are those that the comm uses when all is well.
-func (s *SendComm) homeRoutes() []route { return s.routes[:len(s.device.rails)] }
 
 // health is what all comms have learnt of a route that has failed.
 type health struct {
@@ -80,6 +53,8 @@ type routeBook struct {
 	mu     sync.Mutex
 	of     map[route]*health
 	heard  map[route]hearing
+	// awaited holds the routes of which it has been said that comms wait for them.
+	awaited map[route]bool
 }
 
 func (b *routeBook) usable(r route) bool {
@@ -129,12 +104,31 @@ func (b *routeBook) markDown(r route, hadWorked bool, since time.Time) (failures
 func (b *routeBook) markUp(r route) (failures int, lasted time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	delete(b.awaited, r.key())
 	h := b.of[r.key()]
 	if h == nil || !h.down {
 		return 0, 0
 	}
 	h.down = false
 	return h.failures, b.engine.now().Sub(h.failedAt)
+}
+
+// forgetUnproven lets a route that has never worked be tried afresh.
+func (b *routeBook) forgetUnproven(r route) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if h := b.of[r.key()]; h != nil && h.failures == 0 {
+		h.down = false
+	}
+}
+
+// claimWait reports whether the caller is the one to say that comms wait for r.
+func (b *routeBook) claimWait(r route) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	h, told := b.of[r.key()], b.awaited[r.key()]
+	b.awaited[r.key()] = true
+	return !told && (h == nil || h.failures == 0 || worthALine(h.failures))
 }
 
 // hearing is the last time that a route brought anything, and to which comm.
@@ -173,20 +167,14 @@ func (b *routeBook) claimScout(r route) bool {
 }
 
 // verdict says in a few words why a route is out of use.
-func (b *routeBook) verdict(r route) string {
+func (b *routeBook) verdict(r route, peerLinkDown bool) string {
 	switch {
 	case r.rail.linkDown.Load():
 		return fmt.Sprintf("%v (the local link is down)", r)
+	case peerLinkDown:
+		return fmt.Sprintf("%v (the peer's link is down)", r)
 	case b.usable(r):
 		return fmt.Sprintf("%v (not tried)", r)
 	}
 	return fmt.Sprintf("%v (failed)", r)
-}
-
-// worthALine thins out the messages of a route that keeps failing.
-func worthALine(failures int) bool {
-	for failures > 0 && failures%10 == 0 {
-		failures /= 10
-	}
-	return failures == 1
 }

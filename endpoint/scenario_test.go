@@ -29,12 +29,23 @@ const large = 100 << 10
 
 func newScenario(t *testing.T, both shape, sizes ...int) *scenario {
 	t.Helper()
+	return planScenario(t, both, plan{sizes: sizes, protocols: withLL128})
+}
+
+func planScenario(t *testing.T, both shape, p plan) *scenario {
+	t.Helper()
+	s := unconnected(t, both, p)
+	require.NoError(t, s.connect(s.random, s.settle))
+	return s
+}
+
+func unconnected(t *testing.T, both shape, p plan) *scenario {
+	t.Helper()
 	s := &scenario{world: newWorld(1, memnet.Options{}, both, both), t: t}
 	t.Cleanup(func() { require.NoError(t, s.world.close()) })
 	var err error
-	s.traffic, err = newTraffic(s.a.device(), s.b.device(), s.random, 1, 0, sizes)
+	s.traffic, err = s.newTraffic(s.random, p)
 	require.NoError(t, err)
-	require.NoError(t, s.connect(s.random, s.settle))
 	return s
 }
 

@@ -42,6 +42,8 @@ type SendComm struct {
 	routes      []route
 	peerWorkers int
 	lastNumber  uint32 // of a path
+	obstacles
+	news routeNews
 	recovery
 	liveness
 }
@@ -242,7 +244,10 @@ func (s *SendComm) farewell(*wire.Close) bool {
 	return s.copies.kept.len() > 0
 }
 
+func (s *SendComm) fenced(*rail, error) {}
+
 func (s *SendComm) settle(peers *wire.Close) {
+	s.tellOfFailure("The connection ended before another route came up")
 	for s.writing.len() > 0 {
 		r := s.writing.pop().value
 		if peers != nil && r.cut == len(r.data) && !slices.Contains(peers.Unfinished, r.key) {

@@ -22,6 +22,7 @@ type simHost struct {
 	running  time.Duration
 	stopped  bool
 	warnings []string
+	alerts   []string
 
 	reception control.Host
 	parties   map[uint64]control.Party
@@ -33,6 +34,7 @@ type simHost struct {
 type shape struct {
 	rail                           endpoint.RailInfo
 	deviceRails, standbys, workers int
+	far                            int // how many of the standbys, the last ones, are far from the GPU
 	noFailover                     bool
 }
 
@@ -43,22 +45,29 @@ const (
 
 func newSimHost(name string, network *memnet.Network, s shape, clock func() time.Time) *simHost {
 	h := &simHost{name: name, parties: map[uint64]control.Party{}}
-	groups := make([][]endpoint.Rail, 1+s.standbys)
+	devices := make([]endpoint.DeviceSpec, 1+s.standbys)
 	for i := range s.deviceRails + s.standbys {
 		s.rail.Name = fmt.Sprintf("%s%d", name, i)
 		rail, device := network.NewRail(s.rail), max(i-s.deviceRails+1, 0)
-		h.rails, groups[device] = append(h.rails, rail), append(groups[device], rail)
+		h.rails, devices[device].Rails = append(h.rails, rail), append(devices[device].Rails, rail)
+		if device > 0 && !s.noFailover {
+			devices[0].Standbys = append(devices[0].Standbys, rail)
+		}
+		if device > s.standbys-s.far {
+			devices[0].Far = append(devices[0].Far, rail)
+		}
 	}
 	h.engine = endpoint.New(endpoint.Simulated(endpoint.Config{
 		Host: name, Workers: s.workers, Failover: !s.noFailover,
 		ConnectTimeout: simOutage, OutageTimeout: simOutage, StallTimeout: simStall,
 		Log:   func(_ log.Level, line string) { h.warnings = append(h.warnings, line) },
+		Alert: func(_ log.Level, _, line string) { h.alerts = append(h.alerts, line) },
 		Guard: func(err error) { panic(err) },
 		Channel: func(reception control.Host) control.Channel {
 			h.reception = reception
 			return h
 		},
-	}, clock), groups)
+	}, clock), devices)
 	return h
 }
 

@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"weft/endpoint"
+	"weft/endpoint/memnet"
+	"weft/internal/protocol"
 	"weft/internal/wire"
 )
 
@@ -37,10 +39,11 @@ type postedRequest struct {
 
 // traffic uses one comm as NCCL would, and checks every promise made to it.
 type traffic struct {
-	listener *endpoint.Listener
-	handle   [wire.HandleSize]byte
-	from     *endpoint.Device
-	gpu      bool
+	listener  *endpoint.Listener
+	handle    [wire.HandleSize]byte
+	from      *endpoint.Device
+	gpu       bool
+	protocols protocol.Terms
 
 	sender              *endpoint.SendComm
 	receiver            *endpoint.RecvComm
@@ -54,11 +57,28 @@ type traffic struct {
 	closeWhenSent    bool
 	senderClosed     bool
 	received, sentOK int
+
+	// flushes says that the receiver asks for a flush of each group, as NCCL does before Hopper.
+	flushes            bool
+	flushing           []postedRequest
+	ownRails, standbys []*memnet.Rail // the receiver's
 }
 
-// newTraffic plans messages of the given sizes, each with up to slack more room.
-func newTraffic(from, to *endpoint.Device, random *rand.Rand, tags int32, slack int, sizes []int) (*traffic, error) {
-	t := &traffic{from: from, gpu: to.GPU()}
+// plan is messages of the given sizes, each with up to slack more room.
+type plan struct {
+	tags       int32
+	slack      int
+	sizes      []int
+	protocols  protocol.Terms
+	hostMemory bool // even where the device takes GPU memory
+}
+
+// withLL128 is what a job with no settings has. The zero value rules LL128 out.
+var withLL128 = protocol.Terms{NoLL128: "set NCCL_PROTO=^LL128"}
+
+func newTraffic(from, to *endpoint.Device, random *rand.Rand, p plan) (*traffic, error) {
+	tags, slack, sizes := max(p.tags, 1), p.slack, p.sizes
+	t := &traffic{from: from, gpu: to.GPU() && !p.hostMemory, protocols: p.protocols}
 	total := 0
 	for _, size := range sizes {
 		total += size + slack
@@ -83,7 +103,7 @@ func newTraffic(from, to *endpoint.Device, random *rand.Rand, tags int32, slack 
 		}
 	}
 	var err error
-	t.listener, t.handle, err = to.Listen()
+	t.listener, t.handle, err = to.Listen(t.protocols)
 	return t, err
 }
 
@@ -102,13 +122,15 @@ func (t *traffic) connect(random *rand.Rand, wait func()) (err error) {
 
 func (t *traffic) sent() bool { return t.sentOK == len(t.messages) }
 
-func (t *traffic) finished() bool { return t.sent() && t.received == len(t.messages) }
+func (t *traffic) finished() bool {
+	return t.sent() && t.received == len(t.messages) && len(t.flushing) == 0
+}
 
 // stepSender makes the sending rank's next call or two.
 func (t *traffic) stepSender(random *rand.Rand) (err error) {
 	switch {
 	case t.sender == nil:
-		if t.sender, err = t.from.Connect(&t.handle, endpoint.NoTrafficClass); t.sender != nil {
+		if t.sender, err = t.from.Connect(&t.handle, endpoint.NoTrafficClass, t.protocols); t.sender != nil {
 			t.outBuffer, err = t.sender.Register(endpoint.Memory{Bytes: t.sources})
 		}
 		return err
@@ -149,12 +171,11 @@ func (t *traffic) stepReceiver(random *rand.Rand) (err error) {
 		}
 		return err
 	}
+	if err := t.testFlush(); err != nil {
+		return err
+	}
 	if group := t.toPost[:min(1+random.IntN(endpoint.MaxGroup), len(t.toPost))]; len(group) > 0 {
-		var postings []endpoint.Posting
-		for _, m := range group {
-			postings = append(postings, endpoint.Posting{Buffer: t.inBuffer, Data: m.destination, Tag: m.tag})
-		}
-		id, err := t.receiver.Receive(postings)
+		id, err := t.receiver.Receive(t.postings(group))
 		if err != nil {
 			return err
 		}
@@ -178,7 +199,42 @@ func (t *traffic) stepReceiver(random *rand.Rand) (err error) {
 		copy(m.destination, bytes.Repeat([]byte{consumed}, len(m.destination)))
 		t.received++
 	}
-	t.receiving = t.receiving[1:]
+	group := t.receiving[0].group
+	if t.receiving = t.receiving[1:]; t.flushes {
+		var id endpoint.Request
+		id, err = t.receiver.Flush(t.postings(group))
+		t.flushing = append(t.flushing, postedRequest{id, group})
+	}
+	return errors.Join(err, checkSeen(t.standbys, group))
+}
+
+func (t *traffic) postings(group []*message) (postings []endpoint.Posting) {
+	for _, m := range group {
+		postings = append(postings, endpoint.Posting{Buffer: t.inBuffer, Data: m.destination, Tag: m.tag})
+	}
+	return postings
+}
+
+func (t *traffic) testFlush() error {
+	if len(t.flushing) == 0 {
+		return nil
+	}
+	oldest := t.flushing[0]
+	if oldest.id != endpoint.NoRequest {
+		if _, done, err := t.receiver.Test(oldest.id, new([endpoint.MaxGroup]int32)); !done {
+			return err
+		}
+	}
+	t.flushing = t.flushing[1:]
+	return checkSeen(t.ownRails, oldest.group)
+}
+
+func checkSeen(rails []*memnet.Rail, group []*message) error {
+	for _, rail := range rails {
+		if slices.ContainsFunc(group, func(m *message) bool { return rail.Unseen(m.destination) }) {
+			return fmt.Errorf("a message was reported done before the GPU saw what %s wrote", rail.Info().Name)
+		}
+	}
 	return nil
 }
 

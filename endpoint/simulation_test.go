@@ -12,6 +12,7 @@ import (
 
 	"weft/endpoint"
 	"weft/endpoint/memnet"
+	"weft/internal/protocol"
 	"weft/internal/wire"
 )
 
@@ -62,13 +63,17 @@ type story struct {
 
 // Sizes are scaled down, pieces and all, so that a schedule takes a millisecond.
 func randomShape(random *rand.Rand, software, gpu bool) shape {
-	return shape{
+	s := shape{
 		rail: endpoint.RailInfo{
-			Software: software, GPU: gpu, MaxMessage: wire.MaxReport << random.IntN(2),
+			Software: software, GPU: gpu, StrictOrder: true, MaxMessage: wire.MaxReport << random.IntN(2),
 			PieceSize: 512 * random.IntN(3), WriteDepth: 1 + random.IntN(4), ExtraPaths: random.IntN(2),
 		},
 		deviceRails: 1 + random.IntN(2), standbys: random.IntN(3), workers: random.IntN(3),
 	}
+	if gpu {
+		s.far = random.IntN(s.standbys + 1)
+	}
+	return s
 }
 
 func randomSizes(random *rand.Rand) []int {
@@ -90,14 +95,22 @@ func randomSizes(random *rand.Rand) []int {
 func simulate(seed uint64, options memnet.Options) (s story, err error) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	software := random.IntN(2) == 0
-	w := newWorld(seed, options, randomShape(random, software, false), randomShape(random, software, !software && random.IntN(2) == 0))
+	sender, receiver := randomShape(random, software, false), randomShape(random, software, !software && random.IntN(2) == 0)
+	w, protocols := newWorld(seed, options, sender, receiver), []protocol.Terms{{}, withLL128}[random.IntN(2)]
+	if random.IntN(2) == 0 {
+		w.b.rails[random.IntN(len(w.b.rails))].FailRead(errNIC)
+	}
+	if h := w.hosts()[random.IntN(2)]; random.IntN(4) == 0 && len(h.rails) > len(h.device().Rails()) {
+		h.rails[len(h.rails)-1].RefuseMemory(errNIC)
+	}
 	defer func() {
 		s = story{append(w.a.warnings, w.b.warnings...), w.now, w.random.Uint64()}
 		err = errors.Join(err, w.close())
 	}()
 	flows := make([]*traffic, 1+random.IntN(2))
 	for i := range flows {
-		if flows[i], err = newTraffic(w.a.device(), w.b.device(), random, 1+random.Int32N(3), 2000*random.IntN(2), randomSizes(random)); err != nil {
+		p := plan{tags: 1 + random.Int32N(3), slack: 2000 * random.IntN(2), sizes: randomSizes(random), protocols: protocols}
+		if flows[i], err = w.newTraffic(random, p); err != nil {
 			return s, err
 		}
 		flows[i].closeWhenSent = random.IntN(3) == 0
@@ -105,7 +118,16 @@ func simulate(seed uint64, options memnet.Options) (s story, err error) {
 	if err := w.storm(flows); err != nil {
 		return s, err
 	}
-	return s, w.calm(flows)
+	return s, errors.Join(w.calm(flows), checkFarRails(w.b.rails[len(w.b.rails)-receiver.far:], protocols))
+}
+
+func checkFarRails(far []*memnet.Rail, protocols protocol.Terms) error {
+	for _, rail := range far {
+		if relaxed, strict := rail.GPUBytes(); relaxed > 0 || strict > 0 && protocols.NoLL128 != "" {
+			return fmt.Errorf("%s is far from the GPU, and wrote %d bytes there with relaxed ordering and %d with strict", rail.Info().Name, relaxed, strict)
+		}
+	}
+	return nil
 }
 
 // storm takes random steps, with faults among them, for less than the outage limit.

@@ -27,6 +27,14 @@ func newWorld(seed uint64, options memnet.Options, a, b shape) *world {
 	return w
 }
 
+// newTraffic also watches what the receiver's GPU sees.
+func (w *world) newTraffic(random *rand.Rand, p plan) (*traffic, error) {
+	t, err := newTraffic(w.a.device(), w.b.device(), random, p)
+	own := len(w.b.device().Rails())
+	t.flushes, t.ownRails, t.standbys = t.gpu, w.b.rails[:own], w.b.rails[own:]
+	return t, err
+}
+
 func (w *world) hosts() [2]*simHost { return [2]*simHost{w.a, w.b} }
 
 func (w *world) close() error { return errors.Join(w.a.engine.Close(), w.b.engine.Close()) }

@@ -35,7 +35,7 @@ func liveDevice(t testing.TB, network *memnet.Network, workers int) *endpoint.De
 				DialTimeout: time.Minute, OutageTimeout: time.Minute, Log: quiet, Guard: panicked,
 			}, host)
 		},
-	}, [][]endpoint.Rail{{rail}})
+	}, []endpoint.DeviceSpec{{Rails: []endpoint.Rail{rail}}})
 	t.Cleanup(func() { assert.NoError(t, engine.Close()) })
 	return engine.Devices()[0]
 }
@@ -61,7 +61,7 @@ func TestThreadsShareADeviceWhilePathsBreak(t *testing.T) {
 		for i := range sizes {
 			sizes[i] = random.IntN(2 << random.IntN(18))
 		}
-		flow, err := newTraffic(from, to, random, 3, 100, sizes)
+		flow, err := newTraffic(from, to, random, plan{tags: 3, slack: 100, sizes: sizes})
 		require.NoError(t, err)
 		ranks.Go(func() { rank(seed, flow.sent, flow.stepSender) })
 		ranks.Go(func() {
@@ -115,7 +115,7 @@ func TestAWarmMessageAllocatesNothing(t *testing.T) {
 func liveComm(t *testing.T, size int) *traffic {
 	t.Helper()
 	network, random := memnet.New(memnet.Options{NoCopy: true}), rand.New(rand.NewPCG(1, 1))
-	flow, err := newTraffic(liveDevice(t, network, 0), liveDevice(t, network, 0), random, 1, 0, []int{size})
+	flow, err := newTraffic(liveDevice(t, network, 0), liveDevice(t, network, 0), random, plan{sizes: []int{size}})
 	require.NoError(t, err)
 	require.NoError(t, flow.connect(random, runtime.Gosched))
 	return flow

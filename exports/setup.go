@@ -132,15 +132,13 @@ func weftRegister(comm C.weft_name, data unsafe.Pointer, size C.size_t, kind C.i
 //export weftDeregister
 func weftDeregister(buffer C.weft_name) (result C.weft_result) {
 	defer contain(&result)
-	weft.Deregister(plugin.BufferID(buffer))
-	return C.WEFT_SUCCESS
+	return resultOf(weft.Deregister(plugin.BufferID(buffer)))
 }
 
 //export weftCloseComm
 func weftCloseComm(comm C.weft_name) (result C.weft_result) {
 	defer contain(&result)
-	weft.CloseComm(plugin.CommID(comm))
-	return C.WEFT_SUCCESS
+	return resultOf(weft.CloseComm(plugin.CommID(comm)))
 }
 
 //export weftCloseListener

@@ -8,13 +8,13 @@ import (
 	"weft/internal/hostmem"
 )
 
-// loopDepth is as many flushes as the engine lets a comm have.
+// loopDepth is far more than NCCL has flushes outstanding. Any more wait in the engine.
 const loopDepth = 256
 
 // flushingLane is a lane that offers loops.
 type flushingLane struct {
 	*lane
-	sink *region // where every loop's reads land
+	sink *region // where every loop's reads land, and what it writes to a scratch buffer
 }
 
 // loop is a queue pair connected to itself.
@@ -33,7 +33,7 @@ func (l *flushingLane) NewLoop(id endpoint.PathID) (endpoint.Loop, error) {
 			return nil, err
 		}
 	}
-	p, err := l.newPair(id, loopDepth, verbs.RemoteRead, 0)
+	p, err := l.newPair(id, loopDepth, verbs.RemoteRead|verbs.RemoteWrite, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -56,13 +56,21 @@ func (p *pair) connectToSelf() error {
 }
 
 func (o loop) Read(op endpoint.OpID, memory []byte, from endpoint.Region) error {
-	if !o.hasRoom(1, 0) {
+	if !o.hasRoom(2, 0) {
 		return endpoint.ErrBusy
 	}
+	target := from.(*region)
 	request := verbs.Request{
-		Opcode: verbs.Read, Address: o.sink.address, Length: 1, Key: o.sink.keys.LocalKey,
-		RemoteAddress: uint64(hostmem.AddressOf(memory)), RemoteKey: from.(*region).keys.RemoteKey,
+		Address: o.sink.address, Length: 1, Key: o.sink.keys.LocalKey,
+		RemoteAddress: uint64(hostmem.AddressOf(memory)), RemoteKey: target.keys.RemoteKey,
 	}
+	if scratch := target.scratch; scratch != nil {
+		request.Opcode, request.RemoteAddress, request.RemoteKey = verbs.Write, scratch.address, scratch.keys.RemoteKey
+		if err := o.add(&request, posted{gpu: true}); err != nil {
+			return err
+		}
+	}
+	request.Opcode = verbs.Read
 	if err := o.add(&request, posted{op: op, last: true, gpu: true}); err != nil {
 		return err
 	}

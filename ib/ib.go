@@ -57,6 +57,7 @@ func Open(c Config) (Backend, error) {
 		host: c.Host, log: c.Log, guard: c.Guard,
 	}
 	host, runtime := gdr.Inspect(sysroot.Live, c.Settings), gpu.Loaded()
+	shared.runtime, shared.amd = runtime, slices.Contains(host.VendorsFor(runtime), gdr.AMD)
 	backend := Backend{Warnings: selection.Warnings}
 	var failures []error
 	for _, choice := range selection.Chosen {

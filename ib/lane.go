@@ -46,9 +46,6 @@ func (r *rail) OpenLane() (endpoint.Lane, error) {
 	if err := l.open(); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
-	if r.settings.FlushDisable {
-		return l, nil
-	}
 	return &flushingLane{lane: l}, nil
 }
 

@@ -19,13 +19,25 @@ type region struct {
 	keys    verbs.Region
 	address uint64
 	gpu     bool
+	scratch *region // for its flushes, on an AMD GPU
 }
 
 func (r *rail) Register(memory endpoint.Memory) (endpoint.Region, error) {
+	var scratch *region
+	if r.needsScratch(memory) {
+		var missing error
+		if scratch, missing = r.scratchBeside(memory.Bytes); missing != nil {
+			memory.Strict = true
+			if !r.toldOfScratch.Swap(true) {
+				r.log.Infof("%s receives GPU memory without relaxed ordering, for want of a scratch buffer to flush by: %v", r.label, missing)
+			}
+		}
+	}
 	g, err := r.register(memory)
 	if err != nil {
 		return nil, err
 	}
+	g.scratch = scratch
 	return g, nil
 }
 
@@ -74,7 +86,7 @@ func (r *rail) pin(memory endpoint.Memory, register func(verbs.Access) (verbs.Re
 			access |= verbs.RemoteRead // for flushes; a peer's queue pair cannot read
 		}
 	}
-	if !r.relaxed.Load() {
+	if memory.Strict || !r.relaxed.Load() {
 		return register(access)
 	}
 	keys, refusal := register(access | verbs.RelaxedOrdering)

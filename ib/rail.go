@@ -13,7 +13,9 @@ import (
 	"weft/endpoint"
 	"weft/ib/verbs"
 	"weft/internal/config"
+	"weft/internal/gdr"
 	"weft/internal/guard"
+	"weft/internal/hostmem"
 	"weft/internal/log"
 	"weft/internal/rdma"
 	"weft/internal/sysroot"
@@ -32,6 +34,8 @@ type common struct {
 	host           string
 	log            log.Logger
 	guard          guard.Guard
+	runtime        gdr.Runtime // nil if the process has none
+	amd            bool        // GPU memory may be an AMD GPU's
 
 	toldOfMTU atomic.Bool
 }
@@ -51,8 +55,9 @@ type rail struct {
 	halted  chan struct{}
 	halting sync.Once
 
-	relaxed                   atomic.Bool // registrations ask for relaxed ordering
-	toldOfECE, toldOfFallback atomic.Bool
+	relaxed                                  atomic.Bool // registrations ask for relaxed ordering
+	toldOfECE, toldOfFallback, toldOfScratch atomic.Bool
+	scratches                                scratches
 
 	mu      sync.Mutex
 	regions map[*region]struct{}
@@ -71,6 +76,7 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 			Name: id.Name, Transport: "ib/" + fabricName(choice.Port),
 			PCIPath: id.PCIPath, GUID: id.GUID, Port: id.Port, SpeedMbps: choice.RateMbps,
 			MaxMessage: maxMessage, ExtraPaths: s.QPsPerConnection - 1, WriteDepth: pathDepth / 2,
+			NoFlush: s.FlushDisable, StrictOrder: true,
 		},
 	}
 	if !s.SplitDataOnQPs {
@@ -79,7 +85,7 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 	if s.AdaptiveRouting.Or(choice.LinkLayer == rdma.InfiniBand) {
 		r.adaptiveAbove = s.ARThreshold
 	}
-	r.watcher.rail = r
+	r.watcher.rail, r.scratches.at = r, map[hostmem.Address]*region{}
 	r.gid.Store(&choice.GID.GID)
 	r.relaxed.Store(s.RelaxedOrdering && c.library.RelaxedOrdering)
 	return r, nil

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"weft/endpoint"
 	"weft/internal/config"
@@ -29,6 +30,8 @@ type Config struct {
 	// Host names this machine.
 	Host  string
 	Guard guard.Guard
+	// SharedOverTCP lifts that refusal, for tests of shared endpoints on a real provider.
+	SharedOverTCP bool
 }
 
 // Backend is what Open found.
@@ -39,6 +42,8 @@ type Backend struct {
 	// Verdicts say, for each NIC that might, whether it reaches GPU memory.
 	Verdicts []gdr.Verdict
 	Warnings []string
+	// Fallbacks say which better providers have hardware here, and why they do not work.
+	Fallbacks []string
 }
 
 // Open returns the rails of the best provider that works. Call it on NCCL's
@@ -61,20 +66,23 @@ func Open(c Config) (Backend, error) {
 		}
 	}
 
-	var warnings []string
+	var fallbacks []string
 	var failure error
 	for _, p := range candidates {
 		backend, err := c.open(library, p)
 		if err == nil {
-			backend.Warnings = append(warnings, backend.Warnings...)
+			backend.Fallbacks = fallbacks
 			return backend, nil
 		}
 		if fault.KindOf(err) == fault.Usage {
+			if len(fallbacks) > 0 {
+				err = fmt.Errorf("%s. Next, %w", fallbacks[0], err)
+			}
 			return Backend{}, err
 		}
 		failure = err
 		if p.Reach == provider.NICs && (p.Present() || !errors.Is(err, shared.ErrAbsent)) {
-			warnings = append(warnings, fmt.Sprintf("%s has hardware for %s, but cannot use it: %v", c.Host, p.Name, err))
+			fallbacks = append(fallbacks, fmt.Sprintf("%s has hardware for %s, but cannot use it: %v", c.Host, p.Name, err))
 		}
 	}
 	if c.Settings.Provider != "" {
@@ -113,6 +121,9 @@ func (c Config) open(library *libfabric.Library, p provider.Provider) (Backend, 
 		rails, err := c.openConnected(library, p)
 		return Backend{Provider: name, Rails: rails}, err
 	}
+	if err := c.checkShared(p); err != nil {
+		return Backend{}, err
+	}
 	found, err := shared.Open(shared.Config{Library: library, Provider: p, Interfaces: c.Interfaces, Settings: c.Settings, Host: c.Host})
 	if errors.Is(err, shared.ErrAbsent) {
 		return Backend{}, fault.Explain(fmt.Errorf("%s: %w. See what fi_info -p '%s' lists", name, err, p.Name))
@@ -123,10 +134,32 @@ func (c Config) open(library *libfabric.Library, p provider.Provider) (Backend, 
 	if len(found.LeftOut) > 0 { // a host's NICs tend to fail alike
 		backend.Warnings = []string{fmt.Sprintf("%d of the NICs of %s are left out: %v", len(found.LeftOut), c.Host, found.LeftOut[0])}
 	}
-	if c.Settings.OFITransfer == config.TransferTagged && p.TaggedHazard != "" {
-		backend.Warnings = append(backend.Warnings, fmt.Sprintf("%s=tagged is unsafe on %s: %s. Unset it", config.EnvOFITransfer, name, p.TaggedHazard))
-	}
 	return backend, nil
+}
+
+// checkShared refuses the uses of shared endpoints that can crash or hang a job.
+func (c Config) checkShared(p provider.Provider) error {
+	const crashes = "is refused on %s, where it can crash the process when a peer leaves in the middle of a transfer"
+	switch unsafe, isUnsafe := p.UnsafeSetting(); {
+	case p.WritesOnly && c.Settings.OFITransfer == config.TransferTagged:
+		return fault.Usage.Errorf("%s=tagged "+crashes+". Unset it", config.EnvOFITransfer, p.Name)
+	case isUnsafe:
+		return fault.Usage.Errorf("%s "+crashes+". Unset it, or set %s=ib", unsafe, p.Name, config.EnvBackend)
+	case p.Reach != provider.Interfaces || c.SharedOverTCP:
+		return nil
+	}
+	var steps []string
+	if !p.Connects {
+		steps = append(steps, "set "+config.EnvProvider+"=tcp")
+	}
+	if c.Settings.OFIEndpoint == config.EndpointShared {
+		steps = append(steps, "unset "+config.EnvOFIEndpoint)
+	}
+	if c.Settings.OFITransfer == config.TransferTagged {
+		steps = append(steps, "unset "+config.EnvOFITransfer)
+	}
+	return fault.Usage.Errorf("shared endpoints over tcp are refused, as they can hang or crash after a connection is reset. For connected ones, %s",
+		strings.Join(steps, " and "))
 }
 
 func (c Config) openConnected(library *libfabric.Library, p provider.Provider) (rails []endpoint.Rail, err error) {

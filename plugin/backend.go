@@ -8,19 +8,26 @@ import (
 	"weft/internal/config"
 	"weft/internal/fault"
 	"weft/internal/gdr"
+	"weft/internal/log"
 	"weft/internal/netif"
 	"weft/internal/rdma"
 	"weft/ofi"
 )
 
-// backend is the chosen back end, and its rails grouped into devices.
+// backend is the chosen back end, and its rails.
 type backend struct {
 	name, provider string
-	groups         [][]endpoint.Rail
+	rails          []endpoint.Rail
 }
 
-// rig replaces the choice in a build for measurement.
-var rig func() backend
+// Only builds for tests change these.
+var (
+	rig           func() backend // replaces the choice
+	sharedOverTCP bool
+)
+
+// fellBack is the cause of the alert that a slower back end or provider is in use.
+const fellBack = "fell back"
 
 func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Interface) (backend, error) {
 	if rig != nil {
@@ -54,8 +61,9 @@ func (p *Plugin) prefer(wanted config.Backend, openVerbs, openLibfabric func() (
 		return backend{}, fault.KindOf(err).Errorf("neither back end works. Verbs: %w. Libfabric: %w", noVerbs, err)
 	}
 	// Some NICs, such as EFA, are meant for libfabric.
-	if len(chosen.groups) == 0 || chosen.groups[0][0].Info().Software {
+	if len(chosen.rails) == 0 || chosen.rails[0].Info().Software {
 		p.log.Warnf("%s has RDMA hardware but uses %s, which is much slower: %v", hostname(), chosen.provider, noVerbs)
+		p.alert.Alertf(log.Warn, fellBack, "fell back to TCP, which is much slower: %s cannot use its RDMA hardware: %v", hostname(), noVerbs)
 	}
 	return chosen, nil
 }
@@ -70,7 +78,7 @@ func (p *Plugin) openVerbs(settings config.Settings) (backend, error) {
 		p.log.Infof("%s", port)
 	}
 	p.logVerdicts(found.Verdicts)
-	return backend{name: "ib", provider: "libibverbs", groups: oneEach(found.Rails)}, nil
+	return backend{name: "ib", provider: "libibverbs", rails: found.Rails}, nil
 }
 
 // logVerdicts warns only once, as a host's NICs mostly lack the same thing.
@@ -87,18 +95,17 @@ func (p *Plugin) logVerdicts(verdicts []gdr.Verdict) {
 }
 
 func (p *Plugin) openLibfabric(settings config.Settings, interfaces []netif.Interface) (backend, error) {
-	found, err := ofi.Open(ofi.Config{Interfaces: interfaces, Settings: settings, Ports: settings.Ports, Host: hostname(), Guard: p.Panicked})
+	found, err := ofi.Open(ofi.Config{
+		Interfaces: interfaces, Settings: settings, Ports: settings.Ports, Host: hostname(), Guard: p.Panicked, SharedOverTCP: sharedOverTCP,
+	})
 	if err != nil {
 		return backend{}, err
 	}
+	for _, fallback := range found.Fallbacks {
+		p.log.Warnf("%s", fallback)
+		p.alert.Alertf(log.Warn, fellBack, "fell back to %s: %s", found.Provider, fallback)
+	}
 	p.warnOf(found.Warnings)
 	p.logVerdicts(found.Verdicts)
-	return backend{name: "ofi", provider: found.Provider, groups: oneEach(found.Rails)}, nil
-}
-
-func oneEach(rails []endpoint.Rail) (groups [][]endpoint.Rail) {
-	for _, rail := range rails {
-		groups = append(groups, []endpoint.Rail{rail})
-	}
-	return groups
+	return backend{name: "ofi", provider: found.Provider, rails: found.Rails}, nil
 }

@@ -23,7 +23,7 @@ func (p *Plugin) Listen(context ContextID, index int, handle *Handle) (ListenerI
 	if err := p.checkRoomForComm(); err != nil {
 		return 0, err
 	}
-	listener, made, err := device.Listen()
+	listener, made, err := device.Listen(p.communicatorOf(context, endpoint.NoTrafficClass).protocols)
 	if err != nil {
 		return 0, err
 	}
@@ -51,8 +51,8 @@ func (p *Plugin) Connect(context ContextID, trafficClass, index int, handle *Han
 		p.engine.Load().Abandon(handle)
 		return 0, err
 	}
-	trafficClass = p.contexts.trafficClassOf(context, trafficClass)
-	comm, err := device.Connect(handle, trafficClass)
+	owner := p.communicatorOf(context, trafficClass)
+	comm, err := device.Connect(handle, owner.trafficClass, owner.protocols)
 	if comm == nil && err == nil {
 		setOwner(&p.contexts, p.contexts.attempts, *handle, context)
 		return 0, nil
@@ -61,7 +61,7 @@ func (p *Plugin) Connect(context ContextID, trafficClass, index int, handle *Han
 	if comm == nil {
 		return 0, err
 	}
-	p.remarkOnClass(device, trafficClass)
+	p.remarkOnClass(device, owner.trafficClass)
 	id, err := p.senders.Add(comm)
 	if err != nil {
 		return 0, errors.Join(err, comm.Close())
@@ -103,7 +103,7 @@ func (p *Plugin) Accept(from ListenerID) (CommID, error) {
 // CloseListener closes a listener. Zero is allowed.
 func (p *Plugin) CloseListener(id ListenerID) {
 	setOwner(&p.contexts, p.contexts.listeners, id, 0)
-	p.tearDown(func() error {
+	_ = p.tearDown(func() error { // a listener has no memory to fence
 		if listener := p.listeners.Remove(id); listener != nil {
 			return listener.Close()
 		}
@@ -112,8 +112,8 @@ func (p *Plugin) CloseListener(id ListenerID) {
 }
 
 // CloseComm closes a send or receive comm. Zero is allowed.
-func (p *Plugin) CloseComm(id CommID) {
-	p.tearDown(func() error {
+func (p *Plugin) CloseComm(id CommID) error {
+	return p.tearDown(func() error {
 		if sender := p.senders.Remove(id.sender()); sender != nil {
 			return sender.Close()
 		}

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"weft/endpoint"
+	"weft/internal/protocol"
 )
 
 // ContextID names what NCCL, from v11, sets up for one communicator. Zero is
@@ -12,29 +13,56 @@ import (
 // 2.28.3 go on using.
 type ContextID uint64
 
+// communicator is what a context's comms have in common.
+type communicator struct {
+	trafficClass int
+	protocols    protocol.Terms
+}
+
 // contexts remembers what each context has begun. On abort NCCL drops
 // listeners and half-made connections without a word.
 type contexts struct {
 	sync.Mutex
-	last         ContextID
-	trafficClass map[ContextID]int
-	listeners    map[ListenerID]ContextID
-	attempts     map[Handle]ContextID
+	last      ContextID
+	open      map[ContextID]communicator
+	listeners map[ListenerID]ContextID
+	attempts  map[Handle]ContextID
 }
 
 func newContexts() contexts {
-	return contexts{trafficClass: map[ContextID]int{}, listeners: map[ListenerID]ContextID{}, attempts: map[Handle]ContextID{}}
+	return contexts{open: map[ContextID]communicator{}, listeners: map[ListenerID]ContextID{}, attempts: map[Handle]ContextID{}}
 }
 
-// OpenContext makes a context whose comms have the given traffic class, or
-// endpoint.NoTrafficClass.
+// OpenContext follows Init. It makes a context whose comms have the given
+// traffic class, or endpoint.NoTrafficClass.
 func (p *Plugin) OpenContext(trafficClass int) ContextID {
+	made := p.communicatorOf(0, trafficClass)
 	c := &p.contexts
 	c.Lock()
 	defer c.Unlock()
 	c.last++
-	c.trafficClass[c.last] = trafficClass
+	c.open[c.last] = made
 	return c.last
+}
+
+// communicatorOf makes one up, of the present settings, where there is no context.
+func (p *Plugin) communicatorOf(id ContextID, trafficClass int) communicator {
+	known, open := p.contexts.find(id)
+	if open {
+		return known
+	}
+	made := communicator{trafficClass: max(trafficClass, endpoint.NoTrafficClass)}
+	if protocols := p.protocols.Load(); protocols != nil {
+		made.protocols = protocols.current()
+	}
+	return made
+}
+
+func (c *contexts) find(id ContextID) (known communicator, open bool) {
+	c.Lock()
+	defer c.Unlock()
+	known, open = c.open[id]
+	return known, open
 }
 
 // Finalize ends a context, with its listeners and half-made connections. Any
@@ -45,7 +73,7 @@ func (p *Plugin) Finalize(id ContextID) {
 		p.CloseListener(listener)
 	}
 	for _, handle := range attempts {
-		p.tearDown(func() error {
+		_ = p.tearDown(func() error { // it has no memory to fence
 			p.engine.Load().Abandon(&handle)
 			return nil
 		})
@@ -55,7 +83,7 @@ func (p *Plugin) Finalize(id ContextID) {
 func (c *contexts) remove(id ContextID) ([]ListenerID, []Handle) {
 	c.Lock()
 	defer c.Unlock()
-	delete(c.trafficClass, id)
+	delete(c.open, id)
 	return takeOwned(c.listeners, id), takeOwned(c.attempts, id)
 }
 
@@ -73,19 +101,9 @@ func takeOwned[K comparable](owners map[K]ContextID, id ContextID) (owned []K) {
 func setOwner[K comparable](c *contexts, owners map[K]ContextID, key K, id ContextID) {
 	c.Lock()
 	defer c.Unlock()
-	if _, open := c.trafficClass[id]; open {
+	if _, open := c.open[id]; open {
 		owners[key] = id
 	} else {
 		delete(owners, key)
 	}
-}
-
-// trafficClassOf prefers the context's class to the one that came with the call.
-func (c *contexts) trafficClassOf(id ContextID, given int) int {
-	c.Lock()
-	defer c.Unlock()
-	if class, open := c.trafficClass[id]; open {
-		given = class
-	}
-	return max(given, endpoint.NoTrafficClass)
 }

@@ -3,11 +3,12 @@ package plugin
 import (
 	"net/netip"
 	"slices"
-	"strings"
 
 	"weft/endpoint"
 	"weft/internal/config"
 	"weft/internal/netif"
+	"weft/internal/protocol"
+	"weft/internal/rails"
 )
 
 // interfaced is an RDMA rail that may have a network interface too.
@@ -16,11 +17,11 @@ type interfaced interface{ Interface() string }
 // controlAddresses lists where the control channel listens: on the first
 // interface and, for failover, on every other that is in use and on those of
 // the RDMA rails.
-func controlAddresses(settings config.Settings, interfaces []netif.Interface, groups [][]endpoint.Rail) (addresses []netip.Addr) {
+func controlAddresses(settings config.Settings, interfaces []netif.Interface, found []endpoint.Rail) (addresses []netip.Addr) {
 	if !settings.Failover {
 		return []netip.Addr{interfaces[0].Addr}
 	}
-	for _, nic := range slices.Concat(interfaces, railInterfaces(settings, slices.Concat(groups...))) {
+	for _, nic := range slices.Concat(interfaces, railInterfaces(settings, found)) {
 		if !slices.Contains(addresses, nic.Addr) {
 			addresses = append(addresses, nic.Addr)
 		}
@@ -28,9 +29,9 @@ func controlAddresses(settings config.Settings, interfaces []netif.Interface, gr
 	return addresses
 }
 
-func railInterfaces(settings config.Settings, rails []endpoint.Rail) []netif.Interface {
+func railInterfaces(settings config.Settings, found []endpoint.Rail) []netif.Interface {
 	var names []string
-	for _, rail := range rails {
+	for _, rail := range found {
 		if r, has := rail.(interfaced); has {
 			names = append(names, r.Interface())
 		}
@@ -50,18 +51,9 @@ func (p *Plugin) watchLinks(engine *endpoint.Engine) {
 }
 
 // describeFailover is the start-up line's word on it.
-func describeFailover(settings config.Settings, devices []*endpoint.Device) string {
+func describeFailover(settings config.Settings, a arrangement, protocols protocol.Terms) string {
 	if !settings.Failover {
 		return "failover off"
 	}
-	var covers []string
-	for _, device := range devices {
-		if standbys := device.Standbys(); len(standbys) > 0 {
-			covers = append(covers, device.Name()+": "+strings.Join(standbys, " "))
-		}
-	}
-	if len(covers) == 0 {
-		return "failover on (no standby)"
-	}
-	return "failover on (standbys " + strings.Join(covers, "; ") + ")"
+	return "failover on " + rails.DescribeStandbys(a.nics, a.devices, protocols)
 }

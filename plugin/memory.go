@@ -38,8 +38,8 @@ func (p *Plugin) register(comm CommID, memory endpoint.Memory) (*endpoint.Buffer
 }
 
 // Deregister ends a registration, and all access by it. Zero is allowed.
-func (p *Plugin) Deregister(id BufferID) {
-	p.tearDown(func() error {
+func (p *Plugin) Deregister(id BufferID) error {
+	return p.tearDown(func() error {
 		if buffer := p.buffers.Remove(id); buffer != nil {
 			return buffer.Deregister()
 		}

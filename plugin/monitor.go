@@ -2,8 +2,12 @@ package plugin
 
 import (
 	"slices"
+	"strings"
 	"sync"
 	"time"
+
+	"go.uber.org/atomic"
+	"golang.org/x/sys/unix"
 
 	"weft/internal/cenv"
 	"weft/internal/config"
@@ -13,8 +17,8 @@ import (
 	"weft/internal/wire"
 )
 
-// flushPatience is how long exit waits for the disk to take the last events.
-const flushPatience = 2 * time.Second
+// Exit waits this long for the disk to take the last events, and for standard error.
+const flushPatience, consolePatience = 2 * time.Second, 500 * time.Millisecond
 
 var eventKinds = map[log.Level]string{
 	log.Warn: "warning", log.Stall: "stall", log.Failover: "failover", log.Recovery: "recovery", log.Error: "error",
@@ -24,7 +28,8 @@ var eventKinds = map[log.Level]string{
 // warnings for weft top and the event log.
 type monitor struct {
 	host    log.Logger
-	process wire.Process // set by Init
+	process wire.Process                   // set by Init
+	console atomic.Pointer[events.Console] // nil unless alerts are to be printed
 
 	mu             sync.Mutex
 	events         *events.Log // nil if none is asked for
@@ -38,6 +43,18 @@ func (m *monitor) log(level log.Level, line string) {
 		level = log.Warn
 	}
 	m.host(level, line)
+}
+
+func (m *monitor) alert(level log.Level, cause, line string) {
+	if console := m.console.Load(); console != nil {
+		console.Alert(level, cause, line)
+	}
+}
+
+// showsWarnings reads NCCL_DEBUG as NCCL does.
+func showsWarnings() bool {
+	level, _ := cenv.Lookup("NCCL_DEBUG")
+	return slices.Contains([]string{"WARN", "INFO", "ABORT", "TRACE"}, strings.ToUpper(level))
 }
 
 func (m *monitor) note(level log.Level, line string) {
@@ -60,6 +77,9 @@ func (m *monitor) note(level log.Level, line string) {
 func (m *monitor) start() {
 	m.process = stats.Self(hostname(), cenv.Lookup)
 	settings, _ := config.Read(cenv.Lookup)
+	if settings.Stderr && isWanted(settings) && !showsWarnings() {
+		m.console.Store(events.NewConsole(unix.Stderr))
+	}
 	if settings.EventDir == "" {
 		return
 	}
@@ -73,6 +93,9 @@ func (m *monitor) start() {
 }
 
 func (m *monitor) flush() {
+	if console := m.console.Load(); console != nil {
+		console.Flush(consolePatience)
+	}
 	m.mu.Lock()
 	pending := m.events
 	m.mu.Unlock()

@@ -4,9 +4,9 @@
 package plugin
 
 import (
+	"errors"
 	"os"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -34,6 +34,8 @@ const (
 	exitPatience = 5 * time.Second
 	// haltPatience bounds the wait for weft's threads, one of which may be stuck.
 	haltPatience = 2 * time.Second
+	// fencePatience likewise bounds the close of the back ends after a panic.
+	fencePatience = 10 * time.Second
 	// spareProcs is room in Go's scheduler for NCCL's threads and weft's
 	// goroutines. A call into Go waits while all of it is taken.
 	spareProcs = 24
@@ -41,15 +43,19 @@ const (
 
 // Plugin is the state of the process. It lasts from the first Init to exit.
 type Plugin struct {
-	log    log.Logger
-	start  sync.Once
-	engine atomic.Pointer[endpoint.Engine] // nil if weft offers no device
+	log       log.Logger
+	alert     log.Alerter
+	start     sync.Once
+	engine    atomic.Pointer[endpoint.Engine] // nil if weft offers no device
+	protocols atomic.Pointer[protocols]       // likewise
 
 	// stopped is why calls are no longer served: exit, or a panic.
 	stopped atomic.Error
 	// setUp is held for reading by every call that may enter a back end outside
 	// its lanes, so that exit can wait for those.
 	setUp sync.RWMutex
+	// fenced waits for the fence that follows a panic.
+	fenced func() error
 
 	monitor   monitor
 	lastClass atomic.Int64 // the traffic class last remarked on
@@ -64,20 +70,25 @@ type Plugin struct {
 // New returns a plugin that has yet to be initialised.
 func New(logger log.Logger) *Plugin {
 	p := &Plugin{monitor: monitor{host: logger}, contexts: newContexts()}
-	p.log = p.monitor.log
+	p.log, p.alert, p.fenced = p.monitor.log, p.monitor.alert, sync.OnceValue(p.fence)
 	return p
 }
 
 // Init reads the settings and finds the devices, once. It declines by offering
-// no device, because some NCCL releases crash after a failed init.
+// no device, because some NCCL releases crash after a failed init. Each call makes
+// NCCL_PROTO safe for the communicator that follows.
 func (p *Plugin) Init() {
 	p.start.Do(func() {
 		p.monitor.start()
 		defer p.offerSnapshots()
 		if err := p.open(); err != nil {
 			p.log.Logf(log.Error, "offers no device on %s: %v", hostname(), err)
+			p.alert.Alertf(log.Error, "no device", "not in use on %s, so NCCL takes another network or fails: %v", hostname(), err)
 		}
 	})
+	if protocols := p.protocols.Load(); protocols != nil {
+		protocols.narrow()
+	}
 }
 
 func (p *Plugin) open() error {
@@ -104,27 +115,34 @@ func (p *Plugin) open() error {
 	if workers == config.Auto {
 		workers = workersFor(cores.PerRank(cenv.Lookup))
 	}
-	runtime.GOMAXPROCS(workers*len(slices.Concat(chosen.groups...)) + spareProcs)
-	if err := chosen.regroup(settings, workers); err != nil {
+	runtime.GOMAXPROCS(workers*len(chosen.rails) + spareProcs)
+	arranged, err := chosen.arrange(settings, workers)
+	if err != nil {
 		return err
 	}
+	protocols := p.newProtocols(settings, arranged)
+	p.protocols.Store(protocols)
 
 	identity := wire.Identity{Host: hostname(), Release: version.Release, Versions: wire.Spoken()}
 	engine := endpoint.New(endpoint.Config{
-		Host: identity.Host, Process: p.monitor.process, Workers: workers, Log: p.log, Guard: p.Panicked, Failover: settings.Failover,
+		Host: identity.Host, Process: p.monitor.process, Workers: workers, Log: p.log, Alert: p.alert, Guard: p.Panicked, Failover: settings.Failover,
 		ConnectTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, StallTimeout: settings.StallTimeout,
 		Channel: func(host control.Host) control.Channel {
 			return control.NewNode(control.Config{
-				Identity: identity, Addresses: controlAddresses(settings, interfaces, chosen.groups), Ports: settings.Ports,
-				DialTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, Log: p.log, Guard: p.Panicked,
+				Identity: identity, Addresses: controlAddresses(settings, interfaces, chosen.rails), Ports: settings.Ports,
+				DialTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, Log: p.log, Alert: p.alert, Guard: p.Panicked,
 			}, host)
 		},
-	}, chosen.groups)
+	}, arranged.specs)
 	p.engine.Store(engine)
 	if settings.Failover {
 		p.watchLinks(engine)
 	}
-	p.announce(chosen, engine.Devices(), ", "+describeFailover(settings, engine.Devices())+p.avoidUnsafeProtocols(settings, engine.Devices()))
+	var remark string
+	if value := protocols.narrow(); value != "" {
+		remark = ", set NCCL_PROTO=" + value
+	}
+	p.announce(chosen, engine.Devices(), remark+", "+describeFailover(settings, arranged, protocols.current()))
 	return nil
 }
 
@@ -165,8 +183,18 @@ func hostname() string {
 
 // Report logs the cause of a failed call, once, and returns its kind.
 func (p *Plugin) Report(err error) fault.Kind {
-	if fault.FirstReport(err) {
-		p.log.Logf(log.Error, "%v", err)
+	kind := fault.KindOf(err)
+	if !fault.FirstReport(err) {
+		return kind
 	}
-	return fault.KindOf(err)
+	p.log.Logf(log.Error, "%v", err)
+	// A peer that is lost fails many connections, each in words of its own.
+	verdict, cause := "a network call failed", fault.Pattern(err)
+	if failed, isComm := errors.AsType[endpoint.CommError](err); isComm && kind == fault.Remote {
+		verdict, cause = "lost its connection with "+failed.PeerHost, "lost "+failed.PeerHost
+	} else if kind == fault.Usage {
+		verdict = "refused"
+	}
+	p.alert.Alertf(log.Error, cause, "%s: %v", verdict, err)
+	return kind
 }

@@ -1,69 +1,107 @@
 package plugin
 
 import (
-	"slices"
+	"runtime"
 	"strings"
+	"sync"
 
 	"weft/endpoint"
 	"weft/internal/cenv"
 	"weft/internal/config"
+	"weft/internal/gdr/gpu"
+	"weft/internal/log"
+	"weft/internal/protocol"
+	"weft/internal/rails"
 )
 
-// avoidUnsafeProtocols keeps NCCL off the protocols whose flags a transport may
-// show before their data. No property can say so. The result is a remark for
-// the start-up line.
-func (p *Plugin) avoidUnsafeProtocols(settings config.Settings, devices []*endpoint.Device) string {
-	unsafe := unsafeProtocols(devices)
-	if len(unsafe) == 0 || settings.Net != "" && !strings.EqualFold(settings.Net, Name) {
-		return ""
-	}
-	safe, transport := "^"+strings.Join(unsafe, ","), transportName(devices[0])
-	if settings.Proto == "" {
-		if err := cenv.Set(config.EnvProto, safe); err != nil {
-			p.log.Warnf("cannot keep NCCL off %s, which may corrupt data over %s: %v. Set NCCL_PROTO=%s", strings.Join(unsafe, " and "), transport, err, safe)
-			return ""
-		}
-		return ", set NCCL_PROTO=" + safe
-	}
-	if unsafe = slices.DeleteFunc(unsafe, func(name string) bool { return !allows(settings.Proto, name) }); len(unsafe) > 0 {
-		names := strings.Join(unsafe, " and ")
-		p.log.Warnf("NCCL_PROTO=%q allows %s, which may corrupt data over %s. Unset it, or leave %s out", settings.Proto, names, transport, names)
-	}
-	return ""
+// protocols follows NCCL_PROTO, which NCCL reads anew for each communicator, and
+// which a program may change in between.
+type protocols struct {
+	network protocol.Network
+	// readOnly is for a job that has chosen another network.
+	readOnly bool
+	log      log.Logger
+	alert    log.Alerter
+
+	mu     sync.Mutex
+	judged bool
+	value  string // what terms were made of
+	terms  protocol.Terms
+	told   map[string]bool
 }
 
-func unsafeProtocols(devices []*endpoint.Device) []string {
-	worst := endpoint.TearsNothing
-	for _, device := range devices {
-		for _, rail := range device.Rails() {
-			if worst = max(worst, rail.Tears); rail.Software {
-				worst = max(worst, endpoint.TearsLines)
-			}
+func (p *Plugin) newProtocols(settings config.Settings, a arrangement) *protocols {
+	network := protocol.Network{Host: hostname(), Name: transportName(a.nics[0]), Arch: runtime.GOARCH}
+	if loaded := gpu.Loaded(); loaded != nil {
+		network.Vendor = loaded.Vendor()
+	}
+	for _, d := range a.devices {
+		network.TakesGPU = network.TakesGPU || rails.TakesGPU(a.nics, d.Rails)
+	}
+	for _, nic := range a.nics {
+		if nic.Software || nic.Tears >= endpoint.TearsLines {
+			network.Unsafe |= protocol.LL128
+		}
+		if nic.Tears >= endpoint.TearsWords {
+			network.Unsafe |= protocol.LL
 		}
 	}
-	return [...][]string{endpoint.TearsLines: {"LL128"}, endpoint.TearsWords: {"LL", "LL128"}}[worst]
+	if network.Unsafe == 0 && a.spread != "" {
+		network.Unsafe, network.Name = protocol.LL128, a.spread+", whose rails are not all near one GPU"
+	}
+	return &protocols{network: network, readOnly: !isWanted(settings), log: p.log, alert: p.alert, told: map[string]bool{}}
+}
+
+// isWanted is false if NCCL will load weft only to pass over it.
+func isWanted(settings config.Settings) bool {
+	return settings.Net == "" || strings.EqualFold(settings.Net, Name)
 }
 
 // transportName picks the provider out of a name such as ofi/efa/rdm/write.
-func transportName(device *endpoint.Device) string {
-	_, rest, _ := strings.Cut(device.Rails()[0].Transport, "/")
+func transportName(nic endpoint.RailInfo) string {
+	_, rest, _ := strings.Cut(nic.Transport, "/")
 	name, _, _ := strings.Cut(rest, "/")
 	return name
 }
 
-// allows reads NCCL_PROTO: lists split by ";", each with an optional
-// "collective:" and "^" before it. Only the first can cover all collectives.
-func allows(proto, protocol string) bool {
-	for i, clause := range strings.Split(strings.ToUpper(proto), ";") {
-		_, list, scoped := strings.Cut(clause, ":")
-		if !scoped {
-			list = clause
-		}
-		list, excludes := strings.CutPrefix(strings.TrimSpace(list), "^")
-		named := slices.Contains(strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' }), protocol)
-		if named != excludes || scoped && i == 0 {
-			return true
+// narrow precedes NCCL's reading of the variable. It returns the value that it set, if any.
+func (p *protocols) narrow() (set string) {
+	if p.readOnly {
+		return ""
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	// If the variable cannot be set, the terms refuse connections.
+	if change, wanted := p.network.Narrow(cenv.Lookup); wanted && cenv.Set(config.EnvProto, change.To) == nil {
+		if set = change.To; change.Removed != 0 && p.isNews(change.From) {
+			const format = "narrowed %s to %s on %s: %v may corrupt data over %s. Set that value yourself, and this line goes away"
+			from, to, n := config.Show(config.EnvProto, change.From), config.Quote(change.To), p.network
+			p.log.Warnf(format, from, to, n.Host, change.Removed, n.Name)
+			p.alert.Alertf(log.Warn, from, format, from, to, n.Host, change.Removed, n.Name)
 		}
 	}
-	return false
+	if refusal := p.currentLocked().Refusal; refusal != nil && p.isNews(refusal.Error()) {
+		p.log.Warnf("a job on one host can run, but %v", refusal)
+	}
+	return set
+}
+
+func (p *protocols) isNews(what string) bool {
+	told := p.told[what]
+	p.told[what] = true
+	return !told
+}
+
+// current returns the terms of the variable as it is now. NCCL reads the others only once.
+func (p *protocols) current() protocol.Terms {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.currentLocked()
+}
+
+func (p *protocols) currentLocked() protocol.Terms {
+	if value, _ := cenv.Lookup(config.EnvProto); !p.judged || value != p.value {
+		p.judged, p.value, p.terms = true, value, p.network.Terms(cenv.Lookup)
+	}
+	return p.terms
 }

@@ -1,12 +1,16 @@
 package plugin
 
 import (
+	"cmp"
 	"slices"
 
 	"weft/endpoint"
+	"weft/internal/cenv"
 	"weft/internal/config"
+	"weft/internal/fault"
 	"weft/internal/rails"
 	"weft/internal/sysroot"
+	"weft/internal/topo"
 )
 
 // striper is a rail that works differently when it is one of several in a device.
@@ -15,29 +19,68 @@ type striper interface {
 	Stripe(workers int)
 }
 
-// regroup replaces the back end's groups with the devices that NCCL is to see.
-func (b *backend) regroup(settings config.Settings, workers int) error {
-	found := slices.Concat(b.groups...)
-	nics := make([]endpoint.RailInfo, len(found))
-	for i, rail := range found {
-		nics[i] = rail.Info()
+// arrangement is how the back end's rails make the devices that NCCL is to see.
+type arrangement struct {
+	nics    []endpoint.RailInfo
+	devices []rails.Device
+	specs   []endpoint.DeviceSpec
+	// spread names a device with a rail that is farther from a GPU than NCCL is told.
+	spread string
+}
+
+func (b backend) arrange(settings config.Settings, workers int) (a arrangement, err error) {
+	for _, rail := range b.rails {
+		a.nics = append(a.nics, rail.Info())
 	}
 	wanted := settings.Rails
 	if b.name == "ib" && !settings.IB.MergeNICs {
 		wanted.Listed = true
 	}
-	groups, err := rails.Arrange(sysroot.Live, nics, wanted)
+	groups, err := rails.Arrange(sysroot.Live, a.nics, wanted)
 	if err != nil {
-		return err
+		return a, err
 	}
-	b.groups = make([][]endpoint.Rail, len(groups))
-	for device, group := range groups {
-		for _, i := range group {
-			if rail, cares := found[i].(striper); cares && len(group) > 1 {
+	layout := readLayout(a.nics)
+	a.devices = rails.WithStandbys(a.nics, groups, layout)
+	for _, d := range a.devices {
+		if !settings.Failover {
+			d.Standbys, d.Far = nil, nil
+		}
+		for _, i := range d.Rails {
+			if rail, cares := b.rails[i].(striper); cares && len(d.Rails) > 1 {
 				rail.Stripe(workers)
 			}
-			b.groups[device] = append(b.groups[device], found[i])
+			// NCCL knows only the first rail's place. Automatic groups are all in that place.
+			first, nic := a.nics[d.Rails[0]], a.nics[i]
+			if !wanted.Listed || !rails.TakesGPU(a.nics, d.Rails) || !layout.Farther(first, nic) {
+				continue
+			}
+			if !nic.StrictOrder {
+				return a, fault.Usage.Errorf("%s: %s is too far from the GPU of %s to write its memory safely. Group NICs behind one PCI switch, or set %s=off",
+					config.EnvRails, nic.Name, first.Name, config.EnvGDR)
+			}
+			d.Far, a.spread = append(slices.Clip(d.Far), i), d.Rails.Names(a.nics, "+")
 		}
+		a.specs = append(a.specs, endpoint.DeviceSpec{Rails: b.pick(d.Rails), Standbys: b.pick(d.Standbys), Far: b.pick(d.Far)})
 	}
-	return nil
+	return a, nil
+}
+
+func (b backend) pick(group rails.Group) (picked []endpoint.Rail) {
+	for _, i := range group {
+		picked = append(picked, b.rails[i])
+	}
+	return picked
+}
+
+// readLayout spares the walk through sysfs where no distance matters.
+func readLayout(nics []endpoint.RailInfo) rails.Layout {
+	if len(nics) < 2 || !slices.ContainsFunc(nics, func(nic endpoint.RailInfo) bool { return nic.GPU || nic.DMABuf }) {
+		return rails.Layout{}
+	}
+	// NCCL too goes on without a file that is missing, and fails by itself on a bad one.
+	name, _ := cenv.Lookup(topo.EnvFile)
+	data, _ := topo.ReadFile(cmp.Or(name, topo.DefaultFile))
+	file, _ := topo.Parse(data)
+	return rails.NewLayout(topo.Read(sysroot.Live), file, nics)
 }

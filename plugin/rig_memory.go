@@ -15,7 +15,7 @@ func init() {
 		rigged := backend{name: "memory", provider: "none"}
 		for _, name := range []string{"mem0", "mem1"} {
 			rail := network.NewRail(endpoint.RailInfo{Name: name, GPU: true, WriteDepth: 32})
-			rigged.groups = append(rigged.groups, []endpoint.Rail{rail})
+			rigged.rails = append(rigged.rails, rail)
 		}
 		return rigged
 	}

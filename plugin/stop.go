@@ -4,6 +4,8 @@ import (
 	"errors"
 	"time"
 
+	"go.uber.org/atomic"
+
 	"weft/internal/fault"
 	"weft/internal/guard"
 	"weft/internal/log"
@@ -18,7 +20,11 @@ var ErrExiting = errors.New("the process is exiting")
 func (p *Plugin) Exit() {
 	defer p.monitor.flush()
 	engine := p.engine.Load()
-	if engine == nil || !p.stopped.CompareAndSwap(nil, ErrExiting) {
+	if engine == nil {
+		return
+	}
+	if !p.stopped.CompareAndSwap(nil, ErrExiting) {
+		_ = p.fenceIfPanicked() // the memory goes with the process
 		return
 	}
 	within(exitPatience+haltPatience, func() {
@@ -37,10 +43,35 @@ func (p *Plugin) Panicked(cause error) {
 	}
 	if fault.FirstReport(cause) {
 		p.log.Logf(log.Error, "%v", cause)
+		p.alert.Alertf(log.Error, "panic", "stopped on %s, and every later call fails: %v", hostname(), cause)
 	}
-	if engine := p.engine.Load(); engine != nil {
-		ignorePanics.Go(engine.Halt) // it waits for the thread that panicked
+	ignorePanics.Go(func() { _ = p.fenced() }) // it waits for the thread that panicked
+}
+
+// fence closes the back ends. Halting is not enough, as a NIC writes by itself.
+func (p *Plugin) fence() error {
+	engine := p.engine.Load()
+	if engine == nil {
+		return nil
 	}
+	outcome := atomic.NewError(errors.New("a thread of weft's is stuck"))
+	within(fencePatience, func() {
+		engine.Halt() // at once, though a call may still be setting something up
+		p.setUp.Lock()
+		defer p.setUp.Unlock()
+		outcome.Store(engine.Fence())
+	})
+	if err := outcome.Load(); err != nil {
+		return fault.Internal.Errorf("after an internal error, weft cannot make sure that no NIC touches registered memory: %w", err)
+	}
+	return nil
+}
+
+func (p *Plugin) fenceIfPanicked() error {
+	if stopped := p.stopped.Load(); stopped == nil || errors.Is(stopped, ErrExiting) {
+		return nil
+	}
+	return p.fenced()
 }
 
 // ignorePanics guards work that is itself the answer to a panic, or to exit.
@@ -74,18 +105,17 @@ func (p *Plugin) enter() error {
 
 func (p *Plugin) leave() { p.setUp.RUnlock() }
 
-// tearDown runs a close or a deregistration. It never fails: NCCL would skip
-// the rest of its clean-up.
-func (p *Plugin) tearDown(work func() error) {
-	if p.enter() != nil {
-		// The caller may free its memory next, so all polling must have ended.
-		if engine := p.engine.Load(); engine != nil && !errors.Is(p.stopped.Load(), ErrExiting) {
-			within(haltPatience, engine.Halt)
+// tearDown runs a close or a deregistration, after which the caller may free its
+// memory. It fails only if that is not safe, as NCCL then skips the rest of its clean-up.
+func (p *Plugin) tearDown(work func() error) error {
+	guard.Guard(p.Panicked).Run(func() {
+		if p.enter() != nil {
+			return
 		}
-		return
-	}
-	defer p.leave()
-	if err := work(); err != nil {
-		p.Report(err)
-	}
+		defer p.leave()
+		if err := work(); err != nil && fault.FirstReport(err) {
+			p.log.Logf(log.Error, "%v", err)
+		}
+	})
+	return p.fenceIfPanicked()
 }

@@ -120,10 +120,13 @@ func (p *path) arrive(k *packet, upTo int) {
 	if k.isWrite && (!to.closed || n.options.NoFence) {
 		g := n.regions[k.target.Key]
 		event = endpoint.Event{Kind: endpoint.Landed, Path: to.id, Notice: k.notice, Length: len(k.data)}
-		if g == nil || g.rail != to.lane.rail || k.target.Address+uint64(len(k.data)) > uint64(len(g.memory)) {
+		if g == nil || g.rail != to.lane.rail || k.target.Address+uint64(len(k.data)) > uint64(len(g.memory.Bytes)) {
 			event = endpoint.Event{Kind: endpoint.Down, Path: to.id, Err: errors.New("a write went outside registered memory")}
 		} else if !n.options.NoCopy {
-			copy(g.memory[k.target.Address:][k.placed:upTo], k.data[k.placed:])
+			placed := g.memory.Bytes[k.target.Address:][k.placed:upTo]
+			if copy(placed, k.data[k.placed:]); g.memory.GPU && !to.closed {
+				g.rail.gpu.add(to, placed, g.memory.Strict)
+			}
 		}
 	}
 	if k.placed = upTo; upTo == len(k.data) && !to.closed && !to.broken {
@@ -138,6 +141,7 @@ func (p *path) Close() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	p.closed = true
+	p.lane.rail.gpu.fence(p)
 	delete(n.paths, p.serial)
 	return nil
 }

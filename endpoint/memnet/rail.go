@@ -12,7 +12,9 @@ type Rail struct {
 	network    *Network
 	info       endpoint.RailInfo
 	mute, deaf bool
-	flushes    int
+	gpu        gpuWrites
+	refusal    error
+	queueError error
 	tamper     func(endpoint.Event) []endpoint.Event
 }
 
@@ -43,11 +45,18 @@ func (r *Rail) Tamper(edit func(endpoint.Event) []endpoint.Event) {
 	r.tamper = edit
 }
 
-// Flushes counts the reads that have flushed GPU memory through the rail.
-func (r *Rail) Flushes() int {
+// RefuseMemory has the rail's registrations fail from now on.
+func (r *Rail) RefuseMemory(cause error) {
 	r.network.mu.Lock()
 	defer r.network.mu.Unlock()
-	return r.flushes
+	r.refusal = cause
+}
+
+// FailQueue has the next poll of one of the rail's lanes fail.
+func (r *Rail) FailQueue(cause error) {
+	r.network.mu.Lock()
+	defer r.network.mu.Unlock()
+	r.queueError = cause
 }
 
 // Info implements endpoint.Rail.
@@ -62,7 +71,7 @@ func (r *Rail) Close() error { return nil }
 type region struct {
 	rail   *Rail
 	key    uint64
-	memory []byte
+	memory endpoint.Memory
 }
 
 // Register implements endpoint.Rail.
@@ -70,7 +79,10 @@ func (r *Rail) Register(memory endpoint.Memory) (endpoint.Region, error) {
 	n := r.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	g := &region{rail: r, key: n.nextSerial(), memory: memory.Bytes}
+	if r.refusal != nil {
+		return nil, r.refusal
+	}
+	g := &region{rail: r, key: n.nextSerial(), memory: memory}
 	if memory.Writable {
 		n.regions[g.key] = g
 		n.opened++
@@ -128,8 +140,12 @@ func (l *lane) Poll(events []endpoint.Event) (int, error) {
 		n := l.rail.network
 		n.mu.Lock()
 		l.polled, l.filling = l.filling, batch{l.polled.events[:0], l.polled.messages[:0]}
+		failure := l.rail.queueError
+		l.rail.queueError = nil
 		n.mu.Unlock()
-		l.taken = 0
+		if l.taken = 0; failure != nil {
+			return 0, failure
+		}
 	}
 	count := copy(events, l.polled.events[l.taken:])
 	l.taken += count
@@ -163,21 +179,3 @@ func (l *lane) Wake() {
 }
 
 func (l *lane) Close() error { return nil }
-
-type loop struct {
-	lane *lane
-	id   endpoint.PathID
-}
-
-func (l *lane) NewLoop(id endpoint.PathID) (endpoint.Loop, error) { return loop{l, id}, nil }
-
-func (o loop) Read(op endpoint.OpID, _ []byte, _ endpoint.Region) error {
-	r := o.lane.rail
-	r.network.mu.Lock()
-	defer r.network.mu.Unlock()
-	r.flushes++
-	o.lane.post(endpoint.Event{Kind: endpoint.Completed, Path: o.id, Op: op})
-	return nil
-}
-
-func (o loop) Close() error { return nil }

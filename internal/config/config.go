@@ -26,12 +26,12 @@ type Settings struct {
 	OutageTimeout  time.Duration
 	StallTimeout   time.Duration
 	EventDir       string
+	Stderr         bool
 	Rails          Rails
 	Interfaces     NameFilter
 	Family         Family
 	CommID         string // host:port
 	Provider       string // in the form libfabric takes; empty leaves the choice to weft
-	Proto          string // as given
 	Net            string // as given
 	GDR            Switch
 	OFIEndpoint    OFIEndpoint
@@ -42,7 +42,7 @@ type Settings struct {
 // Defaults returns the settings of an empty environment.
 func Defaults() Settings {
 	return Settings{
-		Workers: Auto, Failover: true, IB: defaultIB(),
+		Workers: Auto, Failover: true, Stderr: true, IB: defaultIB(),
 		ConnectTimeout: defaultConnectTimeout, OutageTimeout: defaultOutageTimeout, StallTimeout: defaultStallTimeout,
 	}
 }

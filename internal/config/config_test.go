@@ -15,7 +15,7 @@ func only(name, value string) Lookup {
 
 func defaults() Settings {
 	return Settings{
-		Workers: Auto, Failover: true, IB: defaultIB(),
+		Workers: Auto, Failover: true, Stderr: true, IB: defaultIB(),
 		ConnectTimeout: 20 * time.Second, OutageTimeout: time.Minute, StallTimeout: 30 * time.Second,
 	}
 }
@@ -115,10 +115,9 @@ func TestOneBoundedLineReportsEveryMalformedValue(t *testing.T) {
 	assert.Less(t, len(err.Error()), 400)
 }
 
-func TestProtoAndNetAreKeptAsGiven(t *testing.T) {
-	s, _, err := Load(Environment{EnvProto: {Value: "LL, Simple"}, EnvNet: {Value: "AWS Libfabric"}}.Lookup)
+func TestNetIsKeptAsGiven(t *testing.T) {
+	s, _, err := Load(Environment{EnvNet: {Value: "AWS Libfabric"}}.Lookup)
 	require.NoError(t, err)
-	assert.Equal(t, "LL, Simple", s.Proto)
 	assert.Equal(t, "AWS Libfabric", s.Net)
 }
 

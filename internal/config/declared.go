@@ -15,6 +15,7 @@ const (
 	EnvOutageTimeout  = "NCCL_WEFT_OUTAGE_TIMEOUT"
 	EnvStallTimeout   = "NCCL_WEFT_STALL_TIMEOUT"
 	EnvEventDir       = "NCCL_WEFT_EVENT_DIR"
+	EnvStderr         = "NCCL_WEFT_STDERR"
 	EnvGDR            = "NCCL_WEFT_GDR"
 	EnvOFIEndpoint    = "NCCL_WEFT_OFI_ENDPOINT"
 	EnvOFITransfer    = "NCCL_WEFT_OFI_TRANSFER"
@@ -77,7 +78,7 @@ func Declared() []Setting {
 			Help:    "How long to try to reach a peer before reporting it unreachable.",
 		},
 		{
-			Name: EnvFailover, Type: "switch", Default: "1", store: storeFailover,
+			Name: EnvFailover, Type: "switch", Default: "1", store: onUnlessOff(func(s *Settings) *bool { return &s.Failover }),
 			Accepts: "1 or 0",
 			Help:    "Whether a connection whose path fails moves to another, or waits for it to return. With 0 it fails.",
 		},
@@ -99,6 +100,11 @@ func Declared() []Setting {
 			Help:    "Where each process records its stalls, failovers, errors and other warnings, as JSON lines.",
 		},
 		{
+			Name: EnvStderr, Type: "switch", Default: "1", store: onUnlessOff(func(s *Settings) *bool { return &s.Stderr }),
+			Accepts: "1 or 0",
+			Help:    "Whether failovers, fallbacks, refusals and errors go to standard error while NCCL_DEBUG hides warnings.",
+		},
+		{
 			Name: EnvGDR, Type: "choice", Default: "auto", store: storeGDR,
 			Accepts: "auto, on or off",
 			Help:    "Whether RDMA devices take GPU memory (GPUDirect). With auto, weft detects it for each NIC.",
@@ -107,12 +113,12 @@ func Declared() []Setting {
 			Name: EnvOFIEndpoint, Type: "choice", Default: "auto", store: storeOFIEndpoint,
 			Accepts: "auto, msg or rdm",
 			Help: "The kind of libfabric endpoint: msg is one for each connection, rdm is one that all share. " +
-				"With auto, tcp gets msg and every other provider rdm.",
+				"tcp takes only msg, and every other provider only rdm.",
 		},
 		{
 			Name: EnvOFITransfer, Type: "choice", Default: "auto", store: storeOFITransfer,
 			Accepts: "auto, write or tagged",
-			Help:    "How a shared libfabric endpoint carries large messages. With auto, as suits the provider.",
+			Help:    "How a shared libfabric endpoint carries large messages. With auto, as suits the provider. ofi_rxm takes only write.",
 		},
 		{
 			Name: EnvInterfaces, Type: "name list", Default: "auto", store: storeInterfaces,
@@ -138,7 +144,7 @@ func Declared() []Setting {
 			Name: EnvProto, Type: "text", Default: "unset", store: storeProto,
 			Accepts: "what NCCL accepts",
 			Help: "NCCL's protocols. Where a transport cannot keep LL or LL128 safe, as tcp cannot LL128, " +
-				"weft leaves them out if this is unset, and warns if it allows them.",
+				"weft takes them out of the value, or refuses network connections. All ranks must agree.",
 		},
 		{
 			Name: EnvNet, Type: "text", Default: "unset", store: storeNet,

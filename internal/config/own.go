@@ -157,15 +157,17 @@ func duration(field func(*Settings) *time.Duration) storeFunc {
 	}
 }
 
-func storeFailover(s *Settings, raw string) (stored, error) {
-	choice, err := parseSwitch(raw)
-	if err != nil {
-		return stored{}, err
+func onUnlessOff(field func(*Settings) *bool) storeFunc {
+	return func(s *Settings, raw string) (stored, error) {
+		choice, err := parseSwitch(raw)
+		if err != nil {
+			return stored{}, err
+		}
+		if *field(s) = choice.Or(true); *field(s) {
+			return stored{spelling: "1"}, nil
+		}
+		return stored{spelling: "0"}, nil
 	}
-	if s.Failover = choice.Or(true); s.Failover {
-		return stored{spelling: "1"}, nil
-	}
-	return stored{spelling: "0"}, nil
 }
 
 func storeEventDir(s *Settings, raw string) (stored, error) {

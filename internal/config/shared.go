@@ -86,10 +86,8 @@ func storeProvider(s *Settings, raw string) (stored, error) {
 	return got, nil
 }
 
-func storeProto(s *Settings, raw string) (stored, error) {
-	s.Proto = raw
-	return stored{spelling: raw}, nil
-}
+// storeProto keeps nothing: a program may change the variable between communicators.
+func storeProto(_ *Settings, raw string) (stored, error) { return stored{spelling: raw}, nil }
 
 func storeNet(s *Settings, raw string) (stored, error) {
 	s.Net = raw

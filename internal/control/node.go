@@ -26,6 +26,7 @@ type Config struct {
 	// OutageTimeout is how long a peer may be out of reach.
 	OutageTimeout time.Duration
 	Log           log.Logger
+	Alert         log.Alerter
 	Guard         guard.Guard
 }
 

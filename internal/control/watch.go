@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/internal/fault"
+	"weft/internal/log"
 	"weft/internal/wire"
 )
 
@@ -114,6 +115,8 @@ func (s *session) tellOfSilence() {
 		n.toldSilent = s
 		n.config.Log.Warnf("%s: nothing comes from %v on the control channel, which is being tried %s. Waiting for up to %v (NCCL_WEFT_OUTAGE_TIMEOUT)",
 			n.config.Identity.Host, s.peer, s.tried(), n.config.OutageTimeout)
+		n.config.Alert.Alertf(log.Failover, "silent "+s.peer.Host, "waiting for a host, for up to %v: %s hears nothing from %v. Check that host, and the links to it",
+			n.config.OutageTimeout, n.config.Identity.Host, s.peer)
 	}
 }
 
@@ -121,6 +124,7 @@ func (s *session) regained() {
 	if n := s.node; n.toldSilent == s {
 		n.toldSilent = nil
 		n.config.Log.Warnf("%s: %v answers again on the control channel", n.config.Identity.Host, s.peer)
+		n.config.Alert.Alertf(log.Recovery, "heard "+s.peer.Host, "recovered: %s hears from %v again", n.config.Identity.Host, s.peer)
 	}
 	s.unreachable = 0
 }

@@ -30,6 +30,7 @@ type examination struct {
 	interfaces []netif.Interface
 	devices    []rdma.Device
 	ports      []rdma.Choice // those that open
+	verdicts   []gdr.Verdict // one for each
 	// cited has the messages that findings rest on, which the plugin's log need not repeat.
 	cited []string
 }
@@ -45,7 +46,9 @@ func Examine(root sysroot.Root, facts probe.Facts) Report {
 	e.checkPlugin()
 	e.checkInterfaces()
 	e.checkPorts()
-	e.checkGPUDirect(e.checkTopology())
+	file := e.checkTopologyFile()
+	e.checkGPUDirect(e.checkTopology(file))
+	e.checkStandbys(file)
 	e.checkLimits()
 	e.checkStartUp()
 	return e.Report

@@ -107,3 +107,18 @@ func TestDistancesAndTheTopologyFile(t *testing.T) {
 		{name: "another kind of file", env: env, facts: named, files: layers{{"/etc/topo.xml": "private"}}, findings: "problem topology-unreadable, warning distance"},
 	})
 }
+
+func TestStandbysForGPUMemory(t *testing.T) {
+	otherSwitch, otherSlot := topotest.Switch(topotest.Bridge.On(1), 0x90, 4)
+	host := layers{
+		topotest.Host("0f", "f0"), peermem, pciSwitch, topotest.GPU.On(0).At(slot(0)), addressedNIC("mlx5_0", slot(1)),
+		otherSwitch, topotest.GPU.On(1).At(otherSlot(0)), addressedNIC("mlx5_1", otherSlot(1)),
+		topotest.GPU.On(1).At(otherSlot(2)), addressedNIC("mlx5_2", otherSlot(3)),
+	}
+	play(t, host, []scene{
+		{name: "LL128 can run", findings: "note standby", words: says(
+			"mlx5_0 has no standby for receiving GPU memory", "mlx5_1 receives GPU memory by the standbys mlx5_2 mlx5_2", "set NCCL_PROTO=^LL128 on every rank")},
+		{name: "it cannot", env: "NCCL_PROTO=^LL128", words: says("mlx5_0 receives GPU memory by the standbys mlx5_1 mlx5_2")},
+		{name: "failover is off", env: "NCCL_WEFT_FAILOVER=0"},
+	})
+}

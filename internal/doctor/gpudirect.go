@@ -56,6 +56,7 @@ func (e *examination) judgeNICs() (nics []judgedNIC) {
 	names := map[string][]string{}
 	for _, port := range e.ports {
 		verdict := e.judge(port)
+		e.verdicts = append(e.verdicts, verdict)
 		nics = append(nics, judgedNIC{verdict.NIC, e.deviceOf(port).PCIPath, verdict.Answer()})
 		summary := summarise(verdict)
 		if names[summary] == nil {

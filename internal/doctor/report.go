@@ -31,6 +31,7 @@ const (
 	topicInterfaces Topic = "interfaces"
 	topicPorts      Topic = "RDMA ports"
 	topicGPUDirect  Topic = "GPUDirect"
+	topicFailover   Topic = "failover"
 	topicTopology   Topic = "topology"
 	topicPCI        Topic = "PCI"
 	topicLimits     Topic = "limits"
@@ -39,7 +40,7 @@ const (
 
 var topics = []Topic{
 	topicNetwork, topicWeft, topicLibraries, topicBootstrap, topicInterfaces, topicPorts,
-	topicGPUDirect, topicTopology, topicPCI, topicLimits, topicSettings,
+	topicGPUDirect, topicFailover, topicTopology, topicPCI, topicLimits, topicSettings,
 }
 
 // Rail is an interface or an RDMA port that weft has chosen.

@@ -13,13 +13,14 @@ import (
 const (
 	saysNoDevice = "offers no device"
 	saysFellBack = "has RDMA hardware but uses"
+	saysNarrowed = "narrowed NCCL_PROTO"
 )
 
 var graveWarnings = []struct{ words, id, title string }{
 	{saysNoDevice, "no-device", "weft offers no device"},
 	{saysFellBack, "fallback", "weft cannot use the RDMA hardware"},
 	{"but cannot use it", "fallback", "weft cannot use a NIC's libfabric provider"},
-	{"may corrupt data", "protocol", "NCCL_PROTO allows a protocol that is unsafe here"},
+	{"may corrupt data", "protocol", "NCCL_PROTO allows a protocol that is unsafe here, or another variable forces it"},
 }
 
 // checkStartUp reports what the plugin library itself did, as far as no other check has.
@@ -58,6 +59,10 @@ func (e *examination) checkStartUp() {
 func classify(warning string) finding.Finding {
 	f := finding.Finding{
 		Severity: finding.Warning, ID: "start-up", Title: "weft warns as it starts", Cure: "Remove the cause that the message names",
+	}
+	if strings.HasPrefix(warning, saysNarrowed) {
+		f.ID, f.Title = "protocol", "weft narrows NCCL_PROTO"
+		return f
 	}
 	for _, grave := range graveWarnings {
 		if strings.Contains(warning, grave.words) {

@@ -15,8 +15,8 @@ import (
 )
 
 // checkTopology returns the PCI tree as NCCL will see it.
-func (e *examination) checkTopology() *topo.View {
-	view := e.machine.View(e.checkTopologyFile())
+func (e *examination) checkTopology(file *topo.Element) *topo.View {
+	view := e.machine.View(file)
 	for _, f := range view.Findings() {
 		e.addTopologyFinding(f, "NCCL's picture of the PCI tree will slow the job", "")
 	}

@@ -23,6 +23,7 @@ const (
 type classified struct {
 	error
 	kind     Kind
+	format   string
 	reported atomic.Bool
 }
 
@@ -30,7 +31,7 @@ func (c *classified) Unwrap() error { return c.error }
 
 // Errorf formats an error of this kind, as fmt.Errorf does.
 func (k Kind) Errorf(format string, args ...any) error {
-	return &classified{error: fmt.Errorf(format, args...), kind: k}
+	return &classified{error: fmt.Errorf(format, args...), kind: k, format: format}
 }
 
 // KindOf returns the kind of err. Errors that nobody classified come from the
@@ -47,4 +48,13 @@ func KindOf(err error) Kind {
 func FirstReport(err error) bool {
 	c, ok := errors.AsType[*classified](err)
 	return !ok || !c.reported.Swap(true)
+}
+
+// Pattern is equal for errors that differ only in names and figures, as far as
+// they were classified.
+func Pattern(err error) string {
+	if c, ok := errors.AsType[*classified](err); ok {
+		return c.format
+	}
+	return err.Error()
 }

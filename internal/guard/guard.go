@@ -29,6 +29,12 @@ func (g Guard) Run(work func()) {
 	work()
 }
 
+// Catch returns the error of work, or its panic as one.
+func Catch(work func() error) (err error) {
+	Guard(func(panicked error) { err = panicked }).Run(func() { err = work() })
+	return err
+}
+
 // Describe turns a recovered value into an error that says where it was
 // raised. Call it from the deferred function that recovered.
 func Describe(value any) error {

@@ -2,4 +2,4 @@
 package version
 
 // Release is the version that the library logs and the command prints.
-const Release = "0.1.0"
+const Release = "0.2.0"

@@ -74,6 +74,8 @@ type Message struct {
 type Open struct {
 	Listener     uint64 `json:"listener"`
 	TrafficClass int    `json:"trafficClass"`
+	// Refusal is why the sender may not connect. It calls only so that the listener does not wait.
+	Refusal string `json:"refusal,omitempty"`
 	Terms
 }
 
@@ -87,6 +89,8 @@ type Terms struct {
 	// Rails names the device's rails, which number DeviceRails, then its standbys.
 	Rails       []string `json:"rails"`
 	DeviceRails int      `json:"deviceRails"`
+	// Protocols names those of NCCL's that the rank runs. The two ends' must be equal.
+	Protocols string `json:"protocols,omitempty"`
 	// Process is who speaks, for weft top.
 	Process Process `json:"process,omitzero"`
 }
@@ -97,6 +101,8 @@ type Dial struct {
 	Path    uint32 `json:"path"` // the sender's number for it
 	Primary bool   `json:"primary,omitempty"`
 	Rail    uint8  `json:"rail"` // a place in the receiver's terms
+	// Standby says that either end of the path is on a standby.
+	Standby bool `json:"standby,omitempty"`
 	// Worker counts from 1; zero asks for the lane that NCCL's threads poll.
 	Worker uint8  `json:"worker,omitempty"`
 	Offer  []byte `json:"offer"`
@@ -115,6 +121,8 @@ type Answer struct {
 type Drop struct {
 	Path  uint32 `json:"path"`
 	Cause string `json:"cause,omitempty"`
+	// Lasting says that the same route would fail again.
+	Lasting bool `json:"lasting,omitempty"`
 }
 
 // Reset has the receiver fence every path of the comm.
@@ -130,6 +138,10 @@ type Resume struct {
 	Released uint32 `json:"released"`
 	// Unfinished lists its open receives. Every other granted send has arrived.
 	Unfinished []Key `json:"unfinished,omitempty"`
+	// LinksDown lists its rails that have no link, by their places in its terms.
+	LinksDown []int `json:"linksDown,omitempty"`
+	// Unfit says, by those places, why a standby cannot serve the comm.
+	Unfit map[int]string `json:"unfit,omitempty"`
 }
 
 // Close ends a comm.

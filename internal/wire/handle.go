@@ -1,9 +1,9 @@
 // Package wire defines every byte that passes between two weft processes: the
 // handle, the control channel's messages and the data paths' messages.
 //
-// Hosts are upgraded one at a time. The handle and Hello never change shape;
-// control messages may gain fields, which older releases ignore; anything else
-// takes a new version.
+// The handle and Hello never change shape, so that any two releases can name each
+// other's version. Any other change takes a new version, and ranks whose versions
+// differ do not connect.
 package wire
 
 import (

@@ -13,7 +13,7 @@ type Versions struct {
 }
 
 // Spoken returns this release's versions.
-func Spoken() Versions { return Versions{Oldest: 1, Newest: 1} }
+func Spoken() Versions { return Versions{Oldest: 2, Newest: 2} }
 
 func (v Versions) String() string {
 	if v.Oldest == v.Newest {

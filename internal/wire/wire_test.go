@@ -13,8 +13,8 @@ import (
 	"weft/internal/random"
 )
 
-// The bytes in these tests are wire version 1. Hosts are upgraded one at a time,
-// so a change that needs them edited needs a new version instead.
+// A change that needs these bytes edited needs a new wire version too. Those of
+// the handle and the hello never change.
 
 var (
 	sampleHandle = Handle{

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"weft/internal/cenv"
+	"weft/internal/config"
 	"weft/ofi/libfabric"
 )
 
@@ -66,6 +67,13 @@ func (p Provider) SetEnvironment() {
 			_ = cenv.Set(name, value) // it fails only with no memory left
 		}
 	}
+}
+
+// UnsafeSetting returns the user's setting with which the provider can crash, if
+// there is one. To libfabric, any word that it does not know leaves a switch off.
+func (p Provider) UnsafeSetting() (shown string, found bool) {
+	value, isSet := cenv.Lookup(p.NeedsOn)
+	return config.Show(p.NeedsOn, value), isSet && !slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(value))
 }
 
 // Expose has libfabric read FI_PROVIDER as it was meant, cleaned and with both

@@ -36,8 +36,10 @@ type Provider struct {
 	// ConfirmsWrites says that its CQ data is of no use, so a message must follow
 	// each write. A write that has completed must be in the peer's memory.
 	ConfirmsWrites bool
-	// TaggedHazard says what can go wrong if the user forces tagged transfers.
-	TaggedHazard string
+	// WritesOnly says that tagged transfers can crash it.
+	WritesOnly bool
+	// NeedsOn names a switch among its variables, without which it can crash.
+	NeedsOn string
 	// Eager is the longest message that it sends without waiting for a match.
 	Eager int
 	// TearsWritten and TearsTagged hold for the two transfers, unless the
@@ -63,11 +65,8 @@ const (
 	// rxm up to 2.6 frees a connection that has ended, and then uses it for any
 	// completions still unread. Those of writes and short messages leave it alone
 	// if receives come from a shared queue. That is tcp's default; on verbs it costs
-	// the CQ data.
+	// the CQ data. Long tagged messages use it either way.
 	rxmSharedReceives = "FI_OFI_RXM_USE_SRX"
-	// Long tagged messages do use it. Few are unread if rxm reads all it has first.
-	rxmReadsBetweenEvents, rxmReadsAll = "FI_OFI_RXM_CQ_EQ_FAIRNESS", "2147483647"
-	rxmTaggedHazard                    = "it can crash this process when a peer leaves in the middle of a transfer"
 )
 
 // table lists the providers, best first.
@@ -111,11 +110,9 @@ var table = []Provider{
 		// The ib back end serves these NICs better.
 		Name: "verbs;ofi_rxm", ByNameOnly: true,
 		Transfer: config.TransferWrite, ConfirmsWrites: true, Eager: 8 * kib,
-		TearsTagged: endpoint.TearsLines, TaggedHazard: rxmTaggedHazard,
+		WritesOnly: true, NeedsOn: rxmSharedReceives,
 		GPU: true, DMABuf: true,
-		Environment: map[string]string{
-			"FI_MR_CACHE_MAX_COUNT": "0", rxmSegmentLimit: "0", rxmSharedReceives: "1", rxmReadsBetweenEvents: rxmReadsAll,
-		},
+		Environment: map[string]string{"FI_MR_CACHE_MAX_COUNT": "0", rxmSegmentLimit: "0", rxmSharedReceives: "1"},
 	},
 	// Before 1.18, the code that is now tcp was called net, and tcp had no shared
 	// endpoints and walked every connection on each poll.
@@ -123,8 +120,7 @@ var table = []Provider{
 	{Name: "tcp", Reach: Interfaces, Connects: true, Transfer: config.TransferWrite, Eager: 16 * kib},
 	{
 		Name: "tcp;ofi_rxm", Reach: Interfaces, ByNameOnly: true, Transfer: config.TransferWrite, Eager: 16 * kib,
-		TaggedHazard: rxmTaggedHazard,
-		Environment:  map[string]string{rxmSegmentLimit: "0", rxmReadsBetweenEvents: rxmReadsAll},
+		WritesOnly: true, Environment: map[string]string{rxmSegmentLimit: "0"},
 	},
 	{Name: "shm", Reach: OneHost, ByNameOnly: true, Transfer: config.TransferWrite, Eager: 4 * kib},
 }

@@ -97,7 +97,7 @@ func (c Config) findBest(gpu bool) ([]nicOffer, config.OFITransfer, error) {
 		query.GPU = false
 		offers, err = c.find(query)
 	}
-	if err == nil || !query.Writes {
+	if err == nil || !query.Writes || c.Provider.WritesOnly {
 		return offers, transfer, err
 	}
 	forced := c.Settings.OFITransfer

@@ -102,7 +102,7 @@ func adoptLink(descriptor int) (link, error) {
 
 // environment puts defaults first, so that the user's own values win.
 func (m *machine) environment() []string {
-	var defaults []string
+	defaults := []string{"NCCL_WEFT_STDERR=0"} // the rank shows the warnings itself
 	if m.route.Peer.IsLoopback() {
 		defaults = append(defaults, "NCCL_SOCKET_IFNAME=lo")
 	}

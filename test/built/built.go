@@ -33,6 +33,9 @@ var (
 		}
 		return buildLibrary(filepath.Join("race", libraryName), loadLow, "-race")
 	})
+	sharedTCPLibrary = sync.OnceValues(func() (string, error) {
+		return buildLibrary(filepath.Join("shared", libraryName), "", "-tags=weftshared")
+	})
 	command = sync.OnceValues(func() (string, error) { return build("weft", "./cmd/weft") })
 )
 
@@ -58,6 +61,12 @@ func MemoryLibrary(t testing.TB) string {
 	return pathOf(t, func() (string, error) {
 		return buildLibrary(filepath.Join("memory", libraryName), "", "-tags=weftmemory")
 	})
+}
+
+// SharedTCPLibrary is PlainLibrary, except that it allows shared endpoints over tcp.
+func SharedTCPLibrary(t testing.TB) string {
+	t.Helper()
+	return pathOf(t, sharedTCPLibrary)
 }
 
 // Command is the path of the weft command as it ships.

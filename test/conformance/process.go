@@ -61,7 +61,8 @@ func startProcess(ctx context.Context, job assignment, peer *os.File) (*process,
 	defer verdictWriter.Close()
 
 	p := &process{rank: job.Rank, command: exec.CommandContext(ctx, executable), verdict: verdict}
-	p.command.Env = append(append(os.Environ(), job.Options.Env...), assignmentVariable+"="+string(encoded))
+	// The rank shows the warnings itself.
+	p.command.Env = append(append(os.Environ(), job.Options.Env...), "NCCL_WEFT_STDERR=0", assignmentVariable+"="+string(encoded))
 	p.command.ExtraFiles = []*os.File{peer, verdictWriter}
 	p.command.Stdout, p.command.Stderr = &p.output, &p.output
 	p.command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}

@@ -33,6 +33,7 @@ func TestSaysWhichPluginNCCLTakes(t *testing.T) {
 		{[]string{selectWeft, "NCCL_NET=AWS Libfabric"}, 1, "NCCL will find no network"},
 		{[]string{selectWeft, "NCCL_WEFT_BACKEND=ib", "NCCL_IB_DISABLE=1"}, 1, "PROBLEM: weft offers no device"},
 		{[]string{selectWeft, "NCCL_PROTO=LL128"}, 1, "PROBLEM: NCCL_PROTO allows"},
+		{[]string{selectWeft, "NCCL_PROTO=^LL"}, 0, "WARNING: weft narrows NCCL_PROTO"},
 	} {
 		r := start(t, node, append(c.environ, "NCCL_IB_DISABLE=1")).wait(t, c.status)
 		assert.Contains(t, r.words(), c.words)

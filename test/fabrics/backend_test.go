@@ -41,7 +41,7 @@ func openRail(t *testing.T, provider string, shape config.OFIEndpoint, transfer 
 	settings.Provider, settings.OFIEndpoint, settings.OFITransfer = provider, shape, transfer
 	interfaces, _, err := netif.Choose(settings)
 	require.NoError(t, err)
-	backend, err := ofi.Open(ofi.Config{Settings: settings, Interfaces: interfaces})
+	backend, err := ofi.Open(ofi.Config{Settings: settings, Interfaces: interfaces, SharedOverTCP: true})
 	require.NoError(t, err)
 	return backend.Rails[0]
 }
@@ -175,7 +175,9 @@ func TestTransportsThatCannotTalkDiffer(t *testing.T) {
 		rails := []endpoint.Rail{openRail(t, "tcp", config.EndpointConnected, config.TransferAuto)}
 		for _, provider := range []string{"tcp", "tcp;ofi_rxm", "shm"} {
 			for _, transfer := range []config.OFITransfer{config.TransferWrite, config.TransferTagged} {
-				rails = append(rails, openRail(t, provider, config.EndpointShared, transfer))
+				if provider != "tcp;ofi_rxm" || transfer == config.TransferWrite {
+					rails = append(rails, openRail(t, provider, config.EndpointShared, transfer))
+				}
 			}
 		}
 		for _, rail := range rails {

@@ -29,8 +29,6 @@ const (
 	one     = "^random-traffic$"
 	whole   = ""
 	hardest = "^(random-traffic|connect-under-traffic|killed-sender|killed-with-backlog|abort-receiver|abort-sender|abort-with-stopped-peer)$"
-	// No peer leaves in these with a transfer under way, which rxm does not survive if it is tagged.
-	orderly = "^(every-size|random-traffic|connect-under-traffic)$"
 )
 
 // spoilFreedMemory turns a provider's use of freed memory into a crash.
@@ -61,18 +59,17 @@ func TestConformance(t *testing.T) {
 		onOld, onRecent string
 		env             []string
 	}{
-		"tcp":            {whole, whole, named("tcp")}, // which is net on 1.17
-		"tcp tagged":     {hardest, hardest, named("tcp", tagged)},
-		"tcp workers":    {one, hardest, named("tcp", "NCCL_WEFT_WORKERS=2")},
-		"tcp rxm":        {hardest, whole, named("tcp;ofi_rxm", closeOverBacklog)},
-		"tcp rxm tagged": {orderly, orderly, named("tcp;ofi_rxm", tagged)},
-		"shm":            {hardest, whole, named("shm")},
-		"shm tagged":     {one, hardest, named("shm", tagged)},
-		"efa":            {one, whole, posed(strict.EFA)},
-		"efa tagged":     {one, hardest, posed(strict.EFA, tagged)},
-		"cxi":            {one, whole, posed(strict.CXI)},
-		"opx":            {one, whole, posed(strict.OPX)},
-		"opx write":      {one, hardest, posed(strict.OPX, write)},
+		"tcp":         {whole, whole, named("tcp")}, // which is net on 1.17
+		"tcp tagged":  {hardest, hardest, named("tcp", tagged)},
+		"tcp workers": {one, hardest, named("tcp", "NCCL_WEFT_WORKERS=2")},
+		"tcp rxm":     {hardest, whole, named("tcp;ofi_rxm", closeOverBacklog)},
+		"shm":         {hardest, whole, named("shm")},
+		"shm tagged":  {one, hardest, named("shm", tagged)},
+		"efa":         {one, whole, posed(strict.EFA)},
+		"efa tagged":  {one, hardest, posed(strict.EFA, tagged)},
+		"cxi":         {one, whole, posed(strict.CXI)},
+		"opx":         {one, whole, posed(strict.OPX)},
+		"opx write":   {one, hardest, posed(strict.OPX, write)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -80,13 +77,13 @@ func TestConformance(t *testing.T) {
 			if isRecent(t) {
 				cases = run.onRecent
 			}
-			check(t, cases, conformance.Options{Library: built.PlainLibrary(t), Shrink: 64, Stretch: 2, Env: run.env})
+			check(t, cases, conformance.Options{Library: built.SharedTCPLibrary(t), Shrink: 64, Stretch: 2, Env: run.env})
 		})
 	}
 }
 
 func check(t *testing.T, pattern string, options conformance.Options) {
-	if *everyCase && pattern != orderly {
+	if *everyCase {
 		pattern = whole
 	}
 	options.Env = append(options.Env, "NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_BACKEND=ofi", spoilFreedMemory, "GORACE=atexit_sleep_ms=0")
@@ -119,27 +116,21 @@ func removeLeftoverMemory(t *testing.T) func() {
 	}
 }
 
-// Starting libfabric takes seconds under emulation, so each release gets one transfer and few cases.
+// Starting libfabric takes seconds under emulation, so each release gets few cases.
 func TestConformanceOnSoftRoCE(t *testing.T) {
 	t.Parallel()
-	seconds, casesOf := "300", map[string]string{"auto": "^(every-size|killed-with-backlog|abort-receiver)$"}
+	seconds, cases := "300", "^(every-size|killed-with-backlog|abort-receiver)$"
 	if *everyCase {
-		seconds, casesOf = "1800", map[string]string{"auto": whole, "tagged": orderly}
+		seconds, cases = "1800", whole
 	}
 	script, err := filepath.Abs("../../scripts/rxe-vm")
 	require.NoError(t, err)
-	for transfer, cases := range casesOf {
-		t.Run(transfer, func(t *testing.T) {
-			t.Parallel()
-			// Soft-RoCE's completion queues are too short for rxm's default of 256 peers.
-			guest := exec.CommandContext(t.Context(), script, "--rails", "1", "--timeout", seconds, "--", "env",
-				"FI_PROVIDER=verbs;ofi_rxm", "FI_UNIVERSE_SIZE=16", "NCCL_WEFT_BACKEND=ofi", "NCCL_WEFT_OFI_TRANSFER="+transfer,
-				spoilFreedMemory, closeOverBacklog,
-				built.Command(t), "check", "--device", "0,1", "--shrink", "256", "--stretch", "5", "--run", cases, built.PlainLibrary(t))
-			guest.Dir = t.TempDir()
-			output, err := guest.CombinedOutput()
-			require.NoError(t, err, "%s", output)
-			assert.Regexp(t, `\n[1-9]\d* passed, 0 failed`, string(output))
-		})
-	}
+	// Soft-RoCE's completion queues are too short for rxm's default of 256 peers.
+	guest := exec.CommandContext(t.Context(), script, "--rails", "1", "--timeout", seconds, "--", "env",
+		"FI_PROVIDER=verbs;ofi_rxm", "FI_UNIVERSE_SIZE=16", "NCCL_WEFT_BACKEND=ofi", spoilFreedMemory, closeOverBacklog,
+		built.Command(t), "check", "--device", "0,1", "--shrink", "256", "--stretch", "5", "--run", cases, built.PlainLibrary(t))
+	guest.Dir = t.TempDir()
+	output, err := guest.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	assert.Regexp(t, `\n[1-9]\d* passed, 0 failed`, string(output))
 }

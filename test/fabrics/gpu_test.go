@@ -106,3 +106,10 @@ func TestProviderThatNeedsCUDAGetsNoGPUMemory(t *testing.T) {
 		require.NoError(t, r.newPair(mib).transfer())
 	})
 }
+
+// libfabric has no way to ask for strict PCI ordering, and these NICs have no place near a GPU.
+func TestFarNICsDoNotStandByForGPUMemory(t *testing.T) {
+	inside(t, slices.Concat(layer(t).Env(strict.CXI, "127.0.0.1", "127.0.0.2"), layer(t).CUDA(), []string{"NCCL_WEFT_GDR=on"}), func() {
+		assert.Contains(t, startRank(t).said(log.Info), "failover on (no standby) for receiving GPU memory, as farther NICs need you to set NCCL_WEFT_GDR=off")
+	})
+}

@@ -2,6 +2,7 @@ package fabrics
 
 import (
 	"bytes"
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -105,5 +106,16 @@ func TestStuckTransferEndsTheEndpoint(t *testing.T) {
 		require.NoError(t, bystander.transfer(), "a comm that has moved to the successor")
 		require.NoError(t, r.newPair(mib).transfer())
 		assert.EqualValues(t, 2, counts(t).EndpointsOpened)
+	})
+}
+
+func TestDeregistrationAfterAPanicEndsTheEndpoint(t *testing.T) {
+	onEachProvider(t, nil, func(t *testing.T) {
+		r := startRank(t)
+		p := r.newPair(mib)
+		p.getStuck()
+		r.Panicked(errors.New("a bug"))
+		require.NoError(t, r.Deregister(p.receiver.buffer))
+		assert.Zero(t, counts(t).EndpointsOpen+counts(t).RegionsOpen)
 	})
 }

@@ -124,8 +124,8 @@ func (e *end) registerAs(memory []byte, kind plugin.PointerType, dmaBuf *endpoin
 }
 
 func (e *end) close() {
-	e.Deregister(e.buffer)
-	e.CloseComm(e.comm)
+	require.NoError(e.t, e.Deregister(e.buffer))
+	require.NoError(e.t, e.CloseComm(e.comm))
 }
 
 func (e *end) send(data []byte) plugin.RequestID {

@@ -3,19 +3,23 @@ package fabrics
 import (
 	"os"
 	"os/signal"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"weft/endpoint"
 	"weft/internal/cenv"
 	"weft/internal/log"
+	"weft/plugin"
 	"weft/test/fabrics/strict"
 )
 
 func TestChoiceOfProvider(t *testing.T) {
 	const unset = ""
+	onHostMemory := map[string]string{"amd64": unset, "arm64": "^LL128"}[runtime.GOARCH]
 	posed := func(p strict.Provider, more ...string) []string { return append(layer(t).Env(p), more...) }
 	for name, c := range map[string]struct {
 		env                  []string
@@ -23,13 +27,13 @@ func TestChoiceOfProvider(t *testing.T) {
 	}{
 		"efa":              {posed(strict.EFA), `provider efa .* write transfers, devices efa0,`, "^LL,LL128", ""},
 		"efa whole lines":  {posed(strict.EFA, strict.WholeLines), `provider efa `, unset, ""},
-		"efa forced to LL": {posed(strict.EFA, "NCCL_PROTO=LL,Simple"), `provider efa `, "LL,Simple", "allows LL, which may corrupt data over efa"},
-		"cxi":              {posed(strict.CXI), `provider cxi .* tagged transfers`, "^LL128", ""},
-		"cxi no service":   {posed(strict.CXI, strict.NoService), `provider (tcp|net) \(libfabric [\d.]+\), devices`, "^LL128", "--network=single_node_vni"},
+		"efa asked for LL": {posed(strict.EFA, "NCCL_PROTO=LL,Simple"), `provider efa `, "Simple", "LL may corrupt data over efa"},
+		"cxi":              {posed(strict.CXI), `provider cxi .* tagged transfers`, onHostMemory, ""},
+		"cxi with a GPU":   {posed(strict.CXI, append(layer(t).CUDA(), "NCCL_WEFT_GDR=on")...), `provider cxi `, "^LL128", ""},
+		"cxi no service":   {posed(strict.CXI, strict.NoService), `provider (tcp|net) \(libfabric [\d.]+\), devices`, onHostMemory, "--network=single_node_vni"},
 		"opx":              {posed(strict.OPX), `provider opx .* tagged transfers`, "^LL,LL128", ""},
-		"opx left out":     {posed(strict.OPX, "FI_PROVIDER=^opx"), `provider (tcp|net) \(libfabric [\d.]+\), devices`, "^LL128", ""},
-		"tagged means rdm": {[]string{"NCCL_WEFT_OFI_TRANSFER=tagged"}, `provider (tcp|net) .* shared endpoints, tagged`, "^LL128", ""},
-		"tagged on rxm":    {[]string{"FI_PROVIDER=tcp;ofi_rxm", "NCCL_WEFT_OFI_TRANSFER=tagged"}, `provider tcp;ofi_rxm .* tagged`, "^LL128", "can crash this process"},
+		"opx left out":     {posed(strict.OPX, "FI_PROVIDER=^opx"), `provider (tcp|net) \(libfabric [\d.]+\), devices`, onHostMemory, ""},
+		"tcp under RCCL":   {layer(t).ROCm(), `provider (tcp|net) `, "^LL128", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inside(t, c.env, func() {
@@ -52,12 +56,36 @@ func TestImpossibleChoicesLeaveNoDevice(t *testing.T) {
 		"needs shared endpoints": {"NCCL_WEFT_OFI_TRANSFER=tagged", "NCCL_WEFT_OFI_ENDPOINT=msg"},
 		"fi_info -p 'cxi'":       {"FI_PROVIDER=cxi"},
 		"auto, msg or rdm":       {"NCCL_WEFT_OFI_ENDPOINT=dgram"},
+		// These can crash or hang a job.
+		"For connected ones, unset NCCL_WEFT_OFI_ENDPOINT": {"NCCL_WEFT_OFI_ENDPOINT=rdm"},
+		"For connected ones, unset NCCL_WEFT_OFI_TRANSFER": {"NCCL_WEFT_OFI_TRANSFER=tagged"},
+		"For connected ones, set FI_PROVIDER=tcp":          {"FI_PROVIDER=tcp;ofi_rxm"},
+		"tagged is refused on verbs;ofi_rxm":               {"FI_PROVIDER=verbs", "NCCL_WEFT_OFI_TRANSFER=tagged"},
+		`FI_OFI_RXM_USE_SRX="0" is refused`:                {"FI_PROVIDER=verbs", "FI_OFI_RXM_USE_SRX=0"},
 	} {
 		t.Run(warning, func(t *testing.T) {
 			inside(t, env, func() {
 				r := startRank(t)
 				assert.Zero(t, r.Devices())
 				assert.Contains(t, r.said(log.Warn), warning)
+			})
+		})
+	}
+}
+
+func TestSendAndReceiveMayNotForceLLOntoARailThatTearsWords(t *testing.T) {
+	for _, name := range []string{"NCCL_ALLOC_P2P_NET_LL_BUFFERS=1", "NCCL_NET_SHARED_BUFFERS=0"} {
+		t.Run(name, func(t *testing.T) {
+			inside(t, append(layer(t).Env(strict.EFA), name), func() {
+				r := startRank(t)
+				_, handle := r.listen()
+				var comm plugin.CommID
+				var err error
+				r.until("refusal", func() bool {
+					comm, err = r.Connect(0, endpoint.NoTrafficClass, 0, &handle)
+					return comm != 0 || err != nil
+				})
+				require.ErrorContains(t, err, "forces LL, which may corrupt data over efa")
 			})
 		})
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/version"
 	"weft/internal/wire"
 	"weft/test/built"
 	"weft/test/host"
@@ -54,11 +55,11 @@ func TestHandleWithAnotherSecret(t *testing.T) {
 func TestNoWireVersionInCommon(t *testing.T) {
 	alpha, beta := twoHosts(t)
 	sender, recv := startOn(t, alpha), startOn(t, beta).listen(0)
-	future := recv.decodedHandle()
-	future.Versions = wire.Versions{Oldest: 200, Newest: 201}
+	first := recv.decodedHandle()
+	first.Release, first.Versions = "0.1.0", wire.Versions{Oldest: 1, Newest: 1}
 
-	failWithin(t, promptly, host.InvalidUsage, sender.dial(0, future.Encode()).complete)
-	sender.warnedOnce("alpha", "beta", wire.Spoken().String(), future.Versions.String())
+	failWithin(t, promptly, host.InvalidUsage, sender.dial(0, first.Encode()).complete)
+	sender.warnedOnce("alpha runs weft "+version.Release+" with "+wire.Spoken().String(), "beta runs weft 0.1.0 with wire version 1")
 }
 
 // The receive buffer ends at an inaccessible page, so an overrun would not pass.

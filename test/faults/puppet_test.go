@@ -42,6 +42,7 @@ type order struct {
 	Count                int
 	Text                 string
 	Handle               host.Handle
+	ABI                  host.ABI
 	ReadOnly             bool
 }
 
@@ -111,7 +112,7 @@ func (p *servant) do(o order, r *reply) error {
 		r.Text = host.Getenv(o.Text)
 		return nil
 	case doInit:
-		return p.initialise(o.Text, r)
+		return p.initialise(o, r)
 	case doListen:
 		return p.listen(o, r)
 	case doTake:
@@ -141,8 +142,8 @@ func (p *servant) do(o order, r *reply) error {
 	return fmt.Errorf("unknown order %q", o.Verb)
 }
 
-func (p *servant) initialise(path string, r *reply) error {
-	library, err := host.Open(path, host.NewestFirst)
+func (p *servant) initialise(o order, r *reply) error {
+	library, err := host.Open(o.Text, o.ABI)
 	if err != nil {
 		return err
 	}

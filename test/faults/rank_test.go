@@ -23,7 +23,8 @@ type setup struct {
 	env     []string
 	lateEnv []string // set through libc once the process runs
 	library string
-	spare   int // if not 0, the number of descriptors left free before the library loads
+	abi     host.ABI // zero is the newest
+	spare   int      // if not 0, the number of descriptors left free before the library loads
 }
 
 // rank is the test's side of a process that has loaded the plugin.
@@ -65,7 +66,7 @@ func (s setup) start(t *testing.T) *rank {
 	if s.spare > 0 {
 		r.must(order{Verb: doExhaust, Count: s.spare})
 	}
-	r.devices = r.must(order{Verb: doInit, Text: s.library}).Devices
+	r.devices = r.must(order{Verb: doInit, Text: s.library, ABI: s.abi}).Devices
 	return r
 }
 

@@ -69,23 +69,6 @@ func TestN12SettingsMadeAfterProcessStart(t *testing.T) {
 	assert.Equal(t, []string{"lo"}, r.devices)
 }
 
-func TestLL128IsKeptOffTCP(t *testing.T) {
-	assert.Equal(t, "^LL128", start(t).getenv("NCCL_PROTO"))
-	for proto, allowsLL128 := range map[string]bool{
-		"LL128": true, "simple,ll128": true, "^LL": true, "Simple;allreduce:LL128": true,
-		"LL,Simple": false, "^ll128": false,
-	} {
-		t.Run(proto, func(t *testing.T) {
-			r := start(t, "NCCL_PROTO="+proto)
-			assert.Equal(t, proto, r.getenv("NCCL_PROTO"))
-			assert.Equal(t, []string{"lo"}, r.devices)
-			if allowsLL128 {
-				r.warnedOnce("NCCL_PROTO", "LL128")
-			}
-		})
-	}
-}
-
 // The second pass of make test puts a recent libfabric on LD_LIBRARY_PATH, so there the two ends differ.
 func TestSystemLibfabricTalksToTheOneOnTheLibraryPath(t *testing.T) {
 	system, other := start(t, "LD_LIBRARY_PATH=", withWorkers), start(t, withWorkers)

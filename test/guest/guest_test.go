@@ -50,7 +50,7 @@ func run(t *testing.T, scene string, env ...string) outcome {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	host := exec.CommandContext(ctx, hostProgram, scene)
-	host.Env = slices.Concat(os.Environ(), []string{"HOST_PLUGIN=" + library, "NCCL_SOCKET_IFNAME==lo", "NCCL_WEFT_WORKERS=2"}, env)
+	host.Env = slices.Concat(os.Environ(), []string{"HOST_PLUGIN=" + library, "NCCL_SOCKET_IFNAME==lo", "NCCL_WEFT_WORKERS=2", "NCCL_DEBUG=INFO"}, env)
 	host.WaitDelay = time.Second
 	output, err := host.CombinedOutput()
 	require.NoError(t, ctx.Err(), "%s hangs:\n%s", scene, output)
@@ -129,6 +129,16 @@ func TestSoftDescriptorLimitRises(t *testing.T) {
 
 func TestDeclinedInitWarnsOnceAndCanBeFinalized(t *testing.T) {
 	run(t, "declined", "NCCL_WEFT_WORKER=2", "NCCL_WEFT_BACKEND=none").says(t, "did you mean NCCL_WEFT_WORKERS?", "offers no device")
+}
+
+func TestStandardErrorIsDrainedAtExitAndHarmsNoHost(t *testing.T) {
+	declines := []string{"NCCL_DEBUG=", "NCCL_WEFT_BACKEND=none"}
+	exited := run(t, "load", declines...)
+	slices.Sort(exited.other) // the two come by different threads
+	exited.says(t, "WARN NET/weft offers no device", "weft: not in use on ")
+	for _, scene := range []string{"full_stderr", "broken_stderr"} {
+		run(t, scene, declines...).says(t, "offers no device")
+	}
 }
 
 func TestLibraryExportsOnlyItsTablesAndStaysLoaded(t *testing.T) {

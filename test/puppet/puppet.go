@@ -35,7 +35,8 @@ type Spec struct {
 	Name string
 	// Command prepares a program whose process id is its own, as netns.Host.Command does.
 	Command func(command ...string) *exec.Cmd
-	// Env adds to the test's environment, less the variables of NCCL and libfabric.
+	// Env adds to the test's environment, less the variables of NCCL and libfabric. A puppet
+	// takes every warning from its logger, and so has NCCL_DEBUG=WARN unless Env says otherwise.
 	Env []string
 	// Patience is how long an order or the exit may take before it counts as a hang.
 	Patience time.Duration
@@ -61,7 +62,7 @@ func Start[Order, Reply any](t testing.TB, spec Spec) *Process[Order, Reply] {
 	p := &Process[Order, Reply]{t: t, spec: spec, command: spec.Command(self, argument)}
 	p.command.Env = append(slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		return strings.HasPrefix(pair, "NCCL_") || strings.HasPrefix(pair, "FI_")
-	}), spec.Env...)
+	}), append([]string{"NCCL_DEBUG=WARN"}, spec.Env...)...)
 	input, err := p.command.StdinPipe()
 	require.NoError(t, err)
 	pipe, theirEnd, err := os.Pipe()
@@ -100,6 +101,13 @@ func (p *Process[Order, Reply]) Exit() {
 	hang := time.AfterFunc(p.spec.Patience, func() { _ = p.command.Process.Signal(unix.SIGQUIT) })
 	defer hang.Stop()
 	assert.NoError(p.t, p.command.Wait(), "the exit of %s", p.spec.Name)
+}
+
+// TakeOutput returns what a puppet that has ended printed, which is then no fault.
+func (p *Process[Order, Reply]) TakeOutput() string {
+	require.NotNil(p.t, p.command.ProcessState, "%s is still running", p.spec.Name)
+	defer p.output.Reset()
+	return p.output.String()
 }
 
 // Kill ends the puppet with no chance to say goodbye, unless it has ended.

@@ -17,6 +17,7 @@ import (
 	"weft/internal/control"
 	"weft/internal/hostmem"
 	"weft/internal/log"
+	"weft/internal/protocol"
 	"weft/internal/wire"
 )
 
@@ -161,15 +162,15 @@ func TestFlushReadsOnEachRailThatWrote(t *testing.T) {
 					DialTimeout: patience, OutageTimeout: patience, Log: c.Log, Guard: c.Guard,
 				}, host)
 			},
-		}, [][]endpoint.Rail{{rails[0], rails[2]}, {rails[1], rails[3]}})
+		}, []endpoint.DeviceSpec{{Rails: []endpoint.Rail{rails[0], rails[2]}}, {Rails: []endpoint.Rail{rails[1], rails[3]}}})
 		defer func() { assert.NoError(t, engine.Close()) }()
 
-		listener, handle, err := engine.Devices()[1].Listen()
+		listener, handle, err := engine.Devices()[1].Listen(protocol.Terms{})
 		require.NoError(t, err)
 		var sender *endpoint.SendComm
 		var receiver *endpoint.RecvComm
 		await(t, "connect", func() bool {
-			sender, err = engine.Devices()[0].Connect(&handle, endpoint.NoTrafficClass)
+			sender, err = engine.Devices()[0].Connect(&handle, endpoint.NoTrafficClass, protocol.Terms{})
 			require.NoError(t, err)
 			return sender != nil
 		})

@@ -19,9 +19,10 @@ import (
 type method int
 
 const (
-	byAddress    method = iota // regMr
-	byDescriptor               // regMrDmaBuf, and the address cannot be pinned
-	byEither                   // regMrDmaBuf, and it can
+	byAddress        method = iota // regMr
+	byDescriptor                   // regMrDmaBuf, and the address cannot be pinned
+	byEither                       // regMrDmaBuf, and it can
+	byLastingAddress               // regMr, and the mapping stays accessible, so that a standby can pin it later
 )
 
 // gpuMemory starts within a page, and a page into its file.
@@ -48,8 +49,10 @@ func (g gpuMemory) forbid(t *testing.T) { require.NoError(t, unix.Mprotect(g.map
 
 func (g gpuMemory) register(t *testing.T, comm *host.Comm, how method) (region host.Region, err error) {
 	defer unix.Close(g.fd)
-	defer g.forbid(t)
-	if how == byAddress {
+	if how != byLastingAddress {
+		defer g.forbid(t)
+	}
+	if how == byAddress || how == byLastingAddress {
 		return comm.RegMr(g.data, host.PointerCUDA)
 	}
 	if how == byDescriptor {

@@ -56,6 +56,7 @@ func runInGuest() error {
 		run(root, nil, "go", "test", "-c", "-o", product("tests"), "./test/verbs"),
 		run(root, nil, "go", "build", "-buildmode=c-shared", "-o", product("weft.so"), "./exports"),
 		run(root, nil, "gcc", "-shared", "-fPIC", "-Wall", "-Werror", "-o", product("double.so"), "test/verbs/testdata/double.c", "-ldl"),
+		run(root, nil, "gcc", "-shared", "-fPIC", "-Wl,-soname,libamdhip64.so", "-o", product("libamdhip64.so"), "internal/gdr/gpu/testdata/runtime.c"),
 		buildWithOldHeaders(root),
 	)
 	if err != nil {

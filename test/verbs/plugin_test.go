@@ -20,6 +20,8 @@ type plugin struct {
 	*host.Net
 	t               *testing.T
 	infos, warnings []string
+	// expectsWarnings is for a fault whose warnings depend on timing.
+	expectsWarnings bool
 }
 
 func load(t *testing.T) *plugin { return loadFrom(t, product("weft.so"), host.Config{}) }
@@ -32,7 +34,11 @@ func loadFrom(t *testing.T, path string, config host.Config) *plugin {
 	p := &plugin{t: t}
 	p.Net, err = library.Init(config)
 	require.NoError(t, err)
-	t.Cleanup(func() { assert.Empty(t, p.takeWarnings(), "unexpected warnings") })
+	t.Cleanup(func() {
+		if warnings := p.takeWarnings(); !p.expectsWarnings {
+			assert.Empty(t, warnings, "unexpected warnings")
+		}
+	})
 	return p
 }
 

@@ -26,6 +26,7 @@ var onRailZero = []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_IB_HCA=rxe0", "NCCL_IB_
 type scene struct {
 	env     []string
 	double  string // what testdata/double.c plays; "nothing" only records
+	preload string // beside the double
 	wrapper []string
 }
 
@@ -41,7 +42,7 @@ func (s scene) play(t *testing.T, body func()) {
 	command := exec.Command(arguments[0], arguments[1:]...)
 	command.Env = slices.Concat(os.Environ(), onRailZero, s.env, []string{sceneVariable + "=1"})
 	if s.double != "" {
-		command.Env = append(command.Env, "LD_PRELOAD="+product("double.so"), "DOUBLE="+s.double, "DOUBLE_LOG="+filepath.Join(t.TempDir(), "calls"))
+		command.Env = append(command.Env, "LD_PRELOAD="+product("double.so")+" "+s.preload, "DOUBLE="+s.double, "DOUBLE_LOG="+filepath.Join(t.TempDir(), "calls"))
 	}
 	command.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 	output, err := command.CombinedOutput()
@@ -64,10 +65,19 @@ func takeCalls(t *testing.T) calls {
 	t.Helper()
 	path := os.Getenv("DOUBLE_LOG")
 	require.NoError(t, os.Rename(path, path+".taken"))
-	text, err := os.ReadFile(path + ".taken")
-	require.NoError(t, err)
+	return callsIn(path + ".taken")
+}
+
+// peekCalls is takeCalls, and leaves them.
+func peekCalls() calls { return callsIn(os.Getenv("DOUBLE_LOG")) }
+
+func callsIn(path string) calls {
+	text, _ := os.ReadFile(path) // the first call makes the file
 	return strings.Split(strings.TrimSpace(string(text)), "\n")
 }
+
+// whole returns the calls that match.
+func (c calls) whole(pattern string) calls { return c.like(".*" + pattern + ".*") }
 
 // like returns the part of each call that matches.
 func (c calls) like(pattern string) (matches []string) {
@@ -102,6 +112,18 @@ func overlay(t *testing.T, path, text string) {
 	require.NoError(t, os.WriteFile(source, []byte(text+"\n"), 0o644))
 	require.NoError(t, syscall.Mount(source, path, "", syscall.MS_BIND, ""))
 	t.Cleanup(func() { require.NoError(t, syscall.Unmount(path, syscall.MNT_DETACH)) })
+}
+
+// captureStderr sends descriptor 2 to a file for the rest of the scene.
+func captureStderr(t *testing.T) (printed func() string) {
+	file, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
+	require.NoError(t, err)
+	require.NoError(t, syscall.Dup3(int(file.Fd()), syscall.Stderr, 0))
+	return func() string {
+		text, err := os.ReadFile(file.Name())
+		require.NoError(t, err)
+		return string(text)
+	}
 }
 
 // hide makes a directory empty and writable, in this scene.

@@ -15,6 +15,7 @@ import (
 	"weft/internal/config"
 	"weft/internal/netif"
 	"weft/internal/sysroot"
+	"weft/internal/topo"
 )
 
 // SavedPath is where a snapshot keeps the Facts.
@@ -82,7 +83,7 @@ type Device struct {
 }
 
 // EnvTopology names the topology file.
-const EnvTopology = "NCCL_TOPO_FILE"
+const EnvTopology = topo.EnvFile
 
 // WeftName is the name of weft's table.
 const WeftName = "weft"

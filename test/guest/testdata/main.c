@@ -1,6 +1,7 @@
 // A host of the plugin that HOST_PLUGIN names. It plays the scene given as its argument.
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -107,6 +108,19 @@ static void declined(void) {
 	EXPECT(!dlopen("libnccl-net.so", RTLD_NOW | RTLD_NOLOAD));
 }
 
+static void decline_into_pipe(int reader_leaves) {
+	int ends[2];
+	OK(pipe2(ends, O_NONBLOCK));
+	while (write(ends[1], ends, sizeof ends) > 0) continue;
+	OK(fcntl(ends[1], F_SETFL, 0));
+	EXPECT(dup2(ends[1], STDERR_FILENO) == STDERR_FILENO);
+	if (reader_leaves) OK(close(ends[0]));
+	load();
+}
+
+static void full_stderr(void) { decline_into_pipe(0); }
+static void broken_stderr(void) { decline_into_pipe(1); }
+
 #define SCENE(name) {#name, name}
 
 static const struct {
@@ -115,6 +129,7 @@ static const struct {
 } scenes[] = {
 	SCENE(handlers), SCENE(wait_for_signal), SCENE(terminate), SCENE(crash), SCENE(workers), SCENE(orphan), SCENE(after_mpi),
 	SCENE(exit_under_traffic), SCENE(one_core), SCENE(null_pointers), SCENE(descriptor_limit), SCENE(declined),
+	SCENE(load), SCENE(full_stderr), SCENE(broken_stderr),
 };
 
 int main(int argc, char **argv) {

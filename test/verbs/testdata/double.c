@@ -25,6 +25,7 @@ static struct {
 	__typeof__(ibv_reg_mr_iova2) *reg_mr_iova2;
 	__typeof__(ibv_reg_dmabuf_mr) *reg_dmabuf_mr;
 	__typeof__(ibv_create_qp) *create_qp;
+	__typeof__(ibv_destroy_qp) *destroy_qp;
 	__typeof__(ibv_modify_qp) *modify_qp;
 	__typeof__(ibv_query_ece) *query_ece;
 	__typeof__(ibv_set_ece) *set_ece;
@@ -74,8 +75,11 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_se
 // Soft-RoCE has another status for memory that it cannot read.
 static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completions) {
 	int count = real.ops.poll_cq(cq, room, completions);
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < count; i++) {
 		if (completions[i].status == IBV_WC_LOC_QP_OP_ERR && plays("protection-error", cq->context)) completions[i].status = IBV_WC_LOC_PROT_ERR;
+		if (completions[i].status || completions[i].opcode == IBV_WC_RDMA_WRITE)
+			if (plays("completions", cq->context)) record(cq->context, "completion status=%d", completions[i].status);
+	}
 	return count;
 }
 
@@ -105,15 +109,21 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 }
 
 static struct ibv_mr *registered(struct ibv_mr *mr, const char *method, int access) {
-	if (mr) record(mr->context, "register by=%s relaxed=%d bytes=%zu", method, !!(access & IBV_ACCESS_RELAXED_ORDERING), mr->length);
+	if (mr) record(mr->context, "register by=%s relaxed=%d bytes=%zu writable=%d", method, !!(access & IBV_ACCESS_RELAXED_ORDERING), mr->length,
+	               !!(access & IBV_ACCESS_REMOTE_WRITE));
 	return mr;
 }
 
+// Only GPU memory is registered for reading.
+static int refuses_gpu(struct ibv_pd *pd, int access) { return access & IBV_ACCESS_REMOTE_READ && plays("refuse-gpu", pd->context); }
+
 static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, int access) {
+	if (refuses_gpu(pd, access)) return refuse(EFAULT);
 	return registered(real.reg_mr(pd, address, length, access), "address", access);
 }
 
 static struct ibv_mr *reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned access) {
+	if (refuses_gpu(pd, access)) return refuse(EFAULT);
 	if (access & IBV_ACCESS_RELAXED_ORDERING && plays("refuse-relaxed", pd->context)) return refuse(EINVAL);
 	return registered(real.reg_mr_iova2(pd, address, length, iova, access), "address", access);
 }
@@ -129,6 +139,7 @@ static struct ibv_mr *reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t l
 }
 
 static struct ibv_qp *newest_pair[3];
+static char is_flush_pair[3][2048];
 
 static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes) {
 	if (attributes->cap.max_inline_data && plays("no-inline", pd->context)) return refuse(EINVAL);
@@ -138,9 +149,15 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr
 	return qp;
 }
 
+static int destroy_qp(struct ibv_qp *qp) {
+	if (!is_flush_pair[end_of(qp->context)][qp->qp_num % 2048]) record(qp->context, "destroy");
+	return real.destroy_qp(qp);
+}
+
 static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *given, int mask) {
 	struct ibv_qp_attr a = *given;
 	struct ibv_ah_attr *to = &a.ah_attr;
+	if (a.qp_state == IBV_QPS_INIT) is_flush_pair[end_of(qp->context)][qp->qp_num % 2048] = !!(a.qp_access_flags & IBV_ACCESS_REMOTE_READ);
 	if (a.qp_state == IBV_QPS_RTS) record(qp->context, "rts timeout=%d retries=%d", a.timeout, a.retry_cnt);
 	if (a.qp_state == IBV_QPS_RTR) {
 		record(qp->context, "rtr mtu=%d lid=%d global=%d gid=%d sl=%d tc=%d", 128 << a.path_mtu, to->dlid, to->is_global,
@@ -171,11 +188,15 @@ static int set_ece(struct ibv_qp *qp, struct ibv_ece *ece) {
 	return 0;
 }
 
-// A change of address, which a test can cause, turns into a fatal event.
+// A change of address, which a test can cause, turns into a fault.
 static int get_async_event(struct ibv_context *context, struct ibv_async_event *event) {
 	int result = real.get_async_event(context, event);
 	if (result || event->event_type != IBV_EVENT_GID_CHANGE) return result;
-	if (plays("device-fatal", context)) event->event_type = IBV_EVENT_DEVICE_FATAL;
+	if (plays("device-fatal", context)) {
+		event->event_type = IBV_EVENT_DEVICE_FATAL;
+		record(context, "fatal");
+	}
+	if (plays("port-down", context)) event->event_type = IBV_EVENT_PORT_ERR;
 	if (plays("pair-fatal", context))
 		*event = (struct ibv_async_event){.event_type = IBV_EVENT_QP_ACCESS_ERR, .element.qp = newest_pair[end_of(context)]};
 	return 0;
@@ -203,6 +224,7 @@ void *dlvsym(void *handle, const char *name, const char *version) {
 	WRAP(reg_mr_iova2);
 	WRAP(reg_dmabuf_mr);
 	WRAP(create_qp);
+	WRAP(destroy_qp);
 	WRAP(modify_qp);
 	WRAP(query_ece);
 	WRAP(set_ece);

@@ -1,0 +1,115 @@
+package endpoint_test
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/endpoint"
+)
+
+var (
+	gpuWithStandby = shape{rail: gpuRail, deviceRails: 1, standbys: 1}
+	errNIC         = errors.New("the NIC reported a failure")
+)
+
+// deliverNext lets one more message arrive, with no flush asked for.
+func (s *scenario) deliverNext() *message {
+	s.t.Helper()
+	m := s.messages[s.received]
+	s.toSend, s.toPost, s.flushes = []*message{m}, []*message{m}, false
+	for before := s.received; s.received == before; {
+		require.Less(s.t, s.now.Sub(time.Unix(1e9, 0)), time.Minute)
+		s.run(endpoint.Tick)
+		require.NoError(s.t, errors.Join(s.sendError, s.recvError))
+	}
+	return m
+}
+
+// flush returns a function that tests it once.
+func (s *scenario) flush(m *message) (test func() (bool, error)) {
+	id, err := s.receiver.Flush([]endpoint.Posting{{Buffer: s.inBuffer, Data: m.destination}})
+	require.NoError(s.t, err)
+	return func() (done bool, err error) {
+		if id != endpoint.NoRequest {
+			_, done, err = s.receiver.Test(id, new([endpoint.MaxGroup]int32))
+		}
+		return done || id == endpoint.NoRequest, err
+	}
+}
+
+func (s *scenario) requireDone(test func() (bool, error), want bool) {
+	s.t.Helper()
+	done, err := test()
+	require.NoError(s.t, err)
+	require.Equal(s.t, want, done)
+}
+
+func TestAFlushThatCannotReadWaitsForTheFence(t *testing.T) {
+	for name, strike := range map[string]func(*scenario){
+		"the completion queue fails": func(s *scenario) { s.b.rails[0].FailQueue(errNIC) },
+		"the read fails":             func(s *scenario) { s.b.rails[0].FailRead(errNIC) },
+		"the link goes down":         func(s *scenario) { s.b.rails[0].FailRead(errNIC); s.b.setLink(0, false) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScenario(t, gpuWithStandby, large, large)
+			first := s.deliverNext()
+			s.a.stopped = true // the sender leads the recovery, and so the fence
+			strike(s)
+			s.settle()
+			flush := s.flush(first)
+			s.pass(time.Second)
+			s.requireDone(flush, false)
+			s.a.stopped = false
+			s.settle()
+			s.requireDone(flush, true)
+			assert.False(t, s.b.rails[0].Unseen(first.destination))
+
+			// The error stays with the rail.
+			second := s.deliverNext()
+			flush = s.flush(second)
+			s.settle()
+			s.requireDone(flush, true)
+			assert.Equal(t, 1, s.b.rails[0].Flushes()+s.b.rails[1].Flushes())
+		})
+	}
+}
+
+func TestReadsThatKeepFailingAreAnError(t *testing.T) {
+	s := newScenario(t, shape{rail: gpuRail, deviceRails: 1}, slices.Repeat([]int{large}, 8)...)
+	var err error
+	for range s.messages {
+		s.b.rails[0].FailRead(errNIC)
+		flush := s.flush(s.deliverNext())
+		s.settle()
+		if _, err = flush(); err != nil {
+			break
+		}
+	}
+	require.ErrorContains(t, err, "flush GPU memory on b0: the NIC reported a failure")
+}
+
+func TestAReceiveByAStandbyWaitsForItsFlushThoughTheSenderHasClosed(t *testing.T) {
+	s := newScenario(t, gpuWithStandby, large)
+	s.closeWhenSent = true
+	s.b.setLink(0, false)
+	s.settle()
+	var held []endpoint.Event
+	const loop = 2 // after the path
+	s.b.rails[1].Tamper(func(event endpoint.Event) []endpoint.Event {
+		if event.Path == loop {
+			held = append(held, event)
+			return nil
+		}
+		return []endpoint.Event{event}
+	})
+	s.run(time.Second)
+	require.True(t, s.senderClosed)
+	require.Len(t, held, 1)
+	require.NoError(t, s.recvError)
+	assert.Zero(t, s.received)
+}

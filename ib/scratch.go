@@ -1,0 +1,48 @@
+package ib
+
+// On an AMD GPU a read does not force earlier relaxed writes through. As RCCL does,
+// a flush there first writes to a scratch buffer on the same GPU, which is
+// registered with strict ordering, and then reads that. Where no scratch buffer
+// can be had, the receive buffer itself is registered with strict ordering.
+
+import (
+	"errors"
+	"sync"
+
+	"weft/endpoint"
+	"weft/internal/gdr"
+	"weft/internal/hostmem"
+)
+
+// scratches holds a rail's region of each GPU's scratch buffer, for the rail's life.
+type scratches struct {
+	mu sync.Mutex
+	at map[hostmem.Address]*region
+}
+
+func (r *rail) needsScratch(memory endpoint.Memory) bool {
+	return r.amd && memory.GPU && memory.Writable && (memory.Strict || !r.info.NoFlush)
+}
+
+// scratchBeside returns the scratch buffer of the GPU that holds memory.
+func (r *rail) scratchBeside(memory []byte) (*region, error) {
+	source, able := r.runtime.(gdr.ScratchSource)
+	if !able {
+		return nil, errors.New("the process has loaded no HIP runtime")
+	}
+	sample, err := source.Scratch(memory)
+	if err != nil {
+		return nil, err
+	}
+	s, address := &r.scratches, hostmem.AddressOf(sample.Bytes)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.at[address] == nil {
+		scratch := endpoint.Memory{Bytes: sample.Bytes, GPU: true, Writable: true, Strict: true}
+		if sample.ExportErr == nil {
+			scratch.DMABuf = &endpoint.DMABuf{FD: sample.FD, Offset: sample.Offset}
+		}
+		s.at[address], err = r.register(scratch)
+	}
+	return s.at[address], err
+}

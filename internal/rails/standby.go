@@ -1,0 +1,110 @@
+package rails
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"weft/endpoint"
+	"weft/internal/protocol"
+)
+
+// maxStandbys bounds the routes to try, and the rails that GPU memory is
+// registered on in advance.
+const maxStandbys = 3
+
+// Device is a group, and the rails that can stand in for it.
+type Device struct {
+	Rails, Standbys Group
+	// Far lists the standbys that are too far from the device's GPUs for LL128.
+	Far Group
+}
+
+// WithStandbys gives each group the rails that follow its own, as far as they can
+// do its work, the near ones first. Equal hosts thus agree on the order.
+func WithStandbys(nics []endpoint.RailInfo, groups []Group, layout Layout) []Device {
+	order, devices := slices.Concat(groups...), make([]Device, len(groups))
+	for i, group := range groups {
+		var near, far Group
+		last := slices.Index(order, group[len(group)-1])
+		for _, spare := range slices.Concat(order[last+1:], order[:last]) {
+			switch {
+			case slices.Contains(group, spare) || !canStandBy(nics, group, nics[spare]):
+			case TakesGPU(nics, group) && !layout.AsNear(nics[group[0]], nics[spare]):
+				far = append(far, spare)
+			default:
+				near = append(near, spare)
+			}
+		}
+		near = near[:min(len(near), maxStandbys)]
+		far = far[:min(len(far), maxStandbys-len(near))]
+		devices[i] = Device{Rails: group, Standbys: slices.Concat(near, far), Far: far}
+	}
+	return devices
+}
+
+func gpuMethods(nics []endpoint.RailInfo, group Group) (byAddress, byDescriptor bool) {
+	return !slices.ContainsFunc(group, func(i int) bool { return !nics[i].GPU }),
+		!slices.ContainsFunc(group, func(i int) bool { return !nics[i].DMABuf })
+}
+
+// TakesGPU reports whether all of a group's rails take GPU memory, by the same method.
+func TakesGPU(nics []endpoint.RailInfo, group Group) bool {
+	byAddress, byDescriptor := gpuMethods(nics, group)
+	return byAddress || byDescriptor
+}
+
+func canStandBy(nics []endpoint.RailInfo, group Group, spare endpoint.RailInfo) bool {
+	own := nics[group[0]]
+	byAddress, byDescriptor := gpuMethods(nics, group)
+	return spare.Transport == own.Transport && spare.MaxMessage >= own.MaxMessage && spare.Software == own.Software &&
+		(spare.GPU || !byAddress) && (spare.DMABuf || !byDescriptor)
+}
+
+// GPUStandbys returns the standbys that may receive into GPU memory, and the
+// setting that would allow the others.
+func (d Device) GPUStandbys(nics []endpoint.RailInfo, protocols protocol.Terms) (fit Group, cure string) {
+	for _, i := range d.Standbys {
+		if needed := nics[i].FarCure(protocols); needed != "" && slices.Contains(d.Far, i) {
+			cure = cmp.Or(cure, needed)
+		} else {
+			fit = append(fit, i)
+		}
+	}
+	return fit, cure
+}
+
+// Names joins the names of a group's rails.
+func (g Group) Names(nics []endpoint.RailInfo, separator string) string {
+	names := make([]string, len(g))
+	for place, i := range g {
+		names[place] = nics[i].Name
+	}
+	return strings.Join(names, separator)
+}
+
+// DescribeStandbys says which standbys can really serve, in brackets.
+func DescribeStandbys(nics []endpoint.RailInfo, devices []Device, protocols protocol.Terms) string {
+	var forAll, forGPU []string
+	var cure string
+	for _, d := range devices {
+		fit, needed := d.GPUStandbys(nics, protocols)
+		cure = cmp.Or(cure, needed)
+		if name := d.Rails.Names(nics, "+") + ": "; len(d.Standbys) > 0 {
+			if forAll = append(forAll, name+d.Standbys.Names(nics, " ")); len(fit) > 0 {
+				forGPU = append(forGPU, name+fit.Names(nics, " "))
+			}
+		}
+	}
+	list := func(covers []string) string {
+		if len(covers) == 0 {
+			return "(no standby)"
+		}
+		return "(standbys " + strings.Join(covers, "; ") + ")"
+	}
+	if cure == "" {
+		return list(forAll)
+	}
+	return fmt.Sprintf("%s for receiving GPU memory, as farther NICs need you to %s; for all else %s", list(forGPU), cure, list(forAll))
+}
