@@ -17,7 +17,7 @@ func TestFallingToTCPSaysWhy(t *testing.T) {
 	scene{double: "no-library"}.play(t, func() {
 		printed := captureStderr(t)
 		// A copy of the plugin is a second node, one that has lost its library.
-		tcp := loadFrom(t, built.Copy(t, product("weft.so")), host.Config{})
+		tcp := loadFrom(t, built.Copy(t, product("weft.so")))
 		tcp.warnedOnce("has RDMA hardware but uses", "libfabric", "cannot load libibverbs.so.1", "libibverbs1")
 		assert.Equal(t, []string{"lo"}, tcp.names())
 		await(t, "a line on standard error", func() bool { return strings.HasSuffix(printed(), "\n") })

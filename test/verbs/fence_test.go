@@ -22,7 +22,7 @@ func holdControl(t *testing.T) (release func()) {
 
 func TestNothingLandsAfterDeregMrThoughWeftHasPanicked(t *testing.T) {
 	scene{double: "completions", env: []string{noFailover, "NCCL_IB_TIMEOUT=12"}}.play(t, func() {
-		sender, receiver := load(t), loadFrom(t, built.Copy(t, product("weft.so")), host.Config{})
+		sender, receiver := load(t), loadFrom(t, built.Copy(t, product("weft.so")))
 		l, sendErr, recvErr := dial(t, sender.Net, 0, receiver.Net, 1)
 		require.NoError(t, sendErr)
 		require.NoError(t, recvErr)

@@ -24,15 +24,15 @@ type plugin struct {
 	expectsWarnings bool
 }
 
-func load(t *testing.T) *plugin { return loadFrom(t, product("weft.so"), host.Config{}) }
+func load(t *testing.T) *plugin { return loadFrom(t, product("weft.so")) }
 
 // loadFrom fails the test at its end for any warning that nobody took.
-func loadFrom(t *testing.T, path string, config host.Config) *plugin {
+func loadFrom(t *testing.T, path string) *plugin {
 	t.Helper()
 	library, err := host.Open(path, host.NewestFirst)
 	require.NoError(t, err)
 	p := &plugin{t: t}
-	p.Net, err = library.Init(config)
+	p.Net, err = library.Init(host.Config{})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		if warnings := p.takeWarnings(); !p.expectsWarnings {

@@ -33,7 +33,7 @@ func TestECE(t *testing.T) {
 // usesTheNewCalls requires ECE, relaxed ordering and dma-buf of a library.
 func usesTheNewCalls(t *testing.T, library string) {
 	scene{double: "ece dma-buf", env: []string{"NCCL_WEFT_GDR=on"}}.play(t, func() {
-		l := loadFrom(t, product(library), host.Config{}).connect()
+		l := loadFrom(t, product(library)).connect()
 		l.deliver(l.newGPUMessage(64<<10, byDescriptor))
 		calls := takeCalls(t)
 		assert.Equal(t, []string{"rxe0b ece options=3", "rxe0a ece options=2"}, calls.like(".* ece .*"), "the sender adopts what both have")
