@@ -17,8 +17,8 @@ import (
 	"weft/internal/wire"
 )
 
-// Exit waits this long for the disk to take the last events, and for standard error.
-const flushPatience, consolePatience = 2 * time.Second, 500 * time.Millisecond
+// Exit waits this long for the disk to take the last events.
+const flushPatience = 2 * time.Second
 
 var eventKinds = map[log.Level]string{
 	log.Warn: "warning", log.Stall: "stall", log.Failover: "failover", log.Recovery: "recovery", log.Error: "error",
@@ -94,7 +94,7 @@ func (m *monitor) start() {
 
 func (m *monitor) flush() {
 	if console := m.console.Load(); console != nil {
-		console.Flush(consolePatience)
+		console.Flush(events.ConsolePatience)
 	}
 	m.mu.Lock()
 	pending := m.events

@@ -19,6 +19,8 @@ const (
 	window         = time.Minute
 	// maxConsoleLine is below PIPE_BUF, so that the lines of ranks do not mix.
 	maxConsoleLine = 1500
+	// ConsolePatience is the longest wait for a line to be written.
+	ConsolePatience = 500 * time.Millisecond
 
 	tooMany = "more has happened than is shown here. NCCL_DEBUG=WARN or NCCL_WEFT_EVENT_DIR gives all of it"
 )
@@ -34,7 +36,8 @@ type Console struct {
 	mu             sync.Mutex
 	told           map[string]bool
 	windowStart    time.Time
-	errors, others int // in this window
+	errors, others int       // in this window
+	lastError      time.Time // when its line was queued
 }
 
 // NewConsole returns a console on a descriptor that the process was given.
@@ -52,10 +55,19 @@ func (c *Console) isInherited() bool {
 	return err == nil && flags&unix.FD_CLOEXEC == 0
 }
 
-// Alert is a log.Alerter.
+// Alert is a log.Alerter. It waits briefly for the line of an error, as a host may
+// abort on the call's result, and then runs no exit handler.
 func (c *Console) Alert(level log.Level, cause, line string) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.enqueue(level, cause, line)
+	patience := ConsolePatience - time.Since(c.lastError)
+	c.mu.Unlock()
+	if level == log.Error {
+		c.Flush(patience)
+	}
+}
+
+func (c *Console) enqueue(level log.Level, cause, line string) {
 	if c.told[cause] || c.ended.Load() {
 		return
 	}
@@ -74,6 +86,9 @@ func (c *Console) Alert(level log.Level, cause, line string) {
 		c.unfinished.Inc()
 		c.queue <- "weft: " + log.Excerpt(line, maxConsoleLine) + "\n"
 		c.start()
+		if level == log.Error {
+			c.lastError = time.Now()
+		}
 	}
 }
 

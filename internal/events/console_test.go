@@ -73,8 +73,9 @@ func TestAFullPipeDelaysOnlyTheLine(t *testing.T) {
 			require.NoError(t, unix.SetNonblock(ends[1], !blocks))
 
 			c := NewConsole(ends[1])
-			c.Alert(log.Error, "cause", "text")
-			c.Flush(10 * time.Millisecond)
+			for range 100_000 { // if each waited, this would take hours
+				c.Alert(log.Error, "cause", "text")
+			}
 			buffer := make([]byte, size)
 			_, err = unix.Read(ends[0], buffer)
 			require.NoError(t, err)

@@ -141,6 +141,10 @@ func TestStandardErrorIsDrainedAtExitAndHarmsNoHost(t *testing.T) {
 	}
 }
 
+func TestAnErrorIsPrintedBeforeItsCallReturns(t *testing.T) {
+	run(t, "die_at_error", "NCCL_DEBUG=").says(t, "WARN NET/weft", "weft: ")
+}
+
 func TestLibraryExportsOnlyItsTablesAndStaysLoaded(t *testing.T) {
 	library, err := elf.Open(built.PlainLibrary(t))
 	require.NoError(t, err)

@@ -121,6 +121,14 @@ static void decline_into_pipe(int reader_leaves) {
 static void full_stderr(void) { decline_into_pipe(0); }
 static void broken_stderr(void) { decline_into_pipe(1); }
 
+// Like a host that aborts at the first error, this runs no exit handler.
+static void die_at_error(void) {
+	char handle[HANDLE_SIZE] = "not a handle";
+	weft_name comm;
+	load();
+	_exit(net->connect(context, 0, handle, &comm, NULL) == WEFT_SUCCESS);
+}
+
 #define SCENE(name) {#name, name}
 
 static const struct {
@@ -129,7 +137,7 @@ static const struct {
 } scenes[] = {
 	SCENE(handlers), SCENE(wait_for_signal), SCENE(terminate), SCENE(crash), SCENE(workers), SCENE(orphan), SCENE(after_mpi),
 	SCENE(exit_under_traffic), SCENE(one_core), SCENE(null_pointers), SCENE(descriptor_limit), SCENE(declined),
-	SCENE(load), SCENE(full_stderr), SCENE(broken_stderr),
+	SCENE(load), SCENE(full_stderr), SCENE(broken_stderr), SCENE(die_at_error),
 };
 
 int main(int argc, char **argv) {
