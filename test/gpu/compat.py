@@ -93,14 +93,20 @@ def launches_of(check: Check, program: Path, plugin: Path, base: dict[str, str],
     ]
 
 
-def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
-    deadline = time.monotonic() + PART_SECONDS
+def prepare(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> tuple[Path, dict[str, str]]:
+    """Builds compat_rank.cc, and returns it with an environment in which it finds NCCL."""
     nccl = toolkit.find_nccl(args.nccl)
     link = [str(nccl.library), "-Wl,--allow-shlib-undefined"]
     program = toolkit.build("compat_rank", toolkit.find_cuda(args.cuda), nccl, scratch, *link)
     search_path = os.pathsep.join(filter(None, [str(nccl.library.parent), base.get("LD_LIBRARY_PATH")]))
-    base = {**base, "LD_LIBRARY_PATH": search_path}
-    release = results.machine["NCCL"] = toolkit.nccl_version(nccl)
+    results.machine["NCCL"] = toolkit.nccl_version(nccl)
+    return program, {**base, "LD_LIBRARY_PATH": search_path}
+
+
+def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
+    deadline = time.monotonic() + PART_SECONDS
+    program, base = prepare(args, base, scratch, results)
+    release = results.machine["NCCL"]
     checks = checks_for(tuple(map(int, release.split("."))))
 
     def play(number: int) -> tuple[list[Outcome], float]:

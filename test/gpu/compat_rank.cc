@@ -1,4 +1,4 @@
-// One of the two processes of the compat part. test/gpu/run builds and drives it.
+// One of the two processes of the compat and protocols parts. test/gpu/run builds and drives it.
 //
 // Usage: compat_rank RANK FOLDER STEP...
 //

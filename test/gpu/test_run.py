@@ -13,6 +13,7 @@ import chart
 import collectives
 import compat
 import failover
+import protocols
 from processes import Launch, Outcome, run_together
 
 # Takes MICROSECONDS for every size, once it has checked what the driver gave it.
@@ -157,6 +158,29 @@ class FailoverPart(unittest.TestCase):
         ):
             with self.subTest(problem):
                 self.assertIn(problem, failover.problem_of(Outcome(self.LOG.replace(old, new), "")))
+
+
+class ProtocolsPart(unittest.TestCase):
+    DONE = "sum: step is done\n"
+
+    def passing(self, output, problem=""):
+        return [case.name for case in protocols.CASES if not protocols.problem_of(case, [Outcome(output, problem)] * 2)]
+
+    def test_an_output_passes_only_the_cases_that_it_proves(self):
+        self.assertEqual(self.passing(self.DONE), ["a healthy job prints nothing", "NCCL_WEFT_STDERR=0 prints nothing"])
+        self.assertEqual(self.passing(self.DONE, "exit status 1"), [])
+        self.assertEqual(self.passing("weft: narrowed NCCL_PROTO\n" + self.DONE), ["narrowing is printed"])
+
+    def test_ll128_in_the_log_fails(self):
+        log = "NET/weft\nNCCL_PROTO set by environment to Simple\nAllReduce: 8 Bytes -> Algo RING proto SIMPLE\n" + self.DONE
+        self.assertEqual(self.passing(log), ["^LL is narrowed", "equal meanings agree"])
+        self.assertEqual(self.passing(log + "AllReduce: 65644 Bytes -> Algo RING proto LL128\n"), [])
+
+    def test_a_refusal_needs_both_the_line_and_the_result(self):
+        line, result = "weft: refused: it allows LL128\n", "ncclAllReduce() failed with 5\n"
+        self.assertEqual(self.passing(line + result, "exit status 1"), ["LL128 alone is refused"])
+        self.assertEqual(self.passing(line, "still running after 30 s"), [])
+        self.assertEqual(self.passing(result, "exit status 1"), [])
 
 
 class CompatPart(unittest.TestCase):
