@@ -73,8 +73,10 @@ type role interface {
 	missed(p *path, cause error)
 	// ruleOut precedes recover if the same route would fail again.
 	ruleOut(p *path, cause error)
-	// fenced follows the close of a path on r, and is given its error.
-	fenced(r *rail, failure error)
+	// fenced follows the close of p, and is given its error.
+	fenced(p *path, failure error)
+	// lostLink follows the loss of one of the host's links. The comm is not locked.
+	lostLink()
 
 	// farewell tells the peer what it may still lack, and reports whether there
 	// was anything.

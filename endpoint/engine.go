@@ -88,7 +88,7 @@ func New(config Config, devices []DeviceSpec) *Engine {
 			registrations: map[memoryKey]*registration{},
 		})
 	}
-	e.routes.engine, e.routes.of, e.routes.heard, e.routes.awaited = e, map[route]*health{}, map[route]hearing{}, map[route]bool{}
+	e.routes.engine, e.routes.of, e.routes.heard, e.routes.told = e, map[route]*health{}, map[route]hearing{}, map[route]telling{}
 	if config.Failover {
 		e.watchLinks()
 	}

@@ -9,6 +9,7 @@ package endpoint
 // and never sooner.
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sync"
@@ -41,8 +42,11 @@ type railFlush struct {
 	// wrote says that NCCL's flushes must read through the rail.
 	wrote  atomic.Bool
 	misses atomic.Int32
-	// awaitingFence is guarded by the comm's mutex.
+
+	// Guarded by the comm's mutex.
 	awaitingFence []*progress
+	// unfenced is why something that wrote through the rail would not close.
+	unfenced error
 }
 
 type flush struct{ progress }
@@ -122,7 +126,7 @@ func (r *RecvComm) flushRail(rail *rail, wanted read) {
 func (r *RecvComm) noteGPUWrite(p *path, d *destination) {
 	rail := p.lane.rail
 	state := &r.flusher.rails[rail.index]
-	if !r.device.flushesUnasked(rail) {
+	if p.wroteGPU = true; !r.device.flushesUnasked(rail) {
 		if !rail.info.NoFlush {
 			raise(&state.wrote)
 		}
@@ -140,23 +144,37 @@ func (r *RecvComm) noteGPUWrite(p *path, d *destination) {
 // the paths there. The comm is locked.
 func (r *RecvComm) awaitFence(rail *rail, cause error, requests ...*progress) {
 	state := &r.flusher.rails[rail.index]
-	if len(state.awaitingFence) == 0 && state.misses.Inc() > maxMisses {
-		cause = Lasting(cause)
-	}
-	if isLasting(cause) && !r.device.isStandby(rail) {
+	keepsFailing := len(state.awaitingFence) == 0 && state.misses.Inc() > maxMisses
+	// If the NIC may not read the GPU, its writes may have vanished too.
+	if isLasting(cause) || keepsFailing && !r.device.isStandby(rail) {
 		r.failFlushes(rail, cause)
 		return
 	}
+	if keepsFailing {
+		cause = Lasting(cause) // which rules the standby out
+	}
 	state.awaitingFence = append(state.awaitingFence, requests...)
 	r.leaveRail(rail, fmt.Errorf("flush GPU memory on %s: %w", rail.info.Name, cause))
-	r.fenced(rail, nil)
+	r.releaseIfFenced(rail)
 }
 
-// fenced follows the close of a path on a rail, which may have failed.
-func (r *RecvComm) fenced(rail *rail, failure error) {
+// fenced follows the close of a path, which may have failed.
+func (r *RecvComm) fenced(p *path, failure error) {
+	if p.wroteGPU {
+		r.noteUnfenced(p.lane.rail, failure)
+	}
+	r.releaseIfFenced(p.lane.rail)
+}
+
+func (r *RecvComm) noteUnfenced(rail *rail, failure error) {
 	state := &r.flusher.rails[rail.index]
-	if failure != nil && r.device.GPU() {
-		r.failFlushes(rail, failure)
+	state.unfenced = cmp.Or(state.unfenced, failure)
+}
+
+func (r *RecvComm) releaseIfFenced(rail *rail) {
+	state := &r.flusher.rails[rail.index]
+	if len(state.awaitingFence) > 0 && state.unfenced != nil {
+		r.failFlushes(rail, state.unfenced)
 	}
 	if len(state.awaitingFence) == 0 || r.flusher.failure.Load() != nil ||
 		slices.ContainsFunc(r.paths, func(p *path) bool { return p.lane.rail == rail && p.wasUp() }) {

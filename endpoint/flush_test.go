@@ -113,3 +113,44 @@ func TestAReceiveByAStandbyWaitsForItsFlushThoughTheSenderHasClosed(t *testing.T
 	require.NoError(t, s.recvError)
 	assert.Zero(t, s.received)
 }
+
+// A write that the PCI bus drops still completes, so only the read shows the refusal.
+func TestNoFenceStandsInForAReadThatWasRefused(t *testing.T) {
+	s := newScenario(t, gpuWithStandby, large)
+	s.b.setLink(0, false)
+	s.settle()
+	s.b.rails[1].FailRead(endpoint.Lasting(errNIC))
+	s.run(2 * time.Second)
+	assert.Zero(t, s.received)
+	require.ErrorContains(t, s.recvError, "flush GPU memory on b1: the NIC reported a failure")
+}
+
+func TestAFlushEndsThoughALinkDiesAfterTheCommHasLeftIt(t *testing.T) {
+	for name, flushesFirst := range map[string]bool{"before the flush": false, "during the flush": true} {
+		t.Run(name, func(t *testing.T) {
+			s := newScenario(t, gpuWithStandby, large, large)
+			s.deliverNext()
+			s.b.rails[0].Silence(true, true)
+			m := s.deliverNext()
+			s.b.rails[0].Tamper(func(endpoint.Event) []endpoint.Event { return nil })
+			s.b.setLink(0, flushesFirst)
+			flush := s.flush(m)
+			s.b.setLink(0, false)
+			s.settle()
+			s.requireDone(flush, true)
+		})
+	}
+}
+
+func TestAFailedCloseOfAPathThatCarriedNothingSpoilsNoFlush(t *testing.T) {
+	s := newScenario(t, gpuWithStandby, large, large)
+	s.b.setLink(0, false)
+	s.deliverNext()
+	s.b.rails[0].FailClose(errNIC)
+	s.b.setLink(0, true)
+	s.pass(5 * time.Second)
+	require.NotEmpty(t, containing(s.b.warnings, errNIC.Error()), "the path that tried the repaired rail")
+	m := s.deliverNext()
+	s.b.rails[0].Tamper(func(endpoint.Event) []endpoint.Event { return nil })
+	s.requireDone(s.flush(m), false)
+}

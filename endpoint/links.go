@@ -30,12 +30,18 @@ func (e *Engine) LinkChanged(name string, isUp bool) {
 	comms := e.openComms()
 	slices.SortFunc(comms, func(a, b *comm) int { return cmp.Compare(a.number, b.number) })
 	for _, c := range comms {
+		var failover bool
 		c.locked(func() {
-			for _, p := range c.paths {
-				if p.lane.rail == r && c.failover {
-					c.pathDown(p, errLinkDown)
+			if failover = c.failover; failover {
+				for _, p := range c.paths {
+					if p.lane.rail == r {
+						c.pathDown(p, errLinkDown)
+					}
 				}
 			}
 		})
+		if failover {
+			c.role.lostLink()
+		}
 	}
 }

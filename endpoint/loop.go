@@ -93,6 +93,9 @@ func (o *loop) post(wanted read) error {
 	if o.closed {
 		return errNoLoop
 	}
+	if o.comm.failover && o.lane.rail.linkDown.Load() {
+		return errLinkDown // the link went as the loop was being made
+	}
 	region, err := wanted.buffer.on(o.lane.rail)
 	if err != nil {
 		return err
@@ -129,24 +132,29 @@ func (o *loop) retire(cause error) {
 	for _, unfinished := range o.unfinished() {
 		requests = append(requests, unfinished.request)
 	}
-	if o.close(); len(requests) > 0 {
-		r.locked(func() { r.awaitFence(rail, cause, requests...) })
-	}
+	failure := o.close()
+	r.locked(func() {
+		if r.noteUnfenced(rail, failure); len(requests) > 0 {
+			r.awaitFence(rail, cause, requests...)
+		}
+	})
 }
 
 // close forgets the unfinished reads.
-func (o *loop) close() {
+func (o *loop) close() error {
 	o.waiting = queue[read]{}
 	clear(o.posted)
 	if o.closed || o.comm.engine.halted.Load() {
-		return
+		return nil
 	}
 	o.closed = true
 	delete(o.lane.loops, o.id)
 	o.comm.flusher.rails[o.lane.rail.index].loop.Store(nil)
-	if err := o.backend.Close(); err != nil {
+	err := o.backend.Close()
+	if err != nil {
 		o.comm.warn(fmt.Sprintf("close a flush connection: %v", err))
 	}
+	return err
 }
 
 // eachLoop calls do with the loop's lane locked.
@@ -168,14 +176,13 @@ func (r *RecvComm) abortFlushes(b *Buffer) {
 	r.eachLoop(func(o *loop) {
 		if b == nil || slices.ContainsFunc(o.unfinished(), func(unfinished read) bool { return unfinished.buffer == b }) {
 			r.failFlushes(o.lane.rail, errAborted)
-			o.close()
+			_ = o.close() // every flush has failed already
 		}
 	})
 }
 
-// retireDeadLoops follows the fence of every path. A read through a rail without
-// a link may never end.
-func (r *RecvComm) retireDeadLoops() {
+// lostLink retires the loops of rails without a link, as a read there may never end.
+func (r *RecvComm) lostLink() {
 	r.eachLoop(func(o *loop) {
 		if o.lane.rail.linkDown.Load() {
 			o.retire(errLinkDown)

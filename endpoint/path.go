@@ -55,6 +55,7 @@ type path struct {
 	address         string
 	ledger          ledger
 	target          int           // which of a grant's targets it writes to
+	wroteGPU        bool          // a piece of its has landed in GPU memory
 	answered        bool          // the receiver has made its end
 	waited, timeout time.Duration // since then, while dialing
 	heard           bool          // since it was last tended
@@ -223,7 +224,7 @@ func (p *path) close() (err error) {
 		}
 	}
 	c.paths = slices.DeleteFunc(c.paths, func(other *path) bool { return other == p })
-	c.role.fenced(l.rail, err)
+	c.role.fenced(p, err)
 	return err
 }
 

@@ -17,7 +17,6 @@ func (r *RecvComm) hearReset(reset *wire.Reset) error {
 	if err := r.closePaths(); err != nil {
 		return err
 	}
-	r.retireDeadLoops()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.saidClose {

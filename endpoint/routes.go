@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"time"
@@ -53,8 +54,13 @@ type routeBook struct {
 	mu     sync.Mutex
 	of     map[route]*health
 	heard  map[route]hearing
-	// awaited holds the routes of which it has been said that comms wait for them.
-	awaited map[route]bool
+	told   map[route]telling
+}
+
+// telling is what has been said of a route that is out: that comms go round it, or wait for it.
+type telling struct {
+	since time.Time
+	waits bool
 }
 
 func (b *routeBook) usable(r route) bool {
@@ -99,18 +105,20 @@ func (b *routeBook) markDown(r route, hadWorked bool, since time.Time) (failures
 	return 0
 }
 
-// markUp returns a route to use. If it was down after having worked, it returns
-// how often that has happened lately, and for how long this time.
-func (b *routeBook) markUp(r route) (failures int, lasted time.Duration) {
+// markUp returns a route to use, and reports whether that is news, and how long it
+// was out. It is not if nothing was said of its failure, or if it keeps failing.
+func (b *routeBook) markUp(r route) (isNews bool, lasted time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	delete(b.awaited, r.key())
-	h := b.of[r.key()]
-	if h == nil || !h.down {
-		return 0, 0
+	told, isNews := b.told[r.key()]
+	delete(b.told, r.key())
+	if h := b.of[r.key()]; h != nil {
+		if h.down && h.failures > 0 {
+			told.since, isNews = h.failedAt, h.failures == 1
+		}
+		h.down = false
 	}
-	h.down = false
-	return h.failures, b.engine.now().Sub(h.failedAt)
+	return isNews, b.engine.now().Sub(told.since)
 }
 
 // forgetUnproven lets a route that has never worked be tried afresh.
@@ -126,9 +134,22 @@ func (b *routeBook) forgetUnproven(r route) {
 func (b *routeBook) claimWait(r route) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	h, told := b.of[r.key()], b.awaited[r.key()]
-	b.awaited[r.key()] = true
-	return !told && (h == nil || h.failures == 0 || worthALine(h.failures))
+	h, before := b.of[r.key()], b.told[r.key()]
+	b.told[r.key()] = telling{cmp.Or(before.since, b.engine.now()), true}
+	return !before.waits && (h == nil || h.failures == 0 || worthALine(h.failures))
+}
+
+// claimDetour reports whether the caller is the one to say that comms go round r,
+// which failed before any had used it.
+func (b *routeBook) claimDetour(r route) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	_, told := b.told[r.key()]
+	if h := b.of[r.key()]; told || h != nil && h.failures > 0 {
+		return false
+	}
+	b.told[r.key()] = telling{since: b.engine.now()}
+	return true
 }
 
 // hearing is the last time that a route brought anything, and to which comm.

@@ -244,7 +244,9 @@ func (s *SendComm) farewell(*wire.Close) bool {
 	return s.copies.kept.len() > 0
 }
 
-func (s *SendComm) fenced(*rail, error) {}
+func (s *SendComm) fenced(*path, error) {}
+
+func (s *SendComm) lostLink() {}
 
 func (s *SendComm) settle(peers *wire.Close) {
 	s.tellOfFailure("The connection ended before another route came up")

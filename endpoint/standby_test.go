@@ -198,3 +198,36 @@ func TestMemoryGivenByDescriptorIsRegisteredOnTheStandbysThatMayServe(t *testing
 	_, regions, _ := s.network.Census()
 	assert.Equal(t, 2, regions-before)
 }
+
+func TestARouteThatFailsBeforeItsFirstUseIsNews(t *testing.T) {
+	for cause, strike := range map[string]func(s *scenario, broken bool){
+		"the local link is down":  func(s *scenario, broken bool) { s.a.setLink(0, !broken) },
+		"the peer's link is down": func(s *scenario, broken bool) { s.b.setLink(0, !broken) },
+		"never reached the peer":  func(s *scenario, broken bool) { s.a.rails[0].Silence(broken, broken) },
+	} {
+		t.Run(cause, func(t *testing.T) {
+			s := unconnected(t, oneNear, plan{sizes: []int{large}})
+			strike(s, true)
+			require.NoError(t, s.connect(s.random, func() { s.pass(endpoint.Tick) }))
+			s.finish(5 * time.Second)
+			require.Len(t, s.a.alerts, 1)
+			assert.Regexp(t, "^failed over, nothing lost: .* Route a0 -> b0 failed: .*"+cause, s.a.alerts[0])
+			strike(s, false)
+			s.pass(10 * time.Second)
+			require.Len(t, s.a.alerts, 2)
+			assert.Regexp(t, "^recovered: .* a0 -> b0 works again", s.a.alerts[1])
+		})
+	}
+}
+
+func TestAWaitThatEndsInAMoveSaysSo(t *testing.T) {
+	s := newScenario(t, withStandby, large)
+	s.a.setLink(1, false)
+	s.a.setLink(0, false)
+	s.run(time.Second)
+	s.a.setLink(1, true)
+	s.finish(5 * time.Second)
+	require.Len(t, s.a.alerts, 2)
+	assert.Regexp(t, "^waiting for a link", s.a.alerts[0])
+	assert.Regexp(t, "^failed over, nothing lost: a now reaches b by a1", s.a.alerts[1])
+}

@@ -143,5 +143,7 @@ func (p *path) Close() error {
 	p.closed = true
 	p.lane.rail.gpu.fence(p)
 	delete(n.paths, p.serial)
-	return nil
+	err := p.lane.rail.closeError
+	p.lane.rail.closeError = nil
+	return err
 }

@@ -15,6 +15,7 @@ type Rail struct {
 	gpu        gpuWrites
 	refusal    error
 	queueError error
+	closeError error
 	tamper     func(endpoint.Event) []endpoint.Event
 }
 
@@ -57,6 +58,13 @@ func (r *Rail) FailQueue(cause error) {
 	r.network.mu.Lock()
 	defer r.network.mu.Unlock()
 	r.queueError = cause
+}
+
+// FailClose has the next close of one of the rail's paths report an error.
+func (r *Rail) FailClose(cause error) {
+	r.network.mu.Lock()
+	defer r.network.mu.Unlock()
+	r.closeError = cause
 }
 
 // Info implements endpoint.Rail.

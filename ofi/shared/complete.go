@@ -40,6 +40,7 @@ func (l *lane) finish(op *operation, length int) {
 	p := op.path
 	switch op.kind {
 	case sendMessage, sendConfirmation, sendPiece, writePiece, readBack:
+		l.readWorked = l.readWorked || op.kind == readBack
 		p.tell(endpoint.Event{Kind: endpoint.Completed, Op: op.id}, nil)
 	case writeQuietly:
 		p.confirm(op)
@@ -106,6 +107,7 @@ func (l *lane) failed(f *libfabric.Failure) {
 		cause = errors.New("the provider gave up a transfer, as it does when the connection beneath is lost")
 	}
 	takenBack := cancelled && op.kind == receivePiece && op.path.failure != nil
+	cause = l.judge(op.kind, cause)
 	l.release(op)
 	op.path.fail(cause)
 	if takenBack {

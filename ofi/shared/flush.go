@@ -2,6 +2,7 @@ package shared
 
 import (
 	"cmp"
+	"fmt"
 
 	"weft/endpoint"
 )
@@ -19,11 +20,19 @@ func (l flushingLane) NewLoop(id endpoint.PathID) (endpoint.Loop, error) {
 }
 
 func (o loop) Read(id endpoint.OpID, memory []byte, in endpoint.Region) error {
-	p, l := o.path, o.path.lane
-	if err := cmp.Or(p.failure, l.broken); err != nil {
-		return err
+	p := o.path
+	if p.failure == nil {
+		p.here.Secret = p.lane.secret
+		p.failure = p.lane.judge(readBack, o.post(id, memory, in.(*region)))
 	}
-	var err error
+	return p.failure
+}
+
+func (o loop) post(id endpoint.OpID, memory []byte, in *region) (err error) {
+	p, l := o.path, o.path.lane
+	if l.broken != nil {
+		return l.broken
+	}
 	if p.peer, err = l.ep.Insert(l.ep.Name); err != nil {
 		return err
 	}
@@ -31,11 +40,27 @@ func (o loop) Read(id endpoint.OpID, memory []byte, in endpoint.Region) error {
 	if err != nil {
 		return err
 	}
-	op.id, op.memory, op.target = id, op.slot.space[:1], in.(*region).targetOf(memory)
+	op.id, op.memory, op.target = id, op.slot.space[:1], in.targetOf(memory)
 	return l.postOrQueue(op)
 }
 
+// judge takes an operation's failure. A provider's errors do not tell a lost link
+// from a NIC that may not touch the GPU, and whose writes vanished. So no fence may
+// stand in for a read until one has worked.
+func (l *lane) judge(kind operationKind, cause error) error {
+	if cause != nil && kind == readBack && !l.readWorked {
+		return endpoint.Lasting(cause)
+	}
+	return cause
+}
+
+// Close ends the endpoint if a read through it has failed. The engine then counts on
+// a fence, and the close of a path does nothing to writes that have landed.
 func (o loop) Close() error {
-	defer delete(o.path.lane.loops, o.path)
-	return o.path.reclaim()
+	p, l := o.path, o.path.lane
+	defer delete(l.loops, p)
+	if cause := cmp.Or(p.failure, l.broken); cause != nil && l.readWorked && p.here.Secret == l.secret {
+		return l.replaceEndpoint(fmt.Sprintf("a flush failed: %v", cause), nil)
+	}
+	return p.reclaim()
 }

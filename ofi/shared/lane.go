@@ -32,6 +32,7 @@ type lane struct {
 	paths      map[alias]*path
 	loops      map[*path]struct{}
 	lastSerial serial
+	readWorked bool // a flush has reached GPU memory
 
 	operations  operations
 	slots       slots

@@ -97,6 +97,7 @@ func (l *lane) retry(op *operation, now time.Time) (done bool) {
 		return false
 	}
 	if err != nil {
+		err = l.judge(op.kind, err)
 		l.release(op)
 		op.path.fail(err)
 	}

@@ -80,6 +80,38 @@ func carryGPUMemory(t *testing.T) {
 	p.transferAndFlush(mib)
 }
 
+// flushUnderFault has the provider fail the read of one flush.
+func (p gpuPair) flushUnderFault() error {
+	r, into := p.sender.rank, p.gpu.Memory[gpuBuffer:][:mib]
+	require.NoError(r.t, r.await(p.receiver.receive(into), p.sender.send(p.gpu.Memory[:mib])))
+	require.NoError(r.t, strict.OwnBoard().Order(strict.Fault{Kind: strict.Fail, OnRead: true}))
+	flush, err := r.Flush(p.receiver.comm, []endpoint.Posting{r.Posting(into, 0, p.receiver.buffer)})
+	require.NoError(r.t, err)
+	return r.await(flush)
+}
+
+func TestAFlushWhoseReadFails(t *testing.T) {
+	for name, body := range map[string]func(*testing.T, gpuPair){
+		"is an error if no read has worked": func(t *testing.T, p gpuPair) {
+			require.ErrorContains(t, p.flushUnderFault(), "flush GPU memory")
+		},
+		"else waits for the end of the endpoint": func(t *testing.T, p gpuPair) {
+			p.transferAndFlush(mib)
+			require.NoError(t, p.flushUnderFault())
+			require.EqualValues(t, 2, counts(t).EndpointsOpened)
+			p.transferAndFlush(mib)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inside(t, slices.Concat(layer(t).Env(strict.CXI), layer(t).CUDA(), []string{"NCCL_WEFT_GDR=on"}), func() {
+				gpu, err := strict.MapGPU()
+				require.NoError(t, err)
+				body(t, startRank(t).newGPUPair(gpu, false))
+			})
+		})
+	}
+}
+
 func TestCUDAMemory(t *testing.T) {
 	onEachProvider(t, append(layer(t).CUDA(), "NCCL_WEFT_GDR=on"), func(t *testing.T) {
 		carryGPUMemory(t)

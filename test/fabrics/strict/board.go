@@ -23,7 +23,7 @@ type Counts struct {
 }
 
 // order is the rest of struct board.
-type order struct{ OnArrival, MinLength, DelayMS, Kind uint64 }
+type order struct{ OnArrival, OnRead, MinLength, DelayMS, Kind uint64 }
 
 // FaultKind is what happens to a completion.
 type FaultKind uint64
@@ -41,6 +41,8 @@ type Fault struct {
 	Kind FaultKind
 	// OnArrival picks a receive or an incoming write, instead of a send or write.
 	OnArrival bool
+	// OnRead picks a flush's read.
+	OnRead    bool
 	MinLength int
 	Delay     time.Duration
 }
@@ -71,6 +73,9 @@ func (b Board) Order(f Fault) error {
 	o := order{MinLength: uint64(f.MinLength), DelayMS: uint64(f.Delay.Milliseconds())}
 	if f.OnArrival {
 		o.OnArrival = 1
+	}
+	if f.OnRead {
+		o.OnRead = 1
 	}
 	terms := b.write(o) // before the kind, which arms it
 	o.Kind = uint64(f.Kind)

@@ -11,9 +11,10 @@ static uint64_t now_ns(void) {
 	return now.tv_sec * 1000000000ULL + now.tv_nsec;
 }
 
-static enum fault take_fault(bool arrival, size_t length) {
+static enum fault take_fault(bool arrival, bool read, size_t length) {
 	enum fault fault = __atomic_load_n(&board->fault, __ATOMIC_ACQUIRE);
-	if (fault == NO_FAULT || arrival != board->fault_on_arrival || length < board->fault_min_length) return NO_FAULT;
+	if (fault == NO_FAULT || arrival != board->fault_on_arrival || read != board->fault_on_read) return NO_FAULT;
+	if (length < board->fault_min_length) return NO_FAULT;
 	board->fault = NO_FAULT;
 	return fault;
 }
@@ -31,7 +32,7 @@ static void hold(struct queue *queue, struct fi_cq_data_entry c, int error) {
 	}
 	DEMAND(error != FI_ETRUNC, "a message was truncated");
 	struct entry entry = {c, error};
-	switch (error ? NO_FAULT : take_fault(arrival, length)) {
+	switch (error ? NO_FAULT : take_fault(arrival, c.flags & FI_READ, length)) {
 	case DROP: return;
 	case DOUBLE: queue->held[queue->count++] = entry; break;
 	case DELAY: entry.due_ns = now_ns() + board->fault_delay_ms * 1000000; break;

@@ -29,7 +29,7 @@ enum fault { NO_FAULT, DROP, DOUBLE, DELAY, FAIL };
 // The test sees this through a file. Counts and order in strict.go mirror it.
 struct board {
 	uint64_t endpoints_opened, endpoints_open, regions_open, gpu_regions, dmabuf_regions, flushes, reordered;
-	uint64_t fault_on_arrival, fault_min_length, fault_delay_ms, fault;
+	uint64_t fault_on_arrival, fault_on_read, fault_min_length, fault_delay_ms, fault;
 };
 
 extern const struct persona *persona;
