@@ -36,7 +36,10 @@ func newContexts() contexts {
 // OpenContext follows Init. It makes a context whose comms have the given
 // traffic class, or endpoint.NoTrafficClass.
 func (p *Plugin) OpenContext(trafficClass int) ContextID {
-	made := p.communicatorOf(0, trafficClass)
+	made := communicator{trafficClass: max(trafficClass, endpoint.NoTrafficClass)}
+	if protocols := p.protocols.Load(); protocols != nil {
+		made.protocols = protocols.current()
+	}
 	c := &p.contexts
 	c.Lock()
 	defer c.Unlock()
@@ -45,17 +48,14 @@ func (p *Plugin) OpenContext(trafficClass int) ContextID {
 	return c.last
 }
 
-// communicatorOf makes one up, of the present settings, where there is no context.
+// communicatorOf is for a connection, and so for a plugin with devices. It makes one
+// up where there is no context.
 func (p *Plugin) communicatorOf(id ContextID, trafficClass int) communicator {
-	known, open := p.contexts.find(id)
-	if open {
-		return known
+	protocols := p.protocols.Load()
+	if known, open := p.contexts.find(id); open {
+		return communicator{known.trafficClass, protocols.ofConnection(&known.protocols)}
 	}
-	made := communicator{trafficClass: max(trafficClass, endpoint.NoTrafficClass)}
-	if protocols := p.protocols.Load(); protocols != nil {
-		made.protocols = protocols.current()
-	}
-	return made
+	return communicator{max(trafficClass, endpoint.NoTrafficClass), protocols.ofConnection(nil)}
 }
 
 func (c *contexts) find(id ContextID) (known communicator, open bool) {

@@ -53,6 +53,7 @@ func (p *Plugin) Properties(index int) (Properties, error) {
 	if err != nil {
 		return Properties{}, err
 	}
+	p.protocols.Load().narrowIfChanged()
 	rails := device.Rails()
 	properties := Properties{
 		Name: device.Name(), PCIPath: rails[0].PCIPath, GUID: rails[0].GUID, Port: rails[0].Port,

@@ -15,7 +15,8 @@ import (
 )
 
 // protocols follows NCCL_PROTO, which NCCL reads anew for each communicator, and
-// which a program may change in between.
+// which a program may change in between. NCCL connects late, and does not always
+// say for which communicator, so a connection answers to each value that it may run under.
 type protocols struct {
 	network protocol.Network
 	// readOnly is for a job that has chosen another network.
@@ -27,7 +28,10 @@ type protocols struct {
 	judged bool
 	value  string // what terms were made of
 	terms  protocol.Terms
-	told   map[string]bool
+	// ever includes the terms of every value so far. stray includes those of
+	// communicators that had no init of their own.
+	ever, stray protocol.Terms
+	told        map[string]bool
 }
 
 func (p *Plugin) newProtocols(settings config.Settings, a arrangement) *protocols {
@@ -64,13 +68,29 @@ func transportName(nic endpoint.RailInfo) string {
 	return name
 }
 
-// narrow precedes NCCL's reading of the variable. It returns the value that it set, if any.
+// narrow is for init, which precedes NCCL's reading of the variable. It returns the
+// value that it set, if any.
 func (p *protocols) narrow() (set string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.narrowLocked()
+}
+
+// narrowIfChanged is for getProperties. NCCL calls that before it reads the variable
+// even without an init: up to 2.27, and for a split that shares its parent's resources.
+func (p *protocols) narrowIfChanged() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if value, _ := cenv.Lookup(config.EnvProto); value != p.value {
+		p.narrowLocked()
+		p.stray = p.stray.Including(p.currentLocked())
+	}
+}
+
+func (p *protocols) narrowLocked() (set string) {
 	if p.readOnly {
 		return ""
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	// If the variable cannot be set, the terms refuse connections.
 	if change, wanted := p.network.Narrow(cenv.Lookup); wanted && cenv.Set(config.EnvProto, change.To) == nil {
 		if set = change.To; change.Removed != 0 && p.isNews(change.From) {
@@ -92,6 +112,16 @@ func (p *protocols) isNews(what string) bool {
 	return !told
 }
 
+// ofConnection takes the terms of a connection's context, or nil if it has none.
+func (p *protocols) ofConnection(own *protocol.Terms) protocol.Terms {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if own != nil {
+		return own.Including(p.stray)
+	}
+	return p.currentLocked().Including(p.ever)
+}
+
 // current returns the terms of the variable as it is now. NCCL reads the others only once.
 func (p *protocols) current() protocol.Terms {
 	p.mu.Lock()
@@ -102,6 +132,7 @@ func (p *protocols) current() protocol.Terms {
 func (p *protocols) currentLocked() protocol.Terms {
 	if value, _ := cenv.Lookup(config.EnvProto); !p.judged || value != p.value {
 		p.judged, p.value, p.terms = true, value, p.network.Terms(cenv.Lookup)
+		p.ever = p.ever.Including(p.terms)
 	}
 	return p.terms
 }

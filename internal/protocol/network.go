@@ -74,6 +74,12 @@ type Terms struct {
 	NoLL128 string
 }
 
+// Including returns t for a connection that may be under the other terms instead.
+func (t Terms) Including(other Terms) Terms {
+	t.Refusal, t.NoLL128 = cmp.Or(t.Refusal, other.Refusal), cmp.Or(t.NoLL128, other.NoLL128)
+	return t
+}
+
 // Terms judges the settings as they are.
 func (n Network) Terms(env config.Lookup) (terms Terms) {
 	raw, _ := env(config.EnvProto)

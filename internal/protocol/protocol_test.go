@@ -61,6 +61,7 @@ func TestAValueIsNarrowed(t *testing.T) {
 		{tcp, "simple,ll128", "Simple"},
 		{tcp, "LL,LL128,Simple", "LL,Simple"},
 		{tcp, "^Simple", "LL"},
+		{tcp, "LL,LL128:", "LL"},
 		{tcp, "LL,Simple;AllReduce:^LL", "LL,Simple;allreduce:Simple"},
 		{tcp, "allreduce:^LL", "allreduce:Simple"},
 		{tcpOnArm, "allreduce:Simple", "LL,Simple;allreduce:Simple"},

@@ -62,12 +62,13 @@ type value map[string]Set
 func parse(raw string) (v value, err error) {
 	v = value{}
 	for clause := range strings.SplitSeq(config.Clean(raw), ";") {
+		clause = strings.Trim(config.Clean(clause), ":") // to NCCL, "LL128:" is a list
 		collective, list, scoped := strings.Cut(clause, ":")
 		if !scoped {
 			collective, list = others, clause
 		}
 		switch {
-		case config.Clean(clause) == "":
+		case clause == "":
 			continue
 		case !scoped && len(v) > 0:
 			err = fmt.Errorf("%s names no collective, and only the first clause may do that", config.Quote(clause))

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"fmt"
 	"runtime"
 	"strings"
 	"testing"
@@ -39,12 +40,37 @@ func TestAProtocolSetBetweenCommunicatorsIsNarrowedToo(t *testing.T) {
 	r.warnedOnce("narrowed")
 }
 
-// Before 2.28 NCCL calls init only once, and still reads the variable for each communicator.
-func TestAnUnsafeProtocolSetAfterTheOnlyInitIsRefused(t *testing.T) {
-	r := setup{abi: 8}.start(t)
-	r.must(order{Verb: doSetenv, Text: "NCCL_PROTO=^LL"})
-	refuse(t, r, r)
-	r.warnedOnce(`NCCL_PROTO="^LL" allows LL128`, "Set NCCL_PROTO=Simple")
+// Before 2.28, and for a split that shares resources, NCCL calls no init for a new
+// communicator. It lists the devices, and then reads the variable.
+func TestACommunicatorWithoutAnInitIsMadeSafeToo(t *testing.T) {
+	for _, abi := range []host.ABI{8, 11} {
+		t.Run(fmt.Sprint(abi), func(t *testing.T) {
+			r := setup{abi: abi}.start(t)
+			newCommunicator := func(value string) {
+				r.must(order{Verb: doSetenv, Text: "NCCL_PROTO=" + value})
+				r.must(order{Verb: doDevices})
+			}
+			newCommunicator("^LL")
+			assert.Equal(t, "Simple", r.getenv("NCCL_PROTO"))
+			r.warnedOnce("narrowed")
+			exchange(t, r, r)
+
+			// The first of these may connect after the second was made.
+			newCommunicator("LL128")
+			r.warnedOnce("a job on one host can run")
+			newCommunicator("Simple")
+			refuse(t, r, r)
+			r.warnedOnce(`NCCL_PROTO="LL128" allows LL128`)
+		})
+	}
+}
+
+func TestACommunicatorWithAContextAnswersOnlyForItsOwnValue(t *testing.T) {
+	r := start(t, "NCCL_PROTO=LL128")
+	r.warnedOnce("a job on one host can run")
+	r.must(order{Verb: doSetenv, Text: "NCCL_PROTO=Simple"})
+	r.must(order{Verb: doInit, Text: built.Library(t)})
+	exchange(t, r, r)
 }
 
 func TestAJobOnAnotherNetworkKeepsItsProtocols(t *testing.T) {

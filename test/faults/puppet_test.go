@@ -23,6 +23,7 @@ const (
 	doSetenv   verb = "setenv"
 	doGetenv   verb = "getenv"
 	doInit     verb = "init"
+	doDevices  verb = "list the devices"
 	doListen   verb = "listen"
 	doTake     verb = "take a handle"
 	doConnect  verb = "connect"
@@ -113,6 +114,8 @@ func (p *servant) do(o order, r *reply) error {
 		return nil
 	case doInit:
 		return p.initialise(o, r)
+	case doDevices:
+		return p.listDevices(r)
 	case doListen:
 		return p.listen(o, r)
 	case doTake:
@@ -150,6 +153,10 @@ func (p *servant) initialise(o order, r *reply) error {
 	if p.net, err = library.Init(host.Config{}); err != nil {
 		return err
 	}
+	return p.listDevices(r)
+}
+
+func (p *servant) listDevices(r *reply) error {
 	count, err := p.net.Devices()
 	for device := range count {
 		properties, err := p.net.Properties(device)
