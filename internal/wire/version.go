@@ -1,26 +1,15 @@
 package wire
 
-import (
-	"fmt"
+import "weft/internal/fault"
 
-	"weft/internal/fault"
-)
-
-// Versions is the range of wire versions that a release speaks.
+// Versions is a release's one wire version. The handle and the hello give it twice.
 type Versions struct {
 	Oldest uint8 `json:"oldest"`
 	Newest uint8 `json:"newest"`
 }
 
-// Spoken returns this release's versions.
+// Spoken returns this release's version.
 func Spoken() Versions { return Versions{Oldest: 2, Newest: 2} }
-
-func (v Versions) String() string {
-	if v.Oldest == v.Newest {
-		return fmt.Sprintf("wire version %d", v.Newest)
-	}
-	return fmt.Sprintf("wire versions %d to %d", v.Oldest, v.Newest)
-}
 
 // Identity says who a process is.
 type Identity struct {
@@ -29,11 +18,12 @@ type Identity struct {
 	Versions Versions `json:"versions"`
 }
 
-// Compatible returns an error unless the two speak a version in common.
+// Compatible returns an error unless the two have the same wire version.
 func Compatible(local, peer Identity) error {
-	if max(local.Versions.Oldest, peer.Versions.Oldest) <= min(local.Versions.Newest, peer.Versions.Newest) {
+	if local.Versions == peer.Versions {
 		return nil
 	}
-	return fault.Usage.Errorf("no wire version in common: %s runs weft %s with %v, and %s runs weft %s with %v. Upgrade the older one",
-		local.Host, local.Release, local.Versions, peer.Host, peer.Release, peer.Versions)
+	return fault.Usage.Errorf("the ranks' releases cannot talk to each other: %s runs weft %s with wire version %d, "+
+		"and %s runs weft %s with wire version %d. Install the same release on every host",
+		local.Host, local.Release, local.Versions.Newest, peer.Host, peer.Release, peer.Versions.Newest)
 }

@@ -43,7 +43,7 @@ var (
 		`{"resume":{"epoch":1,"received":2,"released":3,"unfinished":[{"tag":4,"seq":5}]}}`: {
 			Resume: &Resume{Epoch: 1, Received: 2, Released: 3, Unfinished: []Key{{4, 5}}},
 		},
-		`{"leftover":"AQ==","close":{"fault":{"kind":6,"cause":"x"}},"fieldOfALaterRelease":1}`: {
+		`{"leftover":"AQ==","close":{"fault":{"kind":6,"cause":"x"}}}`: {
 			Leftover: []byte{1}, Close: &Close{Fault: &Fault{Kind: 6, Cause: "x"}},
 		},
 	}
@@ -82,7 +82,7 @@ func TestDataLayouts(t *testing.T) {
 	assert.Equal(t, []any{uint8(0x12), MaxPieces - 1, true}, []any{notice.Buffer(), notice.Piece(), notice.Last()})
 }
 
-func TestControlMessagesOfVersionOneAreRead(t *testing.T) {
+func TestControlMessageLayouts(t *testing.T) {
 	for body, want := range sampleMessages {
 		got, err := ReadFrame[Message](bytes.NewReader(framed(body)), MaxFrame)
 		require.NoError(t, err)
@@ -97,11 +97,11 @@ func TestAFramesLengthIsBoundedBeforeItIsRead(t *testing.T) {
 	assert.Less(t, len(largest), MaxFrame)
 }
 
-func TestVersionsMustOverlap(t *testing.T) {
-	old, both := Identity{"a", "0.1", Versions{1, 1}}, Identity{"b", "0.2", Versions{1, 2}}
-	require.NoError(t, Compatible(old, both))
-	require.ErrorContains(t, Compatible(old, Identity{"c", "0.3", Versions{2, 3}}),
-		"a runs weft 0.1 with wire version 1, and c runs weft 0.3 with wire versions 2 to 3")
+func TestVersionsMustBeEqual(t *testing.T) {
+	ours := Identity{"a", "0.2.0", Versions{2, 2}}
+	require.NoError(t, Compatible(ours, Identity{"b", "0.2.1", Versions{2, 2}}))
+	require.ErrorContains(t, Compatible(ours, Identity{"c", "0.1.0", Versions{1, 1}}),
+		"a runs weft 0.2.0 with wire version 2, and c runs weft 0.1.0 with wire version 1")
 }
 
 func FuzzHandle(f *testing.F) {

@@ -52,14 +52,14 @@ func TestHandleWithAnotherSecret(t *testing.T) {
 	require.NoError(t, tryExchange(t, sender.dial(0, recv.handle), recv))
 }
 
-func TestNoWireVersionInCommon(t *testing.T) {
+func TestReleasesThatCannotTalkAreBothNamed(t *testing.T) {
 	alpha, beta := twoHosts(t)
 	sender, recv := startOn(t, alpha), startOn(t, beta).listen(0)
 	first := recv.decodedHandle()
 	first.Release, first.Versions = "0.1.0", wire.Versions{Oldest: 1, Newest: 1}
 
 	failWithin(t, promptly, host.InvalidUsage, sender.dial(0, first.Encode()).complete)
-	sender.warnedOnce("alpha runs weft "+version.Release+" with "+wire.Spoken().String(), "beta runs weft 0.1.0 with wire version 1")
+	sender.warnedOnce("alpha runs weft "+version.Release+" with wire version", "beta runs weft 0.1.0 with wire version 1")
 }
 
 // The receive buffer ends at an inaccessible page, so an overrun would not pass.
