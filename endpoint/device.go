@@ -58,16 +58,19 @@ func (d *Device) Rails() []RailInfo {
 }
 
 // GPU reports whether the device takes GPU memory.
-func (d *Device) GPU() bool {
-	byAddress, byDescriptor := d.GPUMethods()
+func (d *Device) GPU() bool { return TakesGPU(d.Rails()) }
+
+// TakesGPU reports whether all of the rails take GPU memory, by the same method.
+func TakesGPU(rails []RailInfo) bool {
+	byAddress, byDescriptor := GPUMethods(rails)
 	return byAddress || byDescriptor
 }
 
-// GPUMethods says how all of the device's rails can be given GPU memory.
-func (d *Device) GPUMethods() (byAddress, byDescriptor bool) {
+// GPUMethods says how all of the rails can be given GPU memory.
+func GPUMethods(rails []RailInfo) (byAddress, byDescriptor bool) {
 	byAddress, byDescriptor = true, true
-	for _, r := range d.rails {
-		byAddress, byDescriptor = byAddress && r.info.GPU, byDescriptor && r.info.DMABuf
+	for _, r := range rails {
+		byAddress, byDescriptor = byAddress && r.GPU, byDescriptor && r.DMABuf
 	}
 	return byAddress, byDescriptor
 }

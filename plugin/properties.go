@@ -62,7 +62,7 @@ func (p *Plugin) Properties(index int) (Properties, error) {
 	for _, rail := range rails {
 		properties.SpeedMbps += cmp.Or(rail.SpeedMbps, unknownSpeedMbps)
 	}
-	byAddress, byDescriptor := device.GPUMethods()
+	byAddress, byDescriptor := endpoint.GPUMethods(rails)
 	if byAddress {
 		properties.Pointers |= GPUMemory
 	}

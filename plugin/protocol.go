@@ -11,7 +11,6 @@ import (
 	"weft/internal/gdr/gpu"
 	"weft/internal/log"
 	"weft/internal/protocol"
-	"weft/internal/rails"
 )
 
 // protocols follows NCCL_PROTO, which NCCL reads anew for each communicator, and
@@ -40,7 +39,7 @@ func (p *Plugin) newProtocols(settings config.Settings, a arrangement) *protocol
 		network.Vendor = loaded.Vendor()
 	}
 	for _, d := range a.devices {
-		network.TakesGPU = network.TakesGPU || rails.TakesGPU(a.nics, d.Rails)
+		network.TakesGPU = network.TakesGPU || endpoint.TakesGPU(d.Rails.Of(a.nics))
 	}
 	for _, nic := range a.nics {
 		if nic.Software || nic.Tears >= endpoint.TearsLines {

@@ -40,7 +40,10 @@ func (b backend) arrange(settings config.Settings, workers int) (a arrangement, 
 	if err != nil {
 		return a, err
 	}
-	layout := readLayout(a.nics)
+	var layout rails.Layout
+	if settings.Failover || wanted.Listed { // only standbys and listed rails can be far
+		layout = readLayout(a.nics)
+	}
 	a.devices = rails.WithStandbys(a.nics, groups, layout)
 	for _, d := range a.devices {
 		if !settings.Failover {
@@ -52,7 +55,7 @@ func (b backend) arrange(settings config.Settings, workers int) (a arrangement, 
 			}
 			// NCCL knows only the first rail's place. Automatic groups are all in that place.
 			first, nic := a.nics[d.Rails[0]], a.nics[i]
-			if !wanted.Listed || !rails.TakesGPU(a.nics, d.Rails) || !layout.Farther(first, nic) {
+			if !wanted.Listed || !endpoint.TakesGPU(d.Rails.Of(a.nics)) || !layout.Farther(first, nic) {
 				continue
 			}
 			if !nic.StrictOrder {

@@ -73,7 +73,7 @@ Like NCCL, it applies the file that NCCL_TOPO_FILE names, or else
 
 func topoFileInUse() string {
 	env, _ := config.ReadEnvironment(os.Environ(), config.SystemConfFile) // weft env shows the warnings
-	if name, isSet := env.Lookup("NCCL_TOPO_FILE"); isSet {
+	if name, isSet := env.Lookup(topo.EnvFile); isSet {
 		return name
 	}
 	if _, err := os.Stat(topo.DefaultFile); err != nil {

@@ -34,7 +34,7 @@ func (e *examination) checkTopologyFile() *topo.Element {
 		e.tell(topicTopology, "from sysfs: the topology file cannot be read")
 		e.Findings.Add(finding.Finding{
 			Severity: finding.Problem, ID: "topology-missing", Title: e.library() + " will carry on without the topology file, and without a warning",
-			Evidence: []string{fmt.Sprintf("%s: %v", e.shown(probe.EnvTopology), err)},
+			Evidence: []string{fmt.Sprintf("%s: %v", e.shown(topo.EnvFile), err)},
 			Cure:     "Correct the path, or mount the file in the container",
 		})
 		return nil

@@ -15,6 +15,20 @@ import (
 // Group lists the rails of one device, by their positions among all NICs.
 type Group []int
 
+// Of picks the group's rails.
+func (g Group) Of(nics []endpoint.RailInfo) []endpoint.RailInfo {
+	picked := make([]endpoint.RailInfo, len(g))
+	for place, i := range g {
+		picked[place] = nics[i]
+	}
+	return picked
+}
+
+// Names joins the names of the group's rails.
+func (g Group) Names(nics []endpoint.RailInfo, separator string) string {
+	return namesOf(g.Of(nics), separator)
+}
+
 // Arrange puts each NIC in exactly one group.
 func Arrange(root sysroot.Root, nics []endpoint.RailInfo, wanted config.Rails) ([]Group, error) {
 	if !wanted.Listed {
@@ -46,7 +60,7 @@ func named(nics []endpoint.RailInfo, names []string, taken Group) (group Group, 
 		case i < 0:
 			return nil, fmt.Errorf("%s is not among the NICs in use, which are %s. It only groups them: "+
 				"choose them with %s or %s, and the back end with %s",
-				config.Quote(name), namesOf(nics), config.EnvInterfaces, config.EnvIBHCA, config.EnvBackend)
+				config.Quote(name), namesOf(nics, ", "), config.EnvInterfaces, config.EnvIBHCA, config.EnvBackend)
 		case slices.Contains(taken, i) || slices.Contains(group, i):
 			return nil, fmt.Errorf("%s is named twice", nics[i].Name)
 		}
@@ -58,10 +72,10 @@ func named(nics []endpoint.RailInfo, names []string, taken Group) (group Group, 
 	return group, nil
 }
 
-func namesOf(nics []endpoint.RailInfo) string {
+func namesOf(nics []endpoint.RailInfo, separator string) string {
 	names := make([]string, len(nics))
 	for i, nic := range nics {
 		names[i] = nic.Name
 	}
-	return strings.Join(names, ", ")
+	return strings.Join(names, separator)
 }

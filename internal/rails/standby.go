@@ -27,11 +27,11 @@ func WithStandbys(nics []endpoint.RailInfo, groups []Group, layout Layout) []Dev
 	order, devices := slices.Concat(groups...), make([]Device, len(groups))
 	for i, group := range groups {
 		var near, far Group
-		last := slices.Index(order, group[len(group)-1])
+		own, last := group.Of(nics), slices.Index(order, group[len(group)-1])
 		for _, spare := range slices.Concat(order[last+1:], order[:last]) {
 			switch {
-			case slices.Contains(group, spare) || !canStandBy(nics, group, nics[spare]):
-			case TakesGPU(nics, group) && !layout.AsNear(nics[group[0]], nics[spare]):
+			case slices.Contains(group, spare) || !canStandBy(own, nics[spare]):
+			case endpoint.TakesGPU(own) && !layout.AsNear(own[0], nics[spare]):
 				far = append(far, spare)
 			default:
 				near = append(near, spare)
@@ -44,21 +44,10 @@ func WithStandbys(nics []endpoint.RailInfo, groups []Group, layout Layout) []Dev
 	return devices
 }
 
-func gpuMethods(nics []endpoint.RailInfo, group Group) (byAddress, byDescriptor bool) {
-	return !slices.ContainsFunc(group, func(i int) bool { return !nics[i].GPU }),
-		!slices.ContainsFunc(group, func(i int) bool { return !nics[i].DMABuf })
-}
-
-// TakesGPU reports whether all of a group's rails take GPU memory, by the same method.
-func TakesGPU(nics []endpoint.RailInfo, group Group) bool {
-	byAddress, byDescriptor := gpuMethods(nics, group)
-	return byAddress || byDescriptor
-}
-
-func canStandBy(nics []endpoint.RailInfo, group Group, spare endpoint.RailInfo) bool {
-	own := nics[group[0]]
-	byAddress, byDescriptor := gpuMethods(nics, group)
-	return spare.Transport == own.Transport && spare.MaxMessage >= own.MaxMessage && spare.Software == own.Software &&
+func canStandBy(own []endpoint.RailInfo, spare endpoint.RailInfo) bool {
+	first := own[0]
+	byAddress, byDescriptor := endpoint.GPUMethods(own)
+	return spare.Transport == first.Transport && spare.MaxMessage >= first.MaxMessage && spare.Software == first.Software &&
 		(spare.GPU || !byAddress) && (spare.DMABuf || !byDescriptor)
 }
 
@@ -73,15 +62,6 @@ func (d Device) GPUStandbys(nics []endpoint.RailInfo, protocols protocol.Terms) 
 		}
 	}
 	return fit, cure
-}
-
-// Names joins the names of a group's rails.
-func (g Group) Names(nics []endpoint.RailInfo, separator string) string {
-	names := make([]string, len(g))
-	for place, i := range g {
-		names[place] = nics[i].Name
-	}
-	return strings.Join(names, separator)
 }
 
 // DescribeStandbys says which standbys can really serve, in brackets.

@@ -82,9 +82,6 @@ type Device struct {
 	TakesGPU      bool
 }
 
-// EnvTopology names the topology file.
-const EnvTopology = topo.EnvFile
-
 // WeftName is the name of weft's table.
 const WeftName = "weft"
 
@@ -109,7 +106,7 @@ func (f Facts) LinkMTU(name string) int {
 func Saved(root sysroot.Root, environ []string) (Facts, error) {
 	if !root.Exists(SavedPath) {
 		env, warnings := config.ReadEnvironment(only(environ, related), "")
-		return Facts{Host: "a saved tree", Env: shareable(env), ConfWarnings: discreet(warnings), TopologyFile: env[EnvTopology].Value}, nil
+		return Facts{Host: "a saved tree", Env: shareable(env), ConfWarnings: discreet(warnings), TopologyFile: env[topo.EnvFile].Value}, nil
 	}
 	var facts Facts
 	if err := json.Unmarshal([]byte(root.Text(SavedPath)), &facts); err != nil {

@@ -18,6 +18,7 @@ import (
 	"weft/internal/config"
 	"weft/internal/netif"
 	"weft/internal/sysroot"
+	"weft/internal/topo"
 	"weft/internal/version"
 )
 
@@ -45,7 +46,7 @@ func (p Prober) Gather(ctx context.Context) (facts Facts, environ []string) {
 	facts.Host, _ = os.Hostname()
 	facts.Host, _, _ = strings.Cut(cmp.Or(facts.Host, "this host"), ".")
 
-	if name := env[EnvTopology].Value; name != "" {
+	if name := env[topo.EnvFile].Value; name != "" {
 		facts.TopologyFile, _ = filepath.Abs(name)
 	}
 	var err error
