@@ -49,11 +49,18 @@ func TestALongOutageFailsBothEndsWithWhatWasTried(t *testing.T) {
 	for _, rail := range s.a.rails {
 		rail.Silence(true, true)
 	}
-	assert.InDelta(t, simOutage.Seconds(), s.run(time.Minute).Seconds(), simOutage.Seconds()/4)
+	s.failsAtTheLimit("NCCL_WEFT_OUTAGE_TIMEOUT", "a1 -> b1 (failed)")
+}
+
+// failsAtTheLimit requires a remote error with all the fragments at both ends, once the outage limit has passed.
+func (s *scenario) failsAtTheLimit(fragments ...string) {
+	s.t.Helper()
+	assert.InDelta(s.t, simOutage.Seconds(), s.run(time.Minute).Seconds(), simOutage.Seconds()/4)
 	for _, err := range []error{s.sendError, s.recvError} {
-		require.ErrorContains(t, err, "NCCL_WEFT_OUTAGE_TIMEOUT")
-		require.ErrorContains(t, err, "a1 -> b1 (failed)")
-		assert.Equal(t, fault.Remote, fault.KindOf(err))
+		for _, fragment := range fragments {
+			require.ErrorContains(s.t, err, fragment)
+		}
+		assert.Equal(s.t, fault.Remote, fault.KindOf(err))
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"weft/endpoint"
 	"weft/endpoint/memnet"
-	"weft/internal/fault"
 )
 
 var (
@@ -96,12 +95,7 @@ func TestAReceiverWaitsRatherThanTakeLL128FromAFarNIC(t *testing.T) {
 func TestTheErrorAfterThatWaitNamesTheSettingAtBothEnds(t *testing.T) {
 	s := newScenario(t, allFar, large)
 	s.b.setLink(0, false)
-	assert.InDelta(t, simOutage.Seconds(), s.run(time.Minute).Seconds(), simOutage.Seconds()/4)
-	for _, err := range []error{s.sendError, s.recvError} {
-		require.ErrorContains(t, err, "a0 -> b0 (the peer's link is down)")
-		require.ErrorContains(t, err, "NCCL_PROTO=^LL128")
-		assert.Equal(t, fault.Remote, fault.KindOf(err))
-	}
+	s.failsAtTheLimit("a0 -> b0 (the peer's link is down)", "NCCL_PROTO=^LL128")
 }
 
 func TestWithoutLL128AFarNICWritesStrictlyAndIsFlushed(t *testing.T) {

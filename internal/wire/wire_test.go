@@ -43,6 +43,10 @@ var (
 		`{"resume":{"epoch":1,"received":2,"released":3,"unfinished":[{"tag":4,"seq":5}]}}`: {
 			Resume: &Resume{Epoch: 1, Received: 2, Released: 3, Unfinished: []Key{{4, 5}}},
 		},
+		`{"open":{"refusal":"x","protocols":"LL"},"dial":{"standby":true},"trouble":{"lasting":true},"resume":{"linksDown":[1],"unfit":{"2":"y"}}}`: {
+			Open: &Open{Refusal: "x", Terms: Terms{Protocols: "LL"}}, Dial: &Dial{Standby: true}, Trouble: &Drop{Lasting: true},
+			Resume: &Resume{LinksDown: []int{1}, Unfit: map[int]string{2: "y"}},
+		},
 		`{"leftover":"AQ==","close":{"fault":{"kind":6,"cause":"x"}}}`: {
 			Leftover: []byte{1}, Close: &Close{Fault: &Fault{Kind: 6, Cause: "x"}},
 		},

@@ -59,7 +59,8 @@ func TestReleasesThatCannotTalkAreBothNamed(t *testing.T) {
 	first.Release, first.Versions = "0.1.0", wire.Versions{Oldest: 1, Newest: 1}
 
 	failWithin(t, promptly, host.InvalidUsage, sender.dial(0, first.Encode()).complete)
-	sender.warnedOnce("alpha runs weft "+version.Release+" with wire version", "beta runs weft 0.1.0 with wire version 1")
+	sender.warnedOnce(fmt.Sprintf("alpha runs weft %s with wire version %d", version.Release, wire.Spoken().Newest),
+		"beta runs weft 0.1.0 with wire version 1")
 }
 
 // The receive buffer ends at an inaccessible page, so an overrun would not pass.
