@@ -11,7 +11,7 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
-from processes import Launch, Outcome, run_together
+from processes import Launch, Outcome, run_together, transcript
 from results import Results
 from toolkit import SetupError
 
@@ -53,7 +53,7 @@ def run_protocol(protocol: str, args: Namespace, environment: dict[str, str], sc
     ]
     started = time.monotonic()
     outcomes = run_together(launches, args.timeout)
-    everything = "".join(f"--- rank {rank}\n{outcome.output}" for rank, outcome in enumerate(outcomes))
+    everything = transcript(outcomes)
     results.log(f"torch, {protocol}", everything, time.monotonic() - started)
 
     problems = [problem_of(outcome, protocol) for outcome in outcomes]

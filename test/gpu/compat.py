@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import time
 from argparse import Namespace
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import toolkit
 from collectives import ROUTE
-from processes import Launch, Outcome, run_together
+from processes import Launch, Outcome, run_together, transcript
 from results import Results
 
 # The first NCCL release that takes each table.
@@ -103,25 +105,35 @@ def prepare(args: Namespace, base: dict[str, str], scratch: Path, results: Resul
     return program, {**base, "LD_LIBRARY_PATH": search_path}
 
 
-def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
-    deadline = time.monotonic() + PART_SECONDS
-    program, base = prepare(args, base, scratch, results)
-    release = results.machine["NCCL"]
-    checks = checks_for(tuple(map(int, release.split("."))))
+def side_by_side(
+    jobs: dict[str, list[Launch]], args: Namespace, results: Results, deadline: float = math.inf
+) -> Iterator[tuple[str, list[Outcome]]]:
+    """Runs and logs the named jobs, a few at once, and yields their outcomes in order."""
 
-    def play(number: int) -> tuple[list[Outcome], float]:
-        launches = launches_of(checks[number], program, args.plugin, base, scratch / str(number))
+    def play(launches: list[Launch]) -> tuple[list[Outcome], float]:
         started = time.monotonic()
         limit = max(round(min(args.timeout, CHECK_SECONDS, deadline - started)), 0)
         return run_together(launches, limit), time.monotonic() - started
 
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        for check, (outcomes, seconds) in zip(checks, pool.map(play, range(len(checks)))):
-            name = f"compat, {check.name}"
-            results.log(name, "".join(f"--- rank {rank}\n{o.output}" for rank, o in enumerate(outcomes)), seconds)
-            problems = [problem_of(check, outcome) for outcome in outcomes]
-            for rank, (outcome, problem) in enumerate(zip(outcomes, problems)):
-                if problem:
-                    results.fail(f"{name}, rank {rank}", problem, outcome.output)
-            if not any(problems):
-                results.passed.append(f"NCCL {release}, {check.name}: exact sums, via NET/weft.")
+        for name, (outcomes, seconds) in zip(jobs, pool.map(play, jobs.values())):
+            results.log(name, transcript(outcomes), seconds)
+            yield name, outcomes
+
+
+def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
+    deadline = time.monotonic() + PART_SECONDS
+    program, base = prepare(args, base, scratch, results)
+    release = results.machine["NCCL"]
+    checks = checks_for(tuple(map(int, release.split("."))))
+    jobs = {
+        f"compat, {check.name}": launches_of(check, program, args.plugin, base, scratch / str(number))
+        for number, check in enumerate(checks)
+    }
+    for (name, outcomes), check in zip(side_by_side(jobs, args, results, deadline), checks):
+        problems = [problem_of(check, outcome) for outcome in outcomes]
+        for rank, (outcome, problem) in enumerate(zip(outcomes, problems)):
+            if problem:
+                results.fail(f"{name}, rank {rank}", problem, outcome.output)
+        if not any(problems):
+            results.passed.append(f"NCCL {release}, {check.name}: exact sums, via NET/weft.")

@@ -55,6 +55,10 @@ def run_together(launches: list[Launch], timeout: float) -> list[Outcome]:
         return outcomes
 
 
+def transcript(outcomes: list[Outcome]) -> str:
+    return "".join(f"--- rank {rank}\n{outcome.output}" for rank, outcome in enumerate(outcomes))
+
+
 def describe_exit(status: int) -> str:
     if status < 0:
         return f"killed by a signal: {signal.strsignal(-status)}"

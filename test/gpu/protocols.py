@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import re
-import time
 from argparse import Namespace
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import compat
-from processes import Launch, Outcome, run_together
+from processes import Launch, Outcome, transcript
 from results import Results
 
 CHOSEN = re.compile(r"Bytes -> Algo \w+ proto (\w+)")
@@ -76,20 +74,12 @@ def with_case(launch: Launch, case: Case, value: str | None) -> Launch:
 
 def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
     program, base = compat.prepare(args, base, scratch, results)
-
-    def play(number: int) -> tuple[list[Outcome], float]:
-        case = CASES[number]
+    jobs = {}
+    for number, case in enumerate(CASES):
         plain = compat.launches_of(compat.Check(case.name, ["sum"]), program, args.plugin, base, scratch / str(number))
-        launches = [with_case(launch, case, value) for launch, value in zip(plain, case.values)]
-        started = time.monotonic()
-        return run_together(launches, min(args.timeout, compat.CHECK_SECONDS)), time.monotonic() - started
-
-    with ThreadPoolExecutor(compat.AT_ONCE) as pool:
-        for case, (outcomes, seconds) in zip(CASES, pool.map(play, range(len(CASES)))):
-            name = f"protocols, {case.name}"
-            everything = "".join(f"--- rank {rank}\n{outcome.output}" for rank, outcome in enumerate(outcomes))
-            results.log(name, everything, seconds)
-            if problem := problem_of(case, outcomes):
-                results.fail(name, problem, everything)
-            else:
-                results.passed.append(f"Protocols, {case.name}{'' if case.refused else ': exact sums'}.")
+        jobs[f"protocols, {case.name}"] = [with_case(launch, case, value) for launch, value in zip(plain, case.values)]
+    for (name, outcomes), case in zip(compat.side_by_side(jobs, args, results), CASES):
+        if problem := problem_of(case, outcomes):
+            results.fail(name, problem, transcript(outcomes))
+        else:
+            results.passed.append(f"Protocols, {case.name}{'' if case.refused else ': exact sums'}.")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import unittest
+from argparse import Namespace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,6 +16,7 @@ import compat
 import failover
 import protocols
 from processes import Launch, Outcome, run_together
+from results import Results
 
 # Takes MICROSECONDS for every size, once it has checked what the driver gave it.
 STAND_IN = f"""#!{sys.executable}
@@ -200,6 +202,21 @@ class CompatPart(unittest.TestCase):
         self.assertEqual(self.passing(self.LOG + "NCCL INFO Bootstrap: Using lo:0\n"), ["table v11", "bootstrap over weft"])
         self.assertEqual(self.passing(self.LOG.replace("NET/weft/", "NET/Socket/")), [])
         self.assertEqual(self.passing(self.LOG + "sum: step is done\n"), [])
+
+    def test_jobs_side_by_side_keep_their_own_output_in_order(self):
+        def ranks(script):
+            return [Launch(["sh", "-c", f"{script} {rank}"], dict(os.environ)) for rank in (0, 1)]
+
+        with tempfile.TemporaryDirectory() as folder:
+            # The first job can end only once the second has begun.
+            jobs = {
+                "late": ranks(f"until [ -e {folder}/begun ]; do sleep 0.05; done; echo late"),
+                "early": ranks(f"touch {folder}/begun; echo early"),
+            }
+            played = list(compat.side_by_side(jobs, Namespace(timeout=30), Results(Path(folder), {}, {})))
+            log = Path(folder, "runs.log").read_text()
+        self.assertEqual(played, [(name, [Outcome(f"{name} {rank}\n", "") for rank in (0, 1)]) for name in jobs])
+        self.assertIn("=== late\n--- rank 0\nlate 0\n--- rank 1\nlate 1\n", log)
 
     def test_one_table_keeps_its_name(self):
         names = b"ncclNetPlugin_v6\0ncclNetPlugin_v11\0"

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import compat
 import toolkit
-from processes import Outcome, run_together
+from processes import Outcome, run_together, transcript
 from results import Results
 
 SWITCH = "ffff:ff:01.0"
@@ -82,7 +82,7 @@ def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) 
     failures = len(results.failures)
     for check, outcomes in zip(checks, plays):
         name, dump = f"topo, {check.name}", Path(check.settings["NCCL_TOPO_DUMP_FILE"])
-        output = "".join(f"--- rank {rank}\n{outcome.output}" for rank, outcome in enumerate(outcomes))
+        output = transcript(outcomes)
         results.log(name, output, time.monotonic() - started)
         problems = [compat.problem_of(check, outcome) for outcome in outcomes]
         if dump.is_file():
