@@ -59,8 +59,9 @@ func (d *Device) flushesUnasked(r *rail) bool {
 
 // Register makes memory usable on this comm.
 func (r *RecvComm) Register(m Memory) (*Buffer, error) {
+	onGPU := m.GPU && r.device.GPU()
 	for _, rail := range r.device.rails {
-		if m.GPU && r.device.GPU() && !rail.info.NoFlush && !rail.linkDown.Load() {
+		if onGPU && !rail.info.NoFlush && !rail.linkDown.Load() {
 			// With failover the rail may be out of use, and the first flush tries again.
 			if _, err := r.loopOn(rail); err != nil && !r.recoverable(err) {
 				return nil, r.describe(err)

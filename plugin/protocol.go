@@ -11,6 +11,7 @@ import (
 	"weft/internal/gdr/gpu"
 	"weft/internal/log"
 	"weft/internal/protocol"
+	"weft/internal/rails"
 )
 
 // protocols follows NCCL_PROTO, which NCCL reads anew for each communicator, and
@@ -39,7 +40,7 @@ func (p *Plugin) newProtocols(settings config.Settings, a arrangement) *protocol
 		network.Vendor = loaded.Vendor()
 	}
 	for _, d := range a.devices {
-		network.TakesGPU = network.TakesGPU || endpoint.TakesGPU(d.Rails.Of(a.nics))
+		network.TakesGPU = network.TakesGPU || endpoint.TakesGPU(rails.Pick(d.Rails, a.nics))
 	}
 	for _, nic := range a.nics {
 		if nic.Software || nic.Tears >= endpoint.TearsLines {

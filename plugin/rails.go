@@ -55,7 +55,7 @@ func (b backend) arrange(settings config.Settings, workers int) (a arrangement, 
 			}
 			// NCCL knows only the first rail's place. Automatic groups are all in that place.
 			first, nic := a.nics[d.Rails[0]], a.nics[i]
-			if !wanted.Listed || !endpoint.TakesGPU(d.Rails.Of(a.nics)) || !layout.Farther(first, nic) {
+			if !wanted.Listed || !endpoint.TakesGPU(rails.Pick(d.Rails, a.nics)) || !layout.Farther(first, nic) {
 				continue
 			}
 			if !nic.StrictOrder {
@@ -64,16 +64,11 @@ func (b backend) arrange(settings config.Settings, workers int) (a arrangement, 
 			}
 			d.Far, a.spread = append(slices.Clip(d.Far), i), d.Rails.Names(a.nics, "+")
 		}
-		a.specs = append(a.specs, endpoint.DeviceSpec{Rails: b.pick(d.Rails), Standbys: b.pick(d.Standbys), Far: b.pick(d.Far)})
+		a.specs = append(a.specs, endpoint.DeviceSpec{
+			Rails: rails.Pick(d.Rails, b.rails), Standbys: rails.Pick(d.Standbys, b.rails), Far: rails.Pick(d.Far, b.rails),
+		})
 	}
 	return a, nil
-}
-
-func (b backend) pick(group rails.Group) (picked []endpoint.Rail) {
-	for _, i := range group {
-		picked = append(picked, b.rails[i])
-	}
-	return picked
 }
 
 // readLayout spares the walk through sysfs where no distance matters.

@@ -35,7 +35,7 @@ func (e *examination) checkStandbys(file *topo.Element) {
 	}
 	protocols := network.Terms(e.facts.Env.Lookup)
 	for _, d := range rails.WithStandbys(nics, groups, rails.NewLayout(e.machine, file, nics)) {
-		if !endpoint.TakesGPU(d.Rails.Of(nics)) || len(d.Standbys) == 0 {
+		if !endpoint.TakesGPU(rails.Pick(d.Rails, nics)) || len(d.Standbys) == 0 {
 			continue
 		}
 		name := d.Rails.Names(nics, "+")

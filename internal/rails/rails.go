@@ -15,9 +15,9 @@ import (
 // Group lists the rails of one device, by their positions among all NICs.
 type Group []int
 
-// Of picks the group's rails.
-func (g Group) Of(nics []endpoint.RailInfo) []endpoint.RailInfo {
-	picked := make([]endpoint.RailInfo, len(g))
+// Pick returns the group's entries of a list that has one for each NIC.
+func Pick[T any](g Group, nics []T) []T {
+	picked := make([]T, len(g))
 	for place, i := range g {
 		picked[place] = nics[i]
 	}
@@ -26,7 +26,7 @@ func (g Group) Of(nics []endpoint.RailInfo) []endpoint.RailInfo {
 
 // Names joins the names of the group's rails.
 func (g Group) Names(nics []endpoint.RailInfo, separator string) string {
-	return namesOf(g.Of(nics), separator)
+	return namesOf(Pick(g, nics), separator)
 }
 
 // Arrange puts each NIC in exactly one group.

@@ -27,7 +27,7 @@ func WithStandbys(nics []endpoint.RailInfo, groups []Group, layout Layout) []Dev
 	order, devices := slices.Concat(groups...), make([]Device, len(groups))
 	for i, group := range groups {
 		var near, far Group
-		own, last := group.Of(nics), slices.Index(order, group[len(group)-1])
+		own, last := Pick(group, nics), slices.Index(order, group[len(group)-1])
 		for _, spare := range slices.Concat(order[last+1:], order[:last]) {
 			switch {
 			case slices.Contains(group, spare) || !canStandBy(own, nics[spare]):
