@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import subprocess
 import time
 from argparse import Namespace
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
 import compat
 import toolkit
-from processes import Outcome, run_together, transcript
+from processes import transcript
 from results import Results
 
 SWITCH = "ffff:ff:01.0"
 INTERFACE = "lo"
-RUN_SECONDS = 30
 
 
 def output_of(*command: str | Path) -> str:
@@ -61,29 +58,21 @@ def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) 
     file = scratch / "topo.xml"
     generate(args.weft, file, results)
     shutil.copy(file, results.folder)
-    nccl = toolkit.find_nccl(args.nccl)
-    link = [str(nccl.library), "-Wl,--allow-shlib-undefined"]
-    program = toolkit.build("compat_rank", toolkit.find_cuda(args.cuda), nccl, scratch, *link)
-    search_path = os.pathsep.join(filter(None, [str(nccl.library.parent), base.get("LD_LIBRARY_PATH")]))
-    base = {**base, "LD_LIBRARY_PATH": search_path}
-    release = results.machine["NCCL"] = toolkit.nccl_version(nccl)
+    program, base = compat.prepare(args, base, scratch, results)
+    release = results.machine["NCCL"]
 
     def check_for(name: str, **settings: str) -> compat.Check:
         dump = {"NCCL_TOPO_DUMP_FILE": str(scratch / f"dump-{name}.xml"), "NCCL_DEBUG_SUBSYS": "INIT,NET,ENV,GRAPH"}
         return compat.Check(name, ["sum"], {**dump, **settings})
 
-    def play(check: compat.Check) -> list[Outcome]:
-        launches = compat.launches_of(check, program, args.plugin, base, scratch / check.name)
-        return run_together(launches, min(args.timeout, RUN_SECONDS))
-
-    checks, started = [check_for("with-file", NCCL_TOPO_FILE=str(file)), check_for("without-file")], time.monotonic()
-    with ThreadPoolExecutor(len(checks)) as pool:
-        plays = list(pool.map(play, checks))
+    checks = [check_for("with-file", NCCL_TOPO_FILE=str(file)), check_for("without-file")]
+    jobs = {
+        f"topo, {check.name}": compat.launches_of(check, program, args.plugin, base, scratch / check.name)
+        for check in checks
+    }
     failures = len(results.failures)
-    for check, outcomes in zip(checks, plays):
-        name, dump = f"topo, {check.name}", Path(check.settings["NCCL_TOPO_DUMP_FILE"])
-        output = transcript(outcomes)
-        results.log(name, output, time.monotonic() - started)
+    for (name, outcomes), check in zip(compat.side_by_side(jobs, args, results), checks):
+        dump = Path(check.settings["NCCL_TOPO_DUMP_FILE"])
         problems = [compat.problem_of(check, outcome) for outcome in outcomes]
         if dump.is_file():
             shutil.copy(dump, results.folder)
@@ -91,7 +80,7 @@ def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) 
         else:
             problems.append("NCCL wrote no dump")
         if any(problems):
-            results.fail(name, "; ".join(dict.fromkeys(filter(None, problems))), output)
+            results.fail(name, "; ".join(dict.fromkeys(filter(None, problems))), transcript(outcomes))
     if len(results.failures) == failures:
         results.passed.append(
             f"NCCL {release} loads a file from weft topo generate: its dump has the GPU and weft's device under "
