@@ -156,7 +156,7 @@ func (l *lane) replaceEndpoint(reason string, stuck *path) error {
 	}
 	l.outbox, l.secret = l.outbox[:0], 0
 	if l.broken == nil {
-		l.broken = r.openEndpoint(l)
+		l.broken = r.openSuccessor(l)
 	}
 	return nil
 }

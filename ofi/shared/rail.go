@@ -28,6 +28,7 @@ type rail struct {
 	spec     libfabric.EndpointSpec
 	tagged   bool
 	confirms bool // each write, by a message
+	overTCP  bool
 	slotSize int
 	gpuKind  libfabric.MemoryKind // HostMemory if the provider takes no other
 
@@ -51,7 +52,7 @@ func openRail(c Config, o nicOffer, transfer config.OFITransfer, gpus *gpus) (*r
 		spec:  libfabric.EndpointSpec{EventQueue: p.EventQueue, Completions: completionQueueSize},
 		lanes: map[*lane]struct{}{},
 	}
-	r.confirms = p.ConfirmsWrites && !r.tagged
+	r.confirms, r.overTCP = p.ConfirmsWrites && !r.tagged, p.Reach == provider.Interfaces
 	r.regions.byName = map[uint64]*region{}
 	if o.gpu {
 		// A flush proves nothing unless it passes through the NIC.
@@ -140,6 +141,23 @@ func (r *rail) openEndpoint(l *lane) (err error) {
 		err = errors.Join(err, g.enter(l))
 	}
 	return err
+}
+
+// openSuccessor follows closeEndpoint. tcp's domain keeps the sockets that the old
+// endpoint had accepted, and uses the freed endpoint when a caller speaks. So there
+// the lane gets a new domain too.
+func (r *rail) openSuccessor(l *lane) error {
+	if r.overTCP {
+		fresh, err := libfabric.OpenSharedDomain(r.info)
+		if err != nil {
+			return err
+		}
+		err = errors.Join(r.withdrawRegions(l), l.domain.Close())
+		if l.domain = fresh; err != nil {
+			return err
+		}
+	}
+	return r.openEndpoint(l)
 }
 
 func (r *rail) closeEndpoint(l *lane) (err error) {

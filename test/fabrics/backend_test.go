@@ -5,8 +5,10 @@ package fabrics
 import (
 	"bytes"
 	"errors"
+	"net"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -47,7 +49,11 @@ func openRail(t *testing.T, provider string, shape config.OFIEndpoint, transfer 
 }
 
 func newBench(t *testing.T) *bench {
-	rail, b := openRail(t, "", config.EndpointAuto, config.TransferAuto), &bench{t: t}
+	return newBenchOn(t, openRail(t, "", config.EndpointAuto, config.TransferAuto))
+}
+
+func newBenchOn(t *testing.T, rail endpoint.Rail) *bench {
+	b := &bench{t: t}
 	memory, err := hostmem.Map(2 * mib)
 	require.NoError(t, err)
 	b.source, b.sink = memory[:mib], memory[mib:]
@@ -166,6 +172,40 @@ func TestBadOffers(t *testing.T) {
 		assert.Len(t, b.last[endpoint.Received].Message, 20)
 		require.NoError(t, stranger.Close())
 	})
+}
+
+// libfabric's tcp keeps an accepted socket when its endpoint closes, and uses the
+// freed endpoint once the caller speaks. The strict layer runs over tcp too.
+func TestEndpointIsReplacedWhileAPeerConnects(t *testing.T) {
+	for provider, env := range map[string][]string{"efa": layer(t).Env(strict.EFA), "tcp": nil, "tcp;ofi_rxm": nil} {
+		t.Run(provider, func(t *testing.T) {
+			inside(t, append(env, spoilFreedMemory), func() {
+				b := newBenchOn(t, openRail(t, provider, config.EndpointShared, config.TransferWrite))
+				route := b.sender.Route()
+				_, address, _ := strings.Cut(route, "://")
+				caller, err := new(net.Dialer).DialContext(t.Context(), "tcp", address)
+				require.NoError(t, err)
+				b.replaceEndpoint()
+				require.NotEqual(t, route, b.sender.Route())
+				require.NoError(t, caller.Close())
+
+				b.post(func() error { return b.sender.Write(1, b.source, b.from, b.to.Target(), 0) })
+				b.await(endpoint.Landed, 1)
+				assert.True(t, bytes.Equal(b.source, b.sink), "the bytes are wrong")
+			})
+		})
+	}
+}
+
+// replaceEndpoint fences a path that nobody answers, and connects the bench to the new endpoint.
+func (b *bench) replaceEndpoint() {
+	offer := b.receiver.Offer()
+	unheard, err := b.NewPath(endpoint.PathSpec{ID: 3})
+	require.NoError(b.t, err)
+	require.NoError(b.t, unheard.Connect(slices.Concat([]byte{^offer[0]}, offer[1:])))
+	require.NoError(b.t, unheard.(endpoint.Sharer).Fence())
+	require.NoError(b.t, errors.Join(unheard.Close(), b.sender.Close(), b.receiver.Close()))
+	b.connect()
 }
 
 // The engine refuses a peer whose transport has another name.

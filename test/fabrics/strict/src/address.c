@@ -81,6 +81,7 @@ int open_vector(struct fid_domain *posed, struct fi_av_attr *attr, struct fid_av
 	LOCKED;
 	struct domain *domain = (struct domain *)posed;
 	DEMAND(attr->type == FI_AV_TABLE, "an address vector that is no table");
+	renew_domain(domain);
 	struct fid_av *real;
 	int result = fi_av_open(domain->real, attr, &real, NULL);
 	if (result) return result;

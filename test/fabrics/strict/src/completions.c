@@ -104,6 +104,7 @@ int open_queue(struct fid_domain *posed, struct fi_cq_attr *attr, struct fid_cq 
 	LOCKED;
 	struct domain *domain = (struct domain *)posed;
 	DEMAND(attr->format == FI_CQ_FORMAT_DATA && attr->wait_obj == FI_WAIT_NONE, "a completion queue of another format, or with a wait object");
+	renew_domain(domain);
 	struct fid_cq *real;
 	int result = fi_cq_open(domain->real, attr, &real, NULL);
 	if (result) return result;

@@ -27,9 +27,21 @@ static int open_domain(struct fid_fabric *posed, struct fi_info *info, struct fi
 	int result = fi_domain(fabric->real, fabric->nic->real, &real, NULL);
 	if (result) return result;
 	struct domain *domain = malloc(sizeof *domain);
-	*domain = (struct domain){{{FI_CLASS_DOMAIN, context, &base}, &calls, &region_calls}, real, fabric->nic, info->caps};
+	*domain = (struct domain){{{FI_CLASS_DOMAIN, context, &base}, &calls, &region_calls}, real, fabric->nic, info->caps, fabric->real};
 	*opened = &domain->posed;
 	return 0;
+}
+
+// tcp's domain keeps the sockets that a closed endpoint had accepted, and uses the freed
+// endpoint when a caller speaks. The providers that the layer poses as have no such sockets.
+void renew_domain(struct domain *domain) {
+	if (!domain->stale) return;
+	struct fid_domain *fresh;
+	DEMAND(fi_domain(domain->real_fabric, domain->nic->real, &fresh, NULL) == 0, "the real library opens no new domain");
+	move_regions(domain, fresh);
+	DEMAND(fi_close(&domain->real->fid) == 0, "a completion queue or an address vector outlived its endpoint");
+	domain->real = fresh;
+	domain->stale = false;
 }
 
 static int close_event_queue(struct fid *fid) { return 0; }

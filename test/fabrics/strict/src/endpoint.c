@@ -61,6 +61,7 @@ static int close_endpoint(struct fid *fid) {
 	for (size_t length; endpoint->operations;) end_operation(endpoint, endpoint->operations, &length);
 	if (endpoint->queue) endpoint->queue->endpoint = NULL;
 	endpoint->domain->has_orphans = false;
+	endpoint->domain->stale = true;
 	endpoint->domain->children--;
 	endpoint->domain->nic->endpoints--;
 	board->endpoints_open--;

@@ -58,7 +58,9 @@ struct domain {
 	struct fid_domain posed, *real;
 	struct nic *nic;
 	uint64_t caps;
+	struct fid_fabric *real_fabric;
 	int children;
+	bool stale;       // the real domain has had an endpoint, which is closed
 	bool has_orphans; // a region was closed under an operation
 };
 
@@ -116,6 +118,8 @@ struct endpoint {
 };
 
 int pose_fabric(struct nic *nic, struct fid_fabric *real, struct fid_fabric **posed);
+// Replaces the real domain if it is stale.
+void renew_domain(struct domain *domain);
 int open_vector(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av, void *context);
 int open_queue(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq, void *context);
 int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context);
@@ -131,6 +135,7 @@ bool is_gpu(const void *address);
 void *reachable(const void *address);
 struct region *use_region(struct endpoint *endpoint, const void *buffer, size_t length, void *descriptor, uint64_t access);
 void unuse_region(struct region *region);
+void move_regions(struct domain *domain, struct fid_domain *to);
 uint64_t remote_offset(uint64_t address, uint64_t key);
 
 ssize_t cancel_operation(fid_t endpoint, void *context);

@@ -53,6 +53,13 @@ void unuse_region(struct region *region) {
 	if (region && --region->users == 0 && region->closed) free(region);
 }
 
+void move_regions(struct domain *domain, struct fid_domain *to) {
+	for (struct region *r = regions; r; r = r->next)
+		if (r->domain == domain)
+			DEMAND(fi_close(&r->real->fid) == 0 && fi_mr_reg(to, reachable((void *)r->start), r->length, r->access, 0, r->key, 0, &r->real, NULL) == 0,
+			       "the real library would not move a region");
+}
+
 static int close_region(struct fid *fid) {
 	LOCKED;
 	struct region *region = (struct region *)fid, **link = &regions;
