@@ -153,6 +153,9 @@ func TestTaggedPieceOutsideItsRegion(t *testing.T) {
 	})
 }
 
+// withWrongSecret spoils an offer, so that its endpoint ignores whoever uses it.
+func withWrongSecret(offer []byte) []byte { return slices.Concat([]byte{^offer[0]}, offer[1:]) }
+
 func TestBadOffers(t *testing.T) {
 	inside(t, layer(t).Env(strict.OPX), func() {
 		b := newBench(t)
@@ -164,7 +167,7 @@ func TestBadOffers(t *testing.T) {
 		require.ErrorContains(t, stranger.Connect(offer[:len(offer)-1]), "same libfabric release")
 
 		// A message with the wrong secret takes no place in the path's order.
-		require.NoError(t, stranger.Connect(slices.Concat([]byte{^offer[0]}, offer[1:])))
+		require.NoError(t, stranger.Connect(withWrongSecret(offer)))
 		b.post(func() error { return stranger.Send(1, b.source[:10], b.from) })
 		b.await(endpoint.Completed, 1)
 		b.post(func() error { return b.sender.Send(1, b.source[:20], b.from) })
@@ -199,10 +202,9 @@ func TestEndpointIsReplacedWhileAPeerConnects(t *testing.T) {
 
 // replaceEndpoint fences a path that nobody answers, and connects the bench to the new endpoint.
 func (b *bench) replaceEndpoint() {
-	offer := b.receiver.Offer()
 	unheard, err := b.NewPath(endpoint.PathSpec{ID: 3})
 	require.NoError(b.t, err)
-	require.NoError(b.t, unheard.Connect(slices.Concat([]byte{^offer[0]}, offer[1:])))
+	require.NoError(b.t, unheard.Connect(withWrongSecret(b.receiver.Offer())))
 	require.NoError(b.t, unheard.(endpoint.Sharer).Fence())
 	require.NoError(b.t, errors.Join(unheard.Close(), b.sender.Close(), b.receiver.Close()))
 	b.connect()
