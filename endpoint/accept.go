@@ -6,7 +6,7 @@ import (
 	"weft/internal/control"
 	"weft/internal/fault"
 	"weft/internal/protocol"
-	"weft/internal/random"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -25,7 +25,7 @@ type Listener struct {
 // Listen returns a listener, and the handle that a sender connects with.
 func (d *Device) Listen(protocols protocol.Terms) (*Listener, [wire.HandleSize]byte, error) {
 	e := d.engine
-	l := &Listener{device: d, id: random.Uint64() | 1, protocols: protocols} // never control.AnyListener
+	l := &Listener{device: d, id: sys.RandomUint64() | 1, protocols: protocols} // never control.AnyListener
 	handle, err := e.channel.Handle(l.id)
 	if err != nil {
 		return nil, [wire.HandleSize]byte{}, fmt.Errorf("%s %s: %w", e.config.Host, d.Name(), err)
@@ -76,10 +76,10 @@ func (l *Listener) Close() error {
 // reception is the engine as the control channel's host.
 type reception struct{ *Engine }
 
-func (e reception) Answer(conversation control.Conversation, open *wire.Open) control.Party {
+func (e reception) Answer(conversation control.Conversation, open *wire.Open) control.Handler {
 	r := e.claim(open.Listener, conversation)
 	if r == nil {
-		conversation.Say(wire.Message{Close: &wire.Close{Fault: &wire.Fault{
+		conversation.Send(wire.Message{Close: &wire.Close{Fault: &wire.Fault{
 			Kind: fault.Remote, Cause: "the listener of this handle is closed, or has its connection already",
 		}}})
 		return nil
@@ -93,7 +93,7 @@ func (e reception) Answer(conversation control.Conversation, open *wire.Open) co
 		if err == nil {
 			// The sender gets the terms even if they do not match, and so finds the same fault.
 			terms := r.terms()
-			conversation.Say(wire.Message{Opened: &terms})
+			conversation.Send(wire.Message{Opened: &terms})
 			err = r.agree(&open.Terms)
 		}
 		if err != nil {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"weft/endpoint/transport"
 	"weft/internal/fault"
 	"weft/internal/log"
 	"weft/internal/wire"
@@ -26,7 +27,7 @@ func (r *RecvComm) hear(message *wire.Message) error {
 	case message.Reset != nil:
 		return r.hearReset(message.Reset)
 	case message.Ping:
-		r.conversation.Say(wire.Message{Pong: true})
+		r.conversation.Send(wire.Message{Pong: true})
 	case message.Stall != "":
 		r.tell(log.Stall, peerReports(fault.Remote, message.Stall).Error())
 	}
@@ -34,7 +35,7 @@ func (r *RecvComm) hear(message *wire.Message) error {
 }
 
 func (r *RecvComm) hearLeftover(message []byte) error {
-	var parcel wire.Parcel
+	var parcel wire.DataMsg
 	if err := parcel.Decode(message); err != nil || parcel.Kind != wire.Small {
 		return breach("a leftover that is no small message")
 	}
@@ -78,14 +79,14 @@ func (r *RecvComm) answer(p *path, dial *wire.Dial, answer *wire.Answer) {
 	r.limitPreparing(p, dial.Timeout)
 	p.connect(dial.Offer, func() {
 		p.answered, answer.Offer = true, p.backend.Offer()
-		r.conversation.Say(wire.Message{Answer: answer})
+		r.conversation.Send(wire.Message{Answer: answer})
 	})
 }
 
 // limitPreparing gives up a path whose back end still seeks the sender's NIC.
 // The sender's own clock starts only with the answer, and other routes wait.
 func (r *RecvComm) limitPreparing(p *path, limit time.Duration) {
-	if _, slow := p.backend.(Preparer); !slow || !r.failover || limit <= 0 || limit >= r.engine.config.ConnectTimeout {
+	if _, slow := p.backend.(transport.Preparer); !slow || !r.failover || limit <= 0 || limit >= r.engine.config.ConnectTimeout {
 		return
 	}
 	time.AfterFunc(limit, func() {
@@ -132,7 +133,7 @@ func (r *RecvComm) hearDrop(drop *wire.Drop) {
 	if p != nil && p.purpose != primaryPath {
 		r.closeSpare(p)
 	}
-	r.conversation.Say(wire.Message{Drop: &wire.Drop{Path: drop.Path}})
+	r.conversation.Send(wire.Message{Drop: &wire.Drop{Path: drop.Path}})
 }
 
 // greeted answers a path's first message, or a probe.

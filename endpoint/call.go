@@ -40,7 +40,7 @@ func (s *SendComm) dial(order *dialOrder) {
 			s.pathDown(p, err)
 			return
 		}
-		s.conversation.Say(wire.Message{Dial: &wire.Dial{
+		s.conversation.Send(wire.Message{Dial: &wire.Dial{
 			Epoch: s.epoch, Path: p.number, Primary: p.purpose == primaryPath,
 			Rail: uint8(order.route.peerIndex), Standby: p.byStandby, Worker: uint8(order.lane), Offer: offer, Timeout: p.timeout,
 		}})
@@ -65,7 +65,7 @@ func (s *SendComm) hear(message *wire.Message) error {
 					s.outage += min(s.engine.now().Sub(p.dialedAt), p.timeout)
 				}
 				cause := peerReports(fault.Remote, message.Trouble.Cause)
-				if message.Trouble.Lasting && p.byStandby {
+				if message.Trouble.Permanent && p.byStandby {
 					s.ruleOut(p, cause)
 				}
 				s.pathFailed(p, cause)

@@ -51,7 +51,7 @@ func (s *SendComm) planRoutes(theirs *wire.Terms) {
 	}
 	// That is all that counts over sockets, where the kernel picks the NIC. Elsewhere an
 	// end leaves the NIC that NCCL chose only if it must, and the sender before the receiver.
-	if !s.device.rails[0].info.Software {
+	if !s.device.rails[0].info.KernelRoutes {
 		slices.SortStableFunc(s.routes, func(a, b route) int {
 			aHere, aThere := turns(slices.Index(s.rails, a.rail), a.peerIndex)
 			bHere, bThere := turns(slices.Index(s.rails, b.rail), b.peerIndex)

@@ -11,6 +11,7 @@ import (
 	"weft/internal/fault"
 	"weft/internal/log"
 	"weft/internal/protocol"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -37,7 +38,7 @@ type comm struct {
 	// parted is closed when the conversation is over.
 	parted chan struct{}
 
-	mu           briefMutex
+	mu           sys.SpinMutex
 	conversation control.Conversation
 	peer         control.Peer
 	smallLimit   int
@@ -59,7 +60,7 @@ type role interface {
 	// awaitsWrites reports whether any buffer is granted and not yet filled.
 	awaitsWrites() bool
 	received(p *path, message []byte) error
-	landed(p *path, notice wire.Notice, length int) error
+	landed(p *path, notice wire.PieceID, length int) error
 	// uses reports whether an unfinished request refers to b, or if b is nil,
 	// whether there is any.
 	uses(b *Buffer) bool
@@ -167,8 +168,8 @@ func (c *comm) schedulePrimary() {
 	}
 }
 
-// Hear implements control.Party.
-func (c *comm) Hear(message *wire.Message) {
+// Handle implements control.Handler.
+func (c *comm) Handle(message *wire.Message) {
 	if message.Close != nil {
 		c.hearClose(message.Close)
 	} else if err := c.role.hear(message); err != nil {

@@ -61,7 +61,7 @@ func (d *Device) call(handle wire.Handle, trafficClass int, protocols protocol.T
 			open.Refusal = s.verdict.Error() // the receiver's answer ends the comm
 		}
 		if s.conversation, err = d.engine.channel.Call(handle, &s.comm); err == nil {
-			s.conversation.Say(wire.Message{Open: open})
+			s.conversation.Send(wire.Message{Open: open})
 		}
 	})
 	if err != nil {

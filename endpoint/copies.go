@@ -3,13 +3,14 @@ package endpoint
 import (
 	"time"
 
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
 // copies holds a sender's small messages from their copy until the receiver has
 // them, and keeps the account of credit.
 type copies struct {
-	kept   matchQueue[*slot]
+	kept   matchQueue[stored]
 	first  uint32 // the number of the oldest kept
 	posted int    // how many of kept have gone to a path
 
@@ -21,14 +22,13 @@ func (c *copies) hasCredit(size int) bool {
 	return c.spent-c.released+wire.Cost(size) <= wire.Window
 }
 
-func (c *copies) add(from *pool, key wire.Key, payload []byte) error {
-	s, err := from.take(wire.HeaderSize + len(payload))
+func (c *copies) add(from *sys.SlotPool[*registration], key wire.Key, payload []byte) error {
+	s, err := from.Take(wire.HeaderSize + len(payload))
 	if err != nil {
 		return err
 	}
-	parcel := wire.Parcel{Kind: wire.Small, Number: c.first + uint32(c.kept.len()), Key: key, Payload: payload}
-	s.message = parcel.Encode(s.space)
-	c.kept.add(key, s)
+	parcel := wire.DataMsg{Kind: wire.Small, Number: c.first + uint32(c.kept.len()), Key: key, Payload: payload}
+	c.kept.add(key, stored{s, parcel.Encode(s.Space)})
 	c.spent += wire.Cost(len(payload))
 	return nil
 }
@@ -40,8 +40,8 @@ func (c *copies) next(op *operation) bool {
 	}
 	kept := c.kept.at(c.posted)
 	c.posted++
-	wire.SetEmpties(kept.value.message, c.takeEmpties(kept.key))
-	op.key, op.slot, op.data = kept.key, kept.value.hold(), kept.value.message
+	wire.SetZeroCount(kept.value.message, c.takeEmpties(kept.key))
+	op.key, op.slot, op.data = kept.key, kept.value.Hold(), kept.value.message
 	return true
 }
 
@@ -51,7 +51,7 @@ func (c *copies) acknowledge(received, released uint32) error {
 		return breach("it acknowledged messages that were never sent")
 	}
 	for ; before(c.first, received); c.first++ {
-		c.kept.pop().value.release()
+		c.kept.pop().value.Release()
 		c.posted, c.stalled = max(c.posted-1, 0), 0
 	}
 	if before(c.released, released) {
@@ -62,7 +62,7 @@ func (c *copies) acknowledge(received, released uint32) error {
 
 func (c *copies) discard() {
 	for c.kept.len() > 0 {
-		c.kept.pop().value.release()
+		c.kept.pop().value.Release()
 	}
 	c.posted = 0
 }

@@ -7,16 +7,17 @@ import (
 
 	"go.uber.org/atomic"
 
+	"weft/endpoint/transport"
 	"weft/internal/wire"
 )
 
 // DeviceSpec says what a device is made of.
 type DeviceSpec struct {
-	Rails []Rail
+	Rails []transport.Rail
 	// Standbys are other devices' rails, best first.
-	Standbys []Rail
+	Standbys []transport.Rail
 	// Far lists those of both that are too far from the device's GPUs for LL128.
-	Far []Rail
+	Far []transport.Rail
 }
 
 // Device is what NCCL sees: one rail, or several that serve a GPU together.
@@ -49,8 +50,8 @@ func namesOf(rails []*rail) []string {
 }
 
 // Rails describes the device's rails.
-func (d *Device) Rails() []RailInfo {
-	infos := make([]RailInfo, len(d.rails))
+func (d *Device) Rails() []transport.RailInfo {
+	infos := make([]transport.RailInfo, len(d.rails))
 	for i, r := range d.rails {
 		infos[i] = r.info
 	}
@@ -58,26 +59,11 @@ func (d *Device) Rails() []RailInfo {
 }
 
 // GPU reports whether the device takes GPU memory.
-func (d *Device) GPU() bool { return TakesGPU(d.Rails()) }
-
-// TakesGPU reports whether all of the rails take GPU memory, by the same method.
-func TakesGPU(rails []RailInfo) bool {
-	byAddress, byDescriptor := GPUMethods(rails)
-	return byAddress || byDescriptor
-}
-
-// GPUMethods says how all of the rails can be given GPU memory.
-func GPUMethods(rails []RailInfo) (byAddress, byDescriptor bool) {
-	byAddress, byDescriptor = true, true
-	for _, r := range rails {
-		byAddress, byDescriptor = byAddress && r.GPU, byDescriptor && r.DMABuf
-	}
-	return byAddress, byDescriptor
-}
+func (d *Device) GPU() bool { return transport.TakesGPU(d.Rails()) }
 
 // Workers returns how many workers each of the device's rails may run.
 func (d *Device) Workers() int {
-	if d.rails[0].info.Software {
+	if d.rails[0].info.CopiesOnCPU {
 		return d.engine.config.Workers
 	}
 	return 0
@@ -101,7 +87,7 @@ func (d *Device) nextPrimaryLane(sends bool) int {
 // into its buffer, if that is granted. It spares two copies, but in software the
 // grant and the acknowledgement cost more.
 func (d *Device) directFrom() int {
-	if d.rails[0].info.Software {
+	if d.rails[0].info.CopiesOnCPU {
 		return wire.MaxSmall + 1
 	}
 	return 16 << 10

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"weft/endpoint/transport"
 	"weft/internal/fault"
 	"weft/internal/wire"
 )
@@ -31,11 +32,11 @@ func (p *path) open(r *rail, laneNumber int) (offer []byte, err error) {
 		return nil, l.whyUnusable()
 	}
 	p.lane, p.id = l, l.unusedID()
-	spec := PathSpec{ID: p.id, Dials: c.sends, TrafficClass: c.trafficClass, Host: c.engine.config.Host, PeerHost: c.peer.Host}
+	spec := transport.PathSpec{ID: p.id, Dials: c.sends, TrafficClass: c.trafficClass, Host: c.engine.config.Host, PeerHost: c.peer.Host}
 	if p.backend, err = l.backend.NewPath(spec); err != nil {
 		return nil, fault.Explain(fmt.Errorf("open a data connection: %w", err))
 	}
-	p.submitter, _ = p.backend.(Submitter)
+	p.submitter, _ = p.backend.(transport.Submitter)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.sealed {
@@ -59,7 +60,7 @@ func (p *path) open(r *rail, laneNumber int) (offer []byte, err error) {
 // works. The control channel's thread does not wait for a back end that needs
 // time.
 func (p *path) connect(offer []byte, joined func()) {
-	if preparer, slow := p.backend.(Preparer); slow {
+	if preparer, slow := p.backend.(transport.Preparer); slow {
 		p.comm.engine.config.Guard.Go(func() { p.join(offer, preparer.Prepare(offer), joined) })
 	} else {
 		p.join(offer, nil, joined)
@@ -141,7 +142,7 @@ func (p *path) explain(cause error) error {
 		return cause
 	}
 	advice := "Check that the two NICs can reach each other; if only those of equal number can, set NCCL_CROSS_NIC=0"
-	if c.device.rails[0].info.Software {
+	if c.device.rails[0].info.KernelRoutes {
 		advice = "The control port answers, so a firewall may block the data ports: open a range of ports and name it in NCCL_WEFT_PORT_RANGE"
 	}
 	return fault.Remote.Errorf("the data connection %s never reached the peer: %w. %s", p.address, cause, advice)
@@ -154,7 +155,7 @@ func (c *comm) abandon(p *path, cause error) {
 	if cause != nil {
 		drop.Cause = cause.Error()
 	}
-	c.conversation.Say(wire.Message{Drop: drop})
+	c.conversation.Send(wire.Message{Drop: drop})
 }
 
 // closePaths fences every path. The caller holds no lock.

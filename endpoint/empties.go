@@ -25,7 +25,7 @@ func (s *SendComm) holdsBack(size int) bool {
 		h.emptyFollowed = size == 0
 	}
 	h.lastSize = size
-	return h.emptyFollowed && size >= holdFrom && !h.holding && s.primaryLane == callerLane && s.device.rails[0].info.Software
+	return h.emptyFollowed && size >= holdFrom && !h.holding && s.primaryLane == callerLane && s.device.rails[0].info.SyscallPerPost
 }
 
 // letGo has a message sent that was held back. The comm is locked.
@@ -38,7 +38,7 @@ func (s *SendComm) letGo() {
 
 // takeEmpties counts the empty messages that can ride on the one just posted.
 func (c *copies) takeEmpties(after wire.Key) (count uint8) {
-	for ; c.posted < c.kept.len() && count < wire.MaxEmpties; c.posted, count = c.posted+1, count+1 {
+	for ; c.posted < c.kept.len() && count < wire.MaxZeroCount; c.posted, count = c.posted+1, count+1 {
 		after.Seq++
 		if next := c.kept.at(c.posted); next.key != after || len(next.value.message) > wire.HeaderSize {
 			break
@@ -47,9 +47,9 @@ func (c *copies) takeEmpties(after wire.Key) (count uint8) {
 	return count
 }
 
-func (r *RecvComm) takeSmallAndEmpties(parcel *wire.Parcel) error {
+func (r *RecvComm) takeSmallAndEmpties(parcel *wire.DataMsg) error {
 	err := r.takeSmall(parcel)
-	for empty := (wire.Parcel{Number: parcel.Number, Key: parcel.Key}); err == nil && parcel.Empties > 0; parcel.Empties-- {
+	for empty := (wire.DataMsg{Number: parcel.Number, Key: parcel.Key}); err == nil && parcel.ZeroCount > 0; parcel.ZeroCount-- {
 		empty.Number++
 		empty.Key.Seq++
 		err = r.takeSmall(&empty)

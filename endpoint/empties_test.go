@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/wire"
 )
 
@@ -16,12 +17,12 @@ const slice = 16 << 10
 // watchParcels lists the sizes of the sends in each small parcel that reaches the receiver.
 func (s *scenario) watchParcels() *[][]int {
 	var parcels [][]int
-	s.b.rails[0].Tamper(func(event endpoint.Event) []endpoint.Event {
-		var parcel wire.Parcel
-		if event.Kind == endpoint.Received && parcel.Decode(event.Message) == nil && parcel.Kind == wire.Small {
-			parcels = append(parcels, append([]int{len(parcel.Payload)}, make([]int, parcel.Empties)...))
+	s.b.rails[0].Tamper(func(event transport.Event) []transport.Event {
+		var parcel wire.DataMsg
+		if event.Kind == transport.Received && parcel.Decode(event.Message) == nil && parcel.Kind == wire.Small {
+			parcels = append(parcels, append([]int{len(parcel.Payload)}, make([]int, parcel.ZeroCount)...))
 		}
-		return []endpoint.Event{event}
+		return []transport.Event{event}
 	})
 	return &parcels
 }

@@ -53,7 +53,7 @@ func (c *comm) sayClose(cause error) {
 		closing.Fault = &wire.Fault{Kind: fault.KindOf(cause), Cause: cause.Error()}
 	}
 	c.owed = c.role.farewell(closing)
-	c.conversation.Say(wire.Message{Close: closing})
+	c.conversation.Send(wire.Message{Close: closing})
 }
 
 // fail ends the comm for a cause that this end is sure of.
@@ -100,8 +100,8 @@ func (c *comm) hearClose(closing *wire.Close) {
 	c.part()
 }
 
-// Lose implements control.Party.
-func (c *comm) Lose(cause error) {
+// HandleLoss implements control.Handler.
+func (c *comm) HandleLoss(cause error) {
 	c.locked(func() {
 		c.verdict = cmp.Or(c.verdict, cause)
 		if c.sealed || len(c.paths) == 0 {

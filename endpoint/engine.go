@@ -16,9 +16,9 @@ import (
 
 	"go.uber.org/atomic"
 
+	"weft/endpoint/transport"
 	"weft/internal/control"
 	"weft/internal/fault"
-	"weft/internal/guard"
 	"weft/internal/log"
 	"weft/internal/wire"
 )
@@ -36,7 +36,7 @@ type Config struct {
 	ConnectTimeout, OutageTimeout, StallTimeout time.Duration
 	Log                                         log.Logger
 	Alert                                       log.Alerter
-	Guard                                       guard.Guard
+	Guard                                       fault.Guard
 	// Channel opens the control channel, which reports to the given host.
 	Channel func(control.Host) control.Channel
 
@@ -96,7 +96,7 @@ func New(config Config, devices []DeviceSpec) *Engine {
 	return e
 }
 
-func (e *Engine) railsOf(backends []Rail) (rails []*rail) {
+func (e *Engine) railsOf(backends []transport.Rail) (rails []*rail) {
 	for _, backend := range backends {
 		rails = append(rails, e.rails[slices.IndexFunc(e.rails, func(r *rail) bool { return r.backend == backend })])
 	}
@@ -167,7 +167,7 @@ func (e *Engine) Fence() error {
 func (e *Engine) Close() error {
 	err := e.Fence()
 	for _, r := range e.rails {
-		err = errors.Join(err, r.pool.close())
+		err = errors.Join(err, r.pool.Close())
 	}
 	return err
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/fault"
 )
 
@@ -94,9 +94,9 @@ func TestAFlappingRouteIsHeldOutLongerAndCounted(t *testing.T) {
 		s.pass(100 * time.Millisecond)
 		s.a.setLink(0, true)
 		home := false
-		s.a.rails[0].Tamper(func(event endpoint.Event) []endpoint.Event {
+		s.a.rails[0].Tamper(func(event transport.Event) []transport.Event {
 			home = true
-			return []endpoint.Event{event}
+			return []transport.Event{event}
 		})
 		held, returned := s.until(5*time.Minute, func() bool { return home })
 		require.True(t, returned)
@@ -121,7 +121,7 @@ func TestWithoutFailoverABrokenPathIsAnError(t *testing.T) {
 }
 
 func TestGPUMemoryThatCameByAStandbyIsFlushedUnasked(t *testing.T) {
-	s := newScenario(t, shape{rail: endpoint.RailInfo{GPU: true}, deviceRails: 1, standbys: 1}, large)
+	s := newScenario(t, shape{rail: transport.RailInfo{GPU: true}, deviceRails: 1, standbys: 1}, large)
 	s.b.setLink(0, false)
 	s.finish(time.Second)
 	assert.Equal(t, 1, s.b.rails[1].Flushes())
@@ -133,11 +133,11 @@ func TestABacklogIsNotTakenForSilenceWhileTheRouteServesOthers(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, other.connect(s.random, s.settle))
 	// The first comm's path was the rail's first, and hears nothing for now.
-	s.a.rails[0].Tamper(func(event endpoint.Event) []endpoint.Event {
-		if event.Path == 1 && event.Kind == endpoint.Received {
+	s.a.rails[0].Tamper(func(event transport.Event) []transport.Event {
+		if event.Path == 1 && event.Kind == transport.Received {
 			return nil
 		}
-		return []endpoint.Event{event}
+		return []transport.Event{event}
 	})
 	both := func() bool {
 		require.NoError(t, errors.Join(s.stepSender(s.random), s.stepReceiver(s.random), other.stepSender(s.random), other.stepReceiver(s.random)))

@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/atomic"
 
+	"weft/endpoint/transport"
 	"weft/internal/fault"
 )
 
@@ -58,7 +59,7 @@ func (d *Device) flushesUnasked(r *rail) bool {
 }
 
 // Register makes memory usable on this comm.
-func (r *RecvComm) Register(m Memory) (*Buffer, error) {
+func (r *RecvComm) Register(m transport.Memory) (*Buffer, error) {
 	onGPU := m.GPU && r.device.GPU()
 	for _, rail := range r.device.rails {
 		if onGPU && !rail.info.NoFlush && !rail.linkDown.Load() {
@@ -147,12 +148,12 @@ func (r *RecvComm) awaitFence(rail *rail, cause error, requests ...*progress) {
 	state := &r.flusher.rails[rail.index]
 	keepsFailing := len(state.awaitingFence) == 0 && state.misses.Inc() > maxMisses
 	// If the NIC may not read the GPU, its writes may have vanished too.
-	if isLasting(cause) || keepsFailing && !r.device.isStandby(rail) {
+	if transport.IsPermanent(cause) || keepsFailing && !r.device.isStandby(rail) {
 		r.failFlushes(rail, cause)
 		return
 	}
 	if keepsFailing {
-		cause = Lasting(cause) // which rules the standby out
+		cause = transport.Permanent(cause) // which rules the standby out
 	}
 	state.awaitingFence = append(state.awaitingFence, requests...)
 	r.leaveRail(rail, fmt.Errorf("flush GPU memory on %s: %w", rail.info.Name, cause))

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/endpoint"
+	"weft/endpoint/transport"
 )
 
 var (
@@ -98,14 +99,14 @@ func TestAReceiveByAStandbyWaitsForItsFlushThoughTheSenderHasClosed(t *testing.T
 	s.closeWhenSent = true
 	s.b.setLink(0, false)
 	s.settle()
-	var held []endpoint.Event
+	var held []transport.Event
 	const loop = 2 // after the path
-	s.b.rails[1].Tamper(func(event endpoint.Event) []endpoint.Event {
+	s.b.rails[1].Tamper(func(event transport.Event) []transport.Event {
 		if event.Path == loop {
 			held = append(held, event)
 			return nil
 		}
-		return []endpoint.Event{event}
+		return []transport.Event{event}
 	})
 	s.run(time.Second)
 	require.True(t, s.senderClosed)
@@ -119,7 +120,7 @@ func TestNoFenceStandsInForAReadThatWasRefused(t *testing.T) {
 	s := newScenario(t, gpuWithStandby, large)
 	s.b.setLink(0, false)
 	s.settle()
-	s.b.rails[1].FailRead(endpoint.Lasting(errNIC))
+	s.b.rails[1].FailRead(transport.Permanent(errNIC))
 	s.run(2 * time.Second)
 	assert.Zero(t, s.received)
 	require.ErrorContains(t, s.recvError, "flush GPU memory on b1: the NIC reported a failure")
@@ -132,7 +133,7 @@ func TestAFlushEndsThoughALinkDiesAfterTheCommHasLeftIt(t *testing.T) {
 			s.deliverNext()
 			s.b.rails[0].Silence(true, true)
 			m := s.deliverNext()
-			s.b.rails[0].Tamper(func(endpoint.Event) []endpoint.Event { return nil })
+			s.b.rails[0].Tamper(func(transport.Event) []transport.Event { return nil })
 			s.b.setLink(0, flushesFirst)
 			flush := s.flush(m)
 			s.b.setLink(0, false)
@@ -151,6 +152,6 @@ func TestAFailedCloseOfAPathThatCarriedNothingSpoilsNoFlush(t *testing.T) {
 	s.pass(5 * time.Second)
 	require.NotEmpty(t, containing(s.b.warnings, errNIC.Error()), "the path that tried the repaired rail")
 	m := s.deliverNext()
-	s.b.rails[0].Tamper(func(endpoint.Event) []endpoint.Event { return nil })
+	s.b.rails[0].Tamper(func(transport.Event) []transport.Event { return nil })
 	s.requireDone(s.flush(m), false)
 }

@@ -63,7 +63,7 @@ func (r *RecvComm) takeAnnouncement(key wire.Key, size int) error {
 	return nil
 }
 
-func (r *RecvComm) landed(p *path, notice wire.Notice, length int) error {
+func (r *RecvComm) landed(p *path, notice wire.PieceID, length int) error {
 	d := r.granted[notice.Buffer()]
 	if d == nil {
 		return fault.System.Errorf("%s reported a piece of %d bytes for no posted receive of comm %d: a completion is unknown or came twice. "+

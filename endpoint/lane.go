@@ -8,7 +8,9 @@ import (
 
 	"go.uber.org/atomic"
 
-	"weft/internal/guard"
+	"weft/endpoint/transport"
+	"weft/internal/fault"
+	"weft/internal/sys"
 )
 
 const eventBatch = 32
@@ -17,21 +19,21 @@ const eventBatch = 32
 // the events to their comms, and posts what their paths have ready.
 type lane struct {
 	rail    *rail
-	backend Lane
+	backend transport.Lane
 	worker  bool
 
 	mu       sync.Mutex
-	paths    map[PathID]*path
-	loops    map[PathID]*loop
-	lastID   PathID
-	events   [eventBatch]Event
+	paths    map[transport.PathID]*path
+	loops    map[transport.PathID]*loop
+	lastID   transport.PathID
+	events   [eventBatch]transport.Event
 	pumping  []*path
 	flushing []*loop // those with reads to post
 	broken   error
 
 	// ready lists paths with something to post. Any thread adds to it.
 	ready struct {
-		briefMutex
+		sys.SpinMutex
 		paths []*path
 		any   atomic.Bool
 	}
@@ -42,8 +44,8 @@ type lane struct {
 	polled, posted atomic.Bool
 }
 
-func newLane(r *rail, backend Lane, worker bool) *lane {
-	return &lane{rail: r, backend: backend, worker: worker, paths: map[PathID]*path{}, loops: map[PathID]*loop{}}
+func newLane(r *rail, backend transport.Lane, worker bool) *lane {
+	return &lane{rail: r, backend: backend, worker: worker, paths: map[transport.PathID]*path{}, loops: map[transport.PathID]*loop{}}
 }
 
 // usable tells the holder of the mutex whether it may enter the back end.
@@ -118,9 +120,9 @@ func (l *lane) rouse() {
 }
 
 // unusedID goes round, so that a late event cannot reach a new path.
-func (l *lane) unusedID() PathID {
+func (l *lane) unusedID() transport.PathID {
 	for {
-		l.lastID = (l.lastID + 1) % (1 << PathIDBits)
+		l.lastID = (l.lastID + 1) % (1 << transport.PathIDBits)
 		if l.lastID != 0 && l.paths[l.lastID] == nil && l.loops[l.lastID] == nil {
 			return l.lastID
 		}
@@ -131,10 +133,10 @@ func (l *lane) unusedID() PathID {
 func (l *lane) breakDown(cause error) {
 	l.broken = fmt.Errorf("the completion queue of %s failed: %w", l.rail.info.Name, cause)
 	for _, p := range l.paths {
-		p.handle(&Event{Kind: Down, Err: l.broken})
+		p.handle(&transport.Event{Kind: transport.Down, Err: l.broken})
 	}
 	for _, o := range l.loops {
-		o.handle(&Event{Kind: Down, Err: l.broken})
+		o.handle(&transport.Event{Kind: transport.Down, Err: l.broken})
 	}
 }
 
@@ -150,12 +152,12 @@ func (l *lane) close() error {
 	defer l.mu.Unlock()
 	var errs []error
 	for _, p := range l.paths {
-		errs = append(errs, guard.Catch(p.backend.Close))
+		errs = append(errs, fault.Catch(p.backend.Close))
 	}
 	for _, o := range l.loops {
-		errs = append(errs, guard.Catch(o.backend.Close))
+		errs = append(errs, fault.Catch(o.backend.Close))
 	}
 	clear(l.paths)
 	clear(l.loops)
-	return errors.Join(append(errs, guard.Catch(l.backend.Close))...)
+	return errors.Join(append(errs, fault.Catch(l.backend.Close))...)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"weft/endpoint/transport"
 	"weft/internal/wire"
 )
 
@@ -13,13 +14,13 @@ const maxOperations = 256
 
 // operation is one post to a back end.
 type operation struct {
-	id OpID
+	id transport.OpID
 	// A message lives in a slot; a piece belongs to a send.
 	slot   *slot
 	send   *send
 	data   []byte
 	target wire.Target
-	notice wire.Notice
+	notice wire.PieceID
 
 	key wire.Key
 	age time.Duration
@@ -29,10 +30,10 @@ type operation struct {
 type ledger struct {
 	entries []operation // free ones have id zero
 	free    []uint8
-	serial  OpID
+	serial  transport.OpID
 	pieces  int
 	// retired remembers the last few, to name a completion that comes twice.
-	retired [16]keyed[OpID]
+	retired [16]keyed[transport.OpID]
 }
 
 func (l *ledger) open() int { return len(l.entries) - len(l.free) }
@@ -49,7 +50,7 @@ func (l *ledger) enter(op *operation) {
 	if l.serial += maxOperations; l.serial == 0 {
 		l.serial = maxOperations
 	}
-	op.id = l.serial + OpID(index)
+	op.id = l.serial + transport.OpID(index)
 	l.entries[index] = *op
 	if op.send != nil {
 		l.pieces++
@@ -58,7 +59,7 @@ func (l *ledger) enter(op *operation) {
 
 // retire closes an entry and returns the send that it was a piece of, if any.
 // It reports an id that is unknown, or was retired before.
-func (l *ledger) retire(id OpID) (piece *send, known bool) {
+func (l *ledger) retire(id transport.OpID) (piece *send, known bool) {
 	index := int(id % maxOperations)
 	if id == 0 || index >= len(l.entries) || l.entries[index].id != id {
 		return nil, false
@@ -67,20 +68,20 @@ func (l *ledger) retire(id OpID) (piece *send, known bool) {
 	if piece = op.send; piece != nil {
 		l.pieces--
 	} else {
-		op.slot.release()
+		op.slot.Release()
 	}
-	*l.retirement(id) = keyed[OpID]{op.key, id}
+	*l.retirement(id) = keyed[transport.OpID]{op.key, id}
 	*op = operation{}
 	l.free = append(l.free, uint8(index))
 	return piece, true
 }
 
-func (l *ledger) retirement(id OpID) *keyed[OpID] {
+func (l *ledger) retirement(id transport.OpID) *keyed[transport.OpID] {
 	return &l.retired[int(id/maxOperations)%len(l.retired)]
 }
 
 // name says what is known of an operation that is not open.
-func (l *ledger) name(id OpID) string {
+func (l *ledger) name(id transport.OpID) string {
 	if last := l.retirement(id); last.value == id && id != 0 {
 		return fmt.Sprintf("operation %#x, for %v", id, last.key)
 	}

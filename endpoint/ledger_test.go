@@ -7,14 +7,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/fault"
 	"weft/internal/wire"
 )
 
 func TestADoubledCompletionFailsTheComm(t *testing.T) {
 	s := newScenario(t, oneRail, large, large)
-	once(s.a.rails[0], endpoint.Completed, 2)
+	once(s.a.rails[0], transport.Completed, 2)
 	s.run(time.Second)
 	require.ErrorContains(t, s.sendError, "came twice")
 	require.ErrorContains(t, s.sendError, "for tag 0 sequence 0); comm 1 has")
@@ -22,8 +22,8 @@ func TestADoubledCompletionFailsTheComm(t *testing.T) {
 }
 
 func TestADoubledPieceNeverCompletesItsReceiveEarly(t *testing.T) {
-	s := newScenario(t, shape{rail: endpoint.RailInfo{PieceSize: 4096, ExtraPaths: 1}, deviceRails: 1}, large)
-	once(s.b.rails[0], endpoint.Landed, 2)
+	s := newScenario(t, shape{rail: transport.RailInfo{PieceSize: 4096, ExtraPaths: 1}, deviceRails: 1}, large)
+	once(s.b.rails[0], transport.Landed, 2)
 	s.run(time.Second)
 	require.ErrorContains(t, s.recvError, "tag 0 sequence 0, twice")
 	assert.Zero(t, s.received)
@@ -31,7 +31,7 @@ func TestADoubledPieceNeverCompletesItsReceiveEarly(t *testing.T) {
 
 func TestADroppedCompletionIsReportedAndThenCured(t *testing.T) {
 	s := newScenario(t, oneRail, large)
-	once(s.b.rails[0], endpoint.Landed, 0)
+	once(s.b.rails[0], transport.Landed, 0)
 	s.run(simStall - time.Second)
 	require.Empty(t, s.a.warnings)
 	s.finish(2 * time.Second)
@@ -43,7 +43,7 @@ func TestALostSmallMessageIsReportedWithoutFailover(t *testing.T) {
 	off := oneRail
 	off.noFailover = true
 	s := newScenario(t, off, 8)
-	once(s.b.rails[0], endpoint.Received, 0)
+	once(s.b.rails[0], transport.Received, 0)
 	s.run(simStall + time.Second)
 	for _, h := range s.hosts() {
 		assert.Len(t, containing(h.warnings, "comm 1, tag 0 sequence 0, has 8 bytes outstanding"), 1)
@@ -52,7 +52,7 @@ func TestALostSmallMessageIsReportedWithoutFailover(t *testing.T) {
 
 func TestAMessagesMissingCompletionIsReported(t *testing.T) {
 	s := newScenario(t, oneRail, 8)
-	once(s.a.rails[0], endpoint.Completed, 0)
+	once(s.a.rails[0], transport.Completed, 0)
 	s.finish(time.Second)
 	s.pass(2 * simStall)
 	require.Len(t, s.a.warnings, 1)
@@ -89,7 +89,7 @@ func TestIdleBulkPathsAreClosedAndComeBack(t *testing.T) {
 
 func TestARangeIsRegisteredOnceAndDroppedWithItsLastUser(t *testing.T) {
 	s := newScenario(t, oneRail, large)
-	again, err := s.receiver.Register(endpoint.Memory{Bytes: s.landing})
+	again, err := s.receiver.Register(transport.Memory{Bytes: s.landing})
 	require.NoError(t, err)
 	require.NoError(t, again.Deregister())
 	_, regions, registrations := s.network.Census()
@@ -106,7 +106,7 @@ func TestNothingLandsAfterDeregistration(t *testing.T) {
 	s.settle()
 	require.NoError(t, s.stepSender(s.random))
 	// A second user keeps the region open, so only the fence can stop the write.
-	_, err := s.receiver.Register(endpoint.Memory{Bytes: s.landing})
+	_, err := s.receiver.Register(transport.Memory{Bytes: s.landing})
 	require.NoError(t, err)
 	require.NoError(t, s.inBuffer.Deregister())
 	s.run(time.Second)

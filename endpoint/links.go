@@ -4,13 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+
+	"weft/endpoint/transport"
 )
 
 var errLinkDown = errors.New("the local link is down. Check its cable or switch port")
 
 func (e *Engine) watchLinks() {
 	for _, r := range e.rails {
-		if watcher, watches := r.backend.(LinkWatcher); watches {
+		if watcher, watches := r.backend.(transport.LinkWatcher); watches {
 			watcher.WatchLink(func(isUp bool) { e.LinkChanged(r.info.Name, isUp) })
 		}
 	}

@@ -66,7 +66,7 @@ func (s *SendComm) judgeSilence(p *path, elapsed time.Duration) {
 		s.liveness = liveness{doubts: s.doubts}
 	case !s.pinged:
 		s.pinged = true
-		s.conversation.Say(wire.Message{Ping: true})
+		s.conversation.Send(wire.Message{Ping: true})
 	case s.ponged:
 		patience := probePatience << s.doubts
 		if s.engine.routes.servesOthers(p.route, s.number) {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"weft/endpoint/transport"
 )
 
 var errNoLoop = errors.New("its connection to itself is lost")
@@ -14,11 +16,11 @@ var errNoLoop = errors.New("its connection to itself is lost")
 type loop struct {
 	comm    *RecvComm
 	lane    *lane
-	id      PathID
-	backend Loop
+	id      transport.PathID
+	backend transport.Loop
 	waiting queue[read] // for room in the back end
-	posted  map[OpID]read
-	lastOp  OpID
+	posted  map[transport.OpID]read
+	lastOp  transport.OpID
 	closed  bool
 }
 
@@ -52,8 +54,8 @@ func (r *RecvComm) loopOn(rail *rail) (*loop, error) {
 	if !l.usable() {
 		return nil, l.whyUnusable()
 	}
-	o := &loop{comm: r, lane: l, id: l.unusedID(), posted: map[OpID]read{}}
-	if o.backend, err = l.backend.(Flusher).NewLoop(o.id); err != nil {
+	o := &loop{comm: r, lane: l, id: l.unusedID(), posted: map[transport.OpID]read{}}
+	if o.backend, err = l.backend.(transport.Flusher).NewLoop(o.id); err != nil {
 		return nil, fmt.Errorf("connect %s to itself, to flush GPU memory: %w", rail.info.Name, err)
 	}
 	l.loops[o.id] = o
@@ -78,7 +80,7 @@ func (l *lane) pumpLoops() {
 func (o *loop) pump() bool {
 	for o.waiting.len() > 0 {
 		switch err := o.post(*o.waiting.at(0)); {
-		case errors.Is(err, ErrBusy):
+		case errors.Is(err, transport.ErrBusy):
 			return false
 		case err != nil:
 			o.retire(err)
@@ -104,13 +106,13 @@ func (o *loop) post(wanted read) error {
 	return o.backend.Read(o.lastOp, wanted.data, region)
 }
 
-func (o *loop) handle(event *Event) {
+func (o *loop) handle(event *transport.Event) {
 	switch done, known := o.posted[event.Op]; {
-	case event.Kind == Completed && known:
+	case event.Kind == transport.Completed && known:
 		delete(o.posted, event.Op)
 		o.comm.flusher.rails[o.lane.rail.index].misses.Store(0)
 		done.request.pending.Dec()
-	case event.Kind == Down:
+	case event.Kind == transport.Down:
 		o.retire(event.Err)
 	default:
 		o.comm.failFlushes(o.lane.rail, fmt.Errorf("a completion is unknown or came twice (operation %#x)", event.Op))

@@ -8,8 +8,9 @@ import (
 
 	"go.uber.org/atomic"
 
+	"weft/endpoint/transport"
 	"weft/internal/fault"
-	"weft/internal/hostmem"
+	"weft/internal/sys"
 )
 
 // Buffer is one registration of memory on one comm: NCCL's mhandle.
@@ -20,30 +21,30 @@ type Buffer struct {
 
 // registration is memory and its region on each rail that has needed it.
 type registration struct {
-	memory   Memory // without its descriptor
+	memory   transport.Memory // without its descriptor
 	strictOn []*rail
-	regions  []atomic.Pointer[Region] // by rail index
-	mu       sync.Mutex               // held while a region is made
+	regions  []atomic.Pointer[transport.Region] // by rail index
+	mu       sync.Mutex                         // held while a region is made
 	closed   bool
 	users    int // guarded by the device's mutex
 }
 
 type memoryKey struct {
-	start         hostmem.Address
+	start         sys.Address
 	size          int
 	gpu, writable bool
 }
 
-func keyOf(m Memory) memoryKey {
-	return memoryKey{hostmem.AddressOf(m.Bytes), len(m.Bytes), m.GPU, m.Writable}
+func keyOf(m transport.Memory) memoryKey {
+	return memoryKey{sys.AddressOf(m.Bytes), len(m.Bytes), m.GPU, m.Writable}
 }
 
-func (e *Engine) newRegistration(m Memory) *registration {
-	return &registration{memory: m, regions: make([]atomic.Pointer[Region], len(e.rails))}
+func (e *Engine) newRegistration(m transport.Memory) *registration {
+	return &registration{memory: m, regions: make([]atomic.Pointer[transport.Region], len(e.rails))}
 }
 
 // on returns the memory's region on a rail, registering it on first use.
-func (g *registration) on(r *rail) (Region, error) {
+func (g *registration) on(r *rail) (transport.Region, error) {
 	if region := g.regions[r.index].Load(); region != nil {
 		return *region, nil
 	}
@@ -57,7 +58,7 @@ func (g *registration) on(r *rail) (Region, error) {
 }
 
 // pin registers the memory on a rail, unless it is there, empty or no longer in use.
-func (g *registration) pin(r *rail, descriptor *DMABuf) error {
+func (g *registration) pin(r *rail, descriptor *transport.DMABuf) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.closed || len(g.memory.Bytes) == 0 || g.regions[r.index].Load() != nil {
@@ -88,7 +89,7 @@ func (g *registration) close() error {
 
 // acquire counts one more user of a range. NCCL registers the same pool once
 // for every connection, and pinning it once is enough.
-func (d *Device) acquire(m Memory) (*registration, error) {
+func (d *Device) acquire(m transport.Memory) (*registration, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	g := d.registrations[keyOf(m)]
@@ -121,7 +122,7 @@ func (d *Device) release(g *registration) error {
 }
 
 // Register makes memory usable on this comm.
-func (c *comm) Register(m Memory) (*Buffer, error) {
+func (c *comm) Register(m transport.Memory) (*Buffer, error) {
 	if m.GPU && !c.device.GPU() {
 		return nil, c.describe(fault.Internal.Errorf("GPU memory was offered to a device that takes only host memory"))
 	}
@@ -170,9 +171,9 @@ func (c *comm) check(b *Buffer, data []byte) error {
 	if b == nil || b.comm != c {
 		return c.describe(fault.Internal.Errorf("a transfer of %d bytes has no memory handle of this connection", len(data)))
 	}
-	if _, inside := hostmem.Offset(b.memory.Bytes, data); !inside {
+	if _, inside := sys.Offset(b.memory.Bytes, data); !inside {
 		return c.describe(fault.Internal.Errorf("a transfer of %d bytes at %#x lies outside the %d bytes registered at %#x",
-			len(data), hostmem.AddressOf(data), len(b.memory.Bytes), hostmem.AddressOf(b.memory.Bytes)))
+			len(data), sys.AddressOf(data), len(b.memory.Bytes), sys.AddressOf(b.memory.Bytes)))
 	}
 	return nil
 }

@@ -3,12 +3,12 @@ package endpoint
 // What the receiver does with the messages that come by its paths.
 
 import (
-	"weft/internal/hostmem"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
 func (r *RecvComm) received(p *path, message []byte) error {
-	var parcel wire.Parcel
+	var parcel wire.DataMsg
 	if err := parcel.Decode(message); err != nil {
 		return breach("%v", err)
 	}
@@ -16,7 +16,7 @@ func (r *RecvComm) received(p *path, message []byte) error {
 	case wire.Small:
 		p.count(len(parcel.Payload))
 		return r.takeSmallAndEmpties(&parcel)
-	case wire.Announcement:
+	case wire.ReadyToSend:
 		return r.takeAnnouncement(parcel.Key, int(parcel.Number))
 	default:
 		r.greeted(p)
@@ -24,7 +24,7 @@ func (r *RecvComm) received(p *path, message []byte) error {
 	}
 }
 
-func (r *RecvComm) takeSmall(parcel *wire.Parcel) error {
+func (r *RecvComm) takeSmall(parcel *wire.DataMsg) error {
 	if len(parcel.Payload) > r.smallLimit {
 		return breach("a small message of %d bytes", len(parcel.Payload))
 	}
@@ -41,12 +41,11 @@ func (r *RecvComm) takeSmall(parcel *wire.Parcel) error {
 		return r.deliver(d, parcel.Payload)
 	}
 	r.announced.take(parcel.Key)
-	parked, err := r.device.rails[0].pool.take(len(parcel.Payload))
+	parked, err := r.device.rails[0].pool.Take(len(parcel.Payload))
 	if err != nil {
 		return err
 	}
-	parked.message = parked.space[:copy(parked.space, parcel.Payload)]
-	r.parked.add(parcel.Key, parked)
+	r.parked.add(parcel.Key, stored{parked, parked.Space[:copy(parked.Space, parcel.Payload)]})
 	return nil
 }
 
@@ -54,7 +53,7 @@ func (r *RecvComm) deliver(d *destination, payload []byte) error {
 	if len(payload) > len(d.data) {
 		return oversized(d.key, len(payload), len(d.data))
 	}
-	hostmem.CopyWords(d.data, payload)
+	sys.CopyWords(d.data, payload)
 	d.size = len(payload)
 	d.receive.pending.Dec()
 	if r.account.release(len(payload)) {

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/atomic"
 
+	"weft/endpoint/transport"
 	"weft/internal/fault"
 )
 
@@ -32,15 +33,15 @@ const (
 type path struct {
 	comm    *comm
 	lane    *lane
-	id      PathID
+	id      transport.PathID
 	number  uint32 // its name in the comm's conversation
 	purpose purpose
 	route   route // known to the sender only
 	// byStandby says that either end is on a standby.
 	byStandby bool
-	backend   Path
+	backend   transport.Path
 	// submitter is the back end again, if it batches.
-	submitter Submitter
+	submitter transport.Submitter
 
 	scheduled atomic.Bool
 
@@ -77,18 +78,18 @@ func (p *path) schedule() { p.lane.schedule(p) }
 func (p *path) pump() (moved bool) {
 	for !p.closed && (p.isStaged || p.stage()) {
 		err := p.post(&p.staged)
-		if errors.Is(err, ErrBusy) {
+		if errors.Is(err, transport.ErrBusy) {
 			p.schedule()
 			break
 		}
 		p.isStaged, moved = false, true
 		if err != nil {
-			p.handle(&Event{Kind: Down, Err: err})
+			p.handle(&transport.Event{Kind: transport.Down, Err: err})
 		}
 	}
 	if moved && p.submitter != nil {
 		if err := p.submitter.Submit(); err != nil {
-			p.handle(&Event{Kind: Down, Err: err})
+			p.handle(&transport.Event{Kind: transport.Down, Err: err})
 		}
 	}
 	if !p.isStaged {
@@ -121,7 +122,7 @@ func (p *path) stage() bool {
 
 func (p *path) post(op *operation) error {
 	if op.send == nil {
-		region, err := op.slot.slab.on(p.lane.rail)
+		region, err := op.slot.Slab.on(p.lane.rail)
 		if err != nil {
 			return err
 		}
@@ -143,7 +144,7 @@ func (p *path) settle() {
 }
 
 // handle gives an event to the path's comm.
-func (p *path) handle(event *Event) {
+func (p *path) handle(event *transport.Event) {
 	c := p.comm
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -152,24 +153,24 @@ func (p *path) handle(event *Event) {
 	}
 	var err error
 	switch event.Kind {
-	case Up:
+	case transport.Up:
 		p.owesHello = true
 		p.schedule()
-	case Down:
+	case transport.Down:
 		c.pathDown(p, event.Err)
-	case Completed:
+	case transport.Completed:
 		err = p.complete(event.Op)
-	case Received:
+	case transport.Received:
 		err = c.role.received(p, event.Message)
-	case Landed:
-		err = c.role.landed(p, event.Notice, event.Length)
+	case transport.Landed:
+		err = c.role.landed(p, event.Piece, event.Length)
 	}
 	if err != nil {
 		c.fail(err)
 	}
 }
 
-func (p *path) complete(id OpID) error {
+func (p *path) complete(id transport.OpID) error {
 	wasFull := p.ledger.full()
 	piece, known := p.ledger.retire(id)
 	if !known {
@@ -230,7 +231,7 @@ func (p *path) close() (err error) {
 
 // fence stops a peer's writes where closing the path would not.
 func (p *path) fence() error {
-	sharer, shared := p.backend.(Sharer)
+	sharer, shared := p.backend.(transport.Sharer)
 	if !shared {
 		return nil
 	}

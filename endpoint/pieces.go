@@ -89,7 +89,7 @@ func (s *SendComm) nextPiece(p *path, op *operation) bool {
 	op.send, op.key, op.data = r, r.key, r.data[start:end]
 	op.target = r.grant.Targets[p.target]
 	op.target.Address += uint64(start)
-	op.notice = wire.NewNotice(r.grant.Buffer, start/r.pieceSize, last)
+	op.notice = wire.NewPieceID(r.grant.Buffer, start/r.pieceSize, last)
 	r.cut = end
 	r.inFlight++
 	if last {

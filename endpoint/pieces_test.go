@@ -7,23 +7,23 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 )
 
 func TestOneMessageIsSharedByAllRails(t *testing.T) {
 	const rails = 4
-	s := newScenario(t, shape{rail: endpoint.RailInfo{WriteDepth: 8}, deviceRails: rails}, large, large)
+	s := newScenario(t, shape{rail: transport.RailInfo{WriteDepth: 8}, deviceRails: rails}, large, large)
 	later := s.toSend[1:]
 	s.toSend = s.toSend[:1]
 	s.run(100 * time.Millisecond) // for the bulk paths to come up
 
 	landed := make([]int, rails)
 	for i, rail := range s.b.rails {
-		rail.Tamper(func(event endpoint.Event) []endpoint.Event {
-			if event.Kind == endpoint.Landed {
+		rail.Tamper(func(event transport.Event) []transport.Event {
+			if event.Kind == transport.Landed {
 				landed[i] += event.Length
 			}
-			return []endpoint.Event{event}
+			return []transport.Event{event}
 		})
 	}
 	s.toSend = later

@@ -9,8 +9,9 @@ import (
 
 	"go.uber.org/atomic"
 
+	"weft/endpoint/transport"
 	"weft/internal/fault"
-	"weft/internal/guard"
+	"weft/internal/sys"
 )
 
 // callerLane is the number of the lane that has no worker. Workers' lanes
@@ -20,10 +21,10 @@ const callerLane = 0
 // rail is the engine's side of a Rail: its lanes and message buffers.
 type rail struct {
 	engine  *Engine
-	backend Rail
-	info    RailInfo
+	backend transport.Rail
+	info    transport.RailInfo
 	index   int // among all of the engine's rails
-	pool    pool
+	pool    *sys.SlotPool[*registration]
 
 	linkDown atomic.Bool
 	// registering is held for reading while the back end pins memory.
@@ -33,8 +34,8 @@ type rail struct {
 	lanes map[int]*lane
 }
 
-func newRail(e *Engine, backend Rail, index int) *rail {
-	return &rail{engine: e, backend: backend, info: backend.Info(), index: index, pool: pool{engine: e}, lanes: map[int]*lane{}}
+func newRail(e *Engine, backend transport.Rail, index int) *rail {
+	return &rail{engine: e, backend: backend, info: backend.Info(), index: index, pool: sys.NewSlotPool(4, func(slab []byte) (*registration, error) { return e.newRegistration(transport.Memory{Bytes: slab}), nil }), lanes: map[int]*lane{}}
 }
 
 // lane returns the lane of this number, which is opened on first use.
@@ -59,7 +60,7 @@ func (r *rail) lane(number int) (*lane, error) {
 	return l, nil
 }
 
-func (r *rail) register(m Memory) (Region, error) {
+func (r *rail) register(m transport.Memory) (transport.Region, error) {
 	r.registering.RLock()
 	defer r.registering.RUnlock()
 	if r.engine.halted.Load() {
@@ -89,5 +90,5 @@ func (r *rail) close() error {
 	for _, l := range r.openLanes() {
 		errs = append(errs, l.close())
 	}
-	return errors.Join(append(errs, guard.Catch(r.backend.Close))...)
+	return errors.Join(append(errs, fault.Catch(r.backend.Close))...)
 }

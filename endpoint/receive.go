@@ -23,7 +23,7 @@ type RecvComm struct {
 	// Guarded by the comm's mutex.
 	sequences sequences
 	posted    matchQueue[*destination] // not yet filled
-	parked    matchQueue[*slot]
+	parked    matchQueue[stored]
 	announced matchQueue[int] // sizes of sends that wait for a receive
 	toGrant   matchQueue[*destination]
 	granted   [maxSends]*destination
@@ -34,7 +34,7 @@ type RecvComm struct {
 	account   account
 	epoch     uint32
 	targets   []*rail // the rails that grants name
-	report    wire.Report
+	report    wire.AckMsg
 }
 
 // Posting is one buffer of a receive.
@@ -125,7 +125,7 @@ func (r *RecvComm) Close() error {
 	err := r.close()
 	r.locked(func() {
 		for r.parked.len() > 0 {
-			r.parked.pop().value.release()
+			r.parked.pop().value.Release()
 		}
 	})
 	return err
@@ -155,7 +155,7 @@ func (r *RecvComm) accept(request *receive, group []Posting) {
 
 func (r *RecvComm) place(d *destination) error {
 	if parked, found := r.parked.take(d.key); found {
-		defer parked.release()
+		defer parked.Release()
 		return r.deliver(d, parked.message)
 	}
 	if r.sealed {

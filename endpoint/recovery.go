@@ -20,6 +20,7 @@ import (
 	"strings"
 	"time"
 
+	"weft/endpoint/transport"
 	"weft/internal/fault"
 	"weft/internal/wire"
 )
@@ -60,7 +61,7 @@ type recovery struct {
 // resource limit, a comm that has worked may yet get its old route back.
 func (c *comm) recoverable(cause error) bool {
 	kind := fault.KindOf(cause)
-	lasting := isLasting(cause) || kind == fault.Usage || kind == fault.Internal || fault.AtLimit(cause) && !c.connected.Load()
+	lasting := transport.IsPermanent(cause) || kind == fault.Usage || kind == fault.Internal || fault.AtLimit(cause) && !c.connected.Load()
 	return c.failover && !lasting
 }
 
@@ -87,7 +88,7 @@ func (s *SendComm) reset() {
 		p.state = down
 	}
 	s.primary, s.bulk, s.liveness = nil, bulk{warned: s.bulk.warned}, liveness{doubts: s.doubts}
-	s.conversation.Say(wire.Message{Reset: &wire.Reset{Epoch: s.epoch}})
+	s.conversation.Send(wire.Message{Reset: &wire.Reset{Epoch: s.epoch}})
 }
 
 func (s *SendComm) hearResume(resume *wire.Resume) (err error) {
@@ -121,7 +122,7 @@ func (s *SendComm) takeBack(resume *wire.Resume) error {
 	}
 	s.copies.posted = 0
 	later := s.waiting
-	s.waiting, s.grants, s.cutting, s.announce = matchQueue[*send]{}, matchQueue[wire.Grant]{}, queue[*send]{}, queue[wire.Parcel]{}
+	s.waiting, s.grants, s.cutting, s.announce = matchQueue[*send]{}, matchQueue[wire.Grant]{}, queue[*send]{}, queue[wire.DataMsg]{}
 	for s.writing.len() > 0 {
 		r := s.writing.pop().value
 		switch {

@@ -1,7 +1,7 @@
 package endpoint
 
 import (
-	"weft/internal/hostmem"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -17,7 +17,7 @@ type account struct {
 }
 
 // admit counts a small message, unless it came before by another way.
-func (a *account) admit(parcel *wire.Parcel) (isNew bool, err error) {
+func (a *account) admit(parcel *wire.DataMsg) (isNew bool, err error) {
 	if before(parcel.Number, a.received) {
 		return false, nil
 	}
@@ -68,8 +68,8 @@ func (r *RecvComm) next(p *path, op *operation) (bool, error) {
 		}
 	}
 	var err error
-	if op.slot, err = p.lane.rail.pool.take(report.Size()); err == nil {
-		op.data = report.Encode(op.slot.space)
+	if op.slot, err = p.lane.rail.pool.Take(report.Size()); err == nil {
+		op.data = report.Encode(op.slot.Space)
 	}
 	return true, err
 }
@@ -79,7 +79,7 @@ func (r *RecvComm) fillGrant(grant *wire.Grant, d *destination) error {
 	if len(d.data) == 0 {
 		return nil
 	}
-	offset, _ := hostmem.Offset(d.buffer.memory.Bytes, d.data)
+	offset, _ := sys.Offset(d.buffer.memory.Bytes, d.data)
 	for i, rail := range r.targets {
 		region, err := d.buffer.on(rail)
 		if err != nil {

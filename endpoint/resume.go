@@ -8,7 +8,7 @@ import (
 
 // recover leaves it to the sender, which may not have noticed.
 func (r *RecvComm) recover(p *path, cause error) {
-	r.conversation.Say(wire.Message{Trouble: &wire.Drop{Path: p.number, Cause: cause.Error(), Lasting: p.ruledOut}})
+	r.conversation.Send(wire.Message{Trouble: &wire.Drop{Path: p.number, Cause: cause.Error(), Permanent: p.ruledOut}})
 }
 
 func (r *RecvComm) ruleOut(p *path, _ error) { p.ruledOut = true }
@@ -41,7 +41,7 @@ func (r *RecvComm) hearReset(reset *wire.Reset) error {
 			resume.Unfit[place] = cause.Error()
 		}
 	}
-	r.conversation.Say(wire.Message{Resume: resume})
+	r.conversation.Send(wire.Message{Resume: resume})
 	return nil
 }
 

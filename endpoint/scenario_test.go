@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"weft/endpoint"
-	"weft/endpoint/memnet"
+	"weft/endpoint/transport"
+	"weft/endpoint/transport/memnet"
 )
 
 // scenario is one connected comm in a simulated world, driven by hand.
@@ -21,8 +21,8 @@ type scenario struct {
 }
 
 var (
-	oneRail     = shape{rail: endpoint.RailInfo{Software: true}, deviceRails: 1}
-	withStandby = shape{rail: endpoint.RailInfo{Software: true}, deviceRails: 1, standbys: 1}
+	oneRail     = shape{rail: transport.RailInfo{CopiesOnCPU: true, SyscallPerPost: true, KernelRoutes: true}, deviceRails: 1}
+	withStandby = shape{rail: transport.RailInfo{CopiesOnCPU: true, SyscallPerPost: true, KernelRoutes: true}, deviceRails: 1, standbys: 1}
 )
 
 const large = 100 << 10
@@ -85,11 +85,11 @@ func containing(lines []string, text string) (found []string) {
 }
 
 // once has a rail's first event of a kind replaced.
-func once(rail *memnet.Rail, kind endpoint.EventKind, copies int) {
+func once(rail *memnet.Rail, kind transport.EventKind, copies int) {
 	done := false
-	rail.Tamper(func(event endpoint.Event) (events []endpoint.Event) {
+	rail.Tamper(func(event transport.Event) (events []transport.Event) {
 		if done || event.Kind != kind {
-			return []endpoint.Event{event}
+			return []transport.Event{event}
 		}
 		done = true
 		for range copies {

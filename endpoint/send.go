@@ -31,10 +31,10 @@ type SendComm struct {
 	grants    matchQueue[wire.Grant] // for a send
 	writing   matchQueue[*send]      // granted, and not yet done
 	cutting   queue[*send]           // those of writing with pieces to post
-	announce  queue[wire.Parcel]
+	announce  queue[wire.DataMsg]
 	copies    copies
 	bulk      bulk
-	report    wire.Report
+	report    wire.AckMsg
 
 	lastWasSmall bool
 	holdback     holdback
@@ -163,7 +163,7 @@ func (s *SendComm) sendSmall(r *send) {
 }
 
 func (s *SendComm) keepCopy(r *send) {
-	if err := s.copies.add(&s.device.rails[0].pool, r.key, r.data); err != nil {
+	if err := s.copies.add(s.device.rails[0].pool, r.key, r.data); err != nil {
 		s.fail(err)
 		return
 	}
@@ -173,7 +173,7 @@ func (s *SendComm) keepCopy(r *send) {
 
 func (s *SendComm) announceSend(r *send) {
 	r.announced = true
-	s.announce.push(wire.Parcel{Kind: wire.Announcement, Key: r.key, Number: uint32(len(r.data))})
+	s.announce.push(wire.DataMsg{Kind: wire.ReadyToSend, Key: r.key, Number: uint32(len(r.data))})
 	s.schedulePrimary()
 }
 
@@ -195,13 +195,13 @@ func (s *SendComm) tendWaiting() {
 	}
 }
 
-func (s *SendComm) landed(*path, wire.Notice, int) error { return breach("a write to a sender") }
+func (s *SendComm) landed(*path, wire.PieceID, int) error { return breach("a write to a sender") }
 
 func (s *SendComm) next(p *path, op *operation) (bool, error) {
 	switch {
 	case p.owesHello:
 		p.owesHello = false
-		return true, op.carry(p, &wire.Parcel{Kind: wire.Greeting})
+		return true, op.carry(p, &wire.DataMsg{Kind: wire.Probe})
 	case p.state != up:
 		return false, nil
 	case p.purpose == primaryPath && s.copies.next(op):
@@ -214,9 +214,9 @@ func (s *SendComm) next(p *path, op *operation) (bool, error) {
 }
 
 // carry makes op a message with no payload.
-func (op *operation) carry(p *path, parcel *wire.Parcel) (err error) {
-	if op.slot, err = p.lane.rail.pool.take(wire.HeaderSize); err == nil {
-		op.key, op.data = parcel.Key, parcel.Encode(op.slot.space)
+func (op *operation) carry(p *path, parcel *wire.DataMsg) (err error) {
+	if op.slot, err = p.lane.rail.pool.Take(wire.HeaderSize); err == nil {
+		op.key, op.data = parcel.Key, parcel.Encode(op.slot.Space)
 	}
 	return err
 }
@@ -239,7 +239,7 @@ func (s *SendComm) farewell(*wire.Close) bool {
 		return false
 	}
 	for kept := range s.copies.kept.all() {
-		s.conversation.Say(wire.Message{Leftover: slices.Clone(kept.value.message)})
+		s.conversation.Send(wire.Message{Leftover: slices.Clone(kept.value.message)})
 	}
 	return s.copies.kept.len() > 0
 }

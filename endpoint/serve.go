@@ -3,6 +3,8 @@ package endpoint
 import (
 	"runtime"
 	"time"
+
+	"weft/endpoint/transport"
 )
 
 const (
@@ -85,7 +87,7 @@ func (l *lane) prepareToSleep() (timeout time.Duration, usable bool) {
 	// From here on, whoever schedules a path wakes this thread.
 	l.asleep.Store(true)
 	if timeout == 0 && !l.ready.any.Load() {
-		timeout = Forever
+		timeout = transport.Forever
 	}
 	return timeout, l.usable()
 }

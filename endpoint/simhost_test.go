@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"weft/endpoint"
-	"weft/endpoint/memnet"
+	"weft/endpoint/transport"
+	"weft/endpoint/transport/memnet"
 	"weft/internal/control"
 	"weft/internal/log"
 	"weft/internal/wire"
@@ -25,14 +26,14 @@ type simHost struct {
 	alerts   []string
 
 	reception control.Host
-	parties   map[uint64]control.Party
+	handlers  map[uint64]control.Handler
 	inbox     [][]byte // frames on their way here
 	lastComm  uint64
 }
 
 // shape says what a simulated host has.
 type shape struct {
-	rail                           endpoint.RailInfo
+	rail                           transport.RailInfo
 	deviceRails, standbys, workers int
 	far                            int // how many of the standbys, the last ones, are far from the GPU
 	noFailover                     bool
@@ -44,7 +45,7 @@ const (
 )
 
 func newSimHost(name string, network *memnet.Network, s shape, clock func() time.Time) *simHost {
-	h := &simHost{name: name, parties: map[uint64]control.Party{}}
+	h := &simHost{name: name, handlers: map[uint64]control.Handler{}}
 	devices := make([]endpoint.DeviceSpec, 1+s.standbys)
 	for i := range s.deviceRails + s.standbys {
 		s.rail.Name = fmt.Sprintf("%s%d", name, i)
@@ -84,9 +85,9 @@ func (h *simHost) Handle(listener uint64) (wire.Handle, error) {
 	}, nil
 }
 
-func (h *simHost) Call(_ wire.Handle, party control.Party) (control.Conversation, error) {
+func (h *simHost) Call(_ wire.Handle, handler control.Handler) (control.Conversation, error) {
 	h.lastComm++
-	h.parties[h.lastComm] = party
+	h.handlers[h.lastComm] = handler
 	return simConversation{h, h.lastComm}, nil
 }
 
@@ -101,10 +102,10 @@ func (h *simHost) hear() bool {
 	if h.inbox = h.inbox[1:]; err != nil {
 		panic(err)
 	}
-	if party := h.parties[message.Comm]; party != nil {
-		party.Hear(message)
+	if handler := h.handlers[message.Comm]; handler != nil {
+		handler.Handle(message)
 	} else if message.Open != nil {
-		h.parties[message.Comm] = h.reception.Answer(simConversation{h, message.Comm}, message.Open)
+		h.handlers[message.Comm] = h.reception.Answer(simConversation{h, message.Comm}, message.Open)
 	}
 	return true
 }
@@ -114,12 +115,12 @@ type simConversation struct {
 	comm uint64
 }
 
-func (c simConversation) Say(message wire.Message) {
+func (c simConversation) Send(message wire.Message) {
 	message.Comm = c.comm
 	c.host.peer.inbox = append(c.host.peer.inbox, wire.AppendFrame(nil, &message))
 }
 
-func (c simConversation) End() { delete(c.host.parties, c.comm) }
+func (c simConversation) End() { delete(c.host.handlers, c.comm) }
 
 func (c simConversation) Peer() control.Peer {
 	return control.Peer{Host: c.host.peer.name, Address: netip.MustParseAddr("192.0.2.1")}

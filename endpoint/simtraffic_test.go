@@ -9,7 +9,8 @@ import (
 	"slices"
 
 	"weft/endpoint"
-	"weft/endpoint/memnet"
+	"weft/endpoint/transport"
+	"weft/endpoint/transport/memnet"
 	"weft/internal/protocol"
 	"weft/internal/wire"
 )
@@ -130,8 +131,8 @@ func (t *traffic) finished() bool {
 func (t *traffic) stepSender(random *rand.Rand) (err error) {
 	switch {
 	case t.sender == nil:
-		if t.sender, err = t.from.Connect(&t.handle, endpoint.NoTrafficClass, t.protocols); t.sender != nil {
-			t.outBuffer, err = t.sender.Register(endpoint.Memory{Bytes: t.sources})
+		if t.sender, err = t.from.Connect(&t.handle, transport.NoTrafficClass, t.protocols); t.sender != nil {
+			t.outBuffer, err = t.sender.Register(transport.Memory{Bytes: t.sources})
 		}
 		return err
 	case t.sent() && t.closeWhenSent && !t.senderClosed:
@@ -167,7 +168,7 @@ func (t *traffic) stepSender(random *rand.Rand) (err error) {
 func (t *traffic) stepReceiver(random *rand.Rand) (err error) {
 	if t.receiver == nil {
 		if t.receiver, err = t.listener.Accept(); t.receiver != nil {
-			t.inBuffer, err = t.receiver.Register(endpoint.Memory{Bytes: t.landing, GPU: t.gpu})
+			t.inBuffer, err = t.receiver.Register(transport.Memory{Bytes: t.landing, GPU: t.gpu})
 		}
 		return err
 	}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"weft/endpoint"
-	"weft/endpoint/memnet"
+	"weft/endpoint/transport"
+	"weft/endpoint/transport/memnet"
 	"weft/internal/protocol"
 	"weft/internal/wire"
 )
@@ -64,8 +64,8 @@ type story struct {
 // Sizes are scaled down, pieces and all, so that a schedule takes a millisecond.
 func randomShape(random *rand.Rand, software, gpu bool) shape {
 	s := shape{
-		rail: endpoint.RailInfo{
-			Software: software, GPU: gpu, StrictOrder: true, MaxMessage: wire.MaxReport << random.IntN(2),
+		rail: transport.RailInfo{
+			CopiesOnCPU: software, SyscallPerPost: software, KernelRoutes: software, GPU: gpu, StrictOrder: true, MaxMessage: wire.MaxAckMsg << random.IntN(2),
 			PieceSize: 512 * random.IntN(3), WriteDepth: 1 + random.IntN(4), ExtraPaths: random.IntN(2),
 		},
 		deviceRails: 1 + random.IntN(2), standbys: random.IntN(3), workers: random.IntN(3),

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"weft/endpoint"
-	"weft/endpoint/memnet"
+	"weft/endpoint/transport/memnet"
 )
 
 // world is two hosts on a stepped network under a fake clock. Nothing in it

@@ -7,13 +7,13 @@ import (
 	"slices"
 	"time"
 
-	"weft/internal/stats"
+	"weft/internal/monitor"
 	"weft/internal/wire"
 )
 
 // Snapshot describes the engine's traffic. It locks one comm at a time and no
 // lane, so traffic goes on.
-func (e *Engine) Snapshot() stats.Traffic {
+func (e *Engine) Snapshot() monitor.Traffic {
 	comms, oldest := e.openComms(), oldestWaits{}
 	for _, c := range comms {
 		c.bankTally()
@@ -21,9 +21,9 @@ func (e *Engine) Snapshot() stats.Traffic {
 			oldest.add(w)
 		}
 	}
-	traffic := stats.Traffic{Comms: len(comms), Rails: e.railHealth(), Flows: e.totals.list()}
-	slices.SortFunc(traffic.Flows, func(a, b stats.Flow) int { return cmp.Or(a.Peer.Compare(b.Peer), cmp.Compare(a.Rail, b.Rail)) })
-	traffic.Waits = slices.SortedFunc(maps.Values(oldest), func(a, b stats.Wait) int {
+	traffic := monitor.Traffic{Comms: len(comms), Rails: e.railHealth(), Flows: e.totals.list()}
+	slices.SortFunc(traffic.Flows, func(a, b monitor.Flow) int { return cmp.Or(a.Peer.Compare(b.Peer), cmp.Compare(a.Rail, b.Rail)) })
+	traffic.Waits = slices.SortedFunc(maps.Values(oldest), func(a, b monitor.Wait) int {
 		return cmp.Or(cmp.Compare(b.Seconds, a.Seconds), a.Peer.Compare(b.Peer), cmp.Compare(a.Need, b.Need))
 	})
 	return traffic
@@ -31,12 +31,12 @@ func (e *Engine) Snapshot() stats.Traffic {
 
 type waitKey struct {
 	peer wire.Process
-	need stats.Need
+	need monitor.Need
 }
 
-type oldestWaits map[waitKey]stats.Wait
+type oldestWaits map[waitKey]monitor.Wait
 
-func (o oldestWaits) add(w stats.Wait) {
+func (o oldestWaits) add(w monitor.Wait) {
 	key := waitKey{w.Peer, w.Need}
 	known, found := o[key]
 	count := known.Count + w.Count
@@ -48,7 +48,7 @@ func (o oldestWaits) add(w stats.Wait) {
 }
 
 // summariseWaits returns the comm's oldest wait of each need.
-func (c *comm) summariseWaits(now time.Time) (oldest []stats.Wait) {
+func (c *comm) summariseWaits(now time.Time) (oldest []monitor.Wait) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.sealed {
@@ -56,9 +56,9 @@ func (c *comm) summariseWaits(now time.Time) (oldest []stats.Wait) {
 	}
 	c.waits(func(w wait) {
 		w.date(now)
-		i := slices.IndexFunc(oldest, func(known stats.Wait) bool { return known.Need == w.need })
+		i := slices.IndexFunc(oldest, func(known monitor.Wait) bool { return known.Need == w.need })
 		if i < 0 {
-			i, oldest = len(oldest), append(oldest, stats.Wait{Peer: c.peerProcess(), Need: w.need, Via: c.via(), Comm: c.number})
+			i, oldest = len(oldest), append(oldest, monitor.Wait{Peer: c.peerProcess(), Need: w.need, Via: c.via(), Comm: c.number})
 		}
 		o := &oldest[i]
 		if age := now.Sub(*w.since).Seconds(); o.Count == 0 || age > o.Seconds {
@@ -76,10 +76,10 @@ func (c *comm) via() string {
 	return c.device.Name()
 }
 
-func (e *Engine) railHealth() []stats.Rail {
-	rails := make([]stats.Rail, len(e.rails))
+func (e *Engine) railHealth() []monitor.Rail {
+	rails := make([]monitor.Rail, len(e.rails))
 	for i, r := range e.rails {
-		rails[i] = stats.Rail{Name: r.info.Name, Watched: e.config.Failover, LinkDown: r.linkDown.Load()}
+		rails[i] = monitor.Rail{Name: r.info.Name, Watched: e.config.Failover, LinkDown: r.linkDown.Load()}
 	}
 	for _, r := range e.routes.failed() {
 		rail := &rails[r.rail.index]

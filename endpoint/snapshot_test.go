@@ -7,10 +7,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/internal/stats"
+	"weft/internal/monitor"
 )
 
-func (s *scenario) onlyWait(h *simHost) stats.Wait {
+func (s *scenario) onlyWait(h *simHost) monitor.Wait {
 	s.t.Helper()
 	waits := h.engine.Snapshot().Waits
 	require.Len(s.t, waits, 1)
@@ -18,10 +18,10 @@ func (s *scenario) onlyWait(h *simHost) stats.Wait {
 }
 
 func TestASnapshotSaysWhatARequestWaitsForAndSinceWhen(t *testing.T) {
-	for need, post := range map[stats.Need]func(*scenario) (*simHost, error){
-		stats.PeersSend:    func(s *scenario) (*simHost, error) { return s.b, s.stepReceiver(s.random) },
-		stats.PeersReceive: func(s *scenario) (*simHost, error) { return s.a, s.stepSender(s.random) },
-		stats.Delivery: func(s *scenario) (*simHost, error) {
+	for need, post := range map[monitor.Need]func(*scenario) (*simHost, error){
+		monitor.PeersSend:    func(s *scenario) (*simHost, error) { return s.b, s.stepReceiver(s.random) },
+		monitor.PeersReceive: func(s *scenario) (*simHost, error) { return s.a, s.stepSender(s.random) },
+		monitor.Delivery: func(s *scenario) (*simHost, error) {
 			require.NoError(t, s.stepReceiver(s.random))
 			s.settle()
 			s.b.stopped = true
@@ -51,7 +51,7 @@ func TestASmallSendThatIsDoneButUndeliveredIsAWait(t *testing.T) {
 	s.run(3 * time.Second)
 	require.True(t, s.sent())
 	wait := s.onlyWait(s.a)
-	assert.Equal(t, stats.Route, wait.Need)
+	assert.Equal(t, monitor.Route, wait.Need)
 	assert.InDelta(t, 3, wait.Seconds, 0.13)
 	assert.Equal(t, []string{"b b0"}, s.a.engine.Snapshot().Rails[0].FailedRoutes)
 }
@@ -68,7 +68,7 @@ func TestBytesAreBookedOnTheRailThatCarriedThem(t *testing.T) {
 	assert.True(t, sender.Rails[0].LinkDown)
 	require.Len(t, sender.Flows, 2)
 	peer := sender.Flows[0].Peer
-	assert.Equal(t, []stats.Flow{{Rail: "a0", Peer: peer, Failovers: 1}, {Rail: "a1", Peer: peer, Sent: large + 8}}, sender.Flows)
+	assert.Equal(t, []monitor.Flow{{Rail: "a0", Peer: peer, Failovers: 1}, {Rail: "a1", Peer: peer, Sent: large + 8}}, sender.Flows)
 	require.Len(t, receiver.Flows, 1)
 	assert.Equal(t, "b1", receiver.Flows[0].Rail)
 	assert.EqualValues(t, large+8, receiver.Flows[0].Received)

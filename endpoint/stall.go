@@ -60,7 +60,7 @@ func (s *SendComm) reportStall(key wire.Key, bytes int, waits string) {
 		s.engine.config.StallTimeout, rail, s.number, key, bytes, waits)
 	s.tell(log.Stall, stall)
 	s.engine.config.Alert.Alertf(log.Stall, "stall "+s.peer.Host, "a transfer from %s to %s is stuck: %s", s.engine.config.Host, s.peer.Host, stall)
-	s.conversation.Say(wire.Message{Stall: stall})
+	s.conversation.Send(wire.Message{Stall: stall})
 	if s.failover && s.phase == running {
 		s.reset() // which cures a lost completion
 	}

@@ -11,18 +11,8 @@ import (
 	"maps"
 	"slices"
 
-	"weft/internal/protocol"
+	"weft/endpoint/transport"
 )
-
-// FarCure is for a rail that is too far from a GPU for LL128. It returns the
-// setting that would let the rail receive into that GPU's memory, or nothing if
-// it may already.
-func (i RailInfo) FarCure(protocols protocol.Terms) string {
-	if !i.StrictOrder {
-		return "set NCCL_WEFT_GDR=off"
-	}
-	return protocols.NoLL128
-}
 
 // standbyUse is what a comm has learnt of its standbys since it was last on its
 // own rails. The comm's mutex guards it.
@@ -43,7 +33,7 @@ func (c *comm) whyUnfit(r *rail) error {
 	if !c.device.isStandby(r) {
 		return nil
 	}
-	if cure := r.info.FarCure(c.protocols); cure != "" && c.device.isFar(r) && c.receivesGPUMemory() {
+	if cure := r.info.FarCure(c.protocols.NoLL128); cure != "" && c.device.isFar(r) && c.receivesGPUMemory() {
 		return fmt.Errorf("too far from the GPU to write its memory safely; to allow it, %s on every rank", cure)
 	}
 	return c.standbyUse.refused[r]
@@ -90,7 +80,7 @@ func (c *comm) pinOnStandby(b *Buffer, r *rail) error {
 
 // offerToStandbys follows the registration of b. The comm leaves a standby that
 // cannot take b, before any transfer can use b.
-func (c *comm) offerToStandbys(b *Buffer, descriptor *DMABuf) {
+func (c *comm) offerToStandbys(b *Buffer, descriptor *transport.DMABuf) {
 	for _, r := range c.device.standbys {
 		var fit, entered bool
 		c.locked(func() { fit, entered = c.whyUnfit(r) == nil, slices.Contains(c.standbyUse.entered, r) })

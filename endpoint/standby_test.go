@@ -9,11 +9,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/endpoint"
-	"weft/endpoint/memnet"
+	"weft/endpoint/transport"
+	"weft/endpoint/transport/memnet"
 )
 
 var (
-	gpuRail = endpoint.RailInfo{GPU: true, StrictOrder: true}
+	gpuRail = transport.RailInfo{GPU: true, StrictOrder: true}
 	// The first standby shares the GPU's switch in one, and none does in the other.
 	oneNear = shape{rail: gpuRail, deviceRails: 1, standbys: 3, far: 2}
 	allFar  = shape{rail: gpuRail, deviceRails: 1, standbys: 3, far: 3}
@@ -154,11 +155,11 @@ func TestACommThatBeganOnAStandbyLeavesItForMemoryThatItCannotServe(t *testing.T
 func TestAStandbyThatCannotTakeTheMemoryIsRuledOut(t *testing.T) {
 	refuse := func(rail *memnet.Rail) { rail.RefuseMemory(errors.New("bad address")) }
 	deny := func(rail *memnet.Rail) {
-		rail.Tamper(func(event endpoint.Event) []endpoint.Event {
-			if event.Kind == endpoint.Landed || event.Kind == endpoint.Received {
-				event = endpoint.Event{Kind: endpoint.Down, Path: event.Path, Err: endpoint.Lasting(errors.New("bad address"))}
+		rail.Tamper(func(event transport.Event) []transport.Event {
+			if event.Kind == transport.Landed || event.Kind == transport.Received {
+				event = transport.Event{Kind: transport.Down, Path: event.Path, Err: transport.Permanent(errors.New("bad address"))}
 			}
-			return []endpoint.Event{event}
+			return []transport.Event{event}
 		})
 	}
 	for how, spoil := range map[string]func(*memnet.Rail){"will not register it": refuse, "may not touch it": deny} {
@@ -187,7 +188,7 @@ func TestMemoryGivenByDescriptorIsRegisteredOnTheStandbysThatMayServe(t *testing
 	both.rail.GPU, both.rail.DMABuf = false, true
 	s := newScenario(t, both)
 	_, before, _ := s.network.Census()
-	_, err := s.receiver.Register(endpoint.Memory{Bytes: make([]byte, 8), GPU: true, DMABuf: &endpoint.DMABuf{FD: 3}})
+	_, err := s.receiver.Register(transport.Memory{Bytes: make([]byte, 8), GPU: true, DMABuf: &transport.DMABuf{FD: 3}})
 	require.NoError(t, err)
 	_, regions, _ := s.network.Census()
 	assert.Equal(t, 2, regions-before)

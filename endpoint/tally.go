@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"weft/internal/stats"
+	"weft/internal/monitor"
 	"weft/internal/wire"
 )
 
@@ -54,13 +54,13 @@ func (c *comm) peerProcess() wire.Process {
 
 // bankTally moves the comm's counts to the totals. The caller holds no lock.
 func (c *comm) bankTally() {
-	var flows []stats.Flow
+	var flows []monitor.Flow
 	c.locked(func() {
 		for i, counted := range c.tally.byRail {
 			if counted == (railTally{}) {
 				continue
 			}
-			flow := stats.Flow{Rail: c.engine.rails[i].info.Name, Peer: c.peerProcess(), Failovers: counted.failovers}
+			flow := monitor.Flow{Rail: c.engine.rails[i].info.Name, Peer: c.peerProcess(), Failovers: counted.failovers}
 			if c.sends {
 				flow.Sent = counted.bytes
 			} else {
@@ -83,27 +83,27 @@ type flowKey struct {
 // totals outlive the comms.
 type totals struct {
 	mu    sync.Mutex
-	flows map[flowKey]stats.Flow
+	flows map[flowKey]monitor.Flow
 }
 
-func (t *totals) add(more stats.Flow) {
+func (t *totals) add(more monitor.Flow) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.flows == nil {
-		t.flows = map[flowKey]stats.Flow{}
+		t.flows = map[flowKey]monitor.Flow{}
 	}
 	key := flowKey{more.Rail, more.Peer}
 	if _, known := t.flows[key]; !known && len(t.flows) >= maxFlows {
 		key.peer = otherPeers
 	}
 	sum := t.flows[key]
-	t.flows[key] = stats.Flow{
+	t.flows[key] = monitor.Flow{
 		Rail: key.rail, Peer: key.peer,
 		Sent: sum.Sent + more.Sent, Received: sum.Received + more.Received, Failovers: sum.Failovers + more.Failovers,
 	}
 }
 
-func (t *totals) list() []stats.Flow {
+func (t *totals) list() []monitor.Flow {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.Collect(maps.Values(t.flows))

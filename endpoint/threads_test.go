@@ -14,7 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/endpoint"
-	"weft/endpoint/memnet"
+	"weft/endpoint/transport"
+	"weft/endpoint/transport/memnet"
 	"weft/internal/control"
 	"weft/internal/log"
 	"weft/internal/wire"
@@ -25,7 +26,7 @@ func liveDevice(t testing.TB, network *memnet.Network, workers int) *endpoint.De
 	t.Helper()
 	quiet := log.Logger(func(log.Level, string) {})
 	panicked := func(err error) { t.Error(err) }
-	rail := network.NewRail(endpoint.RailInfo{Name: "mem", Software: true, PieceSize: 16 << 10})
+	rail := network.NewRail(transport.RailInfo{Name: "mem", CopiesOnCPU: true, SyscallPerPost: true, KernelRoutes: true, PieceSize: 16 << 10})
 	engine := endpoint.New(endpoint.Config{
 		Host: "here", Workers: workers, Failover: true, Log: quiet, Guard: panicked,
 		ConnectTimeout: time.Minute, OutageTimeout: time.Minute, StallTimeout: time.Minute,
@@ -35,7 +36,7 @@ func liveDevice(t testing.TB, network *memnet.Network, workers int) *endpoint.De
 				DialTimeout: time.Minute, OutageTimeout: time.Minute, Log: quiet, Guard: panicked,
 			}, host)
 		},
-	}, []endpoint.DeviceSpec{{Rails: []endpoint.Rail{rail}}})
+	}, []endpoint.DeviceSpec{{Rails: []transport.Rail{rail}}})
 	t.Cleanup(func() { assert.NoError(t, engine.Close()) })
 	return engine.Devices()[0]
 }

@@ -6,13 +6,13 @@ package endpoint
 import (
 	"time"
 
-	"weft/internal/stats"
+	"weft/internal/monitor"
 	"weft/internal/wire"
 )
 
 // wait is something unfinished on a comm.
 type wait struct {
-	need  stats.Need
+	need  monitor.Need
 	key   wire.Key
 	bytes int
 	since *time.Time // zero until it is dated
@@ -32,7 +32,7 @@ func (c *comm) waits(yield func(wait)) {
 	case *RecvComm:
 		for posted := range end.posted.all() {
 			d := posted.value
-			yield(wait{stats.PeersSend, d.key, len(d.data), &d.since})
+			yield(wait{monitor.PeersSend, d.key, len(d.data), &d.since})
 		}
 	}
 }
@@ -44,11 +44,11 @@ func (c *comm) dateWaits() {
 
 func (s *SendComm) sendWaits(yield func(wait)) {
 	if !s.connected.Load() {
-		yield(wait{need: stats.Route, since: &s.tally.openedAt})
+		yield(wait{need: monitor.Route, since: &s.tally.openedAt})
 	}
-	unmatched, matched := stats.PeersReceive, stats.Delivery
+	unmatched, matched := monitor.PeersReceive, monitor.Delivery
 	if s.primary == nil || s.primary.state != up {
-		unmatched, matched = stats.Route, stats.Route
+		unmatched, matched = monitor.Route, monitor.Route
 	}
 	for w := range s.writing.all() {
 		yield(wait{matched, w.key, len(w.value.data), &w.value.since})

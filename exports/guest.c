@@ -41,20 +41,20 @@ weft_result weft_refuse_null(const char *call) {
 	return WEFT_INTERNAL_ERROR;
 }
 
-// The table of package unshared.
-static const uint64_t *unshared_inodes;
-static _Atomic(const uint64_t *) unshared_end;
+// sys.ForkSockets.
+static const uint64_t *fork_inodes;
+static _Atomic(const uint64_t *) fork_end;
 
 void weft_close_in_children(const uint64_t *end, const uint64_t *inodes) {
-	unshared_inodes = inodes;
-	unshared_end = end;
+	fork_inodes = inodes;
+	fork_end = end;
 }
 
 static void on_fork_in_child(void) {
 	forked = 1;
 	struct stat status;
-	for (uint64_t fd = 0; unshared_end && fd < *unshared_end; fd++)
-		if (unshared_inodes[fd] && fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) && status.st_ino == unshared_inodes[fd]) close(fd);
+	for (uint64_t fd = 0; fork_end && fd < *fork_end; fd++)
+		if (fork_inodes[fd] && fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) && status.st_ino == fork_inodes[fd]) close(fd);
 }
 
 // Go's threads take their signal mask from the thread that starts the runtime,

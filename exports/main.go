@@ -14,9 +14,8 @@ import (
 	"unsafe"
 
 	"weft/internal/fault"
-	"weft/internal/guard"
 	"weft/internal/log"
-	"weft/internal/unshared"
+	"weft/internal/sys"
 	"weft/plugin"
 )
 
@@ -33,13 +32,13 @@ var weft = plugin.New(func(level log.Level, line string) {
 func main() {}
 
 func init() {
-	C.weft_close_in_children((*C.uint64_t)(&unshared.Sockets.End), (*C.uint64_t)(&unshared.Sockets.Inodes[0]))
+	C.weft_close_in_children((*C.uint64_t)(&sys.ForkSockets.End), (*C.uint64_t)(&sys.ForkSockets.Inodes[0]))
 }
 
 // contain is deferred by every function that C calls.
 func contain(result *C.weft_result) {
 	if value := recover(); value != nil {
-		weft.Panicked(guard.Describe(value))
+		weft.Panicked(fault.DescribePanic(value))
 		*result = C.weft_result(fault.Internal)
 	}
 }

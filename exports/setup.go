@@ -8,7 +8,7 @@ import (
 	"sync"
 	"unsafe"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/fault"
 	"weft/plugin"
 )
@@ -117,9 +117,9 @@ func weftRegister(comm C.weft_name, data unsafe.Pointer, size C.size_t, kind C.i
 	buffer *C.weft_name,
 ) (result C.weft_result) {
 	defer contain(&result)
-	var descriptor *endpoint.DMABuf
+	var descriptor *transport.DMABuf
 	if fd >= 0 {
-		descriptor = &endpoint.DMABuf{FD: int(fd), Offset: uint64(offset)}
+		descriptor = &transport.DMABuf{FD: int(fd), Offset: uint64(offset)}
 	}
 	var id plugin.BufferID
 	bytes, err := bytesAt(data, int64(size))

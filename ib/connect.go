@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/fault"
 )
 
@@ -120,7 +120,7 @@ func (p *path) endPreparing() {
 
 func (p *path) Connect([]byte) error {
 	if p.spec.Dials {
-		p.lane.emit(endpoint.Event{Kind: endpoint.Up, Path: p.id})
+		p.lane.emit(transport.Event{Kind: transport.Up, Path: p.id})
 		p.lane.Wake()
 	}
 	return nil

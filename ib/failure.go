@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ib/verbs"
 	"weft/internal/fault"
 )
@@ -53,7 +53,7 @@ func (p *pair) explain(c *verbs.Completion, gpu bool) error {
 	err := fmt.Errorf("%s. %s", text, step)
 	switch c.Status {
 	case verbs.LocalProtection, verbs.LocalAccess, verbs.RemoteAccess, verbs.RemoteOperation:
-		return endpoint.Lasting(err)
+		return transport.Permanent(err)
 	}
 	return err
 }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 )
 
 const (
@@ -46,7 +46,7 @@ func (f *flaps) change(up bool, now time.Time, link string) (news string) {
 // tend returns a count that is due, and when to call again.
 func (f *flaps) tend(now time.Time) (news string, wait time.Duration) {
 	if !f.counting {
-		return "", endpoint.Forever
+		return "", transport.Forever
 	}
 	untilCalm := flapCalm - now.Sub(f.changed)
 	if untilCalm > 0 && now.Sub(f.told) < flapReportEvery {
@@ -63,5 +63,5 @@ func (f *flaps) tend(now time.Time) (news string, wait time.Duration) {
 	if f.counting = untilCalm > 0; f.counting {
 		return news, untilCalm
 	}
-	return news, endpoint.Forever
+	return news, transport.Forever
 }

@@ -3,9 +3,9 @@ package ib
 import (
 	"errors"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ib/verbs"
-	"weft/internal/hostmem"
+	"weft/internal/sys"
 )
 
 // loopDepth is far more than NCCL has flushes outstanding. Any more wait in the engine.
@@ -23,13 +23,13 @@ type loop struct {
 	sink *region
 }
 
-func (l *flushingLane) NewLoop(id endpoint.PathID) (endpoint.Loop, error) {
+func (l *flushingLane) NewLoop(id transport.PathID) (transport.Loop, error) {
 	if l.sink == nil {
-		memory, err := hostmem.Map(1)
+		memory, err := sys.Map(1)
 		if err != nil {
 			return nil, err
 		}
-		if l.sink, err = l.rail.register(endpoint.Memory{Bytes: memory}); err != nil {
+		if l.sink, err = l.rail.register(transport.Memory{Bytes: memory}); err != nil {
 			return nil, err
 		}
 	}
@@ -49,20 +49,20 @@ func (p *pair) connectToSelf() error {
 	if err != nil {
 		return err
 	}
-	if err := p.raw.Receive(r.destination(self, self, sourceIndex, endpoint.PathSpec{Dials: true, TrafficClass: endpoint.NoTrafficClass})); err != nil {
+	if err := p.raw.Receive(r.destination(self, self, sourceIndex, transport.PathSpec{Dials: true, TrafficClass: transport.NoTrafficClass})); err != nil {
 		return err
 	}
 	return p.raw.Transmit(self.FirstPacket, r.settings.Timeout, r.settings.RetryCount)
 }
 
-func (o loop) Read(op endpoint.OpID, memory []byte, from endpoint.Region) error {
+func (o loop) Read(op transport.OpID, memory []byte, from transport.Region) error {
 	if !o.hasRoom(2, 0) {
-		return endpoint.ErrBusy
+		return transport.ErrBusy
 	}
 	target := from.(*region)
 	request := verbs.Request{
 		Address: o.sink.address, Length: 1, Key: o.sink.keys.LocalKey,
-		RemoteAddress: uint64(hostmem.AddressOf(memory)), RemoteKey: target.keys.RemoteKey,
+		RemoteAddress: uint64(sys.AddressOf(memory)), RemoteKey: target.keys.RemoteKey,
 	}
 	if scratch := target.scratch; scratch != nil {
 		request.Opcode, request.RemoteAddress, request.RemoteKey = verbs.Write, scratch.address, scratch.keys.RemoteKey

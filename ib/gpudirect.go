@@ -3,10 +3,10 @@ package ib
 import (
 	"strings"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ib/verbs"
 	"weft/internal/gdr"
-	"weft/internal/sysroot"
+	"weft/internal/host/sysroot"
 	"weft/internal/wire"
 )
 
@@ -16,11 +16,11 @@ func (r *rail) asNIC(pciPath string) gdr.NIC {
 		Name: r.info.Name, PCIPath: pciPath,
 		ProbeDMABuf: func() error { return discard(r.device.RegisterDMABuf(nil, -1, 0, 0)) },
 		Register: func(method gdr.Method, sample gdr.Sample) error {
-			memory := endpoint.Memory{Bytes: sample.Bytes, GPU: true, Writable: true}
+			memory := transport.Memory{Bytes: sample.Bytes, GPU: true, Writable: true}
 			if method == gdr.PeerMemory {
 				return discard(r.pinByAddress(memory))
 			}
-			memory.DMABuf = &endpoint.DMABuf{FD: sample.FD, Offset: sample.Offset}
+			memory.DMABuf = &transport.DMABuf{FD: sample.FD, Offset: sample.Offset}
 			return discard(r.pinByDescriptor(memory))
 		},
 	}
@@ -37,7 +37,7 @@ func (r *rail) offerGPU(verdict gdr.Verdict) {
 	r.info.GPU, r.info.DMABuf = verdict.Offers(gdr.PeerMemory), verdict.Offers(gdr.DMABuf)
 	if r.info.GPU || r.info.DMABuf {
 		// No payload travels in messages then, so the same memory makes more slots.
-		r.info.MaxMessage = wire.MaxReport
+		r.info.MaxMessage = wire.MaxAckMsg
 	}
 }
 

@@ -8,16 +8,15 @@ import (
 	"fmt"
 	"slices"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ib/verbs"
 	"weft/internal/config"
 	"weft/internal/fault"
 	"weft/internal/gdr"
 	"weft/internal/gdr/gpu"
-	"weft/internal/guard"
+	"weft/internal/host/rdma"
+	"weft/internal/host/sysroot"
 	"weft/internal/log"
-	"weft/internal/rdma"
-	"weft/internal/sysroot"
 )
 
 // Config is what the back end needs.
@@ -26,12 +25,12 @@ type Config struct {
 	// Host names this machine in messages.
 	Host  string
 	Log   log.Logger
-	Guard guard.Guard
+	Guard fault.Guard
 }
 
 // Backend is what Open found.
 type Backend struct {
-	Rails []endpoint.Rail
+	Rails []transport.Rail
 	// Verdicts say, for each rail, whether it reaches GPU memory.
 	Verdicts []gdr.Verdict
 	// Ports describe each rail in a line.

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/config"
 	"weft/internal/fault"
 	"weft/internal/wire"
@@ -25,7 +25,7 @@ func TestDMABufOffsetFollowsThePageSize(t *testing.T) {
 }
 
 func TestImmediateHoldsTheLongestHead(t *testing.T) {
-	sent := wire.NewNotice(255, wire.MaxPieces-1, true)
+	sent := wire.NewPieceID(255, wire.MaxPieces-1, true)
 	notice, head := unpackImmediate(packImmediate(sent, wire.MaxPiece-wire.PieceAlignment))
 	assert.Equal(t, sent, notice)
 	assert.Equal(t, wire.MaxPiece-wire.PieceAlignment, head)
@@ -37,7 +37,7 @@ func roce(version uint8, address string) offer {
 
 func TestTheCommunicatorsTrafficClassYieldsToTheSettings(t *testing.T) {
 	r := &rail{common: &common{settings: config.IB{SL: config.Unset, TC: config.Unset, FifoTC: config.Unset}}}
-	end, spec := roce(2, "10.0.0.5"), endpoint.PathSpec{TrafficClass: 5}
+	end, spec := roce(2, "10.0.0.5"), transport.PathSpec{TrafficClass: 5}
 	to := r.destination(end, end, 3, spec)
 	assert.Equal(t, [2]uint8{5, 5}, [2]uint8{to.ServiceLevel, to.TrafficClass})
 
@@ -51,7 +51,7 @@ func TestAddressesThatCannotMeetAreRefused(t *testing.T) {
 		"n1 uses RoCE v2 and n2 uses RoCE v1":           roce(1, "10.0.0.6"),
 		"10.0.0.5 and n2 has fd00::6, of the other IP ": roce(2, "fd00::6"),
 	} {
-		p := &path{ours: roce(2, "10.0.0.5"), spec: endpoint.PathSpec{Host: "n1", PeerHost: "n2"}}
+		p := &path{ours: roce(2, "10.0.0.5"), spec: transport.PathSpec{Host: "n1", PeerHost: "n2"}}
 		err := p.Prepare(theirs.encode())
 		require.ErrorContains(t, err, words)
 		assert.Equal(t, fault.Usage, fault.KindOf(err))
@@ -97,5 +97,5 @@ func TestFlapsAreCounted(t *testing.T) {
 		down,
 	}, said)
 	_, wait := f.tend(now)
-	assert.Equal(t, endpoint.Forever, wait, "a quiet port needs no timer")
+	assert.Equal(t, transport.Forever, wait, "a quiet port needs no timer")
 }

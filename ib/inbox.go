@@ -7,10 +7,10 @@ import (
 	"errors"
 	"slices"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ib/verbs"
 	"weft/internal/fault"
-	"weft/internal/hostmem"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -28,17 +28,17 @@ const (
 type inbox struct {
 	queue    verbs.ReceiveQueue
 	slots    verbs.Slots
-	region   endpoint.Region
+	region   transport.Region
 	unposted []uint16
 }
 
 func (l *lane) newInbox(slots int) (*inbox, error) {
 	size := l.rail.info.MaxMessage
-	memory, err := hostmem.Map(slots * size)
+	memory, err := sys.Map(slots * size)
 	if err != nil {
 		return nil, err
 	}
-	region, err := l.rail.register(endpoint.Memory{Bytes: memory})
+	region, err := l.rail.register(transport.Memory{Bytes: memory})
 	if err != nil {
 		return nil, err
 	}
@@ -139,9 +139,9 @@ func (l *lane) receive(p *pair, c *verbs.Completion) {
 		p.fail(p.explain(c, false))
 	case c.IsWrite:
 		notice, head := unpackImmediate(c.Immediate)
-		l.emit(endpoint.Event{Kind: endpoint.Landed, Path: p.id, Notice: notice, Length: head + int(c.Length)})
+		l.emit(transport.Event{Kind: transport.Landed, Path: p.id, Piece: notice, Length: head + int(c.Length)})
 	default:
-		l.emit(endpoint.Event{Kind: endpoint.Received, Path: p.id, Message: box.slots.Memory[slot*box.slots.Size:][:c.Length]})
+		l.emit(transport.Event{Kind: transport.Received, Path: p.id, Message: box.slots.Memory[slot*box.slots.Size:][:c.Length]})
 	}
 }
 
@@ -149,12 +149,12 @@ func (l *lane) receive(p *pair, c *verbs.Completion) {
 // went before in a plain write, which the receiver has no completion for.
 //
 //	bits 31-16 head, in units of wire.PieceAlignment | 15-0 notice
-func packImmediate(notice wire.Notice, head int) uint32 {
+func packImmediate(notice wire.PieceID, head int) uint32 {
 	return uint32(head/wire.PieceAlignment)<<16 | uint32(notice)
 }
 
 const _ = uint16((wire.MaxPiece - 1) / wire.PieceAlignment) // the longest head fits
 
-func unpackImmediate(immediate uint32) (notice wire.Notice, head int) {
-	return wire.Notice(immediate), int(immediate>>16) * wire.PieceAlignment
+func unpackImmediate(immediate uint32) (notice wire.PieceID, head int) {
+	return wire.PieceID(immediate), int(immediate>>16) * wire.PieceAlignment
 }

@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ib/verbs"
-	"weft/internal/sleeper"
+	"weft/internal/sys"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 type lane struct {
 	rail        *rail
 	completions *verbs.CompletionQueue
-	sleeper     *sleeper.Sleeper
+	sleeper     *sys.Sleeper
 	entries     int
 	claimed     int
 	pairs       map[verbs.PairNumber]*pair
@@ -31,7 +31,7 @@ type lane struct {
 	emptied []*inbox // those with slots to post again
 
 	// One completion may stand for many events, and closing a pair polls too.
-	events    []endpoint.Event
+	events    []transport.Event
 	delivered int
 
 	gpuWorked bool // a transfer of GPU memory has completed
@@ -40,7 +40,7 @@ type lane struct {
 	preparing sync.WaitGroup
 }
 
-func (r *rail) OpenLane() (endpoint.Lane, error) {
+func (r *rail) OpenLane() (transport.Lane, error) {
 	l := &lane{rail: r, pairs: map[verbs.PairNumber]*pair{}}
 	l.ece = sync.OnceValue(l.probeECE)
 	if err := l.open(); err != nil {
@@ -62,13 +62,13 @@ func (l *lane) open() (err error) {
 		const entryBytes = 64
 		return explainLockLimit(err, l.entries*entryBytes)
 	}
-	if l.sleeper, err = sleeper.New(l.completions.Descriptor()); err != nil {
+	if l.sleeper, err = sys.NewSleeper(l.completions.Descriptor()); err != nil {
 		return err
 	}
 	return l.rail.watcher.add(l)
 }
 
-func (l *lane) Poll(events []endpoint.Event) (int, error) {
+func (l *lane) Poll(events []transport.Event) (int, error) {
 	if l.delivered == len(l.events) {
 		// Only now has the engine finished with every message in the slots.
 		l.events, l.delivered = l.events[:0], 0
@@ -118,7 +118,7 @@ func (l *lane) drain() (err error) {
 	return err
 }
 
-func (l *lane) emit(event endpoint.Event) { l.events = append(l.events, event) }
+func (l *lane) emit(event transport.Event) { l.events = append(l.events, event) }
 
 func (l *lane) Arm() error { return l.completions.Arm() }
 

@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ib/verbs"
-	"weft/internal/hostmem"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -22,7 +22,7 @@ type region struct {
 	scratch *region // for its flushes, on an AMD GPU
 }
 
-func (r *rail) Register(memory endpoint.Memory) (endpoint.Region, error) {
+func (r *rail) Register(memory transport.Memory) (transport.Region, error) {
 	var scratch *region
 	if r.needsScratch(memory) {
 		var missing error
@@ -41,7 +41,7 @@ func (r *rail) Register(memory endpoint.Memory) (endpoint.Region, error) {
 	return g, nil
 }
 
-func (r *rail) register(memory endpoint.Memory) (*region, error) {
+func (r *rail) register(memory transport.Memory) (*region, error) {
 	pin := r.pinByAddress
 	if memory.GPU {
 		pin = r.pinGPU
@@ -50,19 +50,19 @@ func (r *rail) register(memory endpoint.Memory) (*region, error) {
 	if err != nil {
 		return nil, explainLockLimit(err, len(memory.Bytes))
 	}
-	g := &region{rail: r, keys: keys, address: uint64(hostmem.AddressOf(memory.Bytes)), gpu: memory.GPU}
+	g := &region{rail: r, keys: keys, address: uint64(sys.AddressOf(memory.Bytes)), gpu: memory.GPU}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.regions[g] = struct{}{}
 	return g, nil
 }
 
-func (r *rail) pinByAddress(memory endpoint.Memory) (verbs.Region, error) {
+func (r *rail) pinByAddress(memory transport.Memory) (verbs.Region, error) {
 	return r.pin(memory, func(access verbs.Access) (verbs.Region, error) { return r.device.Register(memory.Bytes, access) })
 }
 
-func (r *rail) pinByDescriptor(memory endpoint.Memory) (verbs.Region, error) {
-	offset := dmaBufOffset(hostmem.AddressOf(memory.Bytes), memory.DMABuf.Offset, uint64(os.Getpagesize()))
+func (r *rail) pinByDescriptor(memory transport.Memory) (verbs.Region, error) {
+	offset := dmaBufOffset(sys.AddressOf(memory.Bytes), memory.DMABuf.Offset, uint64(os.Getpagesize()))
 	return r.pin(memory, func(access verbs.Access) (verbs.Region, error) {
 		return r.device.RegisterDMABuf(memory.Bytes, memory.DMABuf.FD, offset, access)
 	})
@@ -70,7 +70,7 @@ func (r *rail) pinByDescriptor(memory endpoint.Memory) (verbs.Region, error) {
 
 // dmaBufOffset returns where memory starts in its dma-buf. The kernel wants that
 // at the same place in a page as the address, and NCCL names only the page.
-func dmaBufOffset(address hostmem.Address, offset, pageSize uint64) uint64 {
+func dmaBufOffset(address sys.Address, offset, pageSize uint64) uint64 {
 	if offset%pageSize == 0 {
 		return offset + uint64(address)%pageSize
 	}
@@ -78,7 +78,7 @@ func dmaBufOffset(address hostmem.Address, offset, pageSize uint64) uint64 {
 }
 
 // pin registers with relaxed ordering until the driver refuses that.
-func (r *rail) pin(memory endpoint.Memory, register func(verbs.Access) (verbs.Region, error)) (verbs.Region, error) {
+func (r *rail) pin(memory transport.Memory, register func(verbs.Access) (verbs.Region, error)) (verbs.Region, error) {
 	access := verbs.LocalWrite
 	if memory.Writable {
 		access |= verbs.RemoteWrite
@@ -102,7 +102,7 @@ func (r *rail) pin(memory endpoint.Memory, register func(verbs.Access) (verbs.Re
 
 // pinGPU tries the method that the rail offers, then the other. NCCL has no
 // fallback of its own, and RCCL passes descriptors unasked.
-func (r *rail) pinGPU(memory endpoint.Memory) (verbs.Region, error) {
+func (r *rail) pinGPU(memory transport.Memory) (verbs.Region, error) {
 	if memory.DMABuf == nil {
 		keys, err := r.pinByAddress(memory)
 		return keys, explainGPU(err)

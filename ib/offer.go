@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"net/netip"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ib/verbs"
 	"weft/internal/fault"
-	"weft/internal/random"
-	"weft/internal/rdma"
+	"weft/internal/host/rdma"
+	"weft/internal/sys"
 )
 
 // Queue pair numbers and packet numbers have 24 bits.
@@ -41,7 +41,7 @@ func (r *rail) newOffer(pair *verbs.Pair) (o offer, sourceIndex int, err error) 
 		return offer{}, 0, err
 	}
 	return offer{
-		Pair: pair.Number, FirstPacket: uint32(random.Uint64() % numberLimit),
+		Pair: pair.Number, FirstPacket: uint32(sys.RandomUint64() % numberLimit),
 		GID: gid.Addr.As16(), LID: port.LID, MTU: port.MTU, NeedsGRH: port.NeedsGRH, RoCEVersion: uint8(gid.RoCEVersion),
 	}, gid.Index, nil
 }
@@ -69,7 +69,7 @@ func (o offer) String() string {
 }
 
 // destination says how to reach the end that made theirs.
-func (r *rail) destination(ours, theirs offer, sourceIndex int, spec endpoint.PathSpec) verbs.Destination {
+func (r *rail) destination(ours, theirs offer, sourceIndex int, spec transport.PathSpec) verbs.Destination {
 	to := verbs.Destination{
 		Pair: theirs.Pair, FirstPacket: theirs.FirstPacket, MTU: min(ours.MTU, theirs.MTU),
 		GID: theirs.GID, SourceIndex: sourceIndex,

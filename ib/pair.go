@@ -5,14 +5,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ib/verbs"
 )
 
 // pair is a queue pair and its posted requests: what a path and a loop share.
 type pair struct {
 	lane   *lane
-	id     endpoint.PathID
+	id     transport.PathID
 	raw    *verbs.Pair
 	inbox  *inbox
 	inline int
@@ -28,13 +28,13 @@ type pair struct {
 
 // posted is one request on the send queue.
 type posted struct {
-	op   endpoint.OpID
+	op   transport.OpID
 	last bool // of its operation
 	gpu  bool
 }
 
 // newPair makes a pair with room for depth requests, a power of two.
-func (l *lane) newPair(id endpoint.PathID, depth int, access verbs.Access, inline int) (*pair, error) {
+func (l *lane) newPair(id transport.PathID, depth int, access verbs.Access, inline int) (*pair, error) {
 	r := l.rail
 	spec := verbs.PairSpec{
 		Owner: uint32(id), Port: r.port.Number, PKeyIndex: r.settings.PKeyIndex, Access: access,
@@ -102,7 +102,7 @@ func (p *pair) complete(c *verbs.Completion) {
 		p.fail(p.explain(c, p.at(number).gpu))
 	case number-p.closed >= p.entered-p.closed:
 		// No operation has this name, so the engine's ledger reports it.
-		l.emit(endpoint.Event{Kind: endpoint.Completed, Path: p.id})
+		l.emit(transport.Event{Kind: transport.Completed, Path: p.id})
 	default:
 		p.worked = true
 		for ; p.closed != number+1; p.closed++ {
@@ -110,7 +110,7 @@ func (p *pair) complete(c *verbs.Completion) {
 			l.claimed--
 			l.gpuWorked = l.gpuWorked || entry.gpu
 			if entry.last {
-				l.emit(endpoint.Event{Kind: endpoint.Completed, Path: p.id, Op: entry.op})
+				l.emit(transport.Event{Kind: transport.Completed, Path: p.id, Op: entry.op})
 			}
 		}
 	}
@@ -120,7 +120,7 @@ func (p *pair) complete(c *verbs.Completion) {
 func (p *pair) fail(cause error) {
 	if !p.ended {
 		p.ended = true
-		p.lane.emit(endpoint.Event{Kind: endpoint.Down, Path: p.id, Err: cause})
+		p.lane.emit(transport.Event{Kind: transport.Down, Path: p.id, Err: cause})
 	}
 }
 

@@ -3,9 +3,9 @@ package ib
 import (
 	"errors"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ib/verbs"
-	"weft/internal/hostmem"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -19,13 +19,13 @@ const (
 // path is a queue pair whose other end is in another process, or this one.
 type path struct {
 	*pair
-	spec         endpoint.PathSpec
+	spec         transport.PathSpec
 	ours, theirs offer
 	sourceIndex  int
 	handshake    handshake
 }
 
-func (l *lane) NewPath(spec endpoint.PathSpec) (endpoint.Path, error) {
+func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
 	pair, err := l.newPair(spec.ID, pathDepth, verbs.RemoteWrite, mostInline)
 	if err != nil {
 		return nil, err
@@ -50,12 +50,12 @@ func (p *path) busy(requests int) bool {
 	return !p.hasRoom(requests, p.lane.entries/4)
 }
 
-func (p *path) Send(op endpoint.OpID, message []byte, from endpoint.Region) error {
+func (p *path) Send(op transport.OpID, message []byte, from transport.Region) error {
 	if p.busy(1) {
-		return endpoint.ErrBusy
+		return transport.ErrBusy
 	}
 	request := verbs.Request{
-		Opcode: verbs.Send, Address: uint64(hostmem.AddressOf(message)), Length: uint32(len(message)), Key: from.(*region).keys.LocalKey,
+		Opcode: verbs.Send, Address: uint64(sys.AddressOf(message)), Length: uint32(len(message)), Key: from.(*region).keys.LocalKey,
 	}
 	if len(message) <= p.inline {
 		request.Flags = verbs.Inline
@@ -63,13 +63,13 @@ func (p *path) Send(op endpoint.OpID, message []byte, from endpoint.Region) erro
 	return p.add(&request, posted{op: op, last: true})
 }
 
-func (p *path) Write(op endpoint.OpID, data []byte, from endpoint.Region, target wire.Target, notice wire.Notice) error {
+func (p *path) Write(op transport.OpID, data []byte, from transport.Region, target wire.Target, notice wire.PieceID) error {
 	if p.busy(2) {
-		return endpoint.ErrBusy
+		return transport.ErrBusy
 	}
 	source := from.(*region)
 	request := verbs.Request{
-		Address: uint64(hostmem.AddressOf(data)), Key: source.keys.LocalKey, RemoteAddress: target.Address, RemoteKey: uint32(target.Key),
+		Address: uint64(sys.AddressOf(data)), Key: source.keys.LocalKey, RemoteAddress: target.Address, RemoteKey: uint32(target.Key),
 	}
 	// Switches route only plain writes adaptively, so most of the piece goes as one.
 	head := 0

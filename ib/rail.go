@@ -10,15 +10,15 @@ import (
 
 	"go.uber.org/atomic"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ib/verbs"
 	"weft/internal/config"
+	"weft/internal/fault"
 	"weft/internal/gdr"
-	"weft/internal/guard"
-	"weft/internal/hostmem"
+	"weft/internal/host/rdma"
+	"weft/internal/host/sysroot"
 	"weft/internal/log"
-	"weft/internal/rdma"
-	"weft/internal/sysroot"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -33,7 +33,7 @@ type common struct {
 	connectTimeout time.Duration
 	host           string
 	log            log.Logger
-	guard          guard.Guard
+	guard          fault.Guard
 	runtime        gdr.Runtime // nil if the process has none
 	amd            bool        // GPU memory may be an AMD GPU's
 
@@ -46,7 +46,7 @@ type rail struct {
 	device *verbs.Device
 	port   rdma.Port
 	label  string // device:port
-	info   endpoint.RailInfo
+	info   transport.RailInfo
 	// adaptiveAbove is the longest piece that goes as a single write.
 	adaptiveAbove int
 
@@ -72,7 +72,7 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 	r := &rail{
 		common: c, device: opened, port: choice.Port, label: choice.String(), adaptiveAbove: math.MaxInt,
 		halted: make(chan struct{}), regions: map[*region]struct{}{},
-		info: endpoint.RailInfo{
+		info: transport.RailInfo{
 			Name: id.Name, Transport: "ib/" + fabricName(choice.Port),
 			PCIPath: id.PCIPath, GUID: id.GUID, Port: id.Port, SpeedMbps: choice.RateMbps,
 			MaxMessage: maxMessage, ExtraPaths: s.QPsPerConnection - 1, WriteDepth: pathDepth / 2,
@@ -85,7 +85,7 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 	if s.AdaptiveRouting.Or(choice.LinkLayer == rdma.InfiniBand) {
 		r.adaptiveAbove = s.ARThreshold
 	}
-	r.watcher.rail, r.scratches.at = r, map[hostmem.Address]*region{}
+	r.watcher.rail, r.scratches.at = r, map[sys.Address]*region{}
 	r.gid.Store(&choice.GID.GID)
 	r.relaxed.Store(s.RelaxedOrdering && c.library.RelaxedOrdering)
 	return r, nil
@@ -98,7 +98,7 @@ func fabricName(port rdma.Port) string {
 	return "RoCE"
 }
 
-func (r *rail) Info() endpoint.RailInfo { return r.info }
+func (r *rail) Info() transport.RailInfo { return r.info }
 
 // Interface names the port's network interface, if it has one.
 func (r *rail) Interface() string { return r.port.Netdev }

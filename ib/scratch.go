@@ -9,18 +9,18 @@ import (
 	"errors"
 	"sync"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/gdr"
-	"weft/internal/hostmem"
+	"weft/internal/sys"
 )
 
 // scratches holds a rail's region of each GPU's scratch buffer, for the rail's life.
 type scratches struct {
 	mu sync.Mutex
-	at map[hostmem.Address]*region
+	at map[sys.Address]*region
 }
 
-func (r *rail) needsScratch(memory endpoint.Memory) bool {
+func (r *rail) needsScratch(memory transport.Memory) bool {
 	return r.amd && memory.GPU && memory.Writable && (memory.Strict || !r.info.NoFlush)
 }
 
@@ -34,13 +34,13 @@ func (r *rail) scratchBeside(memory []byte) (*region, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, address := &r.scratches, hostmem.AddressOf(sample.Bytes)
+	s, address := &r.scratches, sys.AddressOf(sample.Bytes)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.at[address] == nil {
-		scratch := endpoint.Memory{Bytes: sample.Bytes, GPU: true, Writable: true, Strict: true}
+		scratch := transport.Memory{Bytes: sample.Bytes, GPU: true, Writable: true, Strict: true}
 		if sample.ExportErr == nil {
-			scratch.DMABuf = &endpoint.DMABuf{FD: sample.FD, Offset: sample.Offset}
+			scratch.DMABuf = &transport.DMABuf{FD: sample.FD, Offset: sample.Offset}
 		}
 		s.at[address], err = r.register(scratch)
 	}

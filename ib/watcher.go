@@ -10,9 +10,9 @@ import (
 	"go.uber.org/atomic"
 	"golang.org/x/sys/unix"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ib/verbs"
-	"weft/internal/sleeper"
+	"weft/internal/sys"
 )
 
 // watcher is the thread that reads a rail's asynchronous events. It starts with
@@ -26,7 +26,7 @@ type watcher struct {
 
 	mu      sync.Mutex
 	lanes   []*lane
-	sleeper *sleeper.Sleeper
+	sleeper *sys.Sleeper
 }
 
 // alarms is the watcher's news for a lane.
@@ -40,7 +40,7 @@ func (w *watcher) add(l *lane) (err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.sleeper == nil {
-		if w.sleeper, err = sleeper.New(w.rail.device.EventDescriptor()); err != nil {
+		if w.sleeper, err = sys.NewSleeper(w.rail.device.EventDescriptor()); err != nil {
 			return err
 		}
 		w.running.Add(1)
@@ -145,7 +145,7 @@ func (l *lane) hearAlarms() error {
 			if p := l.pairs[event.Pair]; p != nil && uint32(p.id) == event.Owner {
 				err := fmt.Errorf("%s. See the peer's log, and dmesg on both hosts", cause)
 				if event.Type == verbs.PairBadAccess {
-					err = endpoint.Lasting(err)
+					err = transport.Permanent(err)
 				}
 				p.fail(err)
 			}

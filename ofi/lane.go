@@ -8,9 +8,8 @@ import (
 	"go.uber.org/atomic"
 	"golang.org/x/sys/unix"
 
-	"weft/endpoint"
-	"weft/internal/hostmem"
-	"weft/internal/sleeper"
+	"weft/endpoint/transport"
+	"weft/internal/sys"
 	"weft/internal/wire"
 	"weft/ofi/libfabric"
 )
@@ -29,13 +28,13 @@ const (
 type lane struct {
 	rail    *rail
 	domain  *libfabric.Domain
-	sleeper *sleeper.Sleeper
+	sleeper *sys.Sleeper
 
 	slots       []byte
 	unposted    []libfabric.Context
 	completions [receiveSlots]libfabric.Completion
 
-	paths      map[endpoint.PathID]*path
+	paths      map[transport.PathID]*path
 	dialing    int
 	untilCheck int
 
@@ -53,16 +52,16 @@ type arrival struct {
 	err     error
 }
 
-func (r *rail) OpenLane() (endpoint.Lane, error) {
-	l := &lane{rail: r, paths: map[endpoint.PathID]*path{}}
+func (r *rail) OpenLane() (transport.Lane, error) {
+	l := &lane{rail: r, paths: map[transport.PathID]*path{}}
 	var err error
 	if l.domain, err = r.openDomain(); err != nil {
 		return nil, err
 	}
-	if l.sleeper, err = sleeper.New(l.domain.Completions.Descriptor); err != nil {
+	if l.sleeper, err = sys.NewSleeper(l.domain.Completions.Descriptor); err != nil {
 		return nil, errors.Join(err, r.closeDomain(l.domain))
 	}
-	if l.slots, err = hostmem.Map(receiveSlots * slotSize); err != nil {
+	if l.slots, err = sys.Map(receiveSlots * slotSize); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	for slot := range libfabric.Context(receiveSlots) {
@@ -75,7 +74,7 @@ func (l *lane) slot(context libfabric.Context) []byte {
 	return l.slots[int(context&^receiveContext)*slotSize:][:maxMessage]
 }
 
-func (l *lane) Poll(events []endpoint.Event) (int, error) {
+func (l *lane) Poll(events []transport.Event) (int, error) {
 	for _, context := range l.unposted {
 		if err := l.domain.Receive(l.slot(context), context); err != nil {
 			return 0, err
@@ -101,24 +100,24 @@ func (l *lane) Poll(events []endpoint.Event) (int, error) {
 	return read + len(news), err
 }
 
-func (l *lane) translate(c *libfabric.Completion) endpoint.Event {
+func (l *lane) translate(c *libfabric.Completion) transport.Event {
 	switch {
 	case c.Flags&libfabric.RemoteWrite != 0:
 		id, notice, length := unpackData(c.Data)
-		return endpoint.Event{Kind: endpoint.Landed, Path: id, Notice: notice, Length: length}
+		return transport.Event{Kind: transport.Landed, Path: id, Piece: notice, Length: length}
 	case c.Context&receiveContext != 0:
 		l.unposted = append(l.unposted, c.Context)
 		id, _, _ := unpackData(c.Data)
-		return endpoint.Event{Kind: endpoint.Received, Path: id, Message: l.slot(c.Context)[:c.Length]}
+		return transport.Event{Kind: transport.Received, Path: id, Message: l.slot(c.Context)[:c.Length]}
 	}
 	id, op := unpackContext(c.Context)
-	return endpoint.Event{Kind: endpoint.Completed, Path: id, Op: op}
+	return transport.Event{Kind: transport.Completed, Path: id, Op: op}
 }
 
 // translateFailure names no path for an incoming transfer. Its endpoint's
 // shutdown event does.
-func (l *lane) translateFailure(f *libfabric.Failure) endpoint.Event {
-	event := endpoint.Event{Kind: endpoint.Down, Err: f.Err}
+func (l *lane) translateFailure(f *libfabric.Failure) transport.Event {
+	event := transport.Event{Kind: transport.Down, Err: f.Err}
 	switch {
 	case f.Flags&libfabric.RemoteWrite != 0:
 	case f.Context&receiveContext != 0:
@@ -135,11 +134,11 @@ func (l *lane) translateFailure(f *libfabric.Failure) endpoint.Event {
 var errHungUp = errors.New("the TCP connection was closed or reset; check the link, and any firewall or NAT between the hosts")
 
 // pollConnections appends news of connections to events, within its capacity.
-func (l *lane) pollConnections(events []endpoint.Event) ([]endpoint.Event, error) {
+func (l *lane) pollConnections(events []transport.Event) ([]transport.Event, error) {
 	for len(events) < cap(events) {
 		if a, found := l.nextArrival(); found {
 			if err := a.path.accept(a); err != nil {
-				events = append(events, endpoint.Event{Kind: endpoint.Down, Path: a.path.id, Err: err})
+				events = append(events, transport.Event{Kind: transport.Down, Path: a.path.id, Err: err})
 			}
 			continue
 		}
@@ -148,17 +147,17 @@ func (l *lane) pollConnections(events []endpoint.Event) ([]endpoint.Event, error
 			l.untilCheck = pollsPerEventCheck
 			return events, err
 		}
-		p := l.paths[endpoint.PathID(news.Context)]
+		p := l.paths[transport.PathID(news.Context)]
 		switch {
 		case p == nil:
 		case news.Err != nil:
 			p.stopDialing()
-			events = append(events, endpoint.Event{Kind: endpoint.Down, Path: p.id, Err: news.Err})
+			events = append(events, transport.Event{Kind: transport.Down, Path: p.id, Err: news.Err})
 		case news.Kind == libfabric.Shutdown:
 			p.stopDialing()
-			events = append(events, endpoint.Event{Kind: endpoint.Down, Path: p.id, Err: errHungUp})
+			events = append(events, transport.Event{Kind: transport.Down, Path: p.id, Err: errHungUp})
 		case p.stopDialing():
-			events = append(events, endpoint.Event{Kind: endpoint.Up, Path: p.id})
+			events = append(events, transport.Event{Kind: transport.Up, Path: p.id})
 		}
 	}
 	return events, nil

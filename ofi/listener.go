@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/internal/fault"
-	"weft/internal/ports"
-	"weft/internal/random"
+	"weft/internal/host/netif"
+	"weft/internal/sys"
 	"weft/ofi/libfabric"
 )
 
@@ -28,13 +28,13 @@ type listener struct {
 
 	mu       sync.Mutex
 	passive  *libfabric.Listener
-	expected map[random.Secret]*path
+	expected map[sys.Secret]*path
 	running  bool
 	pause    time.Duration
 }
 
 func (l *listener) init(c Config, r *rail) {
-	l.config, l.rail, l.expected = c, r, map[random.Secret]*path{}
+	l.config, l.rail, l.expected = c, r, map[sys.Secret]*path{}
 }
 
 // address returns where to dial, and opens the port on first use.
@@ -42,7 +42,7 @@ func (l *listener) address() (netip.AddrPort, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.passive == nil {
-		passive, err := ports.Listen(l.config.Ports, l.rail.nic.Addr, func(at netip.AddrPort) (*libfabric.Listener, error) {
+		passive, err := netif.ListenInRange(l.config.Ports, l.rail.nic.Addr, func(at netip.AddrPort) (*libfabric.Listener, error) {
 			return libfabric.Listen(l.rail.info, at.Port())
 		})
 		if err != nil {
@@ -111,7 +111,7 @@ func (l *listener) poll() (pause time.Duration, more bool) {
 func (l *listener) admit(request *libfabric.Request) {
 	var p *path
 	if len(request.Data) == len(p.token) {
-		p = l.expected[random.Secret(request.Data)]
+		p = l.expected[sys.Secret(request.Data)]
 	}
 	if p == nil {
 		l.passive.Reject(request)

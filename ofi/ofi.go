@@ -11,12 +11,11 @@ import (
 	"slices"
 	"strings"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/config"
 	"weft/internal/fault"
 	"weft/internal/gdr"
-	"weft/internal/guard"
-	"weft/internal/netif"
+	"weft/internal/host/netif"
 	"weft/ofi/libfabric"
 	"weft/ofi/provider"
 	"weft/ofi/shared"
@@ -29,7 +28,7 @@ type Config struct {
 	Ports      config.PortRange
 	// Host names this machine.
 	Host  string
-	Guard guard.Guard
+	Guard fault.Guard
 	// SharedOverTCP lifts that refusal, for tests of shared endpoints on a real provider.
 	SharedOverTCP bool
 }
@@ -38,7 +37,7 @@ type Config struct {
 type Backend struct {
 	// Provider says which provider and release carry the traffic, and how.
 	Provider string
-	Rails    []endpoint.Rail
+	Rails    []transport.Rail
 	// Verdicts say, for each NIC that might, whether it reaches GPU memory.
 	Verdicts []gdr.Verdict
 	Warnings []string
@@ -162,7 +161,7 @@ func (c Config) checkShared(p provider.Provider) error {
 		strings.Join(steps, " and "))
 }
 
-func (c Config) openConnected(library *libfabric.Library, p provider.Provider) (rails []endpoint.Rail, err error) {
+func (c Config) openConnected(library *libfabric.Library, p provider.Provider) (rails []transport.Rail, err error) {
 	for _, nic := range c.Interfaces {
 		info, err := library.FindConnected(p.Name, nic.Addr)
 		if err != nil {

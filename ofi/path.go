@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"net/netip"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/fault"
-	"weft/internal/random"
+	"weft/internal/sys"
 	"weft/internal/wire"
 	"weft/ofi/libfabric"
 )
@@ -16,32 +16,32 @@ import (
 // offer is what the ends of a path tell each other. The dialer fills in only
 // its ID.
 type offer struct {
-	ID      endpoint.PathID
+	ID      transport.PathID
 	Address [16]byte
 	Port    uint16
-	Token   random.Secret
+	Token   sys.Secret
 }
 
 // path is one connected endpoint.
 type path struct {
 	lane       *lane
-	id, peerID endpoint.PathID
+	id, peerID transport.PathID
 	dials      bool
 	isDialing  bool
 	closed     bool
 	address    netip.AddrPort // the listener's
-	token      random.Secret
+	token      sys.Secret
 	ep         *libfabric.Endpoint // nil until there is a connection
 }
 
-func (l *lane) NewPath(spec endpoint.PathSpec) (endpoint.Path, error) {
+func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
 	p := &path{lane: l, id: spec.ID, dials: spec.Dials}
 	if !p.dials {
 		var err error
 		if p.address, err = l.rail.listener.address(); err != nil {
 			return nil, err
 		}
-		p.token = random.NewSecret()
+		p.token = sys.NewSecret()
 	}
 	l.paths[p.id] = p
 	return p, nil
@@ -55,7 +55,7 @@ func (p *path) Offer() []byte {
 
 func (p *path) Connect(raw []byte) error {
 	var theirs offer
-	if _, err := binary.Decode(raw, binary.LittleEndian, &theirs); err != nil || theirs.ID >= 1<<endpoint.PathIDBits {
+	if _, err := binary.Decode(raw, binary.LittleEndian, &theirs); err != nil || theirs.ID >= 1<<transport.PathIDBits {
 		return fault.Remote.Errorf("the peer's offer of a tcp path is malformed")
 	}
 	p.peerID = theirs.ID
@@ -98,11 +98,11 @@ func (p *path) stopDialing() (was bool) {
 	return was
 }
 
-func (p *path) Send(op endpoint.OpID, message []byte, _ endpoint.Region) error {
+func (p *path) Send(op transport.OpID, message []byte, _ transport.Region) error {
 	return posted(p.ep.Send(message, packData(p.peerID, 0, 0), packContext(p.id, op)))
 }
 
-func (p *path) Write(op endpoint.OpID, data []byte, _ endpoint.Region, target wire.Target, notice wire.Notice) error {
+func (p *path) Write(op transport.OpID, data []byte, _ transport.Region, target wire.Target, notice wire.PieceID) error {
 	write := (*libfabric.Endpoint).Write
 	if p.lane.rail.stripeDepth > 0 {
 		write = (*libfabric.Endpoint).Deliver
@@ -112,7 +112,7 @@ func (p *path) Write(op endpoint.OpID, data []byte, _ endpoint.Region, target wi
 
 func posted(err error) error {
 	if errors.Is(err, libfabric.ErrAgain) {
-		return endpoint.ErrBusy
+		return transport.ErrBusy
 	}
 	return err
 }

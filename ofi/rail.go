@@ -4,9 +4,9 @@ import (
 	"errors"
 	"sync"
 
-	"weft/endpoint"
-	"weft/internal/netif"
-	"weft/internal/random"
+	"weft/endpoint/transport"
+	"weft/internal/host/netif"
+	"weft/internal/sys"
 	"weft/internal/wire"
 	"weft/ofi/libfabric"
 )
@@ -34,11 +34,12 @@ func newRail(c Config, nic netif.Interface, info *libfabric.Info) *rail {
 	return r
 }
 
-func (r *rail) Info() endpoint.RailInfo {
-	info := endpoint.RailInfo{
+func (r *rail) Info() transport.RailInfo {
+	info := transport.RailInfo{
 		Name: r.nic.Name, Transport: "ofi/tcp",
 		PCIPath: r.nic.PCIPath, GUID: uint64(r.nic.Index), SpeedMbps: r.nic.SpeedMbps,
-		Software: true, MaxMessage: maxMessage, PieceSize: pieceSize,
+		CopiesOnCPU: true, SyscallPerPost: true, KernelRoutes: true, IgnoresTrafficClass: true,
+		Tears: transport.TearsLines, MaxMessage: maxMessage, PieceSize: pieceSize,
 		// A write completes once the socket has it, so one keeps a path busy.
 		WriteDepth: 1,
 	}
@@ -72,11 +73,11 @@ type source struct{}
 func (source) Target() wire.Target { return wire.Target{} }
 func (source) Close() error        { return nil }
 
-func (r *rail) Register(memory endpoint.Memory) (endpoint.Region, error) {
+func (r *rail) Register(memory transport.Memory) (transport.Region, error) {
 	if !memory.Writable {
 		return source{}, nil
 	}
-	g := &region{rail: r, memory: memory.Bytes, key: random.Uint64(), exposed: map[*libfabric.Domain]libfabric.Region{}}
+	g := &region{rail: r, memory: memory.Bytes, key: sys.RandomUint64(), exposed: map[*libfabric.Domain]libfabric.Region{}}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for domain := range r.domains {

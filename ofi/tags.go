@@ -1,7 +1,7 @@
 package ofi
 
 import (
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/wire"
 	"weft/ofi/libfabric"
 )
@@ -10,22 +10,22 @@ import (
 // a path and one of its operations.
 const receiveContext libfabric.Context = 1 << 63
 
-func packContext(id endpoint.PathID, op endpoint.OpID) libfabric.Context {
+func packContext(id transport.PathID, op transport.OpID) libfabric.Context {
 	return libfabric.Context(id)<<32 | libfabric.Context(op)
 }
 
-func unpackContext(c libfabric.Context) (endpoint.PathID, endpoint.OpID) {
-	return endpoint.PathID(c >> 32), endpoint.OpID(c)
+func unpackContext(c libfabric.Context) (transport.PathID, transport.OpID) {
+	return transport.PathID(c >> 32), transport.OpID(c)
 }
 
 // packData makes the CQ data of a transfer. A shared queue does not say which
 // endpoint it came by, and 1.17 gives no length for a write.
 //
 //	bits 63-40 the receiver's path | 39-24 notice | 23-0 length
-func packData(id endpoint.PathID, notice wire.Notice, length int) uint64 {
+func packData(id transport.PathID, notice wire.PieceID, length int) uint64 {
 	return uint64(id)<<40 | uint64(notice)<<24 | uint64(length)
 }
 
-func unpackData(data uint64) (id endpoint.PathID, notice wire.Notice, length int) {
-	return endpoint.PathID(data >> 40), wire.Notice(data >> 24), int(data % (1 << 24))
+func unpackData(data uint64) (id transport.PathID, notice wire.PieceID, length int) {
+	return transport.PathID(data >> 40), wire.PieceID(data >> 24), int(data % (1 << 24))
 }

@@ -3,21 +3,21 @@ package plugin
 import (
 	"errors"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ib"
 	"weft/internal/config"
 	"weft/internal/fault"
 	"weft/internal/gdr"
+	"weft/internal/host/netif"
+	"weft/internal/host/rdma"
 	"weft/internal/log"
-	"weft/internal/netif"
-	"weft/internal/rdma"
 	"weft/ofi"
 )
 
 // backend is the chosen back end, and its rails.
 type backend struct {
 	name, provider string
-	rails          []endpoint.Rail
+	rails          []transport.Rail
 }
 
 // Only builds for tests change these.
@@ -61,7 +61,7 @@ func (p *Plugin) prefer(wanted config.Backend, openVerbs, openLibfabric func() (
 		return backend{}, fault.KindOf(err).Errorf("neither back end works. Verbs: %w. Libfabric: %w", noVerbs, err)
 	}
 	// Some NICs, such as EFA, are meant for libfabric.
-	if len(chosen.rails) == 0 || chosen.rails[0].Info().Software {
+	if len(chosen.rails) == 0 || chosen.rails[0].Info().CopiesOnCPU {
 		p.log.Warnf("%s has RDMA hardware but uses %s, which is much slower: %v", hostname(), chosen.provider, noVerbs)
 		p.alert.Alertf(log.Warn, fellBack, "fell back to TCP, which is much slower: %s cannot use its RDMA hardware: %v", hostname(), noVerbs)
 	}

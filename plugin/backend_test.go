@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/config"
+	"weft/internal/host/rdma"
 	"weft/internal/log"
-	"weft/internal/rdma"
 )
 
 func TestChoiceOfBackEnd(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/wire"
 )
 
@@ -23,7 +24,7 @@ func (p *Plugin) Listen(context ContextID, index int, handle *Handle) (ListenerI
 	if err := p.checkRoomForComm(); err != nil {
 		return 0, err
 	}
-	listener, made, err := device.Listen(p.communicatorOf(context, endpoint.NoTrafficClass).protocols)
+	listener, made, err := device.Listen(p.communicatorOf(context, transport.NoTrafficClass).protocols)
 	if err != nil {
 		return 0, err
 	}
@@ -74,7 +75,7 @@ func (p *Plugin) remarkOnClass(device *endpoint.Device, trafficClass int) {
 	if trafficClass <= 0 {
 		return
 	}
-	if rail := device.Rails()[0]; rail.Software && p.lastClass.Swap(int64(trafficClass)) != int64(trafficClass) {
+	if rail := device.Rails()[0]; rail.IgnoresTrafficClass && p.lastClass.Swap(int64(trafficClass)) != int64(trafficClass) {
 		p.log.Infof("traffic class %d has no effect on %s", trafficClass, rail.Transport)
 	}
 }

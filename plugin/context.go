@@ -4,7 +4,7 @@ import (
 	"maps"
 	"sync"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/protocol"
 )
 
@@ -36,7 +36,7 @@ func newContexts() contexts {
 // OpenContext follows Init. It makes a context whose comms have the given
 // traffic class, or endpoint.NoTrafficClass.
 func (p *Plugin) OpenContext(trafficClass int) ContextID {
-	made := communicator{trafficClass: max(trafficClass, endpoint.NoTrafficClass)}
+	made := communicator{trafficClass: max(trafficClass, transport.NoTrafficClass)}
 	if protocols := p.protocols.Load(); protocols != nil {
 		made.protocols = protocols.current()
 	}
@@ -55,7 +55,7 @@ func (p *Plugin) communicatorOf(id ContextID, trafficClass int) communicator {
 	if known, open := p.contexts.find(id); open {
 		return communicator{known.trafficClass, protocols.ofConnection(&known.protocols)}
 	}
-	return communicator{max(trafficClass, endpoint.NoTrafficClass), protocols.ofConnection(nil)}
+	return communicator{max(trafficClass, transport.NoTrafficClass), protocols.ofConnection(nil)}
 }
 
 func (c *contexts) find(id ContextID) (known communicator, open bool) {

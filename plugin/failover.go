@@ -5,10 +5,11 @@ import (
 	"slices"
 
 	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/config"
-	"weft/internal/netif"
+	"weft/internal/host/netif"
 	"weft/internal/protocol"
-	"weft/internal/rails"
+	"weft/plugin/rails"
 )
 
 // interfaced is an RDMA rail that may have a network interface too.
@@ -17,7 +18,7 @@ type interfaced interface{ Interface() string }
 // controlAddresses lists where the control channel listens: on the first
 // interface and, for failover, on every other that is in use and on those of
 // the RDMA rails.
-func controlAddresses(settings config.Settings, interfaces []netif.Interface, found []endpoint.Rail) (addresses []netip.Addr) {
+func controlAddresses(settings config.Settings, interfaces []netif.Interface, found []transport.Rail) (addresses []netip.Addr) {
 	if !settings.Failover {
 		return []netip.Addr{interfaces[0].Addr}
 	}
@@ -29,7 +30,7 @@ func controlAddresses(settings config.Settings, interfaces []netif.Interface, fo
 	return addresses
 }
 
-func railInterfaces(settings config.Settings, found []endpoint.Rail) []netif.Interface {
+func railInterfaces(settings config.Settings, found []transport.Rail) []netif.Interface {
 	var names []string
 	for _, rail := range found {
 		if r, has := rail.(interfaced); has {

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"weft/internal/cenv"
-	"weft/internal/sysroot"
+	"weft/internal/host/sysroot"
+	"weft/internal/sys/cenv"
 )
 
 func libfabricIsLoaded() bool {

@@ -4,11 +4,12 @@ import (
 	"errors"
 
 	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/fault"
 )
 
 // Register makes memory usable on a comm. The descriptor may be nil.
-func (p *Plugin) Register(comm CommID, bytes []byte, kind PointerType, descriptor *endpoint.DMABuf) (BufferID, error) {
+func (p *Plugin) Register(comm CommID, bytes []byte, kind PointerType, descriptor *transport.DMABuf) (BufferID, error) {
 	if err := p.enter(); err != nil {
 		return 0, err
 	}
@@ -16,7 +17,7 @@ func (p *Plugin) Register(comm CommID, bytes []byte, kind PointerType, descripto
 	if kind != HostMemory && kind != GPUMemory {
 		return 0, fault.Internal.Errorf("memory of unknown type %d was offered", kind)
 	}
-	buffer, err := p.register(comm, endpoint.Memory{Bytes: bytes, GPU: kind == GPUMemory, DMABuf: descriptor})
+	buffer, err := p.register(comm, transport.Memory{Bytes: bytes, GPU: kind == GPUMemory, DMABuf: descriptor})
 	if err != nil {
 		return 0, err
 	}
@@ -27,7 +28,7 @@ func (p *Plugin) Register(comm CommID, bytes []byte, kind PointerType, descripto
 	return id, nil
 }
 
-func (p *Plugin) register(comm CommID, memory endpoint.Memory) (*endpoint.Buffer, error) {
+func (p *Plugin) register(comm CommID, memory transport.Memory) (*endpoint.Buffer, error) {
 	if sender := p.senders.Get(comm.sender()); sender != nil {
 		return sender.Register(memory)
 	}

@@ -9,11 +9,10 @@ import (
 	"go.uber.org/atomic"
 	"golang.org/x/sys/unix"
 
-	"weft/internal/cenv"
 	"weft/internal/config"
-	"weft/internal/events"
 	"weft/internal/log"
-	"weft/internal/stats"
+	"weft/internal/monitor"
+	"weft/internal/sys/cenv"
 	"weft/internal/wire"
 )
 
@@ -24,20 +23,20 @@ var eventKinds = map[log.Level]string{
 	log.Warn: "warning", log.Stall: "stall", log.Failover: "failover", log.Recovery: "recovery", log.Error: "error",
 }
 
-// monitor sees every line on its way to NCCL, which may hide it, and keeps the
+// monitoring sees every line on its way to NCCL, which may hide it, and keeps the
 // warnings for weft top and the event log.
-type monitor struct {
+type monitoring struct {
 	host    log.Logger
-	process wire.Process                   // set by Init
-	console atomic.Pointer[events.Console] // nil unless alerts are to be printed
+	process wire.Process                    // set by Init
+	console atomic.Pointer[monitor.Console] // nil unless alerts are to be printed
 
 	mu             sync.Mutex
-	events         *events.Log // nil if none is asked for
+	events         *monitor.EventLog // nil if none is asked for
 	stalls, errors uint64
-	recent         []stats.Notice
+	recent         []monitor.Notice
 }
 
-func (m *monitor) log(level log.Level, line string) {
+func (m *monitoring) log(level log.Level, line string) {
 	if level != log.Info {
 		m.note(level, line)
 		level = log.Warn
@@ -45,7 +44,7 @@ func (m *monitor) log(level log.Level, line string) {
 	m.host(level, line)
 }
 
-func (m *monitor) alert(level log.Level, cause, line string) {
+func (m *monitoring) alert(level log.Level, cause, line string) {
 	if console := m.console.Load(); console != nil {
 		console.Alert(level, cause, line)
 	}
@@ -57,8 +56,8 @@ func showsWarnings() bool {
 	return slices.Contains([]string{"WARN", "INFO", "ABORT", "TRACE"}, strings.ToUpper(level))
 }
 
-func (m *monitor) note(level log.Level, line string) {
-	notice := stats.Notice{Time: time.Now(), Kind: eventKinds[level], Message: log.Excerpt(line, stats.MaxNotice)}
+func (m *monitoring) note(level log.Level, line string) {
+	notice := monitor.Notice{Time: time.Now(), Kind: eventKinds[level], Message: log.Excerpt(line, monitor.MaxNotice)}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch level {
@@ -67,18 +66,18 @@ func (m *monitor) note(level log.Level, line string) {
 	case log.Error:
 		m.errors++
 	}
-	m.recent = append(m.recent[max(len(m.recent)+1-stats.MaxRecent, 0):], notice)
+	m.recent = append(m.recent[max(len(m.recent)+1-monitor.MaxRecent, 0):], notice)
 	if m.events != nil {
 		m.events.Record(notice.Kind, line)
 	}
 }
 
 // start comes before all else, so that the log holds why weft declines.
-func (m *monitor) start() {
-	m.process = stats.Self(hostname(), cenv.Lookup)
+func (m *monitoring) start() {
+	m.process = monitor.Self(hostname(), cenv.Lookup)
 	settings, _ := config.Read(cenv.Lookup)
 	if settings.Stderr && isWanted(settings) && !showsWarnings() {
-		m.console.Store(events.NewConsole(unix.Stderr))
+		m.console.Store(monitor.NewConsole(unix.Stderr))
 	}
 	if settings.EventDir == "" {
 		return
@@ -89,12 +88,12 @@ func (m *monitor) start() {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.events = events.Open(settings.EventDir, m.process, failed, failed)
+	m.events = monitor.OpenEventLog(settings.EventDir, m.process, failed, failed)
 }
 
-func (m *monitor) flush() {
+func (m *monitoring) flush() {
 	if console := m.console.Load(); console != nil {
-		console.Flush(events.ConsolePatience)
+		console.Flush(monitor.ConsolePatience)
 	}
 	m.mu.Lock()
 	pending := m.events
@@ -108,12 +107,12 @@ func (m *monitor) flush() {
 // The offer lasts as long as the process, and its failure never fails the job.
 func (p *Plugin) offerSnapshots() {
 	failed := func(err error) { p.log.Infof("weft top will not see this process: %v", err) }
-	if _, err := stats.Offer(p.monitor.process, p.snapshot, failed); err != nil {
+	if _, err := monitor.Offer(p.monitor.process, p.snapshot, failed); err != nil {
 		failed(err)
 	}
 }
 
-func (p *Plugin) snapshot() (s stats.Snapshot) {
+func (p *Plugin) snapshot() (s monitor.Snapshot) {
 	if engine := p.engine.Load(); engine != nil {
 		s.Traffic = engine.Snapshot()
 	}

@@ -3,7 +3,7 @@ package plugin
 import (
 	"weft/endpoint"
 	"weft/internal/fault"
-	"weft/internal/handles"
+	"weft/plugin/internal/handles"
 )
 
 // NCCL keeps these where it expects pointers. Zero is its NULL.

@@ -14,16 +14,15 @@ import (
 	"go.uber.org/atomic"
 
 	"weft/endpoint"
-	"weft/internal/cenv"
 	"weft/internal/config"
 	"weft/internal/control"
-	"weft/internal/cores"
 	"weft/internal/fault"
-	"weft/internal/handles"
+	"weft/internal/host/cores"
+	"weft/internal/host/netif"
 	"weft/internal/log"
-	"weft/internal/netif"
-	"weft/internal/version"
+	"weft/internal/sys/cenv"
 	"weft/internal/wire"
+	"weft/plugin/internal/handles"
 )
 
 // Name is what NCCL_NET selects.
@@ -57,7 +56,7 @@ type Plugin struct {
 	// fenced waits for the fence that follows a panic.
 	fenced func() error
 
-	monitor   monitor
+	monitor   monitoring
 	lastClass atomic.Int64 // the traffic class last remarked on
 
 	contexts  contexts
@@ -69,7 +68,7 @@ type Plugin struct {
 
 // New returns a plugin that has yet to be initialised.
 func New(logger log.Logger) *Plugin {
-	p := &Plugin{monitor: monitor{host: logger}, contexts: newContexts()}
+	p := &Plugin{monitor: monitoring{host: logger}, contexts: newContexts()}
 	p.log, p.alert, p.fenced = p.monitor.log, p.monitor.alert, sync.OnceValue(p.fence)
 	return p
 }
@@ -123,7 +122,7 @@ func (p *Plugin) open() error {
 	protocols := p.newProtocols(settings, arranged)
 	p.protocols.Store(protocols)
 
-	identity := wire.Identity{Host: hostname(), Release: version.Release, Versions: wire.Spoken()}
+	identity := wire.Identity{Host: hostname(), Release: config.Release, Versions: wire.Spoken()}
 	engine := endpoint.New(endpoint.Config{
 		Host: identity.Host, Process: p.monitor.process, Workers: workers, Log: p.log, Alert: p.alert, Guard: p.Panicked, Failover: settings.Failover,
 		ConnectTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, StallTimeout: settings.StallTimeout,
@@ -163,7 +162,7 @@ func (p *Plugin) announce(chosen backend, devices []*endpoint.Device, remark str
 	}
 	workers := devices[0].Workers()
 	p.log.Infof("version %s, back end %s, provider %s, devices %s, lanes %d a rail (%d with workers)%s",
-		version.Release, chosen.name, chosen.provider, strings.Join(names, " "), 1+workers, workers, remark)
+		config.Release, chosen.name, chosen.provider, strings.Join(names, " "), 1+workers, workers, remark)
 }
 
 func (p *Plugin) warnOf(warnings []string) {

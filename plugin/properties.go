@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/fault"
 )
 
@@ -62,7 +63,7 @@ func (p *Plugin) Properties(index int) (Properties, error) {
 	for _, rail := range rails {
 		properties.SpeedMbps += cmp.Or(rail.SpeedMbps, unknownSpeedMbps)
 	}
-	byAddress, byDescriptor := endpoint.GPUMethods(rails)
+	byAddress, byDescriptor := transport.GPUMethods(rails)
 	if byAddress {
 		properties.Pointers |= GPUMemory
 	}

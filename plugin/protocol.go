@@ -5,13 +5,13 @@ import (
 	"strings"
 	"sync"
 
-	"weft/endpoint"
-	"weft/internal/cenv"
+	"weft/endpoint/transport"
 	"weft/internal/config"
 	"weft/internal/gdr/gpu"
 	"weft/internal/log"
 	"weft/internal/protocol"
-	"weft/internal/rails"
+	"weft/internal/sys/cenv"
+	"weft/plugin/rails"
 )
 
 // protocols follows NCCL_PROTO, which NCCL reads anew for each communicator, and
@@ -40,13 +40,13 @@ func (p *Plugin) newProtocols(settings config.Settings, a arrangement) *protocol
 		network.Vendor = loaded.Vendor()
 	}
 	for _, d := range a.devices {
-		network.TakesGPU = network.TakesGPU || endpoint.TakesGPU(rails.Pick(d.Rails, a.nics))
+		network.TakesGPU = network.TakesGPU || transport.TakesGPU(rails.Pick(d.Rails, a.nics))
 	}
 	for _, nic := range a.nics {
-		if nic.Software || nic.Tears >= endpoint.TearsLines {
+		if nic.Tears >= transport.TearsLines {
 			network.Unsafe |= protocol.LL128
 		}
-		if nic.Tears >= endpoint.TearsWords {
+		if nic.Tears >= transport.TearsWords {
 			network.Unsafe |= protocol.LL
 		}
 	}
@@ -62,7 +62,7 @@ func isWanted(settings config.Settings) bool {
 }
 
 // transportName picks the provider out of a name such as ofi/efa/rdm/write.
-func transportName(nic endpoint.RailInfo) string {
+func transportName(nic transport.RailInfo) string {
 	_, rest, _ := strings.Cut(nic.Transport, "/")
 	name, _, _ := strings.Cut(rest, "/")
 	return name

@@ -5,12 +5,13 @@ import (
 	"slices"
 
 	"weft/endpoint"
-	"weft/internal/cenv"
+	"weft/endpoint/transport"
 	"weft/internal/config"
 	"weft/internal/fault"
-	"weft/internal/rails"
-	"weft/internal/sysroot"
-	"weft/internal/topo"
+	"weft/internal/host/sysroot"
+	"weft/internal/host/topo"
+	"weft/internal/sys/cenv"
+	"weft/plugin/rails"
 )
 
 // striper is a rail that works differently when it is one of several in a device.
@@ -21,7 +22,7 @@ type striper interface {
 
 // arrangement is how the back end's rails make the devices that NCCL is to see.
 type arrangement struct {
-	nics    []endpoint.RailInfo
+	nics    []transport.RailInfo
 	devices []rails.Device
 	specs   []endpoint.DeviceSpec
 	// spread names a device with a rail that is farther from a GPU than NCCL is told.
@@ -55,7 +56,7 @@ func (b backend) arrange(settings config.Settings, workers int) (a arrangement, 
 			}
 			// NCCL knows only the first rail's place. Automatic groups are all in that place.
 			first, nic := a.nics[d.Rails[0]], a.nics[i]
-			if !wanted.Listed || !endpoint.TakesGPU(rails.Pick(d.Rails, a.nics)) || !layout.Farther(first, nic) {
+			if !wanted.Listed || !transport.TakesGPU(rails.Pick(d.Rails, a.nics)) || !layout.Farther(first, nic) {
 				continue
 			}
 			if !nic.StrictOrder {
@@ -72,8 +73,8 @@ func (b backend) arrange(settings config.Settings, workers int) (a arrangement, 
 }
 
 // readLayout spares the walk through sysfs where no distance matters.
-func readLayout(nics []endpoint.RailInfo) rails.Layout {
-	if len(nics) < 2 || !slices.ContainsFunc(nics, func(nic endpoint.RailInfo) bool { return nic.GPU || nic.DMABuf }) {
+func readLayout(nics []transport.RailInfo) rails.Layout {
+	if len(nics) < 2 || !slices.ContainsFunc(nics, func(nic transport.RailInfo) bool { return nic.GPU || nic.DMABuf }) {
 		return rails.Layout{}
 	}
 	// NCCL too goes on without a file that is missing, and fails by itself on a bad one.

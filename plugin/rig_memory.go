@@ -3,8 +3,8 @@
 package plugin
 
 import (
-	"weft/endpoint"
-	"weft/endpoint/memnet"
+	"weft/endpoint/transport"
+	"weft/endpoint/transport/memnet"
 )
 
 // This build moves no payload and reaches no other process. It shows what a
@@ -14,7 +14,7 @@ func init() {
 		network := memnet.New(memnet.Options{NoCopy: true})
 		rigged := backend{name: "memory", provider: "none"}
 		for _, name := range []string{"mem0", "mem1"} {
-			rail := network.NewRail(endpoint.RailInfo{Name: name, GPU: true, WriteDepth: 32})
+			rail := network.NewRail(transport.RailInfo{Name: name, GPU: true, WriteDepth: 32})
 			rigged.rails = append(rigged.rails, rail)
 		}
 		return rigged

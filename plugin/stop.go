@@ -7,7 +7,6 @@ import (
 	"go.uber.org/atomic"
 
 	"weft/internal/fault"
-	"weft/internal/guard"
 	"weft/internal/log"
 )
 
@@ -75,7 +74,7 @@ func (p *Plugin) fenceIfPanicked() error {
 }
 
 // ignorePanics guards work that is itself the answer to a panic, or to exit.
-var ignorePanics = guard.Guard(func(error) {})
+var ignorePanics = fault.Guard(func(error) {})
 
 func within(patience time.Duration, work func()) {
 	done := make(chan struct{})
@@ -108,7 +107,7 @@ func (p *Plugin) leave() { p.setUp.RUnlock() }
 // tearDown runs a close or a deregistration, after which the caller may free its
 // memory. It fails only if that is not safe, as NCCL then skips the rest of its clean-up.
 func (p *Plugin) tearDown(work func() error) error {
-	guard.Guard(p.Panicked).Run(func() {
+	fault.Guard(p.Panicked).Run(func() {
 		if p.enter() != nil {
 			return
 		}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"weft/test/bench"
+	"weft/internal/tool/bench"
 )
 
 const benchRankFlag = "as-rank"

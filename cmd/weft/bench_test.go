@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/test/bench"
+	"weft/internal/tool/bench"
 	"weft/test/built"
 	"weft/test/testplugin"
 )

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"weft/test/conformance"
+	"weft/internal/tool/conformance"
 )
 
 type checkFlags struct {

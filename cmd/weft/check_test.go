@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/tool/conformance"
 	"weft/test/built"
-	"weft/test/conformance"
 	"weft/test/testplugin"
 )
 

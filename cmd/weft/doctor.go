@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"weft/internal/doctor"
-	"weft/internal/doctor/finding"
-	"weft/internal/doctor/probe"
-	"weft/internal/doctor/snapshot"
+	"weft/internal/host/sysroot"
 	"weft/internal/log"
-	"weft/internal/sysroot"
+	"weft/internal/tool/doctor"
+	"weft/internal/tool/doctor/finding"
+	"weft/internal/tool/doctor/probe"
+	"weft/internal/tool/doctor/snapshot"
 )
 
 const doctorProbeFlag = "as-probe"

@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"weft/internal/config"
-	"weft/internal/doctor"
-	"weft/internal/doctor/matrix"
-	"weft/internal/sysroot"
-	"weft/test/bench"
+	"weft/internal/host/sysroot"
+	"weft/internal/tool/bench"
+	"weft/internal/tool/doctor"
+	"weft/internal/tool/doctor/matrix"
 )
 
 const doctorPort = "7471"

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"weft/test/conformance"
+	"weft/internal/tool/conformance"
 )
 
 func main() {

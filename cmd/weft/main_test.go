@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/internal/version"
+	"weft/internal/config"
 )
 
 // runInProcess runs the command line and returns what it printed.
@@ -24,7 +24,7 @@ func runInProcess(args ...string) (string, error) {
 func TestVersionPrintsTheRelease(t *testing.T) {
 	out, err := runInProcess("version")
 	require.NoError(t, err)
-	assert.Equal(t, "weft "+version.Release+"\n", out)
+	assert.Equal(t, "weft "+config.Release+"\n", out)
 }
 
 func TestMistypedCommandLinesPointTheWay(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"weft/internal/config"
-	"weft/internal/version"
 )
 
 // cobra's own generator writes a page for each command, and has no place for the settings.
@@ -36,7 +35,7 @@ func newManCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return page.Execute(cmd.OutOrStdout(), manPage{Release: version.Release, Root: cmd.Root(), Settings: config.Declared()})
+			return page.Execute(cmd.OutOrStdout(), manPage{Release: config.Release, Root: cmd.Root(), Settings: config.Declared()})
 		},
 	}
 }

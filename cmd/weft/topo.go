@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"weft/internal/doctor/snapshot"
-	"weft/internal/topo"
+	"weft/internal/host/topo"
+	"weft/internal/tool/doctor/snapshot"
 )
 
 // topoFlags are those of every topo command.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"weft/internal/topo"
+	"weft/internal/host/topo"
 )
 
 type topoCheckReport struct {

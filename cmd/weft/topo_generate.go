@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"weft/internal/config"
-	"weft/internal/doctor/snapshot"
-	"weft/internal/topo"
-	"weft/internal/topo/generate"
-	"weft/internal/topo/vm"
+	"weft/internal/host/topo"
+	"weft/internal/tool/doctor/snapshot"
+	"weft/internal/tool/topo/generate"
+	"weft/internal/tool/topo/vm"
 )
 
 type topoGenerateFlags struct {

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"weft/internal/config"
-	"weft/internal/topo"
+	"weft/internal/host/topo"
 )
 
 type topoShowReport struct {

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/internal/sysroot/systree"
-	"weft/internal/topo/topotest"
+	"weft/internal/host/sysroot/systree"
+	"weft/internal/host/topo/topotest"
 )
 
 // runTopo returns standard output and standard error apart.

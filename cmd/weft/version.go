@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"weft/internal/version"
+	"weft/internal/config"
 )
 
 func newVersionCommand() *cobra.Command {
@@ -15,7 +15,7 @@ func newVersionCommand() *cobra.Command {
 		Example: "  weft version",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), "weft", version.Release)
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), "weft", config.Release)
 			return err
 		},
 	}

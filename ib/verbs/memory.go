@@ -3,7 +3,7 @@ package verbs
 // #include "binding.h"
 import "C"
 
-import "weft/internal/hostmem"
+import "weft/internal/sys"
 
 // Access is what the NIC may do with memory, or through a queue pair.
 type Access int
@@ -46,4 +46,4 @@ func newRegion(call string, raw *C.struct_ibv_mr, errno error) (Region, error) {
 // Close ends the registration.
 func (r Region) Close() error { return check("ibv_dereg_mr", C.weft_ibv_dereg_mr(r.raw)) }
 
-func address(memory []byte) C.uint64_t { return C.uint64_t(hostmem.AddressOf(memory)) }
+func address(memory []byte) C.uint64_t { return C.uint64_t(sys.AddressOf(memory)) }

@@ -14,32 +14,32 @@ type Channel interface {
 	// Handle returns the handle that leads to one of this process's listeners.
 	Handle(listener uint64) (wire.Handle, error)
 	// Call starts a conversation with the process that made handle.
-	Call(handle wire.Handle, party Party) (Conversation, error)
+	Call(handle wire.Handle, handler Handler) (Conversation, error)
 	// Close drops every connection and waits for nothing.
 	Close()
 }
 
 // Conversation carries one comm's messages, reliably and in order.
 type Conversation interface {
-	// Say queues a message.
-	Say(message wire.Message)
+	// Send queues a message.
+	Send(message wire.Message)
 	// End stops listening. What was said is still sent.
 	End()
 	Peer() Peer
 }
 
-// Party is one end of a conversation. Calls to it do not overlap.
-type Party interface {
-	Hear(message *wire.Message)
-	// Lose is the last call when the peer's process can no longer be reached.
-	Lose(cause error)
+// Handler is one end of a conversation. Calls to it do not overlap.
+type Handler interface {
+	Handle(message *wire.Message)
+	// HandleLoss is the last call when the peer's process can no longer be reached.
+	HandleLoss(cause error)
 }
 
 // Host takes what other processes ask of this one.
 type Host interface {
-	// Answer returns the party that will hear the rest of a conversation, or
+	// Answer returns the handler that will hear the rest of a conversation, or
 	// nil to end it.
-	Answer(conversation Conversation, open *wire.Open) Party
+	Answer(conversation Conversation, open *wire.Open) Handler
 	// Refuse tells a listener, if it still waits, that its peer came and cannot
 	// be served.
 	Refuse(listener uint64, cause error)

@@ -9,8 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/internal/fault"
-	"weft/internal/random"
-	"weft/internal/unshared"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -46,7 +45,7 @@ func (n *Node) dial(to netip.AddrPort, hello wire.Hello, timeout time.Duration) 
 }
 
 func (n *Node) helloFor(handle wire.Handle) wire.Hello {
-	return wire.Hello{Identity: n.config.Identity, Secret: handle.Secret, Listener: handle.Listener, Session: random.Uint64()}
+	return wire.Hello{Identity: n.config.Identity, Secret: handle.Secret, Listener: handle.Listener, Session: sys.RandomUint64()}
 }
 
 // introduce greets a peer that cannot be served, so that it reports the same
@@ -66,7 +65,7 @@ func (n *Node) connect(to netip.AddrPort, timeout time.Duration) (*net.TCPConn, 
 	switch {
 	case err == nil:
 		tcp, _ := conn.(*net.TCPConn)
-		unshared.Keep(tcp)
+		sys.CloseOnFork(tcp)
 		return tcp, nil
 	case fault.OutOfDescriptors(err):
 		return nil, fault.Explain(err)

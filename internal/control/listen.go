@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/internal/fault"
-	"weft/internal/ports"
-	"weft/internal/unshared"
+	"weft/internal/host/netif"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -34,7 +34,7 @@ func (n *Node) listen() error {
 	}}
 	options.SetMultipathTCP(false)
 	for i, address := range n.config.Addresses[:min(len(n.config.Addresses), maxWays)] {
-		listener, err := ports.Listen(n.config.Ports, address, func(at netip.AddrPort) (net.Listener, error) {
+		listener, err := netif.ListenInRange(n.config.Ports, address, func(at netip.AddrPort) (net.Listener, error) {
 			return options.Listen(context.Background(), "tcp", at.String())
 		})
 		if err != nil && i == 0 {
@@ -71,12 +71,12 @@ func (s *spare) release() (held bool) {
 
 func (n *Node) accept(listener *net.TCPListener, reserve spare) {
 	defer reserve.release()
-	unshared.Keep(listener)
+	sys.CloseOnFork(listener)
 	for {
 		conn, err := listener.AcceptTCP()
 		switch {
 		case err == nil:
-			unshared.Keep(conn)
+			sys.CloseOnFork(conn)
 			n.config.Guard.Go(func() { n.serve(conn) })
 			if reserve < 0 {
 				reserve = newSpare()

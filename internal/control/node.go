@@ -10,9 +10,8 @@ import (
 
 	"weft/internal/config"
 	"weft/internal/fault"
-	"weft/internal/guard"
 	"weft/internal/log"
-	"weft/internal/random"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -27,7 +26,7 @@ type Config struct {
 	OutageTimeout time.Duration
 	Log           log.Logger
 	Alert         log.Alerter
-	Guard         guard.Guard
+	Guard         fault.Guard
 }
 
 // Node is the Channel over TCP. It opens its ports with the first handle, and
@@ -35,14 +34,14 @@ type Config struct {
 type Node struct {
 	config Config
 	host   Host
-	secret random.Secret
+	secret sys.Secret
 	site   uint64
 
 	mu         sync.Mutex
 	listeners  []*net.TCPListener
 	sessions   map[sessionKey]*session
-	dialed     map[random.Secret]*session // by the secret of the process called
-	toldSilent *session                   // whose silence is in the log, and its end not yet
+	dialed     map[sys.Secret]*session // by the secret of the process called
+	toldSilent *session                // whose silence is in the log, and its end not yet
 	tending    bool
 	closed     bool
 }
@@ -50,8 +49,8 @@ type Node struct {
 // NewNode returns a node that passes incoming conversations to host.
 func NewNode(c Config, host Host) *Node {
 	return &Node{
-		config: c, host: host, secret: random.NewSecret(), site: site(),
-		sessions: map[sessionKey]*session{}, dialed: map[random.Secret]*session{},
+		config: c, host: host, secret: sys.NewSecret(), site: site(),
+		sessions: map[sessionKey]*session{}, dialed: map[sys.Secret]*session{},
 	}
 }
 
@@ -94,7 +93,7 @@ func (n *Node) addresses() (addresses []netip.AddrPort) {
 }
 
 // Call implements Channel.
-func (n *Node) Call(handle wire.Handle, party Party) (Conversation, error) {
+func (n *Node) Call(handle wire.Handle, handler Handler) (Conversation, error) {
 	if handle.Control.Addr().IsLoopback() && handle.Site != n.site && handle.Site != 0 && n.site != 0 {
 		return nil, fault.Usage.Errorf("%s listens on loopback (%v), which %s cannot reach. "+
 			"Set NCCL_SOCKET_IFNAME there to an interface that both hosts share", handle.Host, handle.Control, n.config.Identity.Host)
@@ -113,7 +112,7 @@ func (n *Node) Call(handle wire.Handle, party Party) (Conversation, error) {
 		s = n.call(handle)
 	}
 	s.lastComm++
-	s.parties[s.lastComm] = party
+	s.handlers[s.lastComm] = handler
 	return conversation{s, s.lastComm}, nil
 }
 

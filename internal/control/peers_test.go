@@ -13,7 +13,7 @@ import (
 
 const patience = 20 * time.Second
 
-// listener is a Party, and the Host that gives it the first conversation.
+// listener is a Handler, and the Host that gives it the first conversation.
 type listener struct {
 	heard    chan string
 	lost     chan error
@@ -24,11 +24,11 @@ func newListener() *listener {
 	return &listener{make(chan string, 4096), make(chan error, 1), make(chan Conversation, 1)}
 }
 
-func (l *listener) Hear(message *wire.Message) { l.heard <- message.Stall }
-func (l *listener) Lose(cause error)           { l.lost <- cause }
-func (l *listener) Refuse(uint64, error)       {}
+func (l *listener) Handle(message *wire.Message) { l.heard <- message.Stall }
+func (l *listener) HandleLoss(cause error)       { l.lost <- cause }
+func (l *listener) Refuse(uint64, error)         {}
 
-func (l *listener) Answer(c Conversation, _ *wire.Open) Party {
+func (l *listener) Answer(c Conversation, _ *wire.Open) Handler {
 	l.answered <- c
 	return l
 }
@@ -66,7 +66,7 @@ func (p *peer) call(t *testing.T, handle wire.Handle) {
 	var err error
 	p.Conversation, err = p.node.Call(handle, p.listener)
 	require.NoError(t, err)
-	p.Say(wire.Message{Open: &wire.Open{Listener: handle.Listener}})
+	p.Send(wire.Message{Open: &wire.Open{Listener: handle.Listener}})
 }
 
 func (p *peer) handle(t *testing.T) wire.Handle {

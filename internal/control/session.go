@@ -29,9 +29,9 @@ type session struct {
 	key  sessionKey
 	peer Peer
 
-	parties  map[uint64]Party
+	handlers map[uint64]Handler
 	lastComm uint64
-	// hearing is held while a party is told, so that calls to it do not overlap.
+	// hearing is held while a handler is told, so that calls to it do not overlap.
 	hearing sync.Mutex
 
 	links       []*link
@@ -47,7 +47,7 @@ type session struct {
 }
 
 func (n *Node) newSession(key sessionKey, peer Peer) *session {
-	s := &session{node: n, key: key, peer: peer, parties: map[uint64]Party{}}
+	s := &session{node: n, key: key, peer: peer, handlers: map[uint64]Handler{}}
 	n.sessions[key] = s
 	if !n.tending {
 		n.tending = true
@@ -87,20 +87,20 @@ func (s *session) say(message wire.Message) {
 func (s *session) hear(message *wire.Message) {
 	s.hearing.Lock()
 	defer s.hearing.Unlock()
-	party, isNew := s.accept(message)
+	handler, isNew := s.accept(message)
 	switch {
-	case party != nil:
-		party.Hear(message)
+	case handler != nil:
+		handler.Handle(message)
 	case isNew && message.Open != nil && !s.key.dials:
-		if party = s.node.host.Answer(conversation{s, message.Comm}, message.Open); party != nil {
+		if handler = s.node.host.Answer(conversation{s, message.Comm}, message.Open); handler != nil {
 			s.node.mu.Lock()
 			defer s.node.mu.Unlock()
-			s.parties[message.Comm] = party
+			s.handlers[message.Comm] = handler
 		}
 	}
 }
 
-func (s *session) accept(message *wire.Message) (party Party, isNew bool) {
+func (s *session) accept(message *wire.Message) (handler Handler, isNew bool) {
 	s.node.mu.Lock()
 	defer s.node.mu.Unlock()
 	if message.Seq != s.heard+1 || s.lost {
@@ -113,7 +113,7 @@ func (s *session) accept(message *wire.Message) (party Party, isNew bool) {
 	if s.unanswered++; s.unanswered >= ackEvery {
 		s.say(wire.Message{})
 	}
-	return s.parties[message.Comm], true
+	return s.handlers[message.Comm], true
 }
 
 // retire lets the writers finish and hang up.
@@ -133,7 +133,7 @@ func (s *session) retire() {
 	}
 }
 
-// lose ends the session, and tells its parties why.
+// lose ends the session, and tells its handlers why.
 func (s *session) lose(cause error) {
 	if s.lost {
 		return
@@ -144,11 +144,11 @@ func (s *session) lose(cause error) {
 		s.hearing.Lock()
 		defer s.hearing.Unlock()
 		s.node.mu.Lock()
-		parties := slices.Collect(maps.Values(s.parties))
-		clear(s.parties)
+		handlers := slices.Collect(maps.Values(s.handlers))
+		clear(s.handlers)
 		s.node.mu.Unlock()
-		for _, party := range parties {
-			party.Lose(cause)
+		for _, handler := range handlers {
+			handler.HandleLoss(cause)
 		}
 		if s.firstListener != AnyListener {
 			// A peer that dies before it opens its first comm leaves one waiting.
@@ -164,7 +164,7 @@ type conversation struct {
 
 func (c conversation) Peer() Peer { return c.session.peer }
 
-func (c conversation) Say(message wire.Message) {
+func (c conversation) Send(message wire.Message) {
 	c.session.node.mu.Lock()
 	defer c.session.node.mu.Unlock()
 	message.Comm = c.comm
@@ -175,8 +175,8 @@ func (c conversation) End() {
 	s := c.session
 	s.node.mu.Lock()
 	defer s.node.mu.Unlock()
-	delete(s.parties, c.comm)
-	if s.key.dials && len(s.parties) == 0 {
+	delete(s.handlers, c.comm)
+	if s.key.dials && len(s.handlers) == 0 {
 		s.retire()
 	}
 }

@@ -29,8 +29,8 @@ func exchange(t *testing.T, a, b *peer, count int, before func(nth int)) {
 	t.Helper()
 	for nth := range count + 1 {
 		before(nth)
-		a.Say(wire.Message{Stall: strconv.Itoa(nth)})
-		b.Say(wire.Message{Stall: strconv.Itoa(nth)})
+		a.Send(wire.Message{Stall: strconv.Itoa(nth)})
+		b.Send(wire.Message{Stall: strconv.Itoa(nth)})
 	}
 	for _, p := range []*peer{a, b} {
 		for nth := range count + 1 {
@@ -51,7 +51,7 @@ func TestWhatWasHeardIsNotKept(t *testing.T) {
 	t.Parallel()
 	caller, _ := converse(t)
 	for range 1000 {
-		caller.Say(wire.Message{Ping: true})
+		caller.Send(wire.Message{Ping: true})
 	}
 	require.Eventually(t, func() (few bool) {
 		caller.eachLink(func(l *link) { few = len(l.session.kept) <= ackEvery })
@@ -129,7 +129,7 @@ func TestLastWordsAreHeardBeforeTheEnd(t *testing.T) {
 	t.Parallel()
 	caller, called := converse(t)
 	for nth := range 1000 {
-		caller.Say(wire.Message{Stall: strconv.Itoa(nth)})
+		caller.Send(wire.Message{Stall: strconv.Itoa(nth)})
 	}
 	caller.End()
 	require.Error(t, next(t, called.lost))

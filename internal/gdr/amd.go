@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"weft/internal/config"
-	"weft/internal/sysroot"
+	"weft/internal/host/sysroot"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"weft/internal/sysroot/systree"
+	"weft/internal/host/sysroot/systree"
 )
 
 func TestD1NvidiaPeermem(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"weft/internal/config"
-	"weft/internal/sysroot"
+	"weft/internal/host/sysroot"
 )
 
 // Vendor is a maker of GPUs. What holds for one says nothing about the other.

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/internal/config"
-	"weft/internal/sysroot"
+	"weft/internal/host/sysroot"
 )
 
 // NIC is what a back end knows of one NIC. Either callback may be nil.

@@ -7,7 +7,7 @@ import (
 	"io"
 	"strings"
 
-	"weft/internal/sysroot"
+	"weft/internal/host/sysroot"
 )
 
 const (

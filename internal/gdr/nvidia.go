@@ -3,7 +3,7 @@ package gdr
 import (
 	"strings"
 
-	"weft/internal/sysroot"
+	"weft/internal/host/sysroot"
 )
 
 const nvidiaVersion = "/proc/driver/nvidia/version"

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"weft/internal/sysroot"
+	"weft/internal/host/sysroot"
 )
 
 // Paths lists, as patterns, the small files that a verdict rests on.

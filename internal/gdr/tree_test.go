@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/internal/config"
-	"weft/internal/sysroot/systree"
+	"weft/internal/host/sysroot/systree"
 )
 
 const pciSwitch = "/sys/devices/pci0000:00/0000:00:01.0/0000:01:00.0/"

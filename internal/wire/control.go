@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"weft/internal/fault"
-	"weft/internal/random"
+	"weft/internal/sys"
 )
 
 // Limits on one frame of the control channel.
@@ -23,8 +23,8 @@ const (
 type Hello struct {
 	Identity
 	// Secret and Listener come from the handle; only the dialer sends them.
-	Secret   random.Secret `json:"secret,omitzero"`
-	Listener uint64        `json:"listener,omitempty"`
+	Secret   sys.Secret `json:"secret,omitzero"`
+	Listener uint64     `json:"listener,omitempty"`
 	// Session is the dialer's name for the messages that the connection carries.
 	// Several connections may carry the same ones. Resumes says that one has.
 	Session uint64 `json:"session,omitempty"`
@@ -121,8 +121,8 @@ type Answer struct {
 type Drop struct {
 	Path  uint32 `json:"path"`
 	Cause string `json:"cause,omitempty"`
-	// Lasting says that the same route would fail again.
-	Lasting bool `json:"lasting,omitempty"`
+	// Permanent says that the same route would fail again.
+	Permanent bool `json:"permanent,omitempty"`
 }
 
 // Reset has the receiver fence every path of the comm.
@@ -133,7 +133,7 @@ type Reset struct {
 // Resume says what the receiver holds, now that nothing more can land.
 type Resume struct {
 	Epoch uint32 `json:"epoch"`
-	// Received and Released are a Report's.
+	// Received and Released are an AckMsg's.
 	Received uint32 `json:"received"`
 	Released uint32 `json:"released"`
 	// Unfinished lists its open receives. Every other granted send has arrived.

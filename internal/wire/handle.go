@@ -13,7 +13,7 @@ import (
 	"net/netip"
 
 	"weft/internal/fault"
-	"weft/internal/random"
+	"weft/internal/sys"
 )
 
 // HandleSize is the room that NCCL gives a handle.
@@ -27,7 +27,7 @@ type Handle struct {
 	Identity
 	Control  netip.AddrPort
 	Standby  netip.AddrPort // a second way to the same process, if valid
-	Secret   random.Secret  // the listening process's; proves that a peer was given a handle
+	Secret   sys.Secret     // the listening process's; proves that a peer was given a handle
 	Listener uint64
 	Site     uint64 // equal for processes that share a loopback interface
 }
@@ -37,7 +37,7 @@ type handleLayout struct {
 	Oldest, Newest   uint8
 	Port             uint16
 	Address          [16]byte
-	Secret           random.Secret
+	Secret           sys.Secret
 	Listener, Site   uint64
 	Host             [38]byte
 	Release          [12]byte

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/internal/random"
+	"weft/internal/sys"
 )
 
 // A change that needs these bytes edited needs a new wire version too. Those of
@@ -20,10 +20,10 @@ var (
 	sampleHandle = Handle{
 		Identity: Identity{Host: "node07", Release: "0.1.0", Versions: Versions{1, 2}},
 		Control:  netip.MustParseAddrPort("192.0.2.7:50000"), Standby: netip.MustParseAddrPort("[2001:db8::7]:50001"),
-		Secret: random.Secret{0: 0xAA, 15: 0xBB}, Listener: 0x1122, Site: 0x3344,
+		Secret: sys.Secret{0: 0xAA, 15: 0xBB}, Listener: 0x1122, Site: 0x3344,
 	}
-	sampleParcel = Parcel{Kind: Small, Empties: 5, Number: 3, Key: Key{Tag: -1, Seq: 7}, Payload: []byte{0xAB}}
-	sampleReport = Report{
+	sampleParcel = DataMsg{Kind: Small, ZeroCount: 5, Number: 3, Key: Key{Tag: -1, Seq: 7}, Payload: []byte{0xAB}}
+	sampleReport = AckMsg{
 		Received: 5, Released: 6, Targets: 1, Done: []Key{{1, 2}},
 		Grants: []Grant{{Key: Key{3, 4}, Size: 0x100, Buffer: 9, Targets: [MaxRails]Target{{Address: 0xA, Key: 0xB}}}},
 	}
@@ -43,8 +43,8 @@ var (
 		`{"resume":{"epoch":1,"received":2,"released":3,"unfinished":[{"tag":4,"seq":5}]}}`: {
 			Resume: &Resume{Epoch: 1, Received: 2, Released: 3, Unfinished: []Key{{4, 5}}},
 		},
-		`{"open":{"refusal":"x","protocols":"LL"},"dial":{"standby":true},"trouble":{"lasting":true},"resume":{"linksDown":[1],"unfit":{"2":"y"}}}`: {
-			Open: &Open{Refusal: "x", Terms: Terms{Protocols: "LL"}}, Dial: &Dial{Standby: true}, Trouble: &Drop{Lasting: true},
+		`{"open":{"refusal":"x","protocols":"LL"},"dial":{"standby":true},"trouble":{"permanent":true},"resume":{"linksDown":[1],"unfit":{"2":"y"}}}`: {
+			Open: &Open{Refusal: "x", Terms: Terms{Protocols: "LL"}}, Dial: &Dial{Standby: true}, Trouble: &Drop{Permanent: true},
 			Resume: &Resume{LinksDown: []int{1}, Unfit: map[int]string{2: "y"}},
 		},
 		`{"leftover":"AQ==","close":{"fault":{"kind":6,"cause":"x"}}}`: {
@@ -77,12 +77,12 @@ func TestEveryFlippedBitOfAHandleIsFound(t *testing.T) {
 }
 
 func TestDataLayouts(t *testing.T) {
-	space := make([]byte, MaxReport)
+	space := make([]byte, MaxAckMsg)
 	assert.Equal(t, spaced("02050000 03000000 ffffffff 07000000 ab"), hex.EncodeToString(sampleParcel.Encode(space)))
 	assert.Equal(t, spaced(`04010101 05000000 06000000 00000000  01000000 02000000
 		03000000 04000000 00010000 09000000 0a00000000000000 0b00000000000000`), hex.EncodeToString(sampleReport.Encode(space)))
-	notice := NewNotice(0x12, MaxPieces-1, true)
-	assert.Equal(t, Notice(0xFF12), notice)
+	notice := NewPieceID(0x12, MaxPieces-1, true)
+	assert.Equal(t, PieceID(0xFF12), notice)
 	assert.Equal(t, []any{uint8(0x12), MaxPieces - 1, true}, []any{notice.Buffer(), notice.Piece(), notice.Last()})
 }
 
@@ -127,20 +127,20 @@ func FuzzHandle(f *testing.F) {
 }
 
 func FuzzDataMessage(f *testing.F) {
-	f.Add(sampleParcel.Encode(make([]byte, MaxReport)))
-	f.Add(sampleReport.Encode(make([]byte, MaxReport)))
-	f.Add([]byte{byte(kindReport), 255, 255, 255, 15: 0})
-	f.Add([]byte{byte(Announcement), 7: 255, 15: 0})
+	f.Add(sampleParcel.Encode(make([]byte, MaxAckMsg)))
+	f.Add(sampleReport.Encode(make([]byte, MaxAckMsg)))
+	f.Add([]byte{byte(kindAck), 255, 255, 255, 15: 0})
+	f.Add([]byte{byte(ReadyToSend), 7: 255, 15: 0})
 	f.Fuzz(func(t *testing.T, data []byte) {
-		var parcel, parcelAgain Parcel
+		var parcel, parcelAgain DataMsg
 		if parcel.Decode(data) == nil {
 			require.NoError(t, parcelAgain.Decode(parcel.Encode(make([]byte, len(data)))))
 			require.Equal(t, parcel, parcelAgain)
-			require.True(t, parcel.Kind != Announcement || parcel.Number <= MaxTransfer)
+			require.True(t, parcel.Kind != ReadyToSend || parcel.Number <= MaxTransfer)
 		}
-		var report, reportAgain Report
+		var report, reportAgain AckMsg
 		if report.Decode(data) == nil {
-			require.NoError(t, reportAgain.Decode(report.Encode(make([]byte, MaxReport))))
+			require.NoError(t, reportAgain.Decode(report.Encode(make([]byte, MaxAckMsg))))
 			require.Equal(t, report, reportAgain)
 		}
 	})

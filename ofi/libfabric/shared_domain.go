@@ -7,7 +7,7 @@ import "C"
 import (
 	"errors"
 
-	"weft/internal/hostmem"
+	"weft/internal/sys"
 )
 
 // SharedDomain is a domain that has at most one endpoint at a time.
@@ -95,7 +95,7 @@ type SharedRegion struct {
 // endpoint. It must not overlap the opening or closing of one.
 func (d *SharedDomain) Register(r Registration) (SharedRegion, error) {
 	what := C.struct_weft_registration{
-		address: C.uint64_t(hostmem.AddressOf(r.Memory)), length: C.uint64_t(len(r.Memory)),
+		address: C.uint64_t(sys.AddressOf(r.Memory)), length: C.uint64_t(len(r.Memory)),
 		access: C.uint64_t(r.Access), key: C.uint64_t(r.Key), iface: uint32(r.Kind), dmabuf: noDescriptor,
 	}
 	if r.ByDMABuf {

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"weft/internal/cenv"
 	"weft/internal/config"
+	"weft/internal/sys/cenv"
 	"weft/ofi/libfabric"
 )
 

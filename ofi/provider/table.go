@@ -3,7 +3,7 @@
 package provider
 
 import (
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/config"
 	"weft/ofi/libfabric"
 )
@@ -44,7 +44,7 @@ type Provider struct {
 	Eager int
 	// TearsWritten and TearsTagged hold for the two transfers, unless the
 	// endpoint accepts the matching option of WholeLines.
-	TearsWritten, TearsTagged endpoint.Tearing
+	TearsWritten, TearsTagged transport.Tearing
 	WholeLines                map[config.OFITransfer]libfabric.Option
 
 	// GPU says that it may take GPU memory, DMABuf that it may by descriptor,
@@ -74,7 +74,7 @@ var table = []Provider{
 	{
 		Name: "efa", Signs: []string{"/sys/bus/pci/drivers/efa/*:*"},
 		Transfer: config.TransferWrite, Eager: 8 * kib,
-		TearsWritten: endpoint.TearsWords, TearsTagged: endpoint.TearsWords,
+		TearsWritten: transport.TearsWords, TearsTagged: transport.TearsWords,
 		WholeLines: map[config.OFITransfer]libfabric.Option{
 			config.TransferWrite: libfabric.EFAWritesWholeLines, config.TransferTagged: libfabric.EFASendsWholeLines,
 		},
@@ -84,7 +84,7 @@ var table = []Provider{
 	{
 		Name: "cxi", Signs: []string{"/sys/class/cxi/cxi*"},
 		Transfer: config.TransferTagged, Eager: 16 * kib,
-		TearsWritten: endpoint.TearsLines, TearsTagged: endpoint.TearsLines,
+		TearsWritten: transport.TearsLines, TearsTagged: transport.TearsLines,
 		GPU: true, DMABuf: true, OwnPeerMemory: true,
 		Environment: map[string]string{
 			"CXI_FORK_SAFE": "1", "FI_CXI_DISABLE_HOST_REGISTER": "1", "FI_MR_CACHE_MONITOR": "userfaultfd",
@@ -95,14 +95,14 @@ var table = []Provider{
 	{
 		Name: "opx", Signs: []string{"/dev/hfi1_*"},
 		Transfer: config.TransferTagged, Eager: 8 * kib,
-		TearsWritten: endpoint.TearsWords, TearsTagged: endpoint.TearsWords,
+		TearsWritten: transport.TearsWords, TearsTagged: transport.TearsWords,
 		GPU: true, DMABuf: true, OwnPeerMemory: true,
 		Environment: map[string]string{"FI_MR_CACHE_MAX_COUNT": "0"},
 	},
 	{
 		Name: "psm3", Signs: []string{"/sys/bus/auxiliary/drivers/irdma*/*.roce.*"}, NeedsSign: true,
 		Transfer: config.TransferTagged, Eager: 16 * kib,
-		TearsWritten: endpoint.TearsWords, TearsTagged: endpoint.TearsWords,
+		TearsWritten: transport.TearsWords, TearsTagged: transport.TearsWords,
 		GPU: true, OwnPeerMemory: true,
 		Environment: map[string]string{"PSM3_NO_CPUAFFINITY": "1", "FI_PSM3_NAME_SERVER": "0"},
 	},

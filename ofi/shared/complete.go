@@ -6,14 +6,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/wire"
 	"weft/ofi/libfabric"
 )
 
 // unknownCompletion names no operation, so the engine's ledger reports it, with
 // what the path has outstanding.
-var unknownCompletion = endpoint.Event{Kind: endpoint.Completed}
+var unknownCompletion = transport.Event{Kind: transport.Completed}
 
 var errPeerStopped = errors.New("the peer has stopped using it")
 
@@ -29,7 +29,7 @@ func (l *lane) completed(c *libfabric.Completion) {
 	switch {
 	case op == nil:
 	case op.state != posted:
-		op.path.tell(endpoint.Event{Kind: endpoint.Completed, Op: op.id}, nil) // the ledger knows it no more
+		op.path.tell(transport.Event{Kind: transport.Completed, Op: op.id}, nil) // the ledger knows it no more
 	default:
 		l.finish(op, int(c.Length))
 		l.release(op)
@@ -41,7 +41,7 @@ func (l *lane) finish(op *operation, length int) {
 	switch op.kind {
 	case sendMessage, sendConfirmation, sendPiece, writePiece, readBack:
 		l.readWorked = l.readWorked || op.kind == readBack
-		p.tell(endpoint.Event{Kind: endpoint.Completed, Op: op.id}, nil)
+		p.tell(transport.Event{Kind: transport.Completed, Op: op.id}, nil)
 	case writeQuietly:
 		p.confirm(op)
 	case receiveMessage:
@@ -59,9 +59,9 @@ func (l *lane) finish(op *operation, length int) {
 	}
 }
 
-func (p *path) landed(notice wire.Notice, length int) {
+func (p *path) landed(notice wire.PieceID, length int) {
 	p.piecesArrived++
-	p.tell(endpoint.Event{Kind: endpoint.Landed, Notice: notice, Length: length}, nil)
+	p.tell(transport.Event{Kind: transport.Landed, Piece: notice, Length: length}, nil)
 }
 
 // hear acts on a message, unless it is a stranger's.

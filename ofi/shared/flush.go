@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 )
 
 // flushingLane is the lane of a rail that takes GPU memory.
@@ -13,13 +13,13 @@ type flushingLane struct{ *lane }
 // loop is a path to the lane's own endpoint, whichever that is at the time.
 type loop struct{ path *path }
 
-func (l flushingLane) NewLoop(id endpoint.PathID) (endpoint.Loop, error) {
+func (l flushingLane) NewLoop(id transport.PathID) (transport.Loop, error) {
 	p := &path{lane: l.lane, id: id}
 	l.loops[p] = struct{}{}
 	return loop{p}, nil
 }
 
-func (o loop) Read(id endpoint.OpID, memory []byte, in endpoint.Region) error {
+func (o loop) Read(id transport.OpID, memory []byte, in transport.Region) error {
 	p := o.path
 	if p.failure == nil {
 		p.here.Secret = p.lane.secret
@@ -28,7 +28,7 @@ func (o loop) Read(id endpoint.OpID, memory []byte, in endpoint.Region) error {
 	return p.failure
 }
 
-func (o loop) post(id endpoint.OpID, memory []byte, in *region) (err error) {
+func (o loop) post(id transport.OpID, memory []byte, in *region) (err error) {
 	p, l := o.path, o.path.lane
 	if l.broken != nil {
 		return l.broken
@@ -49,7 +49,7 @@ func (o loop) post(id endpoint.OpID, memory []byte, in *region) (err error) {
 // stand in for a read until one has worked.
 func (l *lane) judge(kind operationKind, cause error) error {
 	if cause != nil && kind == readBack && !l.readWorked {
-		return endpoint.Lasting(cause)
+		return transport.Permanent(cause)
 	}
 	return cause
 }

@@ -6,11 +6,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/config"
 	"weft/internal/gdr"
 	"weft/internal/gdr/gpu"
-	"weft/internal/sysroot"
+	"weft/internal/host/sysroot"
 	"weft/internal/wire"
 	"weft/ofi/libfabric"
 )
@@ -67,7 +67,7 @@ func (g *gpus) judge(r *rail) gdr.Verdict {
 	}
 	r.about.GPU, r.about.DMABuf = verdict.Offers(gdr.PeerMemory), verdict.Offers(gdr.DMABuf)
 	if r.about.GPU || r.about.DMABuf {
-		r.about.MaxMessage = wire.MaxReport // no payload travels in messages then
+		r.about.MaxMessage = wire.MaxAckMsg // no payload travels in messages then
 	}
 	return verdict
 }
@@ -86,9 +86,9 @@ func (g *gpus) registersByAddress(r *rail) (works bool) {
 }
 
 func (r *rail) tryGPUMemory(method gdr.Method, sample gdr.Sample) error {
-	memory := endpoint.Memory{Bytes: sample.Bytes, GPU: true, Writable: true}
+	memory := transport.Memory{Bytes: sample.Bytes, GPU: true, Writable: true}
 	if method == gdr.DMABuf {
-		memory.DMABuf = &endpoint.DMABuf{FD: sample.FD, Offset: sample.Offset}
+		memory.DMABuf = &transport.DMABuf{FD: sample.FD, Offset: sample.Offset}
 	}
 	trial, err := r.register(memory, r.accessFor(memory))
 	if err != nil {

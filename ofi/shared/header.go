@@ -3,7 +3,7 @@ package shared
 import (
 	"encoding/binary"
 
-	"weft/internal/random"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -11,7 +11,7 @@ import (
 // control channel. Addresses are reused, by strangers and by successors.
 type secret uint64
 
-func newSecret() secret { return secret(random.Uint64()) }
+func newSecret() secret { return secret(sys.RandomUint64()) }
 
 // serial numbers a lane's paths. Its low half, the alias, is unique among the
 // open ones and never zero.
@@ -51,7 +51,7 @@ type header struct {
 	number uint32
 
 	// These describe an announced or confirmed piece.
-	notice wire.Notice
+	notice wire.PieceID
 	length uint32
 	target wire.Target
 }
@@ -75,7 +75,7 @@ func (h *header) put(to []byte) {
 func readHeader(from []byte) header {
 	return header{
 		to:   address{secret(order.Uint64(from)), serial(order.Uint32(from[8:]))},
-		kind: headerKind(from[12]), notice: wire.Notice(order.Uint16(from[14:])),
+		kind: headerKind(from[12]), notice: wire.PieceID(order.Uint16(from[14:])),
 		number: order.Uint32(from[16:]), length: order.Uint32(from[20:]),
 		target: wire.Target{Key: order.Uint64(from[24:]), Address: order.Uint64(from[32:])},
 	}
@@ -100,7 +100,7 @@ func (h *header) pieceTag() uint64 {
 // completion has the length.
 //
 //	bits 63-32 length | 31-16 the receiver's path | 15-0 notice
-func (r *rail) packData(to serial, notice wire.Notice, length int) uint64 {
+func (r *rail) packData(to serial, notice wire.PieceID, length int) uint64 {
 	data := uint64(alias(to))<<16 | uint64(notice)
 	if r.traits.DataBits == 64 {
 		data |= uint64(length) << 32
@@ -108,9 +108,9 @@ func (r *rail) packData(to serial, notice wire.Notice, length int) uint64 {
 	return data
 }
 
-func (r *rail) unpackData(data, completed uint64) (to alias, notice wire.Notice, length int) {
+func (r *rail) unpackData(data, completed uint64) (to alias, notice wire.PieceID, length int) {
 	if r.traits.DataBits == 64 {
 		completed = data >> 32
 	}
-	return alias(data >> 16), wire.Notice(data), int(completed)
+	return alias(data >> 16), wire.PieceID(data), int(completed)
 }

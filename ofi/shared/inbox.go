@@ -1,6 +1,6 @@
 package shared
 
-import "weft/endpoint"
+import "weft/endpoint/transport"
 
 // maxAhead is far beyond any reordering: a sender runs out of credit first.
 const maxAhead = 4096
@@ -15,7 +15,7 @@ type inbox struct {
 // over the slot.
 func (p *path) deliver(number uint32, message []byte, holder *slot) {
 	in := &p.inbox
-	n := news{endpoint.Event{Kind: endpoint.Received, Message: message}, holder}
+	n := news{transport.Event{Kind: transport.Received, Message: message}, holder}
 	_, repeated := in.early[number]
 	switch ahead := int32(number - in.next); {
 	case p.failure != nil:

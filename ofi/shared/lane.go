@@ -5,8 +5,8 @@ import (
 
 	"go.uber.org/atomic"
 
-	"weft/endpoint"
-	"weft/internal/sleeper"
+	"weft/endpoint/transport"
+	"weft/internal/sys"
 	"weft/ofi/libfabric"
 )
 
@@ -46,19 +46,19 @@ type lane struct {
 	told int
 	lent []*slot // hold the messages that the last Poll returned
 
-	sleeper         *sleeper.Sleeper
+	sleeper         *sys.Sleeper
 	naps            atomic.Int32 // since anything happened
 	inUse, queueing atomic.Bool
 }
 
 type news struct {
-	event endpoint.Event
+	event transport.Event
 	slot  *slot
 }
 
 func (l *lane) open() (err error) {
 	const noDescriptor = -1
-	if l.sleeper, err = sleeper.New(noDescriptor); err != nil {
+	if l.sleeper, err = sys.NewSleeper(noDescriptor); err != nil {
 		return err
 	}
 	if err := l.operations.init(); err != nil {
@@ -70,7 +70,7 @@ func (l *lane) open() (err error) {
 	return l.rail.openEndpoint(l)
 }
 
-func (l *lane) Poll(events []endpoint.Event) (count int, err error) {
+func (l *lane) Poll(events []transport.Event) (count int, err error) {
 	for _, s := range l.lent {
 		l.slots.put(s)
 	}
@@ -143,7 +143,7 @@ func (l *lane) Wait(timeout time.Duration) error {
 	if l.naps.Load() < lingerNaps {
 		l.naps.Inc()
 	}
-	if timeout != endpoint.Forever {
+	if timeout != transport.Forever {
 		nap = min(nap, timeout)
 	}
 	return l.sleeper.Sleep(nap)

@@ -12,12 +12,12 @@ import (
 	"fmt"
 	"net/netip"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/config"
 	"weft/internal/fault"
 	"weft/internal/gdr"
-	"weft/internal/netif"
-	"weft/internal/sysroot"
+	"weft/internal/host/netif"
+	"weft/internal/host/sysroot"
 	"weft/internal/wire"
 	"weft/ofi/libfabric"
 	"weft/ofi/provider"
@@ -34,7 +34,7 @@ type Config struct {
 
 // Found is what Open found.
 type Found struct {
-	Rails    []endpoint.Rail
+	Rails    []transport.Rail
 	Transfer config.OFITransfer
 	// Verdicts say, for each NIC, whether it reaches GPU memory.
 	Verdicts []gdr.Verdict
@@ -81,7 +81,7 @@ func (c Config) explain(err error) error {
 // nicOffer is a provider's description of one rail, and what the host knows of it.
 type nicOffer struct {
 	info  *libfabric.Info
-	about endpoint.RailInfo
+	about transport.RailInfo
 	gpu   bool
 }
 
@@ -126,7 +126,7 @@ func (c Config) find(query libfabric.Query) (offers []nicOffer, err error) {
 		for _, other := range infos[1:] {
 			other.Free()
 		}
-		offers = append(offers, nicOffer{info: infos[0], about: endpoint.RailInfo{
+		offers = append(offers, nicOffer{info: infos[0], about: transport.RailInfo{
 			Name: nic.Name, PCIPath: nic.PCIPath, GUID: uint64(nic.Index), SpeedMbps: nic.SpeedMbps,
 		}})
 	}
@@ -155,8 +155,8 @@ func (c Config) usable(query libfabric.Query, local netip.Addr) (infos []*libfab
 	return infos, nil
 }
 
-func describeNIC(t libfabric.Traits, index int) endpoint.RailInfo {
-	about := endpoint.RailInfo{Name: t.Domain, GUID: uint64(index + 1), SpeedMbps: t.SpeedMbps}
+func describeNIC(t libfabric.Traits, index int) transport.RailInfo {
+	about := transport.RailInfo{Name: t.Domain, GUID: uint64(index + 1), SpeedMbps: t.SpeedMbps}
 	if t.PCIAddress != "" {
 		about.PCIPath = sysroot.Live.PCIPath("/sys/bus/pci/devices/" + t.PCIAddress)
 	}

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"weft/endpoint"
-	"weft/internal/hostmem"
+	"weft/endpoint/transport"
+	"weft/internal/sys"
 	"weft/internal/wire"
 	"weft/ofi/libfabric"
 )
@@ -43,14 +43,14 @@ type operation struct {
 	state   operationState
 	kind    operationKind
 	path    *path // nil while a receive belongs to none
-	id      endpoint.OpID
+	id      transport.OpID
 
 	memory []byte
 	region *region
 	slot   *slot  // released with the operation
 	word   uint64 // the tag, or the CQ data of a write
 	target wire.Target
-	notice wire.Notice
+	notice wire.PieceID
 
 	// These time the retries of one whose path has closed.
 	retryAt, giveUpAt time.Time
@@ -76,14 +76,14 @@ type operations struct {
 }
 
 func (o *operations) init() (err error) {
-	o.contexts, err = hostmem.Map(maxOperations * libfabric.ContextSize)
+	o.contexts, err = sys.Map(maxOperations * libfabric.ContextSize)
 	return err
 }
 
 func (o *operations) take() (*operation, error) {
 	switch {
 	case o.resting <= restingOperations && len(o.all) < maxOperations:
-		op := &operation{context: libfabric.Context(hostmem.AddressOf(o.contexts[len(o.all)*libfabric.ContextSize:]))}
+		op := &operation{context: libfabric.Context(sys.AddressOf(o.contexts[len(o.all)*libfabric.ContextSize:]))}
 		o.all = append(o.all, op)
 		return op, nil
 	case o.resting == 0:
@@ -108,7 +108,7 @@ func (o *operations) put(op *operation) {
 // find returns nil for a context that is not one of these.
 func (o *operations) find(context libfabric.Context) *operation {
 	const size = uint64(libfabric.ContextSize)
-	offset := uint64(context) - uint64(hostmem.AddressOf(o.contexts))
+	offset := uint64(context) - uint64(sys.AddressOf(o.contexts))
 	if offset%size != 0 || offset/size >= uint64(len(o.all)) {
 		return nil
 	}

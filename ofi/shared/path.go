@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/fault"
 	"weft/internal/wire"
 	"weft/ofi/libfabric"
@@ -17,7 +17,7 @@ const maxSending = 32
 // path is one end of a conversation between two endpoints.
 type path struct {
 	lane        *lane
-	id          endpoint.PathID
+	id          transport.PathID
 	dials       bool
 	offer       []byte
 	here, there address
@@ -37,7 +37,7 @@ type path struct {
 	piecesDue                 uint32 // from the peer's bye
 }
 
-func (l *lane) NewPath(spec endpoint.PathSpec) (endpoint.Path, error) {
+func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
 	if len(l.paths) == math.MaxUint16 {
 		return nil, fault.Usage.Errorf("%s carries %d data connections already, which is the limit", l.rail.about.Name, len(l.paths))
 	}
@@ -71,7 +71,7 @@ func (p *path) Connect(offer []byte) error {
 	}
 	p.joined, p.route = true, "to "+l.ep.Spell(name)
 	if p.dials {
-		p.tell(endpoint.Event{Kind: endpoint.Up}, nil)
+		p.tell(transport.Event{Kind: transport.Up}, nil)
 		l.Wake()
 	}
 	return nil
@@ -79,12 +79,12 @@ func (p *path) Connect(offer []byte) error {
 
 func (p *path) Route() string { return p.route }
 
-func (p *path) Send(id endpoint.OpID, message []byte, _ endpoint.Region) error {
+func (p *path) Send(id transport.OpID, message []byte, _ transport.Region) error {
 	switch {
 	case p.failure != nil:
 		return p.failure
 	case p.sending >= maxSending:
-		return endpoint.ErrBusy
+		return transport.ErrBusy
 	case len(message) > p.lane.rail.about.MaxMessage:
 		return fault.Internal.Errorf("a message of %d bytes is too long for %s", len(message), p.lane.rail.about.Name)
 	}
@@ -110,7 +110,7 @@ func (p *path) compose(kind operationKind, h header, body []byte) (*operation, e
 	return op, nil
 }
 
-func (p *path) Write(id endpoint.OpID, data []byte, in endpoint.Region, target wire.Target, notice wire.Notice) error {
+func (p *path) Write(id transport.OpID, data []byte, in transport.Region, target wire.Target, notice wire.PieceID) error {
 	l := p.lane
 	switch {
 	case p.failure != nil:
@@ -151,7 +151,7 @@ func (p *path) confirm(write *operation) {
 }
 
 // tell queues an event for the engine, which hears nothing after Down.
-func (p *path) tell(event endpoint.Event, holder *slot) {
+func (p *path) tell(event transport.Event, holder *slot) {
 	if p == nil {
 		return
 	}
@@ -166,7 +166,7 @@ func (p *path) tell(event endpoint.Event, holder *slot) {
 // fail takes the path down. A nil path is that of an operation with none.
 func (p *path) fail(cause error) {
 	if p != nil && p.failure == nil {
-		p.tell(endpoint.Event{Kind: endpoint.Down, Err: cause}, nil)
+		p.tell(transport.Event{Kind: transport.Down, Err: cause}, nil)
 		p.failure = cause
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ofi/libfabric"
 )
 
@@ -47,7 +47,7 @@ func (l *lane) postOrRefuse(op *operation) error {
 		l.release(op)
 	}
 	if errors.Is(err, libfabric.ErrAgain) {
-		return endpoint.ErrBusy
+		return transport.ErrBusy
 	}
 	return err
 }
@@ -114,7 +114,7 @@ func (l *lane) listen() error {
 			return err
 		}
 		op.word = messageTag
-		if err := l.postOrRefuse(op); errors.Is(err, endpoint.ErrBusy) {
+		if err := l.postOrRefuse(op); errors.Is(err, transport.ErrBusy) {
 			break
 		} else if err != nil {
 			return err

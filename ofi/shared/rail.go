@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"sync"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/config"
 	"weft/internal/wire"
 	"weft/ofi/libfabric"
@@ -22,7 +22,7 @@ const (
 
 // rail is one NIC or interface. Each lane has a domain of its own.
 type rail struct {
-	about    endpoint.RailInfo
+	about    transport.RailInfo
 	info     *libfabric.Info
 	traits   libfabric.Traits
 	spec     libfabric.EndpointSpec
@@ -30,7 +30,10 @@ type rail struct {
 	confirms bool // each write, by a message
 	overTCP  bool
 	slotSize int
-	gpuKind  libfabric.MemoryKind // HostMemory if the provider takes no other
+	// portableRegions says that a region has one name in every domain, and that
+	// memory which is only sent from needs none.
+	portableRegions bool
+	gpuKind         libfabric.MemoryKind // HostMemory if the provider takes no other
 
 	// mu also keeps registration apart from the opening and closing of endpoints.
 	mu    sync.Mutex
@@ -72,7 +75,7 @@ func openRail(c Config, o nicOffer, transfer config.OFITransfer, gpus *gpus) (*r
 	}
 	r.describe(c, transfer)
 	if mayKeepLines && r.first.ep.Accepted[wholeLines] {
-		r.about.Tears = endpoint.TearsNothing
+		r.about.Tears = transport.TearsNothing
 	}
 	return r, nil
 }
@@ -89,15 +92,17 @@ func (r *rail) describe(c Config, transfer config.OFITransfer) {
 		a.Tears = p.TearsTagged
 	}
 	if p.Reach != provider.NICs {
-		a.Tears, a.PieceSize, a.WriteDepth = endpoint.TearsLines, softwarePiece, softwareDepth
+		a.Tears, a.PieceSize, a.WriteDepth = transport.TearsLines, softwarePiece, softwareDepth
 		// Workers bring more domains, and a region must have one name in all of them.
-		a.Software = !r.traits.LocalRegions && !r.traits.ProviderKeys && !r.traits.BoundRegions
+		r.portableRegions = !r.traits.LocalRegions && !r.traits.ProviderKeys && !r.traits.BoundRegions
+		a.CopiesOnCPU, a.SyscallPerPost = r.portableRegions, r.portableRegions
+		a.KernelRoutes, a.IgnoresTrafficClass = r.portableRegions, r.portableRegions
 	}
 }
 
-func (r *rail) Info() endpoint.RailInfo { return r.about }
+func (r *rail) Info() transport.RailInfo { return r.about }
 
-func (r *rail) OpenLane() (endpoint.Lane, error) {
+func (r *rail) OpenLane() (transport.Lane, error) {
 	l, err := r.nextLane()
 	switch {
 	case err != nil:
@@ -114,7 +119,7 @@ func (r *rail) nextLane() (l *lane, err error) {
 	if l, r.first = r.first, nil; l != nil {
 		return l, nil
 	}
-	if !r.about.Software {
+	if !r.portableRegions {
 		return nil, fmt.Errorf("%s has one lane only", r.about.Name)
 	}
 	return r.newLane()

@@ -7,11 +7,10 @@ import (
 	"go.uber.org/atomic"
 	"golang.org/x/sys/unix"
 
-	"weft/endpoint"
-	"weft/internal/hostmem"
-	"weft/internal/random"
-	"weft/internal/rdma"
-	"weft/internal/sysroot"
+	"weft/endpoint/transport"
+	"weft/internal/host/rdma"
+	"weft/internal/host/sysroot"
+	"weft/internal/sys"
 	"weft/internal/wire"
 	"weft/ofi/libfabric"
 )
@@ -29,7 +28,7 @@ type region struct {
 	key, descriptor atomic.Uint64
 }
 
-func (r *rail) Register(memory endpoint.Memory) (endpoint.Region, error) {
+func (r *rail) Register(memory transport.Memory) (transport.Region, error) {
 	g, err := r.register(memory, r.accessFor(memory))
 	if err != nil {
 		return nil, err
@@ -38,7 +37,7 @@ func (r *rail) Register(memory endpoint.Memory) (endpoint.Region, error) {
 }
 
 // accessFor asks for no more than is used, as remote access takes NIC resources.
-func (r *rail) accessFor(memory endpoint.Memory) (access libfabric.Access) {
+func (r *rail) accessFor(memory transport.Memory) (access libfabric.Access) {
 	switch {
 	case !memory.Writable && r.tagged:
 		return libfabric.SendFrom
@@ -53,13 +52,13 @@ func (r *rail) accessFor(memory endpoint.Memory) (access libfabric.Access) {
 	return access | libfabric.PeersWrite
 }
 
-func (r *rail) register(memory endpoint.Memory, access libfabric.Access) (*region, error) {
+func (r *rail) register(memory transport.Memory, access libfabric.Access) (*region, error) {
 	g := &region{rail: r, writable: memory.Writable, spec: libfabric.Registration{Memory: memory.Bytes, Access: access}}
 	if memory.GPU {
 		g.spec.Kind = r.gpuKind
 	}
 	// Hardware would pin unregistered memory at each use, or cache it behind our back.
-	if !r.about.Software || access&libfabric.PeersWrite != 0 {
+	if !r.portableRegions || access&libfabric.PeersWrite != 0 {
 		g.handles = map[*lane]libfabric.Region{}
 	}
 	if buf := memory.DMABuf; buf != nil {
@@ -90,7 +89,7 @@ func (g *region) keepsDMABuf() bool { return g.spec.ByDMABuf && g.rail.traits.Bo
 
 func (r *rail) unusedName() uint64 {
 	for {
-		name := random.Uint64()
+		name := sys.RandomUint64()
 		if bits := r.traits.KeyBits; bits > 0 {
 			name >>= 64 - bits
 		}
@@ -110,7 +109,7 @@ func (g *region) enter(l *lane) error {
 	}
 	g.handles[l] = registered.Region
 	g.key.Store(registered.Key)
-	if !g.rail.about.Software { // there it would hold for one lane only, and is not needed
+	if !g.rail.portableRegions { // there it would hold for one lane only, and is not needed
 		g.descriptor.Store(uint64(registered.Descriptor))
 	}
 	return nil
@@ -154,9 +153,9 @@ func (g *region) Target() wire.Target {
 
 // targetOf names a part of the region as remote reads and writes do.
 func (g *region) targetOf(part []byte) wire.Target {
-	address, _ := hostmem.Offset(g.spec.Memory, part)
+	address, _ := sys.Offset(g.spec.Memory, part)
 	if g.rail.traits.VirtualAddresses {
-		address = uint64(hostmem.AddressOf(part))
+		address = uint64(sys.AddressOf(part))
 	}
 	return wire.Target{Address: address, Key: g.key.Load()}
 }

@@ -1,8 +1,8 @@
 package shared
 
 import (
-	"weft/endpoint"
-	"weft/internal/hostmem"
+	"weft/endpoint/transport"
+	"weft/internal/sys"
 	"weft/internal/wire"
 	"weft/ofi/libfabric"
 )
@@ -24,7 +24,7 @@ type slots struct {
 }
 
 func (r *rail) mapSlots(count, size int) ([]*slot, error) {
-	memory, err := hostmem.Map(count * size)
+	memory, err := sys.Map(count * size)
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +32,7 @@ func (r *rail) mapSlots(count, size int) ([]*slot, error) {
 	if r.gpuKind != libfabric.HostMemory {
 		access |= libfabric.ReadInto
 	}
-	g, err := r.register(endpoint.Memory{Bytes: memory}, access)
+	g, err := r.register(transport.Memory{Bytes: memory}, access)
 	if err != nil {
 		return nil, err
 	}

@@ -6,11 +6,11 @@ package shared
 // large message left unexpected blocks tcp's stream, and elsewhere never ends.
 
 import (
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/wire"
 )
 
-func (p *path) sendPiece(id endpoint.OpID, data []byte, in *region, h header) error {
+func (p *path) sendPiece(id transport.OpID, data []byte, in *region, h header) error {
 	l := p.lane
 	piece, err := l.newOperation(sendPiece, p)
 	if err != nil {

@@ -8,9 +8,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/tool/conformance"
+	"weft/internal/tool/nccl"
 	"weft/test/built"
-	"weft/test/conformance"
-	"weft/test/host"
 )
 
 func TestMain(m *testing.M) {
@@ -23,7 +23,7 @@ func TestConformanceOfOlderTables(t *testing.T) {
 	// Most of a case is waiting, so the tables run side by side however few the cores.
 	var tables sync.WaitGroup
 	defer tables.Wait()
-	for abi := host.OldestABI; abi < host.NewestABI; abi++ {
+	for abi := nccl.OldestABI; abi < nccl.NewestABI; abi++ {
 		options := conformance.Options{
 			Library: built.PlainLibrary(t), ABI: abi, Shrink: 64, Stretch: 3, Env: []string{"NCCL_SOCKET_IFNAME=lo"},
 		}
@@ -37,10 +37,10 @@ func TestConformanceOfOlderTables(t *testing.T) {
 }
 
 // open initialises the plugin in this process.
-func open(t *testing.T, abi host.ABI, config host.Config) *host.Net {
+func open(t *testing.T, abi nccl.ABI, config nccl.Config) *nccl.Net {
 	t.Helper()
-	require.NoError(t, host.Setenv("NCCL_SOCKET_IFNAME", "=lo"))
-	library, err := host.Open(built.Library(t), abi)
+	require.NoError(t, nccl.Setenv("NCCL_SOCKET_IFNAME", "=lo"))
+	library, err := nccl.Open(built.Library(t), abi)
 	require.NoError(t, err)
 	net, err := library.Init(config)
 	require.NoError(t, err)

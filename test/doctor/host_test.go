@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 	"weft/test/testplugin"
 )
 
@@ -18,7 +18,7 @@ const selectWeft = "NCCL_NET_PLUGIN=weft"
 
 func TestSaysWhichPluginNCCLTakes(t *testing.T) {
 	node, _ := twoHosts(t)
-	other := "NCCL_NET_PLUGIN=" + testplugin.Build(t, host.NewestABI, testplugin.Sound)
+	other := "NCCL_NET_PLUGIN=" + testplugin.Build(t, nccl.NewestABI, testplugin.Sound)
 	for _, c := range []struct {
 		environ []string
 		status  int

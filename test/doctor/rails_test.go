@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/internal/doctor/matrix"
+	"weft/internal/tool/doctor/matrix"
 )
 
 // tryRails runs the trial between two hosts with two rails, of which the second has unequal MTUs.

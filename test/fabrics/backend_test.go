@@ -15,10 +15,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/config"
-	"weft/internal/hostmem"
-	"weft/internal/netif"
+	"weft/internal/host/netif"
+	"weft/internal/sys"
 	"weft/internal/wire"
 	"weft/ofi"
 	"weft/test/fabrics/strict"
@@ -26,18 +26,18 @@ import (
 
 // bench is a lane with a path to itself.
 type bench struct {
-	endpoint.Lane
+	transport.Lane
 	t                *testing.T
-	sender, receiver endpoint.Path
+	sender, receiver transport.Path
 	source, sink     []byte
-	from, to         endpoint.Region
+	from, to         transport.Region
 
-	events [8]endpoint.Event
-	seen   [endpoint.Landed + 1]int
-	last   [endpoint.Landed + 1]endpoint.Event
+	events [8]transport.Event
+	seen   [transport.Landed + 1]int
+	last   [transport.Landed + 1]transport.Event
 }
 
-func openRail(t *testing.T, provider string, shape config.OFIEndpoint, transfer config.OFITransfer) endpoint.Rail {
+func openRail(t *testing.T, provider string, shape config.OFIEndpoint, transfer config.OFITransfer) transport.Rail {
 	settings, _, err := config.Load(os.LookupEnv)
 	require.NoError(t, err)
 	settings.Provider, settings.OFIEndpoint, settings.OFITransfer = provider, shape, transfer
@@ -52,15 +52,15 @@ func newBench(t *testing.T) *bench {
 	return newBenchOn(t, openRail(t, "", config.EndpointAuto, config.TransferAuto))
 }
 
-func newBenchOn(t *testing.T, rail endpoint.Rail) *bench {
+func newBenchOn(t *testing.T, rail transport.Rail) *bench {
 	b := &bench{t: t}
-	memory, err := hostmem.Map(2 * mib)
+	memory, err := sys.Map(2 * mib)
 	require.NoError(t, err)
 	b.source, b.sink = memory[:mib], memory[mib:]
 	fillNoise(b.source)
-	b.from, err = rail.Register(endpoint.Memory{Bytes: b.source})
+	b.from, err = rail.Register(transport.Memory{Bytes: b.source})
 	require.NoError(t, err)
-	b.to, err = rail.Register(endpoint.Memory{Bytes: b.sink, Writable: true})
+	b.to, err = rail.Register(transport.Memory{Bytes: b.sink, Writable: true})
 	require.NoError(t, err)
 	b.Lane, err = rail.OpenLane()
 	require.NoError(t, err)
@@ -74,9 +74,9 @@ func newBenchOn(t *testing.T, rail endpoint.Rail) *bench {
 
 func (b *bench) connect() {
 	var err error
-	b.sender, err = b.NewPath(endpoint.PathSpec{ID: 1, Dials: true})
+	b.sender, err = b.NewPath(transport.PathSpec{ID: 1, Dials: true})
 	require.NoError(b.t, err)
-	b.receiver, err = b.NewPath(endpoint.PathSpec{ID: 2})
+	b.receiver, err = b.NewPath(transport.PathSpec{ID: 2})
 	require.NoError(b.t, err)
 	require.NoError(b.t, errors.Join(b.receiver.Connect(b.sender.Offer()), b.sender.Connect(b.receiver.Offer())))
 }
@@ -95,7 +95,7 @@ func (b *bench) poll() {
 
 func (b *bench) post(try func() error) {
 	err := try()
-	for ; errors.Is(err, endpoint.ErrBusy); err = try() {
+	for ; errors.Is(err, transport.ErrBusy); err = try() {
 		b.poll()
 	}
 	if err != nil {
@@ -103,7 +103,7 @@ func (b *bench) post(try func() error) {
 	}
 }
 
-func (b *bench) await(kind endpoint.EventKind, count int) {
+func (b *bench) await(kind transport.EventKind, count int) {
 	for deadline := time.Now().Add(patience); b.seen[kind] < count; b.poll() {
 		if time.Now().After(deadline) {
 			b.t.Fatalf("%d of %d events of kind %d came", b.seen[kind], count, kind)
@@ -121,9 +121,9 @@ func TestWarmTransfersDoNotAllocate(t *testing.T) {
 				b.post(func() error { return b.sender.Write(2, b.source[:4*kib], b.from, b.to.Target(), 0) })
 			}
 			rounds += burst
-			b.await(endpoint.Completed, 2*rounds)
-			b.await(endpoint.Received, rounds)
-			b.await(endpoint.Landed, rounds)
+			b.await(transport.Completed, 2*rounds)
+			b.await(transport.Received, rounds)
+			b.await(transport.Landed, rounds)
 		}
 		for range 100 {
 			round()
@@ -138,17 +138,17 @@ func TestTaggedPieceOutsideItsRegion(t *testing.T) {
 		good := b.to.Target()
 		for i, target := range []wire.Target{{Key: good.Key, Address: 1}, {Key: good.Key, Address: 1<<64 - 1}, {Key: good.Key + 1}, b.from.Target()} {
 			b.post(func() error { return b.sender.Write(1, b.source, b.from, target, 0) })
-			b.await(endpoint.Down, i+1)
-			b.await(endpoint.Completed, i+1)
-			require.ErrorContains(t, b.last[endpoint.Down].Err, "no writable region")
+			b.await(transport.Down, i+1)
+			b.await(transport.Completed, i+1)
+			require.ErrorContains(t, b.last[transport.Down].Err, "no writable region")
 			require.NoError(t, errors.Join(b.sender.Close(), b.receiver.Close()))
 			b.connect()
 		}
 		assert.Equal(t, len(b.sink), bytes.Count(b.sink, []byte{0}))
 
 		b.post(func() error { return b.sender.Write(1, b.source, b.from, good, 7) })
-		b.await(endpoint.Landed, 1)
-		assert.Equal(t, endpoint.Event{Kind: endpoint.Landed, Path: 2, Notice: 7, Length: mib}, b.last[endpoint.Landed])
+		b.await(transport.Landed, 1)
+		assert.Equal(t, transport.Event{Kind: transport.Landed, Path: 2, Piece: 7, Length: mib}, b.last[transport.Landed])
 		assert.EqualValues(t, 1, counts(t).EndpointsOpened)
 	})
 }
@@ -160,7 +160,7 @@ func TestBadOffers(t *testing.T) {
 	inside(t, layer(t).Env(strict.OPX), func() {
 		b := newBench(t)
 		offer := b.receiver.Offer()
-		stranger, err := b.NewPath(endpoint.PathSpec{ID: 3, Dials: true})
+		stranger, err := b.NewPath(transport.PathSpec{ID: 3, Dials: true})
 		require.NoError(t, err)
 		require.ErrorContains(t, stranger.Connect(offer[:5]), "malformed")
 		require.ErrorContains(t, stranger.Connect(slices.Concat(offer, make([]byte, 300))), "malformed")
@@ -169,10 +169,10 @@ func TestBadOffers(t *testing.T) {
 		// A message with the wrong secret takes no place in the path's order.
 		require.NoError(t, stranger.Connect(withWrongSecret(offer)))
 		b.post(func() error { return stranger.Send(1, b.source[:10], b.from) })
-		b.await(endpoint.Completed, 1)
+		b.await(transport.Completed, 1)
 		b.post(func() error { return b.sender.Send(1, b.source[:20], b.from) })
-		b.await(endpoint.Received, 1)
-		assert.Len(t, b.last[endpoint.Received].Message, 20)
+		b.await(transport.Received, 1)
+		assert.Len(t, b.last[transport.Received].Message, 20)
 		require.NoError(t, stranger.Close())
 	})
 }
@@ -193,7 +193,7 @@ func TestEndpointIsReplacedWhileAPeerConnects(t *testing.T) {
 				require.NoError(t, caller.Close())
 
 				b.post(func() error { return b.sender.Write(1, b.source, b.from, b.to.Target(), 0) })
-				b.await(endpoint.Landed, 1)
+				b.await(transport.Landed, 1)
 				assert.True(t, bytes.Equal(b.source, b.sink), "the bytes are wrong")
 			})
 		})
@@ -202,10 +202,10 @@ func TestEndpointIsReplacedWhileAPeerConnects(t *testing.T) {
 
 // replaceEndpoint fences a path that nobody answers, and connects the bench to the new endpoint.
 func (b *bench) replaceEndpoint() {
-	unheard, err := b.NewPath(endpoint.PathSpec{ID: 3})
+	unheard, err := b.NewPath(transport.PathSpec{ID: 3})
 	require.NoError(b.t, err)
 	require.NoError(b.t, unheard.Connect(withWrongSecret(b.receiver.Offer())))
-	require.NoError(b.t, unheard.(endpoint.Sharer).Fence())
+	require.NoError(b.t, unheard.(transport.Sharer).Fence())
 	require.NoError(b.t, errors.Join(unheard.Close(), b.sender.Close(), b.receiver.Close()))
 	b.connect()
 }
@@ -214,7 +214,7 @@ func (b *bench) replaceEndpoint() {
 func TestTransportsThatCannotTalkDiffer(t *testing.T) {
 	inside(t, nil, func() {
 		names := map[string]bool{}
-		rails := []endpoint.Rail{openRail(t, "tcp", config.EndpointConnected, config.TransferAuto)}
+		rails := []transport.Rail{openRail(t, "tcp", config.EndpointConnected, config.TransferAuto)}
 		for _, provider := range []string{"tcp", "tcp;ofi_rxm", "shm"} {
 			for _, transfer := range []config.OFITransfer{config.TransferWrite, config.TransferTagged} {
 				if provider != "tcp;ofi_rxm" || transfer == config.TransferWrite {

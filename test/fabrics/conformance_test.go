@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"weft/internal/tool/conformance"
 	"weft/ofi/libfabric"
 	"weft/test/built"
-	"weft/test/conformance"
 	"weft/test/fabrics/strict"
 )
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/internal/log"
 	"weft/plugin"
 	"weft/test/fabrics/strict"
@@ -27,12 +28,12 @@ func (r *rank) newGPUPair(gpu strict.GPU, byDMABuf bool) gpuPair {
 	p := gpuPair{gpu: gpu}
 	p.sender, p.receiver = r.loopBack()
 	for i, e := range []*end{p.sender, p.receiver} {
-		var dmaBuf *endpoint.DMABuf
+		var dmaBuf *transport.DMABuf
 		if byDMABuf {
 			fd, err := unix.MemfdCreate("dma-buf", 0)
 			require.NoError(r.t, err)
 			defer unix.Close(fd) // as NCCL does
-			dmaBuf = &endpoint.DMABuf{FD: fd, Offset: uint64(i * gpuBuffer)}
+			dmaBuf = &transport.DMABuf{FD: fd, Offset: uint64(i * gpuBuffer)}
 		}
 		e.registerAs(gpu.Memory[i*gpuBuffer:][:gpuBuffer], plugin.GPUMemory, dmaBuf)
 	}

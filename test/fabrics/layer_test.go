@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/internal/hostmem"
+	"weft/internal/sys"
 	"weft/ofi/libfabric"
 	"weft/test/fabrics/strict"
 )
@@ -29,9 +29,9 @@ func openBare(t *testing.T, provider strict.Provider) (b bare) {
 	require.NoError(t, err)
 	b.SharedEndpoint, err = b.domain.OpenEndpoint(libfabric.EndpointSpec{EventQueue: provider == strict.EFA})
 	require.NoError(t, err)
-	memory, err := hostmem.Map(8 * kib)
+	memory, err := sys.Map(8 * kib)
 	require.NoError(t, err)
-	b.buffer.Bytes, b.context = memory[:4*kib], libfabric.Context(hostmem.AddressOf(memory[4*kib:]))
+	b.buffer.Bytes, b.context = memory[:4*kib], libfabric.Context(sys.AddressOf(memory[4*kib:]))
 	return b
 }
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"weft/test/conformance"
+	"weft/internal/tool/conformance"
 	"weft/test/fabrics/strict"
 )
 

@@ -11,8 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/endpoint"
-	"weft/internal/hostmem"
+	"weft/endpoint/transport"
 	"weft/internal/log"
+	"weft/internal/sys"
 	"weft/plugin"
 )
 
@@ -64,7 +65,7 @@ func (r *rank) until(what string, done func() bool) {
 }
 
 func (r *rank) allocate(size int) []byte {
-	memory, err := hostmem.Map(size)
+	memory, err := sys.Map(size)
 	require.NoError(r.t, err)
 	return memory
 }
@@ -90,7 +91,7 @@ func (r *rank) join(handles []plugin.Handle, listeners []plugin.ListenerID) (sen
 		var err error
 		for i := range senders {
 			if senders[i].comm == 0 {
-				senders[i].comm, err = r.Connect(0, endpoint.NoTrafficClass, 0, &handles[i])
+				senders[i].comm, err = r.Connect(0, transport.NoTrafficClass, 0, &handles[i])
 				require.NoError(r.t, err)
 			}
 		}
@@ -117,7 +118,7 @@ func (r *rank) loopBack() (sender, receiver *end) {
 
 func (e *end) register(memory []byte) { e.registerAs(memory, plugin.HostMemory, nil) }
 
-func (e *end) registerAs(memory []byte, kind plugin.PointerType, dmaBuf *endpoint.DMABuf) {
+func (e *end) registerAs(memory []byte, kind plugin.PointerType, dmaBuf *transport.DMABuf) {
 	var err error
 	e.buffer, err = e.Register(e.comm, memory, kind, dmaBuf)
 	require.NoError(e.t, err)

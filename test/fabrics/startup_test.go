@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"weft/endpoint"
-	"weft/internal/cenv"
+	"weft/endpoint/transport"
 	"weft/internal/log"
+	"weft/internal/sys/cenv"
 	"weft/plugin"
 	"weft/test/fabrics/strict"
 )
@@ -82,7 +82,7 @@ func TestSendAndReceiveMayNotForceLLOntoARailThatTearsWords(t *testing.T) {
 				var comm plugin.CommID
 				var err error
 				r.until("refusal", func() bool {
-					comm, err = r.Connect(0, endpoint.NoTrafficClass, 0, &handle)
+					comm, err = r.Connect(0, transport.NoTrafficClass, 0, &handle)
 					return comm != 0 || err != nil
 				})
 				require.ErrorContains(t, err, "forces LL, which may corrupt data over efa")

@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 )
 
 const (
@@ -128,7 +128,7 @@ func (j *Job) AwaitErrors(ranks ...*Rank) time.Duration {
 	j.t.Helper()
 	return j.await("remote errors", false, func() bool {
 		return !slices.ContainsFunc(ranks, func(r *Rank) bool {
-			return r.Sending.Failure != host.RemoteError || r.Receiving.Failure != host.RemoteError
+			return r.Sending.Failure != nccl.RemoteError || r.Receiving.Failure != nccl.RemoteError
 		})
 	})
 }

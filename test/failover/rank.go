@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 	"weft/test/puppet"
 )
 
@@ -36,7 +36,7 @@ type Rank struct {
 	t       testing.TB
 	name    string
 	process *puppet.Process[order, reply]
-	log     []host.LogLine
+	log     []nccl.LogLine
 	absent  bool // stopped or killed
 	pause   time.Duration
 }
@@ -69,7 +69,7 @@ func note(t testing.TB, format string, args ...any) {
 }
 
 // Lines returns what the rank has logged at a level that holds all the fragments.
-func (r *Rank) Lines(level host.LogLevel, fragments ...string) (texts []string) {
+func (r *Rank) Lines(level nccl.LogLevel, fragments ...string) (texts []string) {
 	for _, line := range r.log {
 		lacks := func(fragment string) bool { return !strings.Contains(line.Text, fragment) }
 		if line.Level == level && !slices.ContainsFunc(fragments, lacks) {
@@ -80,7 +80,7 @@ func (r *Rank) Lines(level host.LogLevel, fragments ...string) (texts []string) 
 }
 
 // Warnings returns the warnings that hold all the fragments.
-func (r *Rank) Warnings(fragments ...string) []string { return r.Lines(host.LogWarn, fragments...) }
+func (r *Rank) Warnings(fragments ...string) []string { return r.Lines(nccl.LogWarn, fragments...) }
 
 // Kill ends the rank with no chance to say goodbye.
 func (r *Rank) Kill() {

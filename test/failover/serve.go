@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 	"weft/test/puppet"
 )
 
@@ -32,18 +32,18 @@ type order struct {
 	Verb            verb
 	Library         string
 	Device, Largest int
-	Handle          host.Handle
+	Handle          nccl.Handle
 	PollEvery       time.Duration
 }
 
 type reply struct {
 	Sending, Receiving Progress
-	Handle             host.Handle
-	Log                []host.LogLine
+	Handle             nccl.Handle
+	Log                []nccl.LogLine
 }
 
 type server struct {
-	net                *host.Net
+	net                *nccl.Net
 	sending, receiving *stream
 }
 
@@ -65,10 +65,10 @@ func ServeRank() {
 		}
 	}()
 	if err := new(server).serve(orders, replies); err != nil {
-		fmt.Fprintln(os.Stderr, err, host.TakeLog())
+		fmt.Fprintln(os.Stderr, err, nccl.TakeLog())
 		os.Exit(1)
 	}
-	host.Exit(0)
+	nccl.Exit(0)
 }
 
 func (s *server) serve(orders <-chan order, replies *gob.Encoder) (err error) {
@@ -84,7 +84,7 @@ func (s *server) serve(orders <-chan order, replies *gob.Encoder) (err error) {
 			}
 			var r reply
 			if err = s.obey(o, &r); err == nil {
-				r.Sending, r.Receiving, r.Log = s.sending.report(), s.receiving.report(), host.TakeLog()
+				r.Sending, r.Receiving, r.Log = s.sending.report(), s.receiving.report(), nccl.TakeLog()
 				err = replies.Encode(&r)
 			}
 		case <-ticks:
@@ -101,9 +101,9 @@ func (s *server) serve(orders <-chan order, replies *gob.Encoder) (err error) {
 func (s *server) obey(o order, r *reply) (err error) {
 	switch o.Verb {
 	case doInit:
-		var library *host.Library
-		if library, err = host.Open(o.Library, host.NewestFirst); err == nil {
-			s.net, err = library.Init(host.Config{})
+		var library *nccl.Library
+		if library, err = nccl.Open(o.Library, nccl.NewestFirst); err == nil {
+			s.net, err = library.Init(nccl.Config{})
 		}
 	case doListen:
 		s.receiving = newStream(o.Device, o.Largest)

@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/tool/nccl"
 	"weft/test/fabrics/strict"
-	"weft/test/host"
 )
 
 // There are no resets, which these fabrics do not have. After one, the shared
@@ -22,7 +22,7 @@ func TestFaultsInARowOnSharedEndpoints(t *testing.T) {
 			c.A.Env = slices.Concat(c.A.Env, layer.Env(provider, "10.0.0.1", "10.0.1.1"))
 			c.B.Env = slices.Concat(c.B.Env, layer.Env(provider, "10.0.0.2", "10.0.1.2"))
 			j := Start(t, c)
-			require.Len(t, j.A.Lines(host.LogInfo, "provider "+string(provider), "standbys"), 1)
+			require.Len(t, j.A.Lines(nccl.LogInfo, "provider "+string(provider), "standbys"), 1)
 			j.Survive(LinkFaults)
 		})
 	}

@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 )
 
 const (
@@ -26,7 +26,7 @@ type Progress struct {
 	Done      int
 	// LongestPause is the longest wait for a message since the last report.
 	LongestPause time.Duration
-	Failure      host.Result
+	Failure      nccl.Result
 }
 
 // stream is one end of a connection that carries an endless series of messages.
@@ -34,23 +34,23 @@ type Progress struct {
 // blanked once done, and must still be blank at its next use.
 type stream struct {
 	Progress
-	handle   *host.Handle
+	handle   *nccl.Handle
 	device   int
-	listener *host.ListenComm
-	send     *host.SendComm
-	recv     *host.RecvComm
+	listener *nccl.ListenComm
+	send     *nccl.SendComm
+	recv     *nccl.RecvComm
 
 	largest        int
 	pattern, blank []byte
 	arena          []byte
-	region         host.Region
-	requests       [slots]host.Request
+	region         nccl.Region
+	requests       [slots]nccl.Request
 	posted         int
 	lastDone       time.Time
 }
 
 func newStream(device, largest int) *stream {
-	s := &stream{device: device, largest: largest, handle: host.NewHandle(), pattern: make([]byte, largest+shifts), blank: make([]byte, largest)}
+	s := &stream{device: device, largest: largest, handle: nccl.NewHandle(), pattern: make([]byte, largest+shifts), blank: make([]byte, largest)}
 	_, _ = rand.NewChaCha8([32]byte{}).Read(s.pattern) // it never fails
 	return s
 }
@@ -75,7 +75,7 @@ func (s *stream) message(nth int) (payload []byte, room int) {
 func (s *stream) slot(nth int) []byte { return s.arena[nth%slots*s.largest:][:s.largest] }
 
 // step returns what ends the rank. The plugin's own error only ends the stream.
-func (s *stream) step(net *host.Net) (err error) {
+func (s *stream) step(net *nccl.Net) (err error) {
 	switch {
 	case s.Failure != 0:
 	case s.Connected:
@@ -89,8 +89,8 @@ func (s *stream) step(net *host.Net) (err error) {
 	return err
 }
 
-func (s *stream) connect(net *host.Net) (err error) {
-	var comm *host.Comm
+func (s *stream) connect(net *nccl.Net) (err error) {
+	var comm *nccl.Comm
 	if s.listener == nil {
 		if s.send, err = net.Connect(s.device, s.handle); s.send == nil {
 			return err
@@ -105,12 +105,12 @@ func (s *stream) connect(net *host.Net) (err error) {
 		}
 		comm = &s.recv.Comm
 	}
-	memory, err := host.AllocGuarded(slots * s.largest)
+	memory, err := nccl.AllocGuarded(slots * s.largest)
 	if err != nil {
 		return err
 	}
 	s.arena, s.Connected, s.lastDone = memory.Bytes(), true, time.Now()
-	s.region, err = comm.RegMr(s.arena, host.PointerHost)
+	s.region, err = comm.RegMr(s.arena, nccl.PointerHost)
 	return err
 }
 
@@ -141,16 +141,16 @@ func (s *stream) transfer() error {
 	return nil
 }
 
-func (s *stream) post(nth int) (host.Request, error) {
+func (s *stream) post(nth int) (nccl.Request, error) {
 	payload, room := s.message(nth)
 	slot := s.slot(nth)
 	if s.send != nil {
-		return s.send.Isend(host.Buffer{Data: slot[:copy(slot, payload)], Region: s.region})
+		return s.send.Isend(nccl.Buffer{Data: slot[:copy(slot, payload)], Region: s.region})
 	}
 	if !bytes.Equal(slot, s.blank) {
-		return host.Request{}, fmt.Errorf("%w: the buffer of message %d was written after its receive was done, or beyond its size", errWrongData, nth-slots)
+		return nccl.Request{}, fmt.Errorf("%w: the buffer of message %d was written after its receive was done, or beyond its size", errWrongData, nth-slots)
 	}
-	return s.recv.Irecv(host.Buffer{Data: slot[:room], Region: s.region})
+	return s.recv.Irecv(nccl.Buffer{Data: slot[:room], Region: s.region})
 }
 
 func (s *stream) finish(nth, size int) error {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 )
 
 func TestFaultsInARow(t *testing.T) {
@@ -120,7 +120,7 @@ func TestStartUpLine(t *testing.T) {
 		"failover off":                                  {"NCCL_WEFT_FAILOVER=0"},
 	} {
 		t.Run(want, func(t *testing.T) {
-			assert.Len(t, Load(t, hosts(t, 2, env...)).A.Lines(host.LogInfo, want), 1)
+			assert.Len(t, Load(t, hosts(t, 2, env...)).A.Lines(nccl.LogInfo, want), 1)
 		})
 	}
 }

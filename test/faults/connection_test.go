@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/tool/nccl"
 	"weft/internal/wire"
-	"weft/test/host"
 )
 
 // One size for each way that a message travels.
@@ -23,7 +23,7 @@ const withWorkers = "NCCL_WEFT_WORKERS=2"
 type end struct {
 	*rank
 	id       int
-	handle   host.Handle
+	handle   nccl.Handle
 	complete *step // connect or accept
 }
 
@@ -49,7 +49,7 @@ func (r *rank) listen(device int) *end {
 }
 
 // dial hands the rank a handle; the first connect comes with the first poll.
-func (r *rank) dial(device int, handle host.Handle) *end {
+func (r *rank) dial(device int, handle nccl.Handle) *end {
 	r.t.Helper()
 	id := r.must(order{Verb: doTake, Handle: handle}).ID
 	return &end{r, id, handle, &step{rank: r, order: order{Verb: doConnect, End: id, Device: device}}}
@@ -124,7 +124,7 @@ func succeed(t *testing.T, steps ...*step) {
 }
 
 // failWithin requires that every step ends in the given result.
-func failWithin(t *testing.T, limit time.Duration, want host.Result, steps ...*step) {
+func failWithin(t *testing.T, limit time.Duration, want nccl.Result, steps ...*step) {
 	t.Helper()
 	inTime := poll(limit, steps...)
 	for i, s := range steps {

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 	"weft/test/netns"
 )
 
@@ -74,7 +74,7 @@ func TestS5HandleMadeOnLoopbackOfAnotherHost(t *testing.T) {
 	sender, receiver := startOn(t, alpha), startOn(t, beta, "NCCL_SOCKET_IFNAME=^docker0")
 	receiver.warnedOnce("loopback")
 
-	failWithin(t, promptly, host.InvalidUsage, sender.dial(0, receiver.listen(0).handle).complete)
+	failWithin(t, promptly, nccl.InvalidUsage, sender.dial(0, receiver.listen(0).handle).complete)
 	sender.warnedOnce("loopback", "beta", "NCCL_SOCKET_IFNAME")
 }
 

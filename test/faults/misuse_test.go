@@ -6,19 +6,19 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"weft/internal/version"
+	"weft/internal/config"
+	"weft/internal/tool/nccl"
 	"weft/internal/wire"
 	"weft/test/built"
-	"weft/test/host"
 )
 
 func TestForeignHandle(t *testing.T) {
 	sender := start(t)
-	for _, handle := range []host.Handle{
+	for _, handle := range []nccl.Handle{
 		{},
 		{2, 0, 0xc3, 0x50, 127, 0, 0, 1}, // a socket address, as NCCL's own transports write
 	} {
-		failWithin(t, promptly, host.InvalidUsage, sender.dial(0, handle).complete)
+		failWithin(t, promptly, nccl.InvalidUsage, sender.dial(0, handle).complete)
 		sender.warnedOnce("handle", "NCCL_NET")
 	}
 	exchange(t, sender, start(t))
@@ -26,7 +26,7 @@ func TestForeignHandle(t *testing.T) {
 
 func TestEveryCorruptByteOfAHandle(t *testing.T) {
 	sender, receiver := start(t), start(t)
-	for offset := range host.HandleSize {
+	for offset := range nccl.HandleSize {
 		for _, flipped := range []byte{0x01, 0xff} {
 			recv := receiver.listen(0)
 			corrupt := recv.handle
@@ -47,7 +47,7 @@ func TestHandleWithAnotherSecret(t *testing.T) {
 	sender, recv := start(t), start(t).listen(0)
 	stale := recv.decodedHandle()
 	stale.Secret[0]++
-	failWithin(t, promptly, host.RemoteError, sender.dial(0, stale.Encode()).complete)
+	failWithin(t, promptly, nccl.RemoteError, sender.dial(0, stale.Encode()).complete)
 	sender.warnedOnce("handle")
 	require.NoError(t, tryExchange(t, sender.dial(0, recv.handle), recv))
 }
@@ -58,8 +58,8 @@ func TestReleasesThatCannotTalkAreBothNamed(t *testing.T) {
 	first := recv.decodedHandle()
 	first.Release, first.Versions = "0.1.0", wire.Versions{Oldest: 1, Newest: 1}
 
-	failWithin(t, promptly, host.InvalidUsage, sender.dial(0, first.Encode()).complete)
-	sender.warnedOnce(fmt.Sprintf("alpha runs weft %s with wire version %d", version.Release, wire.Spoken().Newest),
+	failWithin(t, promptly, nccl.InvalidUsage, sender.dial(0, first.Encode()).complete)
+	sender.warnedOnce(fmt.Sprintf("alpha runs weft %s with wire version %d", config.Release, wire.Spoken().Newest),
 		"beta runs weft 0.1.0 with wire version 1")
 }
 
@@ -71,14 +71,14 @@ func TestSendLargerThanItsReceive(t *testing.T) {
 			sending := send.message(c.sent)
 			receiving := recv.message(c.room)
 			require.True(t, poll(patience, sending, receiving), "one end hangs")
-			require.ErrorIs(t, receiving.err, host.InvalidUsage)
+			require.ErrorIs(t, receiving.err, nccl.InvalidUsage)
 			recv.warnedOnce(fmt.Sprint(c.sent), fmt.Sprint(c.room))
 
 			// A small send is done once it is copied, so the news may come with a later one.
 			if sending.done && c.sent < large {
 				sending = send.message(large)
 			}
-			failWithin(t, promptly, host.InvalidUsage, sending)
+			failWithin(t, promptly, nccl.InvalidUsage, sending)
 			send.warnedOnce(fmt.Sprint(c.sent), fmt.Sprint(c.room))
 			send.close()
 			recv.close()
@@ -95,7 +95,7 @@ func startPlain(t *testing.T) *rank {
 func TestPanicOnAnUnwritableHandle(t *testing.T) {
 	r := startPlain(t)
 	_, err := r.call(order{Verb: doListen, ReadOnly: true})
-	require.ErrorIs(t, err, host.InternalError)
+	require.ErrorIs(t, err, nccl.InternalError)
 	r.warnedOnce("panic")
 }
 
@@ -107,7 +107,7 @@ func TestPanicOnAnUnmappedBuffer(t *testing.T) {
 		faulty.must(order{Verb: doUnmap, End: faulty.id, Message: doomed.order.Message})
 
 		require.Error(t, attempt(t, awaited, doomed))
-		failWithin(t, promptly, host.InternalError, doomed)
+		failWithin(t, promptly, nccl.InternalError, doomed)
 		faulty.warnedOnce("panic")
 		faulty.close() // a lock that the panic left held would hang here
 		peer.takeWarnings()

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 )
 
 const (
@@ -53,7 +53,7 @@ func staysPending(t *testing.T, period time.Duration, steps ...*step) {
 func TestF13ListenerKilledBeforeConnect(t *testing.T) {
 	sender, recv := start(t), start(t).listen(0)
 	recv.Kill()
-	failWithin(t, promptly, host.RemoteError, sender.dial(0, recv.handle).complete)
+	failWithin(t, promptly, nccl.RemoteError, sender.dial(0, recv.handle).complete)
 	sender.warnedOnce("killed", "127.0.0.1")
 }
 
@@ -63,7 +63,7 @@ func TestF13ListenerKilledDuringConnect(t *testing.T) {
 	send := sender.dial(0, recv.handle)
 	staysPending(t, settling, send.complete)
 	recv.Kill()
-	failWithin(t, promptly, host.RemoteError, send.complete)
+	failWithin(t, promptly, nccl.RemoteError, send.complete)
 	sender.warnedOnce("killed", "127.0.0.1")
 }
 
@@ -73,7 +73,7 @@ func TestF13SenderKilledDuringConnect(t *testing.T) {
 	staysPending(t, settling, sender.dial(0, recv.handle).complete)
 	sender.Kill()
 	recv.Resume()
-	failWithin(t, promptly, host.RemoteError, recv.complete)
+	failWithin(t, promptly, nccl.RemoteError, recv.complete)
 	recv.warnedOnce("killed", "127.0.0.1")
 }
 
@@ -91,7 +91,7 @@ func TestF13PeerKilledWithRequestsPosted(t *testing.T) {
 			victimAddress = "10.0.0.2"
 		}
 		victim.Kill()
-		failWithin(t, promptly, host.RemoteError, waiting...)
+		failWithin(t, promptly, nccl.RemoteError, waiting...)
 		used.warnedOnce("alpha", "beta", "eth0", victimAddress, "killed")
 	})
 }
@@ -101,7 +101,7 @@ func TestF13SenderKilledWhileASmallReceiveWaits(t *testing.T) {
 	receiving := recv.message(small)
 	staysPending(t, settling, receiving)
 	send.Kill()
-	failWithin(t, promptly, host.RemoteError, receiving)
+	failWithin(t, promptly, nccl.RemoteError, receiving)
 	recv.warnedOnce("killed")
 }
 
@@ -120,7 +120,7 @@ func TestF13PeerKilledMidMessage(t *testing.T) {
 		survivor, victim := role.pick(exchange(t, start(t, withWorkers), start(t, withWorkers)))
 		stalled, _ := stallMidMessage(t, survivor, victim)
 		victim.Kill()
-		failWithin(t, promptly, host.RemoteError, stalled)
+		failWithin(t, promptly, nccl.RemoteError, stalled)
 		survivor.warnedOnce("killed")
 	})
 }
@@ -148,7 +148,7 @@ func TestListenerStoppedDuringConnectIsNoError(t *testing.T) {
 	sender, recv := startImpatient(t), startImpatient(t).listen(0)
 	recv.Stop()
 	send := sender.dial(0, recv.handle)
-	pollUntil(patience, func() bool { return len(sender.lines(host.LogWarn)) > 0 }, send.complete)
+	pollUntil(patience, func() bool { return len(sender.lines(nccl.LogWarn)) > 0 }, send.complete)
 	staysPending(t, settling, send.complete)
 	sender.warnedOnce("stopped")
 	recv.Resume()

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 	"weft/test/netns"
 )
 
@@ -51,7 +51,7 @@ func TestPortRangeUsedUp(t *testing.T) {
 				sender.warnedOnce("NCCL_WEFT_PORT_RANGE")
 				err = recv.complete.err
 			}
-			require.ErrorIs(t, err, host.InvalidUsage)
+			require.ErrorIs(t, err, nccl.InvalidUsage)
 			late.warnedOnce("NCCL_WEFT_PORT_RANGE", ports, "in use")
 		})
 	}
@@ -103,7 +103,7 @@ func TestF20FirewallDropsTheDataPorts(t *testing.T) {
 	control := recv.decodedHandle().Control
 	beta.Drop(fmt.Sprintf("tcp dport != %d", control.Port()))
 
-	failWithin(t, time.Second+promptly, host.RemoteError, sender.dial(0, recv.handle).complete, recv.complete)
+	failWithin(t, time.Second+promptly, nccl.RemoteError, sender.dial(0, recv.handle).complete, recv.complete)
 	var dataPorts []string
 	for _, listener := range receiver.usage().Listeners {
 		if listener != control {
@@ -122,6 +122,6 @@ func TestFirewallDropsTheControlPort(t *testing.T) {
 	beta.Drop("meta l4proto tcp")
 	sender, recv := startOn(t, alpha, "NCCL_WEFT_CONNECT_TIMEOUT=500ms"), startOn(t, beta).listen(0)
 
-	failWithin(t, promptly, host.RemoteError, sender.dial(0, recv.handle).complete)
+	failWithin(t, promptly, nccl.RemoteError, sender.dial(0, recv.handle).complete)
 	sender.warnedOnce(recv.decodedHandle().Control.String(), "NCCL_WEFT_PORT_RANGE")
 }

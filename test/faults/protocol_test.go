@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/tool/nccl"
 	"weft/test/built"
-	"weft/test/host"
 )
 
 func TestAnUnsetProtocolIsLeftAloneWhereNCCLAvoidsLL128(t *testing.T) {
@@ -43,7 +43,7 @@ func TestAProtocolSetBetweenCommunicatorsIsNarrowedToo(t *testing.T) {
 // Before 2.28, and for a split that shares resources, NCCL calls no init for a new
 // communicator. It lists the devices, and then reads the variable.
 func TestACommunicatorWithoutAnInitIsMadeSafeToo(t *testing.T) {
-	for _, abi := range []host.ABI{8, 11} {
+	for _, abi := range []nccl.ABI{8, 11} {
 		t.Run(fmt.Sprint(abi), func(t *testing.T) {
 			r := setup{abi: abi}.start(t)
 			newCommunicator := func(value string) {
@@ -81,7 +81,7 @@ func TestAJobOnAnotherNetworkKeepsItsProtocols(t *testing.T) {
 func refuse(t *testing.T, sender, receiver *rank) {
 	t.Helper()
 	recv := receiver.listen(0)
-	failWithin(t, promptly, host.InvalidUsage, sender.dial(0, recv.handle).complete, recv.complete)
+	failWithin(t, promptly, nccl.InvalidUsage, sender.dial(0, recv.handle).complete, recv.complete)
 }
 
 func TestAForcedLL128LetsOneHostRunAndRefusesTheNetwork(t *testing.T) {

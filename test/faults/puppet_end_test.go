@@ -6,25 +6,25 @@ import (
 	"fmt"
 	"math/rand/v2"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 )
 
 // puppetEnd is one end of a connection, from handle or listener to close.
 type puppetEnd struct {
-	handle   *host.Handle
-	listener *host.ListenComm
-	send     *host.SendComm
-	recv     *host.RecvComm
+	handle   *nccl.Handle
+	listener *nccl.ListenComm
+	send     *nccl.SendComm
+	recv     *nccl.RecvComm
 	messages []*puppetMessage
 }
 
 type puppetMessage struct {
-	memory  *host.Memory
-	buffer  host.Buffer
-	request host.Request
+	memory  *nccl.Memory
+	buffer  nccl.Buffer
+	request nccl.Request
 }
 
-func (e *puppetEnd) connect(net *host.Net, device int, r *reply) (err error) {
+func (e *puppetEnd) connect(net *nccl.Net, device int, r *reply) (err error) {
 	e.send, err = net.Connect(device, e.handle)
 	r.Done = e.send != nil
 	return err
@@ -39,7 +39,7 @@ func (e *puppetEnd) accept(r *reply) (err error) {
 	return listener.Close()
 }
 
-func (e *puppetEnd) comm() *host.Comm {
+func (e *puppetEnd) comm() *nccl.Comm {
 	if e.send != nil {
 		return &e.send.Comm
 	}
@@ -53,7 +53,7 @@ func fill(data []byte, nth int) {
 
 // register makes the buffer of the next message. Writing past its end faults.
 func (e *puppetEnd) register(size int, r *reply) error {
-	memory, err := host.AllocGuarded(size)
+	memory, err := nccl.AllocGuarded(size)
 	if err != nil {
 		return err
 	}
@@ -61,9 +61,9 @@ func (e *puppetEnd) register(size int, r *reply) error {
 	if e.send != nil {
 		fill(memory.Bytes(), r.ID)
 	}
-	region, err := e.comm().RegMr(memory.Bytes(), host.PointerHost)
+	region, err := e.comm().RegMr(memory.Bytes(), nccl.PointerHost)
 	if err == nil {
-		e.messages = append(e.messages, &puppetMessage{memory: memory, buffer: host.Buffer{Data: memory.Bytes(), Region: region}})
+		e.messages = append(e.messages, &puppetMessage{memory: memory, buffer: nccl.Buffer{Data: memory.Bytes(), Region: region}})
 	}
 	return err
 }

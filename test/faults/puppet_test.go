@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 	"weft/test/puppet"
 )
 
@@ -42,8 +42,8 @@ type order struct {
 	End, Message, Device int
 	Count                int
 	Text                 string
-	Handle               host.Handle
-	ABI                  host.ABI
+	Handle               nccl.Handle
+	ABI                  nccl.ABI
 	ReadOnly             bool
 }
 
@@ -52,12 +52,12 @@ type reply struct {
 	Done      bool
 	Text      string
 	Devices   []string
-	Handle    host.Handle
+	Handle    nccl.Handle
 	Usage     usage
 
-	Result host.Result // what the plugin returned
+	Result nccl.Result // what the plugin returned
 	Broken string      // what went wrong besides: a breach of the ABI, or wrong data
-	Log    []host.LogLine
+	Log    []nccl.LogLine
 }
 
 type usage struct {
@@ -69,7 +69,7 @@ type usage struct {
 }
 
 type servant struct {
-	net   *host.Net
+	net   *nccl.Net
 	ends  []*puppetEnd
 	hoard []int
 }
@@ -77,7 +77,7 @@ type servant struct {
 func TestMain(m *testing.M) {
 	if orders, replies, isPuppet := puppet.Strings(); isPuppet {
 		obey(orders, replies)
-		host.Exit(0)
+		nccl.Exit(0)
 	}
 	m.Run()
 }
@@ -94,10 +94,10 @@ func obey(orders *gob.Decoder, replies *gob.Encoder) {
 		if orders.Decode(&o) != nil {
 			return
 		}
-		if err := p.do(o, &r); err != nil && (errors.Is(err, host.ErrBreach) || !errors.As(err, &r.Result)) {
+		if err := p.do(o, &r); err != nil && (errors.Is(err, nccl.ErrBreach) || !errors.As(err, &r.Result)) {
 			r.Broken = err.Error()
 		}
-		r.Log = host.TakeLog()
+		r.Log = nccl.TakeLog()
 		if replies.Encode(&r) != nil {
 			return
 		}
@@ -108,9 +108,9 @@ func (p *servant) do(o order, r *reply) error {
 	switch o.Verb {
 	case doSetenv:
 		name, value, _ := strings.Cut(o.Text, "=")
-		return host.Setenv(name, value)
+		return nccl.Setenv(name, value)
 	case doGetenv:
-		r.Text = host.Getenv(o.Text)
+		r.Text = nccl.Getenv(o.Text)
 		return nil
 	case doInit:
 		return p.initialise(o, r)
@@ -119,7 +119,7 @@ func (p *servant) do(o order, r *reply) error {
 	case doListen:
 		return p.listen(o, r)
 	case doTake:
-		end := &puppetEnd{handle: host.NewHandle()}
+		end := &puppetEnd{handle: nccl.NewHandle()}
 		*end.handle = o.Handle
 		r.ID = p.add(end)
 		return nil
@@ -146,11 +146,11 @@ func (p *servant) do(o order, r *reply) error {
 }
 
 func (p *servant) initialise(o order, r *reply) error {
-	library, err := host.Open(o.Text, o.ABI)
+	library, err := nccl.Open(o.Text, o.ABI)
 	if err != nil {
 		return err
 	}
-	if p.net, err = library.Init(host.Config{}); err != nil {
+	if p.net, err = library.Init(nccl.Config{}); err != nil {
 		return err
 	}
 	return p.listDevices(r)
@@ -174,12 +174,12 @@ func (p *servant) add(end *puppetEnd) int {
 }
 
 func (p *servant) listen(o order, r *reply) error {
-	memory, err := host.Alloc(host.HandleSize)
+	memory, err := nccl.Alloc(nccl.HandleSize)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = memory.Free() }()
-	handle := (*host.Handle)(memory.Bytes())
+	handle := (*nccl.Handle)(memory.Bytes())
 	if o.ReadOnly {
 		if err := unix.Mprotect(memory.Bytes(), unix.PROT_READ); err != nil {
 			return err

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/tool/nccl"
 	"weft/test/built"
-	"weft/test/host"
 	"weft/test/netns"
 	"weft/test/puppet"
 )
@@ -23,7 +23,7 @@ type setup struct {
 	env     []string
 	lateEnv []string // set through libc once the process runs
 	library string
-	abi     host.ABI // zero is the newest
+	abi     nccl.ABI // zero is the newest
 	spare   int      // if not 0, the number of descriptors left free before the library loads
 }
 
@@ -33,7 +33,7 @@ type rank struct {
 	t *testing.T
 
 	devices []string
-	log     []host.LogLine
+	log     []nccl.LogLine
 	checked int // warnings that the test has accounted for
 }
 
@@ -74,7 +74,7 @@ func here(command ...string) *exec.Cmd { return exec.Command(command[0], command
 
 // finish leaves no warning unexplained.
 func (r *rank) finish() {
-	assert.Empty(r.t, r.lines(host.LogWarn)[r.checked:], "unexpected warnings")
+	assert.Empty(r.t, r.lines(nccl.LogWarn)[r.checked:], "unexpected warnings")
 	for _, line := range r.log {
 		r.t.Logf("rank %d: %s", r.PID(), line.Text)
 	}
@@ -109,7 +109,7 @@ func (r *rank) getenv(name string) string {
 	return r.must(order{Verb: doGetenv, Text: name}).Text
 }
 
-func (r *rank) lines(level host.LogLevel) (texts []string) {
+func (r *rank) lines(level nccl.LogLevel) (texts []string) {
 	for _, line := range r.log {
 		if line.Level == level {
 			texts = append(texts, line.Text)
@@ -120,7 +120,7 @@ func (r *rank) lines(level host.LogLevel) (texts []string) {
 
 // takeWarnings returns the warnings since the last call.
 func (r *rank) takeWarnings() []string {
-	warnings := r.lines(host.LogWarn)[r.checked:]
+	warnings := r.lines(nccl.LogWarn)[r.checked:]
 	r.checked += len(warnings)
 	return warnings
 }

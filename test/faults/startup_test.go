@@ -9,17 +9,17 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/internal/version"
+	"weft/internal/config"
+	"weft/internal/tool/nccl"
 	"weft/test/built"
-	"weft/test/host"
 )
 
 func TestOneStartUpLine(t *testing.T) {
 	r := start(t, "NCCL_PROTO=Simple")
 	r.must(order{Verb: doInit, Text: built.Library(t)})
-	require.Len(t, r.lines(host.LogInfo), 1, "a repeated init adds none")
-	line := r.lines(host.LogInfo)[0]
-	assert.Contains(t, line, version.Release)
+	require.Len(t, r.lines(nccl.LogInfo), 1, "a repeated init adds none")
+	line := r.lines(nccl.LogInfo)[0]
+	assert.Contains(t, line, config.Release)
 	// On libfabric 1.17, net is the better of the two TCP providers.
 	for _, word := range []string{"ofi", "(tcp|net)", "lo", "lanes?"} {
 		assert.Regexp(t, `\b`+word+`\b`, line)

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 )
 
 // loggerOff is how NCCL runs by default.
@@ -49,7 +49,7 @@ func TestAKilledPeerIsPrintedOnce(t *testing.T) {
 	send, _ := exchange(t, survivor, doomed)
 	_, recv := exchange(t, doomed, survivor)
 	doomed.Kill()
-	failWithin(t, promptly, host.RemoteError, send.message(large), recv.message(large))
+	failWithin(t, promptly, nccl.RemoteError, send.message(large), recv.message(large))
 	lines := survivor.printed()
 	require.Len(t, lines, 1)
 	assert.Regexp(t, "^weft: lost its connection with .*has exited or was killed", lines[0])

@@ -11,11 +11,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/internal/events"
+	"weft/internal/monitor"
 	"weft/test/netns"
 )
 
-func readEvents(t *testing.T, directory string) (all []events.Event) {
+func readEvents(t *testing.T, directory string) (all []monitor.Event) {
 	t.Helper()
 	files, err := filepath.Glob(filepath.Join(directory, "*"))
 	require.NoError(t, err)
@@ -23,7 +23,7 @@ func readEvents(t *testing.T, directory string) (all []events.Event) {
 		text, err := os.ReadFile(file)
 		require.NoError(t, err)
 		for line := range bytes.Lines(text) {
-			var event events.Event
+			var event monitor.Event
 			require.NoError(t, json.Unmarshal(line, &event))
 			all = append(all, event)
 		}
@@ -31,7 +31,7 @@ func readEvents(t *testing.T, directory string) (all []events.Event) {
 	return all
 }
 
-func kinds(all []events.Event) (names []string) {
+func kinds(all []monitor.Event) (names []string) {
 	for _, event := range all {
 		names = append(names, event.Kind)
 	}

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 	"weft/test/puppet"
 )
 
@@ -35,29 +35,29 @@ type order struct {
 	Verb   verb
 	Path   string
 	Size   int
-	Handle host.Handle
+	Handle nccl.Handle
 }
 
 type reply struct {
-	Handle   host.Handle
+	Handle   nccl.Handle
 	Failure  string
 	Warnings []string
 }
 
 // servant has at most one comm each way, as a rank of a ring does.
 type servant struct {
-	net      *host.Net
-	listener *host.ListenComm
-	out      *host.SendComm
-	in       *host.RecvComm
-	requests []host.Request
+	net      *nccl.Net
+	listener *nccl.ListenComm
+	out      *nccl.SendComm
+	in       *nccl.RecvComm
+	requests []nccl.Request
 	limit    unix.Rlimit
 }
 
 func TestMain(m *testing.M) {
 	if orders, replies, isPuppet := puppet.Strings(); isPuppet {
 		obey(orders, replies)
-		host.Exit(0)
+		nccl.Exit(0)
 	}
 	m.Run()
 }
@@ -69,8 +69,8 @@ func obey(orders *gob.Decoder, replies *gob.Encoder) {
 		if err := p.do(o, &r); err != nil {
 			r.Failure = err.Error()
 		}
-		for _, line := range host.TakeLog() {
-			if line.Level == host.LogWarn {
+		for _, line := range nccl.TakeLog() {
+			if line.Level == nccl.LogWarn {
 				r.Warnings = append(r.Warnings, line.Text)
 			}
 		}
@@ -83,18 +83,18 @@ func obey(orders *gob.Decoder, replies *gob.Encoder) {
 func (p *servant) do(o order, r *reply) (err error) {
 	switch o.Verb {
 	case doLoad:
-		library, err := host.Open(o.Path, host.NewestFirst)
+		library, err := nccl.Open(o.Path, nccl.NewestFirst)
 		if err == nil {
-			p.net, err = library.Init(host.Config{})
+			p.net, err = library.Init(nccl.Config{})
 		}
 		return err
 	case doListen:
-		handle := host.NewHandle()
+		handle := nccl.NewHandle()
 		p.listener, err = p.net.Listen(0, handle)
 		r.Handle = *handle
 		return err
 	case doConnect:
-		handle := host.NewHandle()
+		handle := nccl.NewHandle()
 		*handle = o.Handle
 		return repeat(func() (bool, error) { p.out, err = p.net.Connect(0, handle); return p.out != nil, err })
 	case doAccept:
@@ -102,7 +102,7 @@ func (p *servant) do(o order, r *reply) (err error) {
 	case doSend:
 		return p.post(&p.out.Comm, o.Size, p.out.Isend)
 	case doReceive:
-		return p.post(&p.in.Comm, o.Size, func(b host.Buffer) (host.Request, error) { return p.in.Irecv(b) })
+		return p.post(&p.in.Comm, o.Size, func(b nccl.Buffer) (nccl.Request, error) { return p.in.Irecv(b) })
 	case doFinish:
 		for ; len(p.requests) > 0 && err == nil; p.requests = p.requests[1:] {
 			err = repeat(func() (bool, error) { return p.requests[0].Test(make([]int, 1)) })
@@ -129,16 +129,16 @@ func (p *servant) leaveNoDescriptor() error {
 	return err
 }
 
-func (p *servant) post(comm *host.Comm, size int, post func(host.Buffer) (host.Request, error)) error {
-	memory, err := host.Alloc(size)
+func (p *servant) post(comm *nccl.Comm, size int, post func(nccl.Buffer) (nccl.Request, error)) error {
+	memory, err := nccl.Alloc(size)
 	if err != nil {
 		return err
 	}
-	region, err := comm.RegMr(memory.Bytes(), host.PointerHost)
+	region, err := comm.RegMr(memory.Bytes(), nccl.PointerHost)
 	if err != nil {
 		return err
 	}
-	request, err := post(host.Buffer{Data: memory.Bytes(), Region: region})
+	request, err := post(nccl.Buffer{Data: memory.Bytes(), Region: region})
 	p.requests = append(p.requests, request)
 	return err
 }

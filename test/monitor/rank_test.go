@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/internal/top"
+	"weft/internal/tool/top"
 	"weft/test/built"
 	"weft/test/netns"
 	"weft/test/puppet"

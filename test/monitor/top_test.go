@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/internal/stats"
-	"weft/internal/top"
+	"weft/internal/monitor"
+	"weft/internal/tool/top"
 	"weft/test/built"
 	"weft/test/netns"
 )
@@ -104,14 +104,14 @@ func TestCountsOutliveTheCommAndNothingOutlivesTheProcess(t *testing.T) {
 	transfer(sender, receiver, large)
 	sender.must(order{Verb: doClose})
 
-	var snapshots []stats.Snapshot
+	var snapshots []monitor.Snapshot
 	eventually(t, "both ends close", func() bool {
 		snapshots = look(t, node).Snapshots
 		require.Len(t, snapshots, 2)
 		return snapshots[0].Comms+snapshots[1].Comms == 0
 	})
-	assert.Equal(t, []stats.Flow{{Rail: "lo", Peer: snapshots[1].Process, Sent: small + large}}, snapshots[0].Flows)
-	assert.Equal(t, []stats.Flow{{Rail: "lo", Peer: snapshots[0].Process, Received: small + large}}, snapshots[1].Flows)
+	assert.Equal(t, []monitor.Flow{{Rail: "lo", Peer: snapshots[1].Process, Sent: small + large}}, snapshots[0].Flows)
+	assert.Equal(t, []monitor.Flow{{Rail: "lo", Peer: snapshots[0].Process, Received: small + large}}, snapshots[1].Flows)
 
 	sender.Exit()
 	receiver.Kill()
@@ -138,7 +138,7 @@ func TestStrangersAreNeitherAnsweredNorAsked(t *testing.T) {
 	startUnder(t, node, []string{"unshare", "--user"})
 	snapshots := look(t, node).Snapshots
 	require.Len(t, snapshots, 1)
-	assert.Equal(t, stats.Silent, snapshots[0].State)
+	assert.Equal(t, monitor.Silent, snapshots[0].State)
 	assert.Contains(t, snapshots[0].Problem, "only its own user")
 	assert.Empty(t, snapshots[0].Rails)
 

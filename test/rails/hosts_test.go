@@ -14,7 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"weft/test/bench"
+	"weft/internal/tool/bench"
 	"weft/test/built"
 	"weft/test/netns"
 )

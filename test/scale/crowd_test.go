@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"weft/internal/tool/nccl"
 	"weft/test/built"
-	"weft/test/host"
 )
 
 const (
@@ -26,28 +26,28 @@ const (
 // crowd is the plugin, and two buffers that all of its connections share.
 type crowd struct {
 	t            testing.TB
-	net          *host.Net
+	net          *nccl.Net
 	source, sink []byte
 }
 
 type connection struct {
-	handle   *host.Handle
-	listener *host.ListenComm
-	send     *host.SendComm
-	recv     *host.RecvComm
-	out, in  host.Region
+	handle   *nccl.Handle
+	listener *nccl.ListenComm
+	send     *nccl.SendComm
+	recv     *nccl.RecvComm
+	out, in  nccl.Region
 }
 
 // newCrowd loads the library as it ships, since the race detector multiplies memory.
 func newCrowd(t testing.TB) *crowd { return loadCrowd(t, built.PlainLibrary(t)) }
 
 func loadCrowd(t testing.TB, path string) *crowd {
-	require.NoError(t, errors.Join(host.Setenv("NCCL_SOCKET_IFNAME", "=lo"), host.Setenv("NCCL_WEFT_WORKERS", strconv.Itoa(workers))))
-	library, err := host.Open(path, host.NewestFirst)
+	require.NoError(t, errors.Join(nccl.Setenv("NCCL_SOCKET_IFNAME", "=lo"), nccl.Setenv("NCCL_WEFT_WORKERS", strconv.Itoa(workers))))
+	library, err := nccl.Open(path, nccl.NewestFirst)
 	require.NoError(t, err)
-	net, err := library.Init(host.Config{})
+	net, err := library.Init(nccl.Config{})
 	require.NoError(t, err)
-	memory, err := host.Alloc(2 * large)
+	memory, err := nccl.Alloc(2 * large)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, errors.Join(net.Finalize(), memory.Free())) })
 	c := &crowd{t, net, memory.Bytes()[:large], memory.Bytes()[large:]}
@@ -59,7 +59,7 @@ func loadCrowd(t testing.TB, path string) *crowd {
 
 func (c *crowd) must(err error) {
 	if err != nil {
-		require.NoError(c.t, err, "%v", host.TakeLog())
+		require.NoError(c.t, err, "%v", nccl.TakeLog())
 	}
 }
 
@@ -68,7 +68,7 @@ func (c *crowd) advance(count int, step func(i int) (done bool)) {
 	done, deadline := make([]bool, count), time.Now().Add(patience)
 	for left := count; left > 0; {
 		if time.Now().After(deadline) {
-			c.t.Fatalf("%d of %d are not done after %v: %v", left, count, patience, host.TakeLog())
+			c.t.Fatalf("%d of %d are not done after %v: %v", left, count, patience, nccl.TakeLog())
 		}
 		for i := range done {
 			if !done[i] && step(i) {
@@ -85,7 +85,7 @@ func (c *crowd) connect(count int) []connection {
 		var err error
 		k := &all[i]
 		if k.handle == nil {
-			k.handle = host.NewHandle()
+			k.handle = nccl.NewHandle()
 			k.listener, err = c.net.Listen(0, k.handle)
 			c.must(err)
 		}
@@ -102,9 +102,9 @@ func (c *crowd) connect(count int) []connection {
 		}
 		k.handle.Free()
 		c.must(k.listener.Close())
-		k.out, err = k.send.RegMr(c.source, host.PointerHost)
+		k.out, err = k.send.RegMr(c.source, nccl.PointerHost)
 		c.must(err)
-		k.in, err = k.recv.RegMr(c.sink, host.PointerHost)
+		k.in, err = k.recv.RegMr(c.sink, nccl.PointerHost)
 		c.must(err)
 		return true
 	})
@@ -114,10 +114,10 @@ func (c *crowd) connect(count int) []connection {
 // transfer moves one message on each connection, all at once.
 func (c *crowd) transfer(all []connection, size int) {
 	type state struct {
-		request host.Request
+		request nccl.Request
 		done    bool
 	}
-	drive := func(s *state, post func() (host.Request, error)) bool {
+	drive := func(s *state, post func() (nccl.Request, error)) bool {
 		var err error
 		if !s.request.Posted() {
 			s.request, err = post()
@@ -130,8 +130,8 @@ func (c *crowd) transfer(all []connection, size int) {
 	states := make([][2]state, len(all))
 	c.advance(len(all), func(i int) bool {
 		k := &all[i]
-		received := drive(&states[i][0], func() (host.Request, error) { return k.recv.Irecv(host.Buffer{Data: c.sink[:size], Region: k.in}) })
-		sent := drive(&states[i][1], func() (host.Request, error) { return k.send.Isend(host.Buffer{Data: c.source[:size], Region: k.out}) })
+		received := drive(&states[i][0], func() (nccl.Request, error) { return k.recv.Irecv(nccl.Buffer{Data: c.sink[:size], Region: k.in}) })
+		sent := drive(&states[i][1], func() (nccl.Request, error) { return k.send.Isend(nccl.Buffer{Data: c.source[:size], Region: k.out}) })
 		return received && sent
 	})
 }

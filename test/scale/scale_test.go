@@ -9,14 +9,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/tool/nccl"
 	"weft/test/built"
-	"weft/test/host"
 )
 
 var comms = flag.Int("comms", 1024, "send and receive comms in BenchmarkScale, two for each connection")
 
-func warnings() []host.LogLine {
-	return slices.DeleteFunc(host.TakeLog(), func(line host.LogLine) bool { return line.Level != host.LogWarn })
+func warnings() []nccl.LogLine {
+	return slices.DeleteFunc(nccl.TakeLog(), func(line nccl.LogLine) bool { return line.Level != nccl.LogWarn })
 }
 
 func TestIdleCommsAreCheap(t *testing.T) {
@@ -44,18 +44,18 @@ func TestRefusalPastTheLimit(t *testing.T) {
 	working := c.connect(1)
 	defer c.close(working)
 
-	handle := host.NewHandle()
+	handle := nccl.NewHandle()
 	defer handle.Free()
-	host.TakeLog()
-	var last *host.ListenComm
+	nccl.TakeLog()
+	var last *nccl.ListenComm
 	for range limit - 2 {
 		last, err = c.net.Listen(0, handle)
 		c.must(err)
 	}
 	_, err = c.net.Connect(0, handle)
-	require.ErrorIs(t, err, host.InvalidUsage)
+	require.ErrorIs(t, err, nccl.InvalidUsage)
 	_, err = c.net.Listen(0, handle)
-	require.ErrorIs(t, err, host.InvalidUsage)
+	require.ErrorIs(t, err, nccl.InvalidUsage)
 	said := warnings()
 	require.Len(t, said, 2)
 	assert.Contains(t, said[0].Text, "has 65536 comms open, which is weft's limit")

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 )
 
 //go:embed src
@@ -24,7 +24,7 @@ type Fault string
 const Sound Fault = "NONE"
 
 // Build compiles the plugin with the table of one ABI version, and returns its path.
-func Build(t testing.TB, abi host.ABI, fault Fault) string {
+func Build(t testing.TB, abi nccl.ABI, fault Fault) string {
 	t.Helper()
 	directory := t.TempDir()
 	require.NoError(t, os.CopyFS(directory, sources))

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/test/conformance"
-	"weft/test/host"
+	"weft/internal/tool/conformance"
+	"weft/internal/tool/nccl"
 	"weft/test/testplugin"
 )
 
@@ -35,7 +35,7 @@ func TestSoundPluginPassesEveryCase(t *testing.T) {
 }
 
 func TestSoundPluginPassesThroughEveryABI(t *testing.T) {
-	for abi := host.OldestABI; abi <= host.NewestABI; abi++ {
+	for abi := nccl.OldestABI; abi <= nccl.NewestABI; abi++ {
 		t.Run(fmt.Sprint("v", abi), func(t *testing.T) {
 			expectPass(t, "^(properties|repeated-init|reload|grouped-receives|ll-units)$",
 				conformance.Options{Library: testplugin.Build(t, abi, testplugin.Sound), Shrink: 8})

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/internal/sysroot/systree"
-	"weft/internal/topo"
-	"weft/internal/topo/vm"
+	"weft/internal/host/sysroot/systree"
+	"weft/internal/host/topo"
+	"weft/internal/tool/topo/vm"
 )
 
 const listNICs = `modprobe virtio_net && for nic in /sys/class/net/eth*; do cd -P $nic/device/.. && read mac <$nic/address && echo $mac $PWD; done`

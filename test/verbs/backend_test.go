@@ -12,12 +12,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/endpoint"
+	"weft/endpoint/transport"
 	"weft/ib"
 	"weft/internal/config"
 	"weft/internal/control"
-	"weft/internal/hostmem"
 	"weft/internal/log"
 	"weft/internal/protocol"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -32,11 +33,11 @@ func strictConfig(t *testing.T) ib.Config {
 
 // end is a lane with one registered buffer.
 type end struct {
-	endpoint.Lane
+	transport.Lane
 	memory []byte
-	region endpoint.Region
-	events [8]endpoint.Event
-	counts [endpoint.Landed + 1]int
+	region transport.Region
+	events [8]transport.Event
+	counts [transport.Landed + 1]int
 }
 
 func openEnds(t *testing.T) (ends []*end) {
@@ -46,9 +47,9 @@ func openEnds(t *testing.T) (ends []*end) {
 		e := &end{}
 		e.Lane, err = rail.OpenLane()
 		require.NoError(t, err)
-		e.memory, err = hostmem.Map(4096)
+		e.memory, err = sys.Map(4096)
 		require.NoError(t, err)
-		e.region, err = rail.Register(endpoint.Memory{Bytes: e.memory, Writable: true})
+		e.region, err = rail.Register(transport.Memory{Bytes: e.memory, Writable: true})
 		require.NoError(t, err)
 		t.Cleanup(func() {
 			rail.Halt()
@@ -61,7 +62,7 @@ func openEnds(t *testing.T) (ends []*end) {
 }
 
 // poll counts the events of one path. It must not allocate.
-func (e *end) poll(t *testing.T, id endpoint.PathID) {
+func (e *end) poll(t *testing.T, id transport.PathID) {
 	count, err := e.Poll(e.events[:])
 	if err != nil {
 		t.Fatal(err)
@@ -73,16 +74,16 @@ func (e *end) poll(t *testing.T, id endpoint.PathID) {
 	}
 }
 
-func newPaths(t *testing.T, id endpoint.PathID, from, to *end) (sender, receiver endpoint.Path) {
-	sender, err := from.NewPath(endpoint.PathSpec{ID: id, Dials: true})
+func newPaths(t *testing.T, id transport.PathID, from, to *end) (sender, receiver transport.Path) {
+	sender, err := from.NewPath(transport.PathSpec{ID: id, Dials: true})
 	require.NoError(t, err)
-	receiver, err = to.NewPath(endpoint.PathSpec{ID: id})
+	receiver, err = to.NewPath(transport.PathSpec{ID: id})
 	require.NoError(t, err)
 	return sender, receiver
 }
 
-func join(t *testing.T, path, other endpoint.Path) {
-	require.NoError(t, path.(endpoint.Preparer).Prepare(other.Offer()))
+func join(t *testing.T, path, other transport.Path) {
+	require.NoError(t, path.(transport.Preparer).Prepare(other.Offer()))
 	require.NoError(t, path.Connect(other.Offer()))
 }
 
@@ -92,25 +93,25 @@ func TestBackEnd(t *testing.T) {
 		a, b, unreachable := ends[0], ends[1], ends[2]
 
 		// Paths are closed with full queues, using up the lane's slots several times over.
-		for id := endpoint.PathID(1); id <= 12; id++ {
+		for id := transport.PathID(1); id <= 12; id++ {
 			sender, receiver := newPaths(t, id, a, b)
 			join(t, receiver, sender)
 			join(t, sender, receiver)
 			a.counts, b.counts = [len(a.counts)]int{}, [len(b.counts)]int{}
 			posted := 0
-			for sender.Send(endpoint.OpID(posted+1), a.memory[:100], a.region) == nil {
+			for sender.Send(transport.OpID(posted+1), a.memory[:100], a.region) == nil {
 				posted++
 			}
 			require.Greater(t, posted, 64)
-			require.NoError(t, sender.(endpoint.Submitter).Submit())
+			require.NoError(t, sender.(transport.Submitter).Submit())
 			await(t, "a completion for each send", func() bool {
 				a.poll(t, id)
-				if a.counts[endpoint.Completed] < posted {
+				if a.counts[transport.Completed] < posted {
 					b.poll(t, 0)
 				}
-				return a.counts[endpoint.Completed] >= posted
+				return a.counts[transport.Completed] >= posted
 			})
-			assert.Equal(t, posted, a.counts[endpoint.Completed])
+			assert.Equal(t, posted, a.counts[transport.Completed])
 			require.NoError(t, receiver.Close())
 			require.NoError(t, sender.Close())
 		}
@@ -124,23 +125,23 @@ func TestBackEnd(t *testing.T) {
 		assert.Zero(t, testing.AllocsPerRun(50, func() {
 			rounds++
 			if sender.Send(1, a.memory[:64], a.region) != nil || sender.Write(2, a.memory, a.region, b.region.Target(), 0) != nil ||
-				sender.(endpoint.Submitter).Submit() != nil {
+				sender.(transport.Submitter).Submit() != nil {
 				t.Fatal("a post failed")
 			}
-			for (a.counts[endpoint.Completed] < 2*rounds || b.counts[endpoint.Landed] < rounds) && time.Now().Before(deadline) {
+			for (a.counts[transport.Completed] < 2*rounds || b.counts[transport.Landed] < rounds) && time.Now().Before(deadline) {
 				a.poll(t, id)
 				b.poll(t, id)
 			}
 		}), "allocations for each message")
-		assert.Equal(t, rounds, b.counts[endpoint.Received], "nothing of a closed path reaches a new one")
-		require.ErrorContains(t, receiver.(endpoint.Preparer).Prepare([]byte("short")), "malformed")
+		assert.Equal(t, rounds, b.counts[transport.Received], "nothing of a closed path reaches a new one")
+		require.ErrorContains(t, receiver.(transport.Preparer).Prepare([]byte("short")), "malformed")
 		require.NoError(t, receiver.Close())
 		require.NoError(t, sender.Close())
 
 		// Close overtakes a Prepare that waits for an address.
 		sender, receiver = newPaths(t, id+1, a, unreachable)
 		prepared := make(chan error)
-		go func() { prepared <- sender.(endpoint.Preparer).Prepare(receiver.Offer()) }()
+		go func() { prepared <- sender.(transport.Preparer).Prepare(receiver.Offer()) }()
 		time.Sleep(100 * time.Millisecond)
 		require.NoError(t, sender.Close())
 		require.ErrorContains(t, <-prepared, "closed")
@@ -162,7 +163,7 @@ func TestFlushReadsOnEachRailThatWrote(t *testing.T) {
 					DialTimeout: patience, OutageTimeout: patience, Log: c.Log, Guard: c.Guard,
 				}, host)
 			},
-		}, []endpoint.DeviceSpec{{Rails: []endpoint.Rail{rails[0], rails[2]}}, {Rails: []endpoint.Rail{rails[1], rails[3]}}})
+		}, []endpoint.DeviceSpec{{Rails: []transport.Rail{rails[0], rails[2]}}, {Rails: []transport.Rail{rails[1], rails[3]}}})
 		defer func() { assert.NoError(t, engine.Close()) }()
 
 		listener, handle, err := engine.Devices()[1].Listen(protocol.Terms{})
@@ -170,7 +171,7 @@ func TestFlushReadsOnEachRailThatWrote(t *testing.T) {
 		var sender *endpoint.SendComm
 		var receiver *endpoint.RecvComm
 		await(t, "connect", func() bool {
-			sender, err = engine.Devices()[0].Connect(&handle, endpoint.NoTrafficClass, protocol.Terms{})
+			sender, err = engine.Devices()[0].Connect(&handle, transport.NoTrafficClass, protocol.Terms{})
 			require.NoError(t, err)
 			return sender != nil
 		})
@@ -180,9 +181,9 @@ func TestFlushReadsOnEachRailThatWrote(t *testing.T) {
 			return receiver != nil
 		})
 		source, destination := newGPUMemory(t, 64<<10), newGPUMemory(t, 64<<10)
-		from, err := sender.Register(endpoint.Memory{Bytes: source.data, GPU: true})
+		from, err := sender.Register(transport.Memory{Bytes: source.data, GPU: true})
 		require.NoError(t, err)
-		to, err := receiver.Register(endpoint.Memory{Bytes: destination.data, GPU: true})
+		to, err := receiver.Register(transport.Memory{Bytes: destination.data, GPU: true})
 		require.NoError(t, err)
 		source.forbid(t)
 		destination.forbid(t)

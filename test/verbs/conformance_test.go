@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/test/conformance"
+	"weft/internal/tool/conformance"
 )
 
 func TestConformance(t *testing.T) { check(t, product("weft.so"), "") }

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/tool/nccl"
 	"weft/test/built"
-	"weft/test/host"
 )
 
 func TestFallingToTCPSaysWhy(t *testing.T) {
@@ -64,7 +64,7 @@ func TestLockedMemoryLimit(t *testing.T) {
 	}
 	t.Run("64KiB", func(t *testing.T) {
 		limited("65536").play(t, func() {
-			p, handle := load(t), host.NewHandle()
+			p, handle := load(t), nccl.NewHandle()
 			_, err := p.Listen(1, handle)
 			require.NoError(t, err)
 			await(t, "connect to fail", func() bool {
@@ -78,9 +78,9 @@ func TestLockedMemoryLimit(t *testing.T) {
 		limited("8388608").play(t, func() {
 			p := load(t)
 			l := p.connect()
-			memory, err := host.Alloc(9 << 20)
+			memory, err := nccl.Alloc(9 << 20)
 			require.NoError(t, err)
-			_, err = l.recv.RegMr(memory.Bytes(), host.PointerHost)
+			_, err = l.recv.RegMr(memory.Bytes(), nccl.PointerHost)
 			require.Error(t, err)
 			p.warnedOnce("rxe0b", "may lock only 8 MiB", "wants 9 MiB", "--ulimit memlock=-1")
 			l.carry(1 << 20)

@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"weft/internal/topo/topotest"
+	"weft/internal/host/topo/topotest"
+	"weft/internal/tool/nccl"
 	"weft/test/built"
-	"weft/test/host"
 )
 
 // holdControl keeps the two ends from hearing each other, except by RDMA.
@@ -36,10 +36,10 @@ func TestNothingLandsAfterDeregMrThoughWeftHasPanicked(t *testing.T) {
 		holdControl(t)
 		sender.expectsWarnings, receiver.expectsWarnings = true, true
 
-		unwritable, err := unix.Mmap(-1, 0, host.HandleSize, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		unwritable, err := unix.Mmap(-1, 0, nccl.HandleSize, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 		require.NoError(t, err)
-		_, err = receiver.Listen(1, (*host.Handle)(unwritable))
-		require.ErrorIs(t, err, host.InternalError)
+		_, err = receiver.Listen(1, (*nccl.Handle)(unwritable))
+		require.ErrorIs(t, err, nccl.InternalError)
 		require.NoError(t, l.recv.DeregMr(m.destination.Region))
 
 		recvErr = err
@@ -100,7 +100,7 @@ func TestAFlushOnAnAMDGPUWritesThenReadsAStrictScratchBuffer(t *testing.T) {
 		assert.Equal(t, []string{"relaxed=0 bytes=50000"}, registered)
 		assert.Equal(t, []string{"rxe0b read bytes=1 "}, posted)
 
-		require.NoError(t, host.Setenv("FAKE_GPU", "backed"))
+		require.NoError(t, nccl.Setenv("FAKE_GPU", "backed"))
 		for _, want := range [][]string{{"relaxed=0 bytes=2097152", "relaxed=1 bytes=50000"}, {"relaxed=1 bytes=50000"}} {
 			registered, posted = flushCalls()
 			assert.Equal(t, want, registered)

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 )
 
 // method says how GPU memory is offered.
@@ -47,26 +47,26 @@ func newGPUMemory(t *testing.T, size int) gpuMemory {
 
 func (g gpuMemory) forbid(t *testing.T) { require.NoError(t, unix.Mprotect(g.mapping, unix.PROT_NONE)) }
 
-func (g gpuMemory) register(t *testing.T, comm *host.Comm, how method) (region host.Region, err error) {
+func (g gpuMemory) register(t *testing.T, comm *nccl.Comm, how method) (region nccl.Region, err error) {
 	defer unix.Close(g.fd)
 	if how != byLastingAddress {
 		defer g.forbid(t)
 	}
 	if how == byAddress || how == byLastingAddress {
-		return comm.RegMr(g.data, host.PointerCUDA)
+		return comm.RegMr(g.data, nccl.PointerCUDA)
 	}
 	if how == byDescriptor {
 		g.forbid(t)
 	}
-	return comm.RegMrDmaBuf(g.data, host.PointerCUDA, uint64(os.Getpagesize()), g.fd)
+	return comm.RegMrDmaBuf(g.data, nccl.PointerCUDA, uint64(os.Getpagesize()), g.fd)
 }
 
-func (l link) newGPUBuffer(comm *host.Comm, size int, how method) (buffer host.Buffer, view []byte) {
+func (l link) newGPUBuffer(comm *nccl.Comm, size int, how method) (buffer nccl.Buffer, view []byte) {
 	l.t.Helper()
 	memory := newGPUMemory(l.t, size)
 	region, err := memory.register(l.t, comm, how)
 	require.NoError(l.t, err)
-	return host.Buffer{Data: memory.data, Region: region}, memory.view
+	return nccl.Buffer{Data: memory.data, Region: region}, memory.view
 }
 
 func (l link) newGPUMessage(size int, how method) *message {
@@ -105,7 +105,7 @@ func TestGPUMemoryIsNeverTouched(t *testing.T) {
 		installNVIDIA(t, "nvidia_peermem")
 		p := load(t)
 		p.saidOnce("GPUDirect on rxe0a: yes", "/sys/module/nvidia_peermem/version exists")
-		assert.Equal(t, host.PointerHost|host.PointerCUDA, p.devices()[0].PtrSupport)
+		assert.Equal(t, nccl.PointerHost|nccl.PointerCUDA, p.devices()[0].PtrSupport)
 		l := p.connect()
 		for _, size := range []int{1, 8, 64, 128, 1000, 4096, 300_000} {
 			m := l.newGPUMessage(size, byAddress)
@@ -131,7 +131,7 @@ func TestGPUOutOfReachIsWarnedOfOnce(t *testing.T) {
 		installNVIDIA(t, "nvidia")
 		p := load(t)
 		p.warnedOnce("GPUDirect on rxe0a: no", "nvidia_peermem", "To get it")
-		assert.Equal(t, host.PointerHost, p.devices()[0].PtrSupport)
+		assert.Equal(t, nccl.PointerHost, p.devices()[0].PtrSupport)
 	})
 }
 
@@ -139,8 +139,8 @@ func TestGPURegistrationFallsBackBothWays(t *testing.T) {
 	// Only rxe0a shows dma-buf at start-up, so the ends prefer different methods. Standbys would register too.
 	scene{double: "dma-buf=rxe0a", env: []string{"NCCL_WEFT_GDR=on", "NCCL_GDR_FLUSH_DISABLE=1", noFailover}}.play(t, func() {
 		p := load(t)
-		assert.Equal(t, host.PointerHost|host.PointerCUDA|host.PointerDmaBuf, p.devices()[0].PtrSupport)
-		assert.Equal(t, host.PointerHost|host.PointerCUDA, p.devices()[1].PtrSupport)
+		assert.Equal(t, nccl.PointerHost|nccl.PointerCUDA|nccl.PointerDmaBuf, p.devices()[0].PtrSupport)
+		assert.Equal(t, nccl.PointerHost|nccl.PointerCUDA, p.devices()[1].PtrSupport)
 		l := p.connect()
 		for _, c := range []struct {
 			plays string

@@ -8,20 +8,20 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 )
 
 // link is both ends of a connection.
 type link struct {
 	t    *testing.T
-	send *host.SendComm
-	recv *host.RecvComm
+	send *nccl.SendComm
+	recv *nccl.RecvComm
 }
 
 // dial returns once each end has its comm or its error.
-func dial(t *testing.T, sender *host.Net, from int, receiver *host.Net, to int) (l link, sendErr, recvErr error) {
+func dial(t *testing.T, sender *nccl.Net, from int, receiver *nccl.Net, to int) (l link, sendErr, recvErr error) {
 	t.Helper()
-	handle := host.NewHandle()
+	handle := nccl.NewHandle()
 	defer handle.Free()
 	listener, err := receiver.Listen(to, handle)
 	require.NoError(t, err)
@@ -54,21 +54,21 @@ func (l link) close() { require.NoError(l.t, errors.Join(l.send.Close(), l.recv.
 // message is a send and its receive. The test looks at their memory through the
 // views, which for GPU memory are other mappings.
 type message struct {
-	source, destination         host.Buffer
+	source, destination         nccl.Buffer
 	sourceView, destinationView []byte
 
-	sending, receiving host.Request
+	sending, receiving nccl.Request
 	sent, received     bool
 }
 
 func (l link) newMessage(size int) *message {
 	l.t.Helper()
-	buffer := func(comm *host.Comm) host.Buffer {
-		memory, err := host.Alloc(size)
+	buffer := func(comm *nccl.Comm) nccl.Buffer {
+		memory, err := nccl.Alloc(size)
 		require.NoError(l.t, err)
-		region, err := comm.RegMr(memory.Bytes(), host.PointerHost)
+		region, err := comm.RegMr(memory.Bytes(), nccl.PointerHost)
 		require.NoError(l.t, err)
-		return host.Buffer{Data: memory.Bytes(), Region: region}
+		return nccl.Buffer{Data: memory.Bytes(), Region: region}
 	}
 	m := &message{source: buffer(&l.send.Comm), destination: buffer(&l.recv.Comm)}
 	m.sourceView, m.destinationView = m.source.Data, m.destination.Data

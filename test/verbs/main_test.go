@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"weft/test/conformance"
+	"weft/internal/tool/conformance"
 	"weft/test/failover"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 )
 
 // patience is how long anything may take before it counts as a hang.
@@ -17,7 +17,7 @@ const patience = 30 * time.Second
 
 // plugin is weft, loaded into a scene. It holds both ends of each link.
 type plugin struct {
-	*host.Net
+	*nccl.Net
 	t               *testing.T
 	infos, warnings []string
 	// expectsWarnings is for a fault whose warnings depend on timing.
@@ -29,10 +29,10 @@ func load(t *testing.T) *plugin { return loadFrom(t, product("weft.so")) }
 // loadFrom fails the test at its end for any warning that nobody took.
 func loadFrom(t *testing.T, path string) *plugin {
 	t.Helper()
-	library, err := host.Open(path, host.NewestFirst)
+	library, err := nccl.Open(path, nccl.NewestFirst)
 	require.NoError(t, err)
 	p := &plugin{t: t}
-	p.Net, err = library.Init(host.Config{})
+	p.Net, err = library.Init(nccl.Config{})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		if warnings := p.takeWarnings(); !p.expectsWarnings {
@@ -43,9 +43,9 @@ func loadFrom(t *testing.T, path string) *plugin {
 }
 
 func (p *plugin) readLog() {
-	for _, line := range host.TakeLog() {
+	for _, line := range nccl.TakeLog() {
 		p.t.Log(line.Text)
-		if line.Level == host.LogWarn {
+		if line.Level == nccl.LogWarn {
 			p.warnings = append(p.warnings, line.Text)
 		} else {
 			p.infos = append(p.infos, line.Text)
@@ -85,7 +85,7 @@ func (p *plugin) saidOnce(fragments ...string) {
 	assert.Len(p.t, containing(p.infos, fragments...), 1, "%q", fragments)
 }
 
-func (p *plugin) devices() (all []host.Properties) {
+func (p *plugin) devices() (all []nccl.Properties) {
 	p.t.Helper()
 	count, err := p.Devices()
 	require.NoError(p.t, err)

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 )
 
 func TestECE(t *testing.T) {
@@ -50,7 +50,7 @@ func TestOldRdmaCoreAtRunTime(t *testing.T) {
 	t.Run("new build", func(t *testing.T) {
 		scene{env: []string{old, "NCCL_WEFT_GDR=on"}}.play(t, func() {
 			p := load(t)
-			assert.Equal(t, host.PointerHost|host.PointerCUDA, p.devices()[0].PtrSupport)
+			assert.Equal(t, nccl.PointerHost|nccl.PointerCUDA, p.devices()[0].PtrSupport)
 			l := p.connect()
 			l.carry(8, 64<<10)
 			l.deliver(l.newGPUMessage(64<<10, byEither))

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 )
 
 const sceneVariable = "WEFT_TEST_SCENE"
@@ -54,7 +54,7 @@ func (s scene) play(t *testing.T, body func()) {
 // recast changes what the double plays.
 func recast(t *testing.T, words string) {
 	t.Helper()
-	require.NoError(t, host.Setenv("DOUBLE", words))
+	require.NoError(t, nccl.Setenv("DOUBLE", words))
 }
 
 // calls is what the double has recorded, one "DEVICE CALL DETAILS" a line.

@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/internal/sysroot/systree"
-	"weft/internal/topo/topotest"
-	"weft/test/host"
+	"weft/internal/host/sysroot/systree"
+	"weft/internal/host/topo/topotest"
+	"weft/internal/tool/nccl"
 )
 
 // onBothRails makes four devices, of which 0 and 1 are still the ends of one cable.
@@ -136,7 +136,7 @@ func TestADeviceWithAFarRailRunsWithoutLL128(t *testing.T) {
 			takeCalls(t).whole("bytes=50000 writable=1").like(`.* relaxed=\d`))
 		for deadline, carried := time.Now().Add(patience), false; !carried; {
 			require.True(t, time.Now().Before(deadline), "the second rail carries nothing")
-			m.sending, m.receiving, m.sent, m.received = host.Request{}, host.Request{}, false, false
+			m.sending, m.receiving, m.sent, m.received = nccl.Request{}, nccl.Request{}, false, false
 			l.deliver(m)
 			calls := takeCalls(t)
 			carried = len(calls.like("rxe1a write-imm")) > 0

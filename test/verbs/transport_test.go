@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/test/host"
+	"weft/internal/tool/nccl"
 )
 
 func sysfs(t *testing.T, path string) string {
@@ -28,11 +28,11 @@ func TestDefaults(t *testing.T) {
 		device := p.devices()[0]
 		assert.Equal(t, strings.ReplaceAll(sysfs(t, "rxe0a/sys_image_guid"), ":", ""), fmt.Sprintf("%016x", device.GUID))
 		assert.Equal(t, strings.Fields(sysfs(t, "rxe0a/ports/1/rate"))[0], strconv.Itoa(device.Speed/1000))
-		assert.Equal(t, host.PointerHost, device.PtrSupport)
+		assert.Equal(t, nccl.PointerHost, device.PtrSupport)
 		p.saidOnce("back end ib")
 		p.saidOnce("rxe0a:1 is RoCE", "10.77.0.1")
 		p.saidOnce("GPUDirect on rxe0a: no", "no NVIDIA or AMD GPU")
-		assert.Empty(t, host.Getenv("NCCL_PROTO"), "LL128 stays allowed")
+		assert.Empty(t, nccl.Getenv("NCCL_PROTO"), "LL128 stays allowed")
 
 		p.connect().carry(8, 100_000)
 		calls := takeCalls(t)

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/internal/gdr"
-	"weft/internal/hostmem"
+	"weft/internal/sys"
 )
 
 // A library cannot be unloaded again, so each case runs in a child of its own.
@@ -56,7 +56,7 @@ func keepScratch(source gdr.ScratchSource) string {
 		return err.Error()
 	}
 	second, err := source.Scratch(make([]byte, 8))
-	return fmt.Sprintf("the same: %t, %v", hostmem.AddressOf(first.Bytes) == hostmem.AddressOf(second.Bytes), err)
+	return fmt.Sprintf("the same: %t, %v", sys.AddressOf(first.Bytes) == sys.AddressOf(second.Bytes), err)
 }
 
 func buildFake(t *testing.T, soname string) string {

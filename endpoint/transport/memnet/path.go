@@ -1,0 +1,149 @@
+package memnet
+
+import (
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"weft/endpoint/transport"
+	"weft/internal/wire"
+)
+
+// steppedRoom is small, so that the engine meets ErrBusy.
+const steppedRoom = 6
+
+type path struct {
+	lane           *lane
+	id             transport.PathID
+	serial         uint64
+	dials          bool
+	peer           *path
+	closed, broken bool
+
+	air    []packet
+	flying bool
+}
+
+type packet struct {
+	op      transport.OpID
+	data    []byte
+	isWrite bool
+	target  wire.Target
+	notice  wire.PieceID
+	placed  int
+}
+
+func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
+	n := l.rail.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	p := &path{lane: l, id: spec.ID, serial: n.nextSerial(), dials: spec.Dials}
+	n.paths[p.serial] = p
+	return p, nil
+}
+
+func (p *path) Offer() []byte { return binary.LittleEndian.AppendUint64(nil, p.serial) }
+
+func (p *path) Connect(offer []byte) error {
+	n := p.lane.rail.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if p.peer = n.paths[binary.LittleEndian.Uint64(offer)]; p.peer == nil {
+		return errors.New("the other end is closed")
+	}
+	if p.dials {
+		p.lane.post(transport.Event{Kind: transport.Up, Path: p.id})
+	}
+	return nil
+}
+
+func (p *path) Send(op transport.OpID, message []byte, _ transport.Region) error {
+	return p.launch(packet{op: op, data: message})
+}
+
+func (p *path) Write(op transport.OpID, data []byte, _ transport.Region, target wire.Target, notice wire.PieceID) error {
+	return p.launch(packet{op: op, data: data, isWrite: true, target: target, notice: notice})
+}
+
+func (p *path) launch(k packet) error {
+	n := p.lane.rail.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	switch {
+	case p.broken:
+		return nil
+	case !n.options.Stepped:
+		p.arrive(&k, len(k.data))
+		p.complete(&k)
+		return nil
+	case len(p.air) >= steppedRoom:
+		return transport.ErrBusy
+	}
+	// A socket completes what it has copied, long before that arrives.
+	if k.data = slices.Clone(k.data); p.lane.rail.info.CopiesOnCPU {
+		p.complete(&k)
+	}
+	if p.air = append(p.air, k); !p.flying {
+		p.flying, n.flights = true, append(n.flights, p)
+	}
+	return nil
+}
+
+// advance moves one packet on. Messages keep their order; writes need not.
+func (p *path) advance(choose func(int) int) {
+	i := choose(len(p.air))
+	if !p.air[i].isWrite {
+		i = 0
+	}
+	k := &p.air[i]
+	upTo := len(k.data)
+	if k.isWrite && k.placed == 0 && upTo > 1 && choose(2) == 0 {
+		upTo /= 2
+	}
+	if p.arrive(k, upTo); upTo == len(k.data) {
+		if !p.lane.rail.info.CopiesOnCPU {
+			p.complete(k)
+		}
+		p.air = slices.Delete(p.air, i, i+1)
+	}
+}
+
+func (p *path) complete(k *packet) {
+	if !p.closed && !p.broken {
+		p.lane.post(transport.Event{Kind: transport.Completed, Path: p.id, Op: k.op})
+	}
+}
+
+func (p *path) arrive(k *packet, upTo int) {
+	n, to := p.lane.rail.network, p.peer
+	event := transport.Event{Kind: transport.Received, Path: to.id, Message: k.data}
+	if k.isWrite && (!to.closed || n.options.NoFence) {
+		g := n.regions[k.target.Key]
+		event = transport.Event{Kind: transport.Landed, Path: to.id, Piece: k.notice, Length: len(k.data)}
+		if g == nil || g.rail != to.lane.rail || k.target.Address+uint64(len(k.data)) > uint64(len(g.memory.Bytes)) {
+			event = transport.Event{Kind: transport.Down, Path: to.id, Err: errors.New("a write went outside registered memory")}
+		} else if !n.options.NoCopy {
+			placed := g.memory.Bytes[k.target.Address:][k.placed:upTo]
+			if copy(placed, k.data[k.placed:]); g.memory.GPU && !to.closed {
+				g.rail.gpu.add(to, placed, g.memory.Strict)
+			}
+		}
+	}
+	if k.placed = upTo; upTo == len(k.data) && !to.closed && !to.broken {
+		to.lane.post(event)
+	}
+}
+
+func (p *path) Route() string { return "from " + p.lane.rail.info.Name }
+
+func (p *path) Close() error {
+	n := p.lane.rail.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	p.closed = true
+	p.lane.rail.gpu.fence(p)
+	delete(n.paths, p.serial)
+	err := p.lane.rail.closeError
+	p.lane.rail.closeError = nil
+	return err
+}

@@ -1,0 +1,189 @@
+package memnet
+
+import (
+	"time"
+
+	"weft/endpoint/transport"
+	"weft/internal/wire"
+)
+
+// Rail is a NIC on a Network.
+type Rail struct {
+	network    *Network
+	info       transport.RailInfo
+	mute, deaf bool
+	gpu        gpuWrites
+	refusal    error
+	queueError error
+	closeError error
+	tamper     func(transport.Event) []transport.Event
+}
+
+// NewRail returns a rail. What info leaves out is as on a tcp interface.
+func (n *Network) NewRail(info transport.RailInfo) *Rail {
+	if info.Transport == "" {
+		info.Transport = "memory"
+	}
+	if info.MaxMessage == 0 {
+		info.MaxMessage = wire.HeaderSize + wire.MaxSmall
+	}
+	info.WriteDepth = max(info.WriteDepth, 1)
+	return &Rail{network: n, info: info}
+}
+
+// Silence holds back, on a stepped network, what the rail sends or what is sent
+// to it. Nobody is told, and it arrives late once the silence is lifted.
+func (r *Rail) Silence(outgoing, incoming bool) {
+	r.network.mu.Lock()
+	defer r.network.mu.Unlock()
+	r.mute, r.deaf = outgoing, incoming
+}
+
+// Tamper has each of the rail's events replaced by what edit returns.
+func (r *Rail) Tamper(edit func(transport.Event) []transport.Event) {
+	r.network.mu.Lock()
+	defer r.network.mu.Unlock()
+	r.tamper = edit
+}
+
+// RefuseMemory has the rail's registrations fail from now on.
+func (r *Rail) RefuseMemory(cause error) {
+	r.network.mu.Lock()
+	defer r.network.mu.Unlock()
+	r.refusal = cause
+}
+
+// FailQueue has the next poll of one of the rail's lanes fail.
+func (r *Rail) FailQueue(cause error) {
+	r.network.mu.Lock()
+	defer r.network.mu.Unlock()
+	r.queueError = cause
+}
+
+// FailClose has the next close of one of the rail's paths report an error.
+func (r *Rail) FailClose(cause error) {
+	r.network.mu.Lock()
+	defer r.network.mu.Unlock()
+	r.closeError = cause
+}
+
+// Info implements endpoint.Rail.
+func (r *Rail) Info() transport.RailInfo { return r.info }
+
+// Halt implements endpoint.Rail. A rail has no thread.
+func (r *Rail) Halt() {}
+
+// Close implements endpoint.Rail. A rail holds nothing but its regions.
+func (r *Rail) Close() error { return nil }
+
+type region struct {
+	rail   *Rail
+	key    uint64
+	memory transport.Memory
+}
+
+// Register implements endpoint.Rail.
+func (r *Rail) Register(memory transport.Memory) (transport.Region, error) {
+	n := r.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if r.refusal != nil {
+		return nil, r.refusal
+	}
+	g := &region{rail: r, key: n.nextSerial(), memory: memory}
+	if memory.Writable {
+		n.regions[g.key] = g
+		n.opened++
+	}
+	return g, nil
+}
+
+func (g *region) Target() wire.Target { return wire.Target{Key: g.key} }
+
+func (g *region) Close() error {
+	n := g.rail.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.regions, g.key)
+	return nil
+}
+
+// lane keeps events in two batches: the one being polled stays valid while the
+// other fills.
+type lane struct {
+	rail            *Rail
+	filling, polled batch
+	taken           int
+	armed           bool
+	bell            chan struct{}
+}
+
+type batch struct {
+	events   []transport.Event
+	messages []byte
+}
+
+// OpenLane implements endpoint.Rail.
+func (r *Rail) OpenLane() (transport.Lane, error) {
+	return &lane{rail: r, bell: make(chan struct{}, 1)}, nil
+}
+
+func (l *lane) post(event transport.Event) {
+	start := len(l.filling.messages)
+	l.filling.messages = append(l.filling.messages, event.Message...)
+	event.Message = l.filling.messages[start:]
+	if l.rail.tamper != nil {
+		l.filling.events = append(l.filling.events, l.rail.tamper(event)...)
+	} else {
+		l.filling.events = append(l.filling.events, event)
+	}
+	if l.armed {
+		l.armed = false
+		l.Wake()
+	}
+}
+
+func (l *lane) Poll(events []transport.Event) (int, error) {
+	if l.taken == len(l.polled.events) {
+		n := l.rail.network
+		n.mu.Lock()
+		l.polled, l.filling = l.filling, batch{l.polled.events[:0], l.polled.messages[:0]}
+		failure := l.rail.queueError
+		l.rail.queueError = nil
+		n.mu.Unlock()
+		if l.taken = 0; failure != nil {
+			return 0, failure
+		}
+	}
+	count := copy(events, l.polled.events[l.taken:])
+	l.taken += count
+	return count, nil
+}
+
+func (l *lane) Arm() error {
+	l.rail.network.mu.Lock()
+	defer l.rail.network.mu.Unlock()
+	l.armed = true
+	return nil
+}
+
+func (l *lane) Wait(timeout time.Duration) error {
+	var expired <-chan time.Time
+	if timeout != transport.Forever {
+		expired = time.After(timeout)
+	}
+	select {
+	case <-l.bell:
+	case <-expired:
+	}
+	return nil
+}
+
+func (l *lane) Wake() {
+	select {
+	case l.bell <- struct{}{}:
+	default:
+	}
+}
+
+func (l *lane) Close() error { return nil }

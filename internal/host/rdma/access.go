@@ -1,0 +1,58 @@
+package rdma
+
+import (
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"weft/internal/host/sysroot"
+)
+
+const (
+	verbsClassDir = "/sys/class/infiniband_verbs"
+	nodeDir       = "/dev/infiniband"
+	passDevices   = "Pass the device into the container: docker run --device=" + nodeDir + ", or an RDMA device plugin in Kubernetes"
+)
+
+// CheckNode says why this process cannot reach the device's node in /dev, if it cannot.
+func CheckNode(root sysroot.Root, device Device) error {
+	node := nodeOf(root, device)
+	switch {
+	case node == "" && root.Exists(nodeDir):
+		return fmt.Errorf("%s has no entry in %s. Load the kernel's side of verbs: modprobe ib_uverbs", device.Name, verbsClassDir)
+	case node == "":
+		return fmt.Errorf("%s is in sysfs, but there is no %s. On the host, modprobe ib_uverbs. %s", device.Name, nodeDir, passDevices)
+	case !root.Exists(node):
+		return fmt.Errorf("%s is in sysfs, but its node %s is missing. %s", device.Name, node, passDevices)
+	case root == sysroot.Live: // a saved tree does not keep permissions
+		if err := unix.Access(node, unix.R_OK|unix.W_OK); err != nil {
+			return fmt.Errorf("%s: this user may not open %s (%w). Give the node mode 0666, as rdma-core's udev rules do. %s",
+				device.Name, node, err, passDevices)
+		}
+	}
+	return nil
+}
+
+func nodeOf(root sysroot.Root, device Device) string {
+	for _, name := range root.List(verbsClassDir) {
+		if root.Text(verbsClassDir+"/"+name+"/ibdev") == device.Name {
+			return nodeDir + "/" + name
+		}
+	}
+	return ""
+}
+
+// WhyUnlisted explains a device that is in sysfs but that libibverbs does not
+// list. The library skips it in silence for either of two reasons.
+func WhyUnlisted(root sysroot.Root, device Device) error {
+	if err := CheckNode(root, device); err != nil {
+		return err
+	}
+	provider := "provider library"
+	if device.Driver != "" {
+		provider += " for the " + strings.TrimSuffix(device.Driver, "_core") + " driver"
+	}
+	return fmt.Errorf("%s is in sysfs, but libibverbs has no %s. Install it where the job runs: "+
+		"ibverbs-providers on Debian and Ubuntu, libibverbs on RHEL, or the NIC vendor's package", device.Name, provider)
+}

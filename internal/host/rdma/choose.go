@@ -1,0 +1,140 @@
+package rdma
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"weft/internal/config"
+	"weft/internal/host/sysroot"
+)
+
+// Errors of Choose that deserve no warning: nothing is broken, and verbs is not for this host.
+var (
+	ErrNoDevices = errors.New("no InfiniBand or RoCE device in " + classDir)
+	ErrDisabled  = errors.New(config.EnvIBDisable + " turns verbs off")
+)
+
+// Choice is a port to use. Its Netdev is that of the GID, which may be a VLAN.
+type Choice struct {
+	Port
+	GID      GIDChoice
+	Identity Identity
+	// Rail and Plane come from NCCL_IB_HCA, or are config.Unset.
+	Rail, Plane int
+}
+
+// Omission is a port that is not used.
+type Omission struct {
+	Port   Port
+	Reason string
+}
+
+// Selection is what came of each port.
+type Selection struct {
+	Chosen   []Choice // in the order of the devices
+	LeftOut  []Omission
+	Warnings []string
+}
+
+// Choose picks the ports to use among surveyed devices, and the GID of each. If
+// there is none the error says why, and the Selection still has what was left out.
+func Choose(root sysroot.Root, devices []Device, s config.IB) (Selection, error) {
+	switch {
+	case s.Disable:
+		return Selection{}, ErrDisabled
+	case !slices.ContainsFunc(devices, Device.connects):
+		return Selection{}, ErrNoDevices
+	case s.Err != nil:
+		return Selection{}, s.Err
+	}
+	c := chooser{root: root, settings: s}
+	unmatched := unmatchedEntries(root, devices, s.HCA)
+	for _, device := range devices {
+		for _, port := range device.Ports {
+			c.consider(device, port)
+		}
+	}
+	if len(c.Chosen) == 0 {
+		return c.Selection, c.whyNone(devices, unmatched)
+	}
+	identify(root, devices, c.Chosen, s.MergeVFs)
+	c.Warnings = append(filterWarnings(devices, s.HCA, unmatched), c.warnings.lines()...)
+	return c.Selection, nil
+}
+
+// connects reports whether queue pairs of the device can be connected by address.
+// iWARP needs the connection manager, and EFA has no reliable connections.
+func (d Device) connects() bool {
+	return !d.IWARP && slices.ContainsFunc(d.Ports, func(p Port) bool { return p.LinkLayer == InfiniBand || p.LinkLayer == Ethernet })
+}
+
+type chooser struct {
+	Selection
+	root     sysroot.Root
+	settings config.IB
+	warnings grouped
+	unusable grouped // why each port that the filter lets through was left out
+}
+
+func (c *chooser) consider(device Device, port Port) {
+	filter := c.settings.HCA
+	entry, listed := entryFor(filter, port)
+	named := listed && namesExactly(filter, port)
+	switch {
+	case !filter.MatchPort(port.Device, port.Number):
+		c.LeftOut = append(c.LeftOut, Omission{port, "not selected by " + showFilter(filter)})
+		return
+	case !device.connects():
+		c.omit(port, "it is neither InfiniBand nor RoCE", named)
+		return
+	case port.State != Active:
+		c.omit(port, whyInactive(port), named)
+		return
+	}
+	gid, err := ChooseGID(c.root, port, c.settings)
+	if err != nil {
+		c.omit(port, err.Error(), named || !errors.Is(err, ErrNoGID))
+		return
+	}
+	if gid.Warning != "" {
+		c.warnings.add(port, gid.Warning)
+	}
+	if gid.Netdev != "" {
+		port.setNetdev(c.root, gid.Netdev)
+	}
+	c.Chosen = append(c.Chosen, Choice{Port: port, GID: gid, Rail: entry.Rail, Plane: entry.Plane})
+}
+
+// omit leaves a port out, with a warning if the user is likely to expect it.
+func (c *chooser) omit(port Port, reason string, expected bool) {
+	c.LeftOut = append(c.LeftOut, Omission{port, reason})
+	c.unusable.add(port, reason)
+	if expected {
+		c.warnings.add(port, "left out: "+reason)
+	}
+}
+
+func whyInactive(port Port) string {
+	text := "the port is " + string(port.State)
+	switch {
+	case port.State == Init:
+		return text + ": it has a link, but no subnet manager has configured it. Check that one runs on the fabric"
+	case port.State == Down && port.LinkLayer == Ethernet && port.Netdev != "":
+		return text + ". Check that " + port.Netdev + " is up, then the cable and the switch port"
+	case port.State == Down:
+		return text + ". Check the cable and the switch port"
+	}
+	return text
+}
+
+func (c *chooser) whyNone(devices []Device, unmatched []string) error {
+	filter := c.settings.HCA
+	if unusable := c.unusable.lines(); len(unusable) > 0 {
+		return fmt.Errorf("no RDMA port is usable: %s", brief(append(unusable, unmatched...), "; "))
+	}
+	if filter.Exclude {
+		unmatched = []string{"it excludes every port"}
+	}
+	return fmt.Errorf("%s matches nothing: %s. This host has %s", showFilter(filter), brief(unmatched, "; "), deviceNames(devices))
+}

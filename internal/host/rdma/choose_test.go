@@ -1,0 +1,156 @@
+package rdma
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/internal/config"
+	"weft/internal/host/sysroot/systree"
+)
+
+var four = []nic{
+	{"mlx5_0", "0000:10:00.0", "ens1f0np0", 0x10},
+	{"mlx5_1", "0000:20:00.0", "ens2f0np0", 0x20},
+	{"mlx5_2", "0000:30:00.0", "ens3f0np0", 0x30},
+	{"mlx5_10", "0000:40:00.0", "ens4f0np0", 0x40},
+}
+
+const allFour = "mlx5_0 mlx5_1 mlx5_2 mlx5_10"
+
+func chooseHCA(t *testing.T, value string, changes ...systree.Files) (Selection, error) {
+	t.Helper()
+	return choose(t, append([]systree.Files{addressed(four...)}, changes...), "NCCL_IB_HCA="+value)
+}
+
+// selects wants no warning, or else one with all the words.
+func selects(t *testing.T, value, want string, words ...string) {
+	t.Helper()
+	selection, err := chooseHCA(t, value)
+	require.NoError(t, err, value)
+	assert.Equal(t, want, selection.names(), value)
+	require.Len(t, selection.Warnings, min(len(words), 1), value)
+	for _, word := range words {
+		assert.Contains(t, selection.Warnings[0], config.Show(config.EnvIBHCA, value))
+		assert.Contains(t, selection.Warnings[0], word)
+	}
+}
+
+func TestH1Everything(t *testing.T) {
+	selection, err := choose(t, []systree.Files{addressed(four...)})
+	require.NoError(t, err)
+	assert.Equal(t, allFour, selection.names())
+	selects(t, "", allFour)
+	selects(t, "mlx5", allFour)
+}
+
+func TestH2ANameIsAPrefix(t *testing.T) {
+	selects(t, "mlx5_1", "mlx5_1 mlx5_10", "also selects mlx5_10", `"=mlx5_1"`)
+	selects(t, "mlx5_1:1", "mlx5_1 mlx5_10", `"=mlx5_1:1"`)
+	selects(t, "mlx5_1,mlx5_10", "mlx5_1 mlx5_10")
+}
+
+func TestH3ExactName(t *testing.T) { selects(t, "=mlx5_1:1", "mlx5_1") }
+
+func TestH4Exclusion(t *testing.T) {
+	selects(t, "^mlx5_1", "mlx5_0 mlx5_2")
+	selects(t, "^=mlx5_1", "mlx5_0 mlx5_2 mlx5_10")
+}
+
+func TestH5RepeatedEquals(t *testing.T) {
+	selects(t, "=mlx5_0,=mlx5_1", "mlx5_0 mlx5_1", `"=mlx5_0,mlx5_1"`)
+}
+
+func TestH6RepeatedCaret(t *testing.T) {
+	selects(t, "^mlx5_0,^mlx5_2", "mlx5_1 mlx5_10", `"^mlx5_0,mlx5_2"`)
+}
+
+func TestH7SpareCommas(t *testing.T) {
+	selects(t, "mlx5_0,mlx5_2,", "mlx5_0 mlx5_2")
+	selects(t, "mlx5_0,,mlx5_2", "mlx5_0 mlx5_2")
+}
+
+func TestH8SpaceOrCarriageReturnInAList(t *testing.T) {
+	selects(t, "mlx5_0, mlx5_2", "mlx5_0 mlx5_2", "the space")
+	selects(t, "mlx5_0,mlx5_2\r", "mlx5_0 mlx5_2", "the carriage return")
+}
+
+func TestH9CarriageReturnAfterAPort(t *testing.T) { selects(t, "mlx5_0:1\r", "mlx5_0") }
+
+func TestH10WhiteSpaceThatHidesEveryDevice(t *testing.T) {
+	selects(t, "mlx5_0\r", "mlx5_0", "carriage return")
+	selects(t, " mlx5_0", "mlx5_0", "space")
+	selects(t, "mlx5_0 mlx5_2", "mlx5_0 mlx5_2", "space")
+}
+
+func TestH11Quotes(t *testing.T) { selects(t, `"mlx5_0,mlx5_2"`, "mlx5_0 mlx5_2", "quotes") }
+
+func TestH12WildcardAutoAndSwappedMarks(t *testing.T) {
+	selects(t, "mlx5_*", allFour, "the *")
+	selects(t, "auto", allFour, "unset it")
+	selects(t, "=^mlx5_0", "mlx5_1 mlx5_2 mlx5_10", `"^=mlx5_0"`)
+}
+
+func TestH13PCIOrderNotListOrder(t *testing.T) { selects(t, "mlx5_2,mlx5_0", "mlx5_0 mlx5_2") }
+
+func TestH14RailAndPlane(t *testing.T) {
+	selection, err := chooseHCA(t, "mlx5_0:1:0:1,mlx5_2")
+	require.NoError(t, err)
+	require.Equal(t, "mlx5_0 mlx5_2", selection.names())
+	assert.Equal(t, []int{0, 1}, []int{selection.Chosen[0].Rail, selection.Chosen[0].Plane})
+	assert.Equal(t, []int{config.Unset, config.Unset}, []int{selection.Chosen[1].Rail, selection.Chosen[1].Plane})
+}
+
+func TestH15NamesFromAnotherCluster(t *testing.T) {
+	_, err := chooseHCA(t, "rdma0,rdma1")
+	require.EqualError(t, err, `NCCL_IB_HCA="rdma0,rdma1" matches nothing: there is no device "rdma0"; `+
+		`there is no device "rdma1". This host has mlx5_0, mlx5_1, mlx5_2, mlx5_10`)
+	selects(t, "mlx5_0,rdma1", "mlx5_0", `no device "rdma1"`)
+	selects(t, "^rdma1", allFour)
+}
+
+func TestH16AnInterfaceName(t *testing.T) {
+	_, err := chooseHCA(t, "ens1f0np0")
+	require.ErrorContains(t, err, "ens1f0np0 is a network interface; its device is mlx5_0")
+	selects(t, "^ens1f0np0", allFour, "its device is mlx5_0")
+}
+
+func TestH17AListedPortIsNotActive(t *testing.T) {
+	for state, words := range map[string]string{"1: DOWN": "DOWN. Check that ens3f0np0 is up", "2: INIT": "INIT: it has a link, but no subnet manager"} {
+		inactive := four[2].with(systree.Files{"ports/1/state": state})
+		selection, err := chooseHCA(t, "mlx5_0,mlx5_2", inactive)
+		require.NoError(t, err)
+		assert.Equal(t, "mlx5_0", selection.names())
+		require.Len(t, selection.Warnings, 1)
+		assert.Contains(t, selection.Warnings[0], "mlx5_2:1: left out: the port is "+words)
+
+		selection, err = chooseHCA(t, "mlx5", inactive)
+		require.NoError(t, err)
+		assert.Empty(t, selection.Warnings, "a spare port that nobody named is no news")
+
+		_, err = chooseHCA(t, "mlx5_2", inactive)
+		require.ErrorContains(t, err, "no RDMA port is usable: mlx5_2:1: the port is "+words)
+	}
+}
+
+func TestOtherReasonsForNoPort(t *testing.T) {
+	for value, words := range map[string]string{
+		"mlx5_0:2": "mlx5_0 has no port 2", "MLX5_0": "is spelt mlx5_0", "10.0.1.5": "belongs to mlx5_1",
+		"^mlx5": "excludes every port", "mlx5_0,^mlx5_1": "cannot start in the middle",
+	} {
+		_, err := chooseHCA(t, value)
+		require.ErrorContains(t, err, words)
+	}
+}
+
+func TestHostsThatVerbsIsNotFor(t *testing.T) {
+	efa := four[0].with(systree.Files{"ports/1/link_layer": "Unknown"})
+	iwarp := four[0].with(systree.Files{"node_type": "4: RNIC"})
+	for _, layers := range [][]systree.Files{nil, {addressed(four[0]), efa}, {addressed(four[0]), iwarp}} {
+		_, err := choose(t, layers, "NCCL_IB_TC=300")
+		require.ErrorIs(t, err, ErrNoDevices)
+	}
+	_, err := choose(t, []systree.Files{addressed(four[0])}, "NCCL_IB_DISABLE=1", "NCCL_IB_TC=300")
+	require.ErrorIs(t, err, ErrDisabled)
+}

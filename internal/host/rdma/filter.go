@@ -1,0 +1,122 @@
+package rdma
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"weft/internal/config"
+	"weft/internal/host/sysroot"
+)
+
+// This file holds NCCL_IB_HCA against the devices that are really there.
+
+func showFilter(filter config.NameFilter) string {
+	return config.Show(config.EnvIBHCA, filter.String())
+}
+
+func covers(entry config.NameEntry, exact bool, port Port) bool {
+	return config.NameFilter{Exact: exact, Entries: []config.NameEntry{entry}}.MatchPort(port.Device, port.Number)
+}
+
+// entryFor returns the first entry that asks for the port.
+func entryFor(filter config.NameFilter, port Port) (entry config.NameEntry, listed bool) {
+	at := slices.IndexFunc(filter.Entries, func(e config.NameEntry) bool { return covers(e, filter.Exact, port) })
+	if at < 0 || filter.Exclude {
+		return config.NameEntry{Rail: config.Unset, Plane: config.Unset}, false
+	}
+	return filter.Entries[at], true
+}
+
+func namesExactly(filter config.NameFilter, port Port) bool {
+	return slices.ContainsFunc(filter.Entries, func(e config.NameEntry) bool { return covers(e, true, port) })
+}
+
+func allPorts(devices []Device) []Port {
+	var ports []Port
+	for _, device := range devices {
+		ports = append(ports, device.Ports...)
+	}
+	return ports
+}
+
+func deviceNames(devices []Device) string {
+	names := make([]string, len(devices))
+	for i, device := range devices {
+		names[i] = device.Name
+	}
+	return brief(names, ", ")
+}
+
+// unmatchedEntries explains each entry that names no port. Excluding a device
+// that is absent is harmless, unless the name stands for one that is present.
+func unmatchedEntries(root sysroot.Root, devices []Device, filter config.NameFilter) (reasons []string) {
+	ports := allPorts(devices)
+	for _, entry := range filter.Entries {
+		if slices.ContainsFunc(ports, func(p Port) bool { return covers(entry, filter.Exact, p) }) {
+			continue
+		}
+		if reason := mistakenName(root, ports, entry); reason != "" {
+			reasons = append(reasons, reason)
+		} else if !filter.Exclude {
+			reasons = append(reasons, "there is no device "+config.Quote(entry.Name))
+		}
+	}
+	return reasons
+}
+
+func mistakenName(root sysroot.Root, ports []Port, entry config.NameEntry) string {
+	for _, port := range ports {
+		switch {
+		case port.Device == entry.Name:
+			return fmt.Sprintf("%s has no port %d", port.Device, entry.Port)
+		case strings.EqualFold(port.Device, entry.Name):
+			return fmt.Sprintf("%s is spelt %s", config.Quote(entry.Name), port.Device)
+		case port.Netdev == entry.Name:
+			return fmt.Sprintf("%s is a network interface; its device is %s", entry.Name, port.Device)
+		}
+	}
+	for _, port := range ports {
+		for _, gid := range ReadGIDs(root, port) {
+			if gid.Netdev == entry.Name || gid.Addr.String() == entry.Name {
+				return fmt.Sprintf("%s is not a device; it belongs to %s", entry.Name, port.Device)
+			}
+		}
+	}
+	return ""
+}
+
+func filterWarnings(devices []Device, filter config.NameFilter, unmatched []string) (warnings []string) {
+	if len(unmatched) > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s: %s. This host has %s", showFilter(filter), brief(unmatched, "; "), deviceNames(devices)))
+	}
+	if filter.Exact || filter.Exclude || filter.IsEmpty() {
+		return warnings
+	}
+	ports := allPorts(devices)
+	meant := asMeant(filter, devices)
+	extra := keep(ports, func(p Port) bool {
+		return p.State == Active && filter.MatchPort(p.Device, p.Number) && !meant.MatchPort(p.Device, p.Number)
+	})
+	if len(extra) > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s also selects %s, because a name is a prefix; for exact names write %s",
+			showFilter(filter), list(extra), showFilter(meant)))
+	}
+	return warnings
+}
+
+// asMeant takes a device's whole name as exact, and spells out the other prefixes.
+func asMeant(filter config.NameFilter, devices []Device) config.NameFilter {
+	meant := config.NameFilter{Exact: true}
+	for _, entry := range filter.Entries {
+		matching := keep(devices, func(d Device) bool { return d.Name == entry.Name })
+		if len(matching) == 0 {
+			matching = keep(devices, func(d Device) bool { return strings.HasPrefix(d.Name, entry.Name) })
+		}
+		for _, device := range matching {
+			entry.Name = device.Name
+			meant.Entries = append(meant.Entries, entry)
+		}
+	}
+	return meant
+}

@@ -1,0 +1,131 @@
+package rdma
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"weft/internal/config"
+	"weft/internal/host/sysroot"
+)
+
+// ErrNoGID says that a port has no address at all here, which is no fault:
+// a container sees the functions of its neighbours too.
+var ErrNoGID = errors.New("its GID table is empty, as when its interface is in another container")
+
+// GIDChoice is the address to use on one port.
+type GIDChoice struct {
+	GID
+	// PassedOver has the port's other addresses. NCCL_IB_ADDR_RANGE selects one.
+	PassedOver []GID
+	Warning    string
+}
+
+func (c GIDChoice) String() string {
+	if len(c.PassedOver) == 0 {
+		return c.GID.String()
+	}
+	return fmt.Sprintf("%s, passing over %s", c.GID, list(c.PassedOver))
+}
+
+// ChooseGID picks a port's address by what the entries hold. Neither the error
+// nor the warning names the port.
+func ChooseGID(root sysroot.Root, port Port, s config.IB) (GIDChoice, error) {
+	if port.LinkLayer == InfiniBand {
+		return chooseInfiniBandGID(root, port, s)
+	}
+	table := ReadGIDs(root, port)
+	if len(table) == 0 {
+		return GIDChoice{}, ErrNoGID
+	}
+	slices.SortStableFunc(table, preference(s))
+	switch {
+	case s.GIDIndex != config.Auto:
+		return chooseByIndex(table, s.GIDIndex)
+	case s.AddrRange.IsValid():
+		return chooseInRange(table, s)
+	}
+	choice := passingOver(table[0], table)
+	switch {
+	case choice.linkLocal():
+		choice.Warning = fmt.Sprintf("%s has no IP address, so weft uses the link-local GID, which works only within one Ethernet segment. "+
+			"Give it an address", cmp.Or(choice.Netdev, "its interface"))
+	case !s.AddrFamily.Allows(choice.Addr):
+		choice.Warning = fmt.Sprintf("no address fits %s, so weft uses %s", config.Show(config.EnvIBAddrFamily, string(s.AddrFamily)), choice.GID)
+	}
+	return choice, nil
+}
+
+func chooseInfiniBandGID(root sysroot.Root, port Port, s config.IB) (GIDChoice, error) {
+	if gid, filled := readGID(root, port, s.RoutableFLIDGIDIndex); filled && FLID(gid.Addr.As16()) != 0 {
+		return GIDChoice{GID: gid}, nil
+	}
+	gid, filled := readGID(root, port, 0)
+	switch {
+	case filled:
+	case port.LID == 0:
+		return GIDChoice{}, errors.New("it has neither a GID nor a LID; check the subnet manager")
+	default: // a virtual function with no GUID is still reached by its LID
+		gid.Addr = defaultPrefix
+	}
+	return GIDChoice{GID: gid}, nil
+}
+
+// preference orders a RoCE table, best first. Among link-local entries the
+// lowest index wins whatever its version, as in NCCL.
+func preference(s config.IB) func(a, b GID) int {
+	family := cmp.Or(s.AddrFamily, config.FamilyIPv4)
+	rank := func(g GID) int {
+		if g.linkLocal() {
+			return 4
+		}
+		rank := 0
+		if !family.Allows(g.Addr) {
+			rank += 2
+		}
+		if g.RoCEVersion != s.RoCEVersion {
+			rank++
+		}
+		return rank
+	}
+	return func(a, b GID) int { return cmp.Compare(rank(a), rank(b)) }
+}
+
+func chooseByIndex(table []GID, index int) (GIDChoice, error) {
+	shown, best := config.Show(config.EnvIBGIDIndex, strconv.Itoa(index)), table[0]
+	at := slices.IndexFunc(table, func(g GID) bool { return g.Index == index })
+	if at < 0 {
+		return GIDChoice{}, fmt.Errorf("%s: entry %d is empty, and the address is %s. Unset the variable", shown, index, best)
+	}
+	choice := GIDChoice{GID: table[at]}
+	if choice.linkLocal() && !best.linkLocal() {
+		choice.Warning = fmt.Sprintf("%s is a link-local entry, which no router forwards. Unset the variable to use %s", shown, best)
+	}
+	return choice, nil
+}
+
+func chooseInRange(table []GID, s config.IB) (GIDChoice, error) {
+	inRange := keep(table, func(g GID) bool { return s.AddrRange.Contains(g.Addr) })
+	if len(inRange) == 0 {
+		return GIDChoice{}, fmt.Errorf("%s: no address in that range; the port has %s",
+			config.Show(config.EnvIBAddrRange, s.AddrRange.String()), list(addresses(table)))
+	}
+	return passingOver(inRange[0], table), nil
+}
+
+func passingOver(chosen GID, table []GID) GIDChoice {
+	return GIDChoice{GID: chosen, PassedOver: keep(addresses(table), func(g GID) bool { return g.Addr != chosen.Addr })}
+}
+
+// addresses keeps the best entry of each configured address.
+func addresses(table []GID) []GID {
+	var distinct []GID
+	for _, gid := range table {
+		if !gid.linkLocal() && !slices.ContainsFunc(distinct, func(g GID) bool { return g.Addr == gid.Addr }) {
+			distinct = append(distinct, gid)
+		}
+	}
+	return distinct
+}

@@ -1,0 +1,186 @@
+package topo_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+
+	"weft/internal/host/topo"
+)
+
+const good = `<!-- a note -->
+<system version="1">
+  <cpu numaid="0" affinity="00ff" arch="x86_64" vendor="GenuineIntel" familyid="6" modelid="143">
+    <pci busid="ffff:ff:01.0" class="0x060400" link_speed="16.0 GT/s PCIe" link_width="16">
+      <pci busid="0000:00:10.0"/>
+      <pci busid="0000:00:11.0"/>
+    </pci>
+  </cpu>
+</system>
+`
+
+func edited(before, after string) string { return strings.ReplaceAll(good, before, after) }
+
+func check(t *testing.T, text string) topo.Report {
+	t.Helper()
+	return topo.Check([]byte(text), flatGuest(t), topo.NCCL)
+}
+
+func TestWhatNCCLReadsPassesUnchanged(t *testing.T) {
+	for _, text := range []string{good, edited("\n", "\r\n"), edited("/>", " />"), edited(`" `, `"  `), edited("\n", ""), edited("a note", "a\tnote")} {
+		report := check(t, text)
+		assert.Empty(t, report.Findings, text)
+		assert.True(t, report.Loads)
+		assert.Equal(t, good, report.File.String())
+	}
+	assert.Empty(t, check(t, edited("a note", "weft topo generate --pair a=b")).Findings)
+}
+
+func TestT11WhatNCCLCannotParseIsNamedAndRepaired(t *testing.T) {
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(good)
+	require.NoError(t, err)
+	for code, text := range map[string]string{
+		"declaration":    `<?xml version="1.0" encoding="ISO-8859-1"?>` + "\n" + good,
+		"doctype":        "<!DOCTYPE system>\n" + good,
+		"bom":            "\ufeff" + good,
+		"utf-16":         utf16,
+		"tab":            edited("  ", "\t"),
+		"no-break-space": edited("  ", "\u00a0"),
+		"curly-quotes":   edited(`"16"`, "“16”"),
+		"single-quotes":  edited(`"`, "'"),
+		"spaced-equals":  edited("=", " = "),
+		"line-break":     edited(" link_speed", "\n link_speed"),
+		"syntax":         edited("</cpu>", "socket 0</cpu>"),
+		"version":        edited(`version="1"`, `version="2"`),
+		"switch-class":   edited(` class="0x060400"`, ""),
+	} {
+		report := check(t, text)
+		require.Equal(t, []string{code}, codes(report.Findings))
+		assert.True(t, report.Failed() && report.Findings[0].Repaired && !report.Loads, code)
+		assert.Empty(t, check(t, report.File.String()).Findings, code)
+	}
+	report := check(t, "\ufeff<?xml version=\"1.0\"?>\r\n"+edited("  ", "\t"))
+	assert.Equal(t, []string{"bom", "declaration", "tab"}, codes(report.Findings))
+	assert.Equal(t, 4, report.Findings[2].Line)
+	assert.Equal(t, good, report.File.String())
+}
+
+func TestT11Limits(t *testing.T) {
+	var attributes, switches strings.Builder
+	for i := range 250 {
+		if i < 9 {
+			fmt.Fprintf(&attributes, ` a%d=""`, i)
+		}
+		fmt.Fprintf(&switches, `<pci busid="eeee:%02x:00.0" class="0x060400"/>`, i)
+	}
+	for problem, text := range map[string]string{
+		"17 attributes with those that NCCL adds": edited(`10.0"/>`, `10.0"`+attributes.String()+"/>"),
+		"longer than the 253 characters":          edited("<system ", `<system name="`+strings.Repeat("x", 254)+`" `),
+		"258 elements with those that NCCL adds":  edited("</cpu>", switches.String()+"</cpu>"),
+	} {
+		report := check(t, text)
+		assert.False(t, report.Loads)
+		assert.Contains(t, fmt.Sprint(report.Findings), problem)
+	}
+	assert.Empty(t, check(t, edited("<system ", `<system name="`+strings.Repeat("x", 253)+`" `)).Findings)
+}
+
+func TestT12LinkSpeeds(t *testing.T) {
+	planned := func(text string) float64 { return flatGuest(t).View(parse(t, text)).NodeOf(gpu).Parent().Link.GBs() }
+	for speed, want := range map[string]float64{"16 GT/s": 24, "16.0 GT/s PCIe": 24, "16.0 GT/s": 12, "Unknown": 12} {
+		text := edited("16.0 GT/s PCIe", speed)
+		assert.InDelta(t, want, planned(text), 0, speed)
+		assert.Equal(t, want == 12, len(check(t, text).Findings) == 1, speed)
+	}
+	assert.Equal(t, good, check(t, edited("16.0 GT/s PCIe", "16.0 GT/s")).File.String())
+	assert.False(t, check(t, edited("16.0 GT/s PCIe", "Unknown")).Findings[0].Repaired)
+}
+
+func TestT13MissingFileAndUnmatchedIDs(t *testing.T) {
+	report := topo.CheckFile(filepath.Join(t.TempDir(), "none.xml"), flatGuest(t), topo.NCCL)
+	assert.Equal(t, []string{"missing"}, codes(report.Findings))
+	assert.True(t, report.Failed() && report.Loads)
+
+	text := edited("0000:00:1", "0000:3b:1")
+	report = check(t, text)
+	assert.True(t, report.Failed() && report.Loads)
+	assert.Equal(t, []string{"unlisted", "unmatched"}, codes(report.Findings))
+	assert.Contains(t, report.Findings[0].Problem, "0000:3b:10.0, 0000:3b:11.0")
+	assert.Equal(t, topo.PHB, flatGuest(t).View(parse(t, text)).Distance(gpu, nic))
+}
+
+func TestSilentMistakes(t *testing.T) {
+	for _, c := range []struct {
+		code, before, after string
+		repaired            bool
+	}{
+		{"busid-spelling", "0000:00:10.0", "00000000:00:10.0", true},
+		{"busid-spelling", "ffff:ff", "FFFF:FF", true},
+		{"upper-case", "busid", "busId", true},
+		{"affinity", "00ff", "ff00", true},
+		{"cpu-attributes", ` arch="x86_64" vendor="GenuineIntel" familyid="6" modelid="143"`, "", true},
+		{"switch-address", "ffff:ff:01.0", "0000:00:05.0", true},
+		{"link-width", `"16"`, `"x16"`, true},
+		{"switch-is-device", "ffff:ff:01.0", "0000:00:10.0", false},
+		{"duplicate", "00:11.0", "00:10.0", false},
+		{"wrong-device", "00:11.0", "00:05.0", false},
+		{"wrong-device", `11.0"`, `11.0" class="0x030200"`, false},
+		{"busid", "0000:00:11.0", "mlx5_0", false},
+		{"numaid", `numaid="0"`, "", false},
+		{"numa-node", `numaid="0"`, `numaid="2"`, false},
+		{"skipped", "cpu", "socket", false},
+		{"switch-link", ` link_speed="16.0 GT/s PCIe"`, "", false},
+		{"guess", "a note", "GUESS: by bus order", false},
+		{"slow-link", "16.0 GT/s", "2.5 GT/s", false},
+	} {
+		report := check(t, edited(c.before, c.after))
+		assert.Contains(t, codes(report.Findings), c.code)
+		assert.Equal(t, c.repaired, report.File.String() == good, c.code)
+	}
+}
+
+func TestWhatIsNoTopologyFile(t *testing.T) {
+	for problem, text := range map[string]string{
+		"the file is empty":                     "\n",
+		"holds no XML element":                  "hello",
+		`"domain", not "system"`:                "<domain/>",
+		`line 2: "system" is never closed`:      edited("</system>", ""),
+		`"cpu" ends while "pci" of line 4`:      edited("</pci>", ""),
+		"closes nothing":                        good + "</pci>",
+		"follows the end of system":             good + good,
+		"more than 4096 elements, or 32 levels": strings.Repeat("<pci>", 100),
+	} {
+		report := check(t, text)
+		assert.Nil(t, report.File)
+		assert.Contains(t, fmt.Sprint(report.Findings), problem)
+	}
+	_, err := topo.ReadAll(strings.NewReader(strings.Repeat(" ", topo.MaxFileSize+1)))
+	require.ErrorContains(t, err, "more than 1024 KiB")
+}
+
+func TestTextStaysText(t *testing.T) {
+	file := &topo.Element{Name: "system", Comments: []string{"a --> <b>\x1b"}}
+	file.Set("name", "\"/><pci>&\n")
+	assert.Equal(t, "<!-- a - -> <b>? -->\n<system name=\"&quot;/&gt;&lt;pci&gt;&amp;?\"/>\n", file.String())
+}
+
+func FuzzRepairedFilesParse(f *testing.F) {
+	f.Add(good)
+	f.Add(edited("<!-- a note -->", "<!--->-->\t<?x?>"))
+	f.Fuzz(func(t *testing.T, text string) {
+		report := topo.Check([]byte(text), &topo.Machine{}, topo.NCCL)
+		for _, finding := range report.Findings {
+			assert.Equal(t, topo.Printable(finding.Problem), finding.Problem)
+		}
+		if report.File != nil {
+			for _, finding := range topo.Check([]byte(report.File.String()), nil, topo.NCCL).Findings {
+				assert.False(t, finding.Repaired, finding)
+			}
+		}
+	})
+}

@@ -1,0 +1,166 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"weft/internal/tool/nccl"
+)
+
+// settleTime lets workers that spin for a moment after traffic fall asleep, before idle ranks are watched.
+const settleTime = 100 * time.Millisecond
+
+// A transport moves messages to and from the other rank, in order. Its data calls never wait.
+type transport interface {
+	// listen returns a reply with the transport's name and its handle, of host.HandleSize bytes.
+	listen() (reply, error)
+	connect(peerHandle []byte) error
+	// register announces the memory that all later messages lie in; nil withdraws it.
+	register(memory []byte) error
+	// send and receive offer a buffer, of at most inFlight unfinished ones each way.
+	send(data []byte) (taken bool, err error)
+	receive(data []byte) (taken bool, err error)
+	// sent and received poll the oldest unfinished buffer.
+	sent() (done bool, err error)
+	received() (done bool, size int, err error)
+	close() error
+}
+
+// rank is the state of a rank process.
+type rank struct {
+	setup
+	transport transport
+	memory    *nccl.Memory
+}
+
+// RunRank is the body of the process that Options.RankCommand starts. It returns only on failure.
+func RunRank() error {
+	// NCCL calls a plugin from one thread for each rank.
+	runtime.LockOSThread()
+	parent, err := adoptLink(rankDescriptor)
+	if err != nil {
+		return fmt.Errorf("only weft bench may start a rank: %w", err)
+	}
+	var r rank
+	if r.setup, err = receive[setup](context.Background(), parent, 0); err != nil {
+		return fmt.Errorf("the benchmark %w", err)
+	}
+	return fmt.Errorf("the benchmark %w", r.serve(parent))
+}
+
+// serve obeys orders until the link breaks. A rank that failed waits to be killed: its exit would give the peer an
+// error that hides the cause.
+func (r *rank) serve(parent link) error {
+	outcome, failure := r.start()
+	for finished := false; ; {
+		if r.Quiet {
+			failure = withCause(failure)
+		}
+		if err := answer(parent, outcome, failure); err != nil {
+			return err
+		}
+		if finished {
+			nccl.Exit(0)
+		}
+		o, err := receive[order](context.Background(), parent, 0)
+		if err != nil {
+			return err
+		}
+		outcome, failure = r.obey(o)
+		finished = o.Step == stepFinish
+	}
+}
+
+// withCause replaces a plugin's bare result code with what it has warned of since the last order.
+func withCause(failure error) error {
+	for _, line := range slices.Backward(nccl.TakeLog()) {
+		if failure != nil && line.Level == nccl.LogWarn {
+			return errors.New(strings.TrimPrefix(line.Text, "NET/weft "))
+		}
+	}
+	return failure
+}
+
+func (r *rank) start() (reply, error) {
+	if !r.Quiet {
+		nccl.EchoLog(nccl.LogWarn)
+	}
+	if r.Library == "" {
+		r.transport = &socket{rank: r.Rank, route: r.Route}
+	} else {
+		r.transport = &plugin{path: r.Library, wantedDevice: r.Device}
+	}
+	if r.Pause > 0 {
+		r.transport = pausing{r.transport, r.Pause}
+	}
+	return r.transport.listen()
+}
+
+func (r *rank) obey(o order) (reply, error) {
+	switch o.Step {
+	case stepConnect:
+		return reply{}, r.transport.connect(o.Handle)
+	case stepBatch:
+		return r.runBatch(o.Batch)
+	case stepIdle:
+		time.Sleep(settleTime)
+		watch := startWatch()
+		time.Sleep(o.Idle)
+		return watch.read(), nil
+	default:
+		return reply{}, errors.Join(r.transport.register(nil), r.transport.close())
+	}
+}
+
+func (r *rank) runBatch(b batch) (reply, error) {
+	if err := r.reserve(memoryFor(b)); err != nil {
+		return reply{}, err
+	}
+	// Not on the first batch: threads that a plugin starts on first need would inherit the pin.
+	if b.Warm && r.Route.oneMachine() {
+		defer pinIfCrowded(r.Rank)()
+	}
+	return newTraffic(r.transport, r.Rank, b, r.memory.Bytes()).run()
+}
+
+func (r *rank) reserve(size int) error {
+	if r.memory != nil && len(r.memory.Bytes()) >= size {
+		return nil
+	}
+	larger, err := nccl.Alloc(size)
+	if err != nil {
+		return err
+	}
+	if err := r.transport.register(larger.Bytes()); err != nil {
+		return err
+	}
+	smaller := r.memory
+	r.memory = larger
+	if smaller == nil {
+		return nil
+	}
+	return smaller.Free()
+}
+
+// watch times an interval by the wall clock and by the CPU time of the whole process.
+type watch struct {
+	cpu  time.Duration
+	wall time.Time
+}
+
+func startWatch() watch { return watch{processCPU(), time.Now()} }
+
+func (w watch) read() reply { return reply{Elapsed: time.Since(w.wall), CPU: processCPU() - w.cpu} }
+
+func processCPU() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // fails only for an unknown clock
+	return time.Duration(used.Nano())
+}

@@ -1,0 +1,128 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"weft/internal/tool/nccl"
+)
+
+const (
+	program         = "weft bench"
+	protocolVersion = 1
+
+	greetingLimit = 5 * time.Second
+	dialLimit     = 5 * time.Second
+	// The other machine's own time limit must run out first, as its report says more.
+	relayMargin = 5 * time.Second
+)
+
+// greeting is the first message each way between two machines. Every protocol version keeps its first two fields.
+type greeting struct {
+	Program   string `json:"program"`
+	Protocol  int    `json:"protocol"`
+	Libraries int    `json:"libraries"`
+	Pairs     bool   `json:"pairs,omitzero"` // a trial of pairs, not a benchmark
+}
+
+func (o Options) greeting() greeting {
+	return greeting{Program: program, Protocol: protocolVersion, Libraries: len(o.Libraries)}
+}
+
+func receiveGreeting(ctx context.Context, l link) (greeting, error) {
+	theirs, err := receive[greeting](ctx, l, greetingLimit)
+	if err == nil && theirs.Program != program {
+		err = errGarbled
+	}
+	return theirs, err
+}
+
+func (g greeting) mismatch(theirs greeting, l link) error {
+	switch {
+	case g.Protocol != theirs.Protocol:
+		return fmt.Errorf("%v speaks version %d of the benchmark's protocol and this machine version %d; run the same weft on both",
+			l.RemoteAddr(), theirs.Protocol, g.Protocol)
+	case g.Pairs != theirs.Pairs:
+		return fmt.Errorf("one of %v and this machine runs weft doctor, and the other weft bench; run the same on both", l.RemoteAddr())
+	case g.Libraries != theirs.Libraries:
+		return fmt.Errorf("the number of libraries is %d at %v and %d here; name the same ones on both machines",
+			theirs.Libraries, l.RemoteAddr(), g.Libraries)
+	}
+	return nil
+}
+
+func routeOf(l link) route {
+	ip := func(address net.Addr) netip.Addr { return address.(*net.TCPAddr).AddrPort().Addr().Unmap() }
+	return route{Local: ip(l.LocalAddr()), Peer: ip(l.RemoteAddr())}
+}
+
+// Connect measures between this machine and the one that calls Serve at address.
+func Connect(ctx context.Context, address string, options Options, plan Plan) (Report, error) {
+	conn, err := dial(ctx, address)
+	if err != nil {
+		return Report{}, fmt.Errorf("%w; is 'weft bench --listen' running there?", err)
+	}
+	defer conn.Close()
+	l := newLink(conn)
+
+	var theirs greeting
+	if err = send(l, options.greeting()); err == nil {
+		theirs, err = receiveGreeting(ctx, l)
+	}
+	if err != nil {
+		return Report{}, fmt.Errorf("%s is not a waiting 'weft bench --listen': it %w", address, err)
+	}
+	if err := options.greeting().mismatch(theirs, l); err != nil {
+		return Report{}, err
+	}
+
+	here := newMachine(options, 0, routeOf(l))
+	defer here.stop()
+	report, err := lead(ctx, pair{here, peer{l}}, options, plan, here.route)
+	if err != nil {
+		return Report{}, err
+	}
+	return report, send(l, order{Step: stepLeave})
+}
+
+// dial outlasts a few refusals, so that a script may start both machines at once.
+func dial(ctx context.Context, address string) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: dialLimit}
+	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+		conn, err := dialer.DialContext(ctx, "tcp", address)
+		if !errors.Is(err, unix.ECONNREFUSED) || time.Since(began) > dialLimit {
+			return conn, err
+		}
+	}
+}
+
+// peer is the side whose rank runs on the other machine.
+type peer struct{ link link }
+
+func (p peer) ask(ctx context.Context, o order) (reply, error) {
+	outcome, err := exchange(ctx, p.link, o, o.timeLimit()+relayMargin)
+	if err == nil && !outcome.answers(o) {
+		err = errGarbled
+	}
+	if err != nil {
+		return reply{}, fmt.Errorf("%v: %w", p.link.RemoteAddr(), err)
+	}
+	return outcome, nil
+}
+
+// answers reports whether another machine's reply has what the order calls for.
+func (r reply) answers(o order) bool {
+	switch o.Step {
+	case stepStart:
+		return len(r.Handle) == nccl.HandleSize
+	case stepBatch, stepIdle:
+		return r.Elapsed > 0 && r.CPU >= 0
+	}
+	return true
+}

@@ -1,0 +1,105 @@
+package conformance
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"weft/internal/tool/nccl"
+)
+
+const awaitingPeer = "waiting for the other rank"
+
+// peer is the other rank, reached outside the plugin, as through NCCL's bootstrap network.
+type peer struct {
+	r      *rank
+	pid    int
+	socket *os.File
+	notes  chan []byte
+	gone   chan struct{} // closed when the peer's process has ended
+}
+
+func greetPeer(r *rank) *peer {
+	p := &peer{r: r, socket: os.NewFile(peerDescriptor, "peer"), notes: make(chan []byte, 1024), gone: make(chan struct{})}
+	go p.read()
+	p.pid = p.swap(os.Getpid())
+	return p
+}
+
+func (p *peer) read() {
+	defer close(p.gone)
+	defer close(p.notes)
+	for {
+		note := make([]byte, nccl.HandleSize)
+		size, err := p.socket.Read(note)
+		if err != nil {
+			return
+		}
+		p.notes <- note[:size]
+	}
+}
+
+func (p *peer) send(note []byte) {
+	if _, err := p.socket.Write(note); err != nil {
+		p.lost()
+	}
+}
+
+func (p *peer) receive() []byte {
+	p.r.doing.Store(awaitingPeer)
+	note, open := <-p.notes
+	if !open {
+		p.lost()
+	}
+	return note
+}
+
+// lost lets the suite end this rank, so that the report shows only the peer's own failure.
+func (p *peer) lost() {
+	time.Sleep(patience)
+	p.r.fail("the other rank ended early")
+}
+
+func (p *peer) tell(value int) { p.send(binary.LittleEndian.AppendUint64(nil, uint64(value))) }
+
+func (p *peer) hear() int { return int(binary.LittleEndian.Uint64(p.receive())) }
+
+// spoke reports whether hear would return at once.
+func (p *peer) spoke() bool { return len(p.notes) > 0 }
+
+func (p *peer) swap(value int) int {
+	p.tell(value)
+	return p.hear()
+}
+
+// meet waits, with no call to the plugin, until the peer has got as far.
+func (p *peer) meet() { p.swap(0) }
+
+// awaitNote waits until the peer speaks or ends, but no longer than the span.
+func (p *peer) awaitNote(span time.Duration) {
+	expired := after(span)
+	p.r.await("the other rank", func() bool {
+		select {
+		case <-p.gone:
+			return true
+		default:
+			return p.spoke() || expired()
+		}
+	})
+}
+
+// whileStopped runs the action with every thread of the peer frozen, the plugin's included.
+func (p *peer) whileStopped(action func()) {
+	p.r.must(unix.Kill(p.pid, unix.SIGSTOP))
+	p.r.await("the other rank to stop", func() bool {
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.pid))
+		p.r.must(err)
+		return bytes.Contains(stat, []byte(") T "))
+	})
+	action()
+	p.r.must(unix.Kill(p.pid, unix.SIGCONT))
+}

@@ -1,0 +1,186 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"weft/internal/config"
+	"weft/internal/gdr"
+	"weft/internal/host/rdma"
+	"weft/internal/host/topo"
+	"weft/internal/tool/doctor/finding"
+)
+
+const envGDRLevel = "NCCL_NET_GDR_LEVEL"
+
+// judgedNIC is a NIC that weft uses, and whether it reaches GPU memory.
+type judgedNIC struct {
+	name, pciPath string
+	able          gdr.Answer
+}
+
+func (e *examination) checkGPUDirect(view *topo.View) {
+	nics, gpus := e.judgeNICs(), e.machine.GPUs()
+	switch {
+	case len(nics) == 0:
+		e.tell(topicGPUDirect, "no: it takes an RDMA NIC (%s here)", finding.Counted(len(gpus), "GPU"))
+		return
+	case len(gpus) == 0:
+		return
+	}
+	level := e.gdrLevel()
+	var routes []route
+	for _, gpu := range gpus {
+		pairs := make([]Pair, len(nics))
+		for i, nic := range nics {
+			distance := view.Distance(gpu.ID, topo.BusID(path.Base(nic.pciPath)))
+			pairs[i] = Pair{GPU: string(gpu.ID), NIC: nic.name, Distance: distance, Able: nic.able.String(), Used: nic.able == gdr.Yes && distance <= level}
+			if pairs[i].Used {
+				routes = append(routes, route{gpu.Path, nic.pciPath})
+			}
+		}
+		e.Pairs = append(e.Pairs, pairs...)
+		e.tell(topicGPUDirect, "GPU %s: %s", gpu.ID, describePairs(pairs))
+		e.checkReach(pairs, level)
+	}
+	e.checkIsolation(routes)
+}
+
+// judgeNICs gives the verdict for verbs ports, and takes the plugin's word for libfabric's NICs.
+func (e *examination) judgeNICs() (nics []judgedNIC) {
+	var summaries []string
+	names := map[string][]string{}
+	for _, port := range e.ports {
+		verdict := e.judge(port)
+		e.verdicts = append(e.verdicts, verdict)
+		nics = append(nics, judgedNIC{verdict.NIC, e.deviceOf(port).PCIPath, verdict.Answer()})
+		summary := summarise(verdict)
+		if names[summary] == nil {
+			summaries = append(summaries, summary)
+		}
+		names[summary] = append(names[summary], verdict.NIC)
+	}
+	for _, summary := range summaries {
+		e.tell(topicGPUDirect, "%s: %s", strings.Join(names[summary], " "), summary)
+	}
+	for _, device := range e.facts.Weft.Devices {
+		if len(e.ports) == 0 && device.TakesGPU {
+			nics = append(nics, judgedNIC{device.Name, device.PCIPath, gdr.Yes})
+		}
+	}
+	return nics
+}
+
+func (e *examination) judge(port rdma.Choice) gdr.Verdict {
+	nic := gdr.NIC{Name: port.Identity.Name, PCIPath: e.deviceOf(port).PCIPath}
+	if errno := e.facts.Libraries.Devices[port.Device].DMABuf; errno != 0 {
+		nic.ProbeDMABuf = func() error { return errno }
+	}
+	verdict := e.gpus.Judge(nic, nil)
+	e.cited = append(e.cited, "GPUDirect on "+verdict.NIC+":")
+	evidence := []string{"peer memory: " + verdict.PeerMemory.String(), "dma-buf: " + verdict.DMABuf.String()}
+	switch {
+	case verdict.Warn && verdict.Answer() == gdr.No:
+		e.Findings.Add(finding.Finding{
+			Severity: finding.Warning, ID: "gpudirect", Title: "without GPUDirect all data is copied through host memory",
+			Evidence: evidence, Cure: "To get it, " + verdict.Cure(),
+		})
+	case verdict.Answer() == gdr.Unknown:
+		e.Findings.Add(finding.Finding{
+			Severity: finding.Note, ID: "gpudirect-unknown", Title: "the files do not show whether GPUDirect works", Evidence: evidence,
+			Cure: "In a job weft tries real GPU memory, and logs the verdict with NCCL_DEBUG=INFO. If that stays unknown, " +
+				cmp.Or(verdict.Cure(), "set "+config.EnvGDR+"=on"),
+		})
+	case e.rccl && verdict.Offers(gdr.DMABuf) && !verdict.Offers(gdr.PeerMemory) && e.value("NCCL_DMABUF_ENABLE") != "1":
+		e.Findings.Add(finding.Finding{
+			Severity: finding.Warning, ID: "dmabuf", Title: "GPUDirect needs dma-buf here, which RCCL 2.21 uses only if told to",
+			Evidence: evidence, Cure: "Set NCCL_DMABUF_ENABLE=1",
+		})
+	}
+	return verdict
+}
+
+func summarise(verdict gdr.Verdict) string {
+	switch {
+	case verdict.Offers(gdr.PeerMemory) && verdict.Offers(gdr.DMABuf):
+		return "yes, by dma-buf and by peer memory"
+	case verdict.Offers(gdr.PeerMemory):
+		return "yes, by peer memory (" + verdict.PeerMemory.Evidence[0] + ")"
+	case verdict.Offers(gdr.DMABuf):
+		return "yes, by dma-buf (" + verdict.DMABuf.Evidence[0] + ")"
+	case verdict.Answer() == gdr.No && !verdict.Warn:
+		return "no (" + verdict.PeerMemory.Evidence[0] + ")"
+	}
+	return verdict.Answer().String()
+}
+
+// describePairs lists one GPU's NICs from near to far.
+func describePairs(pairs []Pair) string {
+	var groups []string
+	for distance := topo.PIX; distance <= topo.SYS; distance++ {
+		for _, used := range []bool{true, false} {
+			var names []string
+			for _, pair := range pairs {
+				if pair.Distance == distance && pair.Used == used {
+					names = append(names, pair.NIC)
+				}
+			}
+			if len(names) > maxNamed {
+				names = []string{finding.Counted(len(names), "NIC")}
+			}
+			if len(names) > 0 {
+				groups = append(groups, fmt.Sprintf("%s %v %s", strings.Join(names, " "), distance, map[bool]string{true: "yes", false: "no"}[used]))
+			}
+		}
+	}
+	return strings.Join(groups, "; ")
+}
+
+// checkReach finds a GPU that only distance keeps from GPUDirect.
+func (e *examination) checkReach(pairs []Pair, level topo.Distance) {
+	able := slices.DeleteFunc(slices.Clone(pairs), func(p Pair) bool { return p.Able != gdr.Yes.String() })
+	if len(able) == 0 || slices.ContainsFunc(able, func(p Pair) bool { return p.Used }) {
+		return
+	}
+	nearest := slices.MinFunc(able, func(a, b Pair) int { return cmp.Compare(a.Distance, b.Distance) })
+	f := finding.Finding{
+		Severity: finding.Warning, ID: "distance", Title: "GPUDirect works, but " + e.library() + " will not use it at this distance",
+		Evidence: []string{
+			fmt.Sprintf("the limit is %v (%s)", level, e.shown(envGDRLevel)),
+			fmt.Sprintf("GPU %s is at %v from its nearest NIC, %s", nearest.GPU, nearest.Distance, nearest.NIC),
+		},
+		Cure: fmt.Sprintf("Try %s=%v, and compare the speed. NVLink or C2C, which sysfs does not show, may already give a nearer path", envGDRLevel, nearest.Distance),
+	}
+	switch {
+	case nearest.Distance <= topo.DefaultGDRLevel:
+		f.Cure = "Unset " + envGDRLevel
+	case e.machine.Guest: // the topology has the finding, with the better cure
+		return
+	}
+	e.Findings.Add(f)
+}
+
+// gdrLevel reads the limit as NCCL does: a name in capitals, or a leading number.
+func (e *examination) gdrLevel() topo.Distance {
+	raw := e.value(envGDRLevel)
+	named := map[string]topo.Distance{
+		"LOC": 0, "NVL": 0, "NVB": 0, "C2C": 0, "PIX": topo.PIX, "PXB": topo.PXB, "P2C": topo.PXB, "PXN": topo.PXB, "PHB": topo.PHB, "SYS": topo.SYS,
+	}
+	if level, known := named[raw]; known {
+		return level
+	}
+	if number, err := strconv.Atoi(raw[:len(raw)-len(strings.TrimLeft(raw, "0123456789"))]); err == nil {
+		return min(topo.Distance(number), topo.SYS)
+	}
+	if raw != "" {
+		e.Findings.Add(finding.Finding{
+			Severity: finding.Warning, ID: "mistyped", Title: e.library() + " ignores this " + envGDRLevel,
+			Evidence: []string{e.shown(envGDRLevel)}, Cure: "Write LOC, PIX, PXB, PHB or SYS, in capitals and with nothing around it",
+		})
+	}
+	return topo.DefaultGDRLevel
+}

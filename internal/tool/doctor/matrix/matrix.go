@@ -1,0 +1,117 @@
+// Package matrix tries every pair of rails between two hosts, and judges the outcome.
+package matrix
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"weft/internal/config"
+	"weft/internal/tool/bench"
+	"weft/internal/tool/doctor"
+	"weft/internal/tool/doctor/finding"
+	"weft/internal/tool/doctor/probe"
+)
+
+// stepMargin lets the plugin give up first, as it can say why.
+const stepMargin = 2 * time.Second
+
+// Overrides are the settings under which no rail can stand in for another, and a dead pair fails soon.
+func Overrides(timeout time.Duration) []string {
+	return []string{
+		config.EnvFailover + "=0", config.EnvRails + "=none",
+		config.EnvConnectTimeout + "=" + timeout.String(), config.EnvOutageTimeout + "=" + timeout.String(),
+	}
+}
+
+// NewTrial prepares this host's part, from an examination under Overrides.
+func NewTrial(options bench.Options, facts probe.Facts, report doctor.Report, timeout time.Duration) (bench.Trial, error) {
+	weft := facts.Weft
+	if len(weft.Devices) == 0 {
+		return bench.Trial{}, fmt.Errorf("weft has no rail to try: %s. See 'weft doctor'", cmp.Or(weft.Error, strings.Join(weft.Warnings, "; ")))
+	}
+	options.Libraries = []string{weft.Path}
+	trial := bench.Trial{Options: options, Inventory: bench.Inventory{Host: facts.Host}, StepLimit: 2*timeout + stepMargin}
+	for _, device := range weft.Devices {
+		rail := bench.Rail{Name: device.Name}
+		if at := slices.IndexFunc(report.Rails, func(r doctor.Rail) bool { return r.Name == device.Name }); at >= 0 {
+			known := report.Rails[at]
+			if rail.Address, rail.MTU = known.Address, known.MTU; !known.RDMA {
+				// The control channel goes with it, or a dead first interface would fail every pair.
+				rail.Environ = []string{config.EnvInterfaces + "==" + known.Name}
+			}
+		}
+		trial.Rails = append(trial.Rails, rail)
+	}
+	return trial, nil
+}
+
+// Report is the outcome of a trial, and what to make of it.
+type Report struct {
+	bench.Pairs
+	Findings finding.List `json:"findings"`
+}
+
+// Judge finds what is amiss. Rails at the same place in the two lists are taken to belong together, as NCCL takes them.
+func Judge(pairs bench.Pairs, env config.Lookup) Report {
+	report := Report{Pairs: pairs, Findings: finding.List{}}
+	crossNIC, _ := env("NCCL_CROSS_NIC")
+	if here, there := pairs.Here, pairs.There; len(here.Rails) != len(there.Rails) {
+		report.Findings.Add(finding.Finding{
+			Severity: finding.Warning, ID: "rail-count", Title: "the hosts differ in their number of rails",
+			Evidence: []string{fmt.Sprintf("%s has %d and %s has %d", here.Host, len(here.Rails), there.Host, len(there.Rails))},
+			Cure:     "Run weft doctor on the one with fewer, to see what it leaves out and why",
+		})
+	}
+	for i, row := range pairs.Results {
+		for j, result := range row {
+			ours, theirs := pairs.Here.Rails[i], pairs.There.Rails[j]
+			if !result.Reachable || result.Error != "" {
+				f := failure(result, i == j, crossNIC == "0")
+				f.Evidence = []string{fmt.Sprintf("%s to %s: %s", ours.Name, theirs.Name, result.Error)}
+				report.Findings.Add(f)
+			}
+			if i == j && ours.MTU != theirs.MTU && ours.MTU > 0 && theirs.MTU > 0 {
+				report.Findings.Add(finding.Finding{
+					Severity: finding.Warning, ID: "mtu", Title: "the two ends of a rail differ in MTU",
+					Evidence: []string{fmt.Sprintf("%s of %s has %d, %s of %s has %d", ours.Name, pairs.Here.Host, ours.MTU, theirs.Name, pairs.There.Host, theirs.MTU)},
+					Cure:     "Give both interfaces the same MTU; connections use the smaller",
+				})
+			}
+		}
+	}
+	return report
+}
+
+func failure(result bench.PairResult, sameRail, keepsToRails bool) finding.Finding {
+	switch {
+	case result.Untried:
+		return finding.Finding{
+			Severity: finding.Problem, ID: "untried", Title: "the process that was to try a pair did not start",
+			Cure: "Run weft doctor on both hosts, and try again when they are idle",
+		}
+	case result.Reachable:
+		return finding.Finding{Severity: finding.Warning, ID: "closing", Title: "a pair carried its data, but did not close cleanly", Cure: "Run weft check on both hosts"}
+	case result.Latency > 0:
+		return finding.Finding{
+			Severity: finding.Problem, ID: "large-messages", Title: "small messages pass, but large ones do not",
+			Cure: "Check that every switch and router between the two takes the interfaces' MTU",
+		}
+	case sameRail:
+		return finding.Finding{
+			Severity: finding.Problem, ID: "unreachable", Title: "a rail does not reach its counterpart",
+			Cure: "Check its cable, addresses, routes and firewall, or leave it out on every host",
+		}
+	case keepsToRails:
+		return finding.Finding{
+			Severity: finding.Note, ID: "cross-rail", Title: "some rails do not reach the other host's other rails",
+			Cure: "Keep NCCL_CROSS_NIC=0, which holds rings and trees to one rail",
+		}
+	}
+	return finding.Finding{
+		Severity: finding.Problem, ID: "cross-rail", Title: "some rails do not reach the other host's other rails",
+		Cure: "Route between the rails or, if they are apart by design, set NCCL_CROSS_NIC=0",
+	}
+}

@@ -1,0 +1,34 @@
+package matrix
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"weft/internal/config"
+	"weft/internal/tool/bench"
+)
+
+func TestJudge(t *testing.T) {
+	good, dead := bench.PairResult{Reachable: true, Latency: 2, Bandwidth: 24}, bench.PairResult{Error: "never reached"}
+	two := bench.Inventory{Host: "node1", Rails: []bench.Rail{{Name: "mlx5_0"}, {Name: "mlx5_1\x1b[2J"}}}
+	for _, c := range []struct {
+		results  [][]bench.PairResult
+		crossNIC string
+		wanted   string
+	}{
+		{[][]bench.PairResult{{good, good}, {good, good}}, "", "0 problems, 0 warnings"},
+		{[][]bench.PairResult{{good, dead}, {dead, good}}, "", "PROBLEM: some rails do not reach"},
+		{[][]bench.PairResult{{good, dead}, {dead, good}}, "0", "NOTE: some rails do not reach"},
+		{[][]bench.PairResult{{good, good}, {good, dead}}, "0", "PROBLEM: a rail does not reach its counterpart"},
+		{[][]bench.PairResult{{good, good}, {good, {Latency: 2, Error: "hung"}}}, "", "PROBLEM: small messages pass"},
+		{[][]bench.PairResult{{good, good}, {good, {Untried: true, Error: "hung"}}}, "", "NOT TRIED"},
+		{[][]bench.PairResult{{good}, {good}}, "", "WARNING: the hosts differ in their number of rails"},
+	} {
+		there := bench.Inventory{Host: "node2", Rails: two.Rails[:len(c.results[0])]}
+		env := config.Environment{"NCCL_CROSS_NIC": {Value: c.crossNIC}}
+		text := Judge(bench.Pairs{Here: two, There: there, Results: c.results}, env.Lookup).Text(false)
+		assert.Contains(t, text, c.wanted)
+		assert.NotContains(t, text, "\x1b")
+	}
+}

@@ -1,0 +1,140 @@
+package probe
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"weft/ib/verbs"
+	"weft/internal/host/rdma"
+	"weft/internal/host/sysroot"
+	"weft/internal/tool/nccl"
+	"weft/ofi/libfabric"
+)
+
+// answerDescriptor is where a child writes. Standard output would not do: libraries print there.
+const answerDescriptor = 3
+
+// RunChild is the body of the process that a Prober starts. It loads the first
+// of the named plugins that is there or, with no names, the transport libraries.
+func RunChild(names []string) error {
+	runtime.LockOSThread()
+	out := json.NewEncoder(os.NewFile(answerDescriptor, "answer"))
+	if len(names) == 0 {
+		return out.Encode(loadLibraries())
+	}
+	if err := out.Encode(loadPlugin(names)); err != nil {
+		return err
+	}
+	nccl.Exit(0) // so that the plugin clears up after itself
+	return nil
+}
+
+func loadPlugin(names []string) (plugin Plugin) {
+	for _, name := range names {
+		library, err := nccl.Open(name, nccl.NewestFirst)
+		if plugin = (Plugin{Asked: name, Path: loadedPath(name)}); err != nil {
+			plugin.Error = strings.TrimPrefix(err.Error(), "load plugin: ")
+			continue
+		}
+		// Another maker's plugin is not started: there is no telling what its init does.
+		if plugin.Name, plugin.ABI = library.Name(), int(library.ABI()); plugin.Name == WeftName {
+			plugin.start(library)
+		}
+		break
+	}
+	return plugin
+}
+
+func (p *Plugin) start(library *nccl.Library) {
+	if err := p.listDevices(library); err != nil {
+		p.Error = err.Error()
+	}
+	for _, line := range nccl.TakeLog() {
+		text := strings.TrimPrefix(line.Text, "NET/weft ")
+		if line.Level == nccl.LogWarn {
+			p.Warnings = append(p.Warnings, text)
+		} else {
+			p.Info = append(p.Info, text)
+		}
+	}
+}
+
+func (p *Plugin) listDevices(library *nccl.Library) error {
+	net, err := library.Init(nccl.Config{})
+	if err != nil {
+		return err
+	}
+	count, err := net.Devices()
+	if err != nil {
+		return err
+	}
+	for index := range count {
+		device, err := net.Properties(index)
+		if err != nil {
+			return err
+		}
+		p.Devices = append(p.Devices, Device{
+			Name: device.Name, PCIPath: device.PCIPath, SpeedMbps: device.Speed, TakesGPU: device.PtrSupport&^nccl.PointerHost != 0,
+		})
+	}
+	return net.Finalize()
+}
+
+// rdma-core puts its release third in the version of the file.
+var verbsFileName = regexp.MustCompile(`^libibverbs\.so\.1\.\d+\.(\d+\.\d+)`)
+
+func loadLibraries() (found Libraries) {
+	if library, err := libfabric.Load(); err != nil {
+		found.Libfabric.Error = err.Error()
+	} else {
+		found.Libfabric = Library{Path: loadedPath("libfabric.so.1"), Version: library.Version.String()}
+	}
+	library, err := verbs.Load()
+	if err != nil {
+		found.Verbs.Error = err.Error()
+		return found
+	}
+	found.Verbs.Path = loadedPath("libibverbs.so.1")
+	file, _ := filepath.EvalSymlinks(found.Verbs.Path)
+	if parts := verbsFileName.FindStringSubmatch(filepath.Base(file)); parts != nil {
+		found.Verbs.Version = parts[1]
+	}
+	found.Devices = map[string]VerbsDevice{}
+	for _, device := range rdma.Survey(sysroot.Live) {
+		found.Devices[device.Name] = openDevice(library, device)
+	}
+	return found
+}
+
+func openDevice(library *verbs.Library, device rdma.Device) VerbsDevice {
+	if err := rdma.CheckNode(sysroot.Live, device); err != nil {
+		return VerbsDevice{Error: err.Error()}
+	}
+	opened, err := library.Open(device.Name)
+	if errors.Is(err, verbs.ErrUnlisted) {
+		return VerbsDevice{Error: rdma.WhyUnlisted(sysroot.Live, device).Error()}
+	} else if err != nil {
+		return VerbsDevice{Error: fmt.Sprintf("open %s: %v", device.Name, rdma.ExplainLockedMemory(sysroot.Live, err, 0))}
+	}
+	defer opened.Close()
+	found := VerbsDevice{MTU: map[int]int{}}
+	for _, port := range device.Ports {
+		if state, err := opened.Port(port.Number); err == nil && state.MTU.Valid() {
+			found.MTU[port.Number] = state.MTU.Bytes()
+		}
+	}
+	if region, err := opened.RegisterDMABuf(nil, -1, 0, 0); err == nil {
+		_ = region.Close()
+	} else {
+		found.DMABuf, _ = errors.AsType[unix.Errno](err)
+	}
+	return found
+}

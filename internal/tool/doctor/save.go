@@ -1,0 +1,67 @@
+package doctor
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"weft/internal/gdr"
+	"weft/internal/host/rdma"
+	"weft/internal/host/sysroot"
+	"weft/internal/host/topo"
+	"weft/internal/tool/doctor/finding"
+	"weft/internal/tool/doctor/probe"
+	"weft/internal/tool/doctor/snapshot"
+)
+
+// ownPaths are the files that only this package reads.
+var ownPaths = []string{
+	"/sys/class/net/*/speed", "/sys/class/net/*/carrier_down_count",
+	"/sys/class/infiniband/*/ports/*/counters/link_downed",
+	"/sys/bus/pci/devices/*/iommu_group/type", "/sys/hypervisor/type",
+}
+
+// serialLine is how a CPU or a GPU shows its own number.
+var serialLine = regexp.MustCompile(`(?mi)^(Serial|GPU UUID)\s*:.*\n?`)
+
+// Save writes all that Examine and weft topo read to a new archive, and returns a description of it.
+func Save(name string, root sysroot.Root, facts probe.Facts) (contents string, err error) {
+	saved := snapshot.New(root)
+	saved.Copy(slices.Concat(rdma.Paths(root), gdr.Paths(), topo.Contents, topo.Places, ownPaths)...)
+	saved.Edit(func(content []byte) []byte { return serialLine.ReplaceAll(content, nil) })
+	for _, bridge := range topo.Read(root).Select(func(d *topo.Device) bool { return d.Kind == topo.Switch }) {
+		saved.Copy(bridge.Path + "/config")
+	}
+	for path, excerpt := range gdr.Excerpts(root) {
+		saved.Put(path, excerpt)
+	}
+	if data, err := readTopology(root, topologyFile(facts)); err == nil {
+		saved.Put(topologyFile(facts), data)
+	}
+	record, err := json.MarshalIndent(facts, "", "  ")
+	if err != nil {
+		return "", err
+	}
+	saved.Put(probe.SavedPath, record)
+
+	var archive bytes.Buffer
+	if err := saved.Write(&archive); err != nil {
+		return "", err
+	}
+	if err := os.WriteFile(name, archive.Bytes(), 0o600); err != nil {
+		return "", err
+	}
+	variables := strings.Join(facts.Env.Names(), " ")
+	if variables == "" {
+		variables = "none is set"
+	}
+	return fmt.Sprintf("Saved %s: %d files, %d KiB, which tar tf lists. It holds\n", name, saved.Files(), (archive.Len()+1023)/1024) +
+		finding.Labelled("  - ", "the host's name, its interfaces with their IP and MAC addresses, and its RDMA ports, GUIDs and GIDs") +
+		finding.Labelled("  - ", "the PCI tree, the CPU and GPU models, the names of kernel modules, and this process's limits and status") +
+		finding.Labelled("  - ", "the topology file if there is one, the paths of the libraries, and weft's start-up log") +
+		finding.Labelled("  - ", "the NCCL_, RCCL_, WEFT_, OFI_NCCL_ and FI_ variables, less any named like a secret: "+variables), nil
+}

@@ -1,0 +1,92 @@
+package doctor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"weft/internal/config"
+	"weft/internal/host/sysroot"
+	"weft/internal/host/topo"
+	"weft/internal/tool/doctor/finding"
+	"weft/internal/tool/doctor/probe"
+)
+
+// checkTopology returns the PCI tree as NCCL will see it.
+func (e *examination) checkTopology(file *topo.Element) *topo.View {
+	view := e.machine.View(file)
+	for _, f := range view.Findings() {
+		e.addTopologyFinding(f, "NCCL's picture of the PCI tree will slow the job", "")
+	}
+	return view
+}
+
+// checkTopologyFile returns the file as NCCL reads it, or nil if NCCL gets nothing from it.
+func (e *examination) checkTopologyFile() *topo.Element {
+	name := topologyFile(e.facts)
+	data, err := readTopology(e.root, name)
+	if err != nil && e.facts.TopologyFile == "" {
+		e.tell(topicTopology, "from sysfs, with no topology file")
+		return nil
+	} else if err != nil {
+		e.tell(topicTopology, "from sysfs: the topology file cannot be read")
+		e.Findings.Add(finding.Finding{
+			Severity: finding.Problem, ID: "topology-missing", Title: e.library() + " will carry on without the topology file, and without a warning",
+			Evidence: []string{fmt.Sprintf("%s: %v", e.shown(topo.EnvFile), err)},
+			Cure:     "Correct the path, or mount the file in the container",
+		})
+		return nil
+	}
+	report := topo.Check(data, e.machine, topo.Library(e.library()))
+	for _, f := range report.Findings {
+		e.addTopologyFinding(f, "the topology file does not do its job", config.Quote(name))
+	}
+	if !report.Loads {
+		e.tell(topicTopology, "%s, which %s will refuse", name, e.library())
+		return nil
+	}
+	e.tell(topicTopology, "%s, completed from sysfs", name)
+	unrepaired, _ := topo.Parse(data) // Check has parsed it already
+	return unrepaired
+}
+
+func (e *examination) addTopologyFinding(f topo.Finding, title, file string) {
+	severity, evidence := finding.Warning, f.Problem
+	if f.Severity == topo.Error {
+		severity = finding.Problem
+	}
+	if file != "" && f.Line > 0 {
+		file += fmt.Sprintf(", line %d", f.Line)
+	}
+	if file != "" {
+		evidence = file + ": " + evidence
+	}
+	e.Findings.Add(finding.Finding{Severity: severity, ID: "topology-" + f.Code, Title: title, Evidence: []string{evidence}, Cure: f.Cure})
+}
+
+func topologyFile(facts probe.Facts) string { return cmp.Or(facts.TopologyFile, topo.DefaultFile) }
+
+// readTopology puts a remark in place of a file of some other kind, so that none of it gets into a report or a snapshot.
+func readTopology(root sysroot.Root, name string) ([]byte, error) {
+	const otherKind = "a file of another kind\n"
+	info, err := root.Stat(name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fs.ErrNotExist
+	case err == nil && !info.Mode().IsRegular():
+		return []byte(otherKind), nil
+	}
+	file, err := root.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := topo.ReadAll(file)
+	text := strings.ToLower(strings.TrimSpace(topo.Decode(data)))
+	if text != "" && !strings.Contains(text, "<system") && !strings.Contains(text, "<pci") {
+		data = []byte(otherKind)
+	}
+	return data, err
+}

@@ -1,0 +1,81 @@
+package generate
+
+import (
+	"slices"
+	"strings"
+
+	"weft/internal/host/topo"
+)
+
+// azureShape is a size whose layout Azure publishes. Every device has a PCI
+// domain to itself; the NICs have 0101 to 0108, in the order of the GPUs.
+type azureShape struct {
+	name       string
+	gpuModels  []string
+	gpuDomains []int
+	perSwitch  int
+}
+
+var azureShapes = []azureShape{
+	{"ND H100 v5", []string{"0x2330", "0x2335"}, []int{0x1, 0x2, 0x3, 0x8, 0x9, 0xa, 0xb, 0xc}, 1},
+	{"ND A100 v4", []string{"0x20b0", "0x20b2"}, []int{0x1, 0x2, 0x3, 0x4, 0xb, 0xc, 0xd, 0xe}, 2},
+}
+
+const azureFirstNICDomain = 0x101
+
+// cloudLayout recognises a shape only if every device of it is on the bus, and
+// keeps those that are usable.
+func cloudLayout(m *topo.Machine) (source string, groups []group) {
+	switch {
+	case m.Vendor == "Microsoft Corporation":
+		for _, shape := range azureShapes {
+			if groups = shape.groups(m); groups != nil {
+				source = "Azure's " + shape.name
+				break
+			}
+		}
+	case m.Vendor == "Amazon EC2" && strings.HasPrefix(m.Product, "p4d"):
+		source, groups = "AWS's p4d", p4dGroups(m)
+	}
+	var usable []group
+	for _, g := range groups {
+		if g.devices = slices.DeleteFunc(g.devices, func(d *topo.Device) bool { return !d.Usable }); len(g.devices) > 0 {
+			usable = append(usable, g)
+		}
+	}
+	return "The devices match " + source + ", and are paired as its maker publishes.", usable
+}
+
+func (s azureShape) groups(m *topo.Machine) []group {
+	groups := make([]group, len(s.gpuDomains)/s.perSwitch)
+	for i, domain := range s.gpuDomains {
+		gpu, nic := m.Device(topo.NewBusID(domain, 0, 0, 0)), m.Device(topo.NewBusID(azureFirstNICDomain+i, 0, 0, 0))
+		if gpu == nil || gpu.Kind != topo.GPU || !slices.Contains(s.gpuModels, gpu.Model.Device) || nic == nil || nic.Kind != topo.NIC {
+			return nil
+		}
+		g := &groups[i/s.perSwitch]
+		g.devices = append(g.devices, gpu, nic)
+	}
+	return groups
+}
+
+// p4dGroups has one switch to a bus, and two to a NUMA node.
+func p4dGroups(m *topo.Machine) (groups []group) {
+	const efaSlot, firstGPUSlot, secondGPUSlot = 0x1b, 0x1c, 0x1d
+	for i, bus := range []int{0x10, 0x20, 0x90, 0xa0} {
+		g := group{node: new(i / 2)}
+		for _, slot := range []int{firstGPUSlot, secondGPUSlot} {
+			gpu := m.Device(topo.NewBusID(0, bus, slot, 0))
+			if gpu == nil || gpu.Kind != topo.GPU {
+				return nil
+			}
+			g.devices = append(g.devices, gpu)
+		}
+		// An instance may be launched with fewer than four.
+		if efa := m.Device(topo.NewBusID(0, bus, efaSlot, 0)); efa != nil && strings.HasPrefix(efa.Model.Device, "0xefa") {
+			g.devices = append(g.devices, efa)
+		}
+		groups = append(groups, g)
+	}
+	return groups
+}

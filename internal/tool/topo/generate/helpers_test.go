@@ -1,0 +1,46 @@
+package generate_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/internal/host/sysroot/systree"
+	"weft/internal/host/topo"
+	"weft/internal/tool/topo/generate"
+)
+
+var forNCCL = generate.Options{Library: topo.NCCL}
+
+func read(t *testing.T, layers ...systree.Files) *topo.Machine {
+	t.Helper()
+	return topo.Read(systree.Build(t, layers...))
+}
+
+// outline gives each cpu's number and, in brackets, what each switch holds.
+func outline(e *topo.Element) string {
+	var inside []string
+	for _, child := range e.Children {
+		inside = append(inside, outline(child))
+	}
+	switch all := strings.Join(inside, " "); {
+	case e.Name == "cpu":
+		return e.Get("numaid") + ":" + all
+	case e.Get("class") == topo.SwitchClass:
+		return "[" + all + "]"
+	case all != "":
+		return all
+	}
+	return strings.TrimPrefix(e.Get("busid"), "0000:") + e.Get("name")
+}
+
+// load requires a file that the guest's check has nothing against, and returns NCCL's view with it.
+func load(t *testing.T, result generate.Result, guest *topo.Machine) *topo.View {
+	t.Helper()
+	report := topo.Check([]byte(result.File.String()), guest, topo.NCCL)
+	require.Empty(t, report.Findings, result.File.String())
+	assert.True(t, result.Needed)
+	return guest.View(report.File)
+}
