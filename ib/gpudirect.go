@@ -33,7 +33,7 @@ func discard(trial verbs.Region, err error) error {
 	return trial.Close()
 }
 
-func (r *rail) offerGPU(verdict gdr.Verdict) {
+func (r *rail) offerGPU(verdict gdr.Result) {
 	r.info.GPU, r.info.DMABuf = verdict.Offers(gdr.PeerMemory), verdict.Offers(gdr.DMABuf)
 	if r.info.GPU || r.info.DMABuf {
 		// No payload travels in messages then, so the same memory makes more slots.

@@ -32,7 +32,7 @@ type Config struct {
 type Backend struct {
 	Rails []transport.Rail
 	// Verdicts say, for each rail, whether it reaches GPU memory.
-	Verdicts []gdr.Verdict
+	Verdicts []gdr.Result
 	// Ports describe each rail in a line.
 	Ports    []string
 	Warnings []string
@@ -42,7 +42,7 @@ type Backend struct {
 // rank's GPU is current. Its error is rdma.ErrNoDevices or rdma.ErrDisabled if
 // nothing is wrong but verbs is not for this host.
 func Open(c Config) (Backend, error) {
-	devices := rdma.Survey(sysroot.Live)
+	devices := rdma.ListDevices(sysroot.Live)
 	selection, err := rdma.Choose(sysroot.Live, devices, c.Settings.IB)
 	if err != nil {
 		return Backend{}, err
@@ -66,7 +66,7 @@ func Open(c Config) (Backend, error) {
 			failures = append(failures, err)
 			continue
 		}
-		verdict := host.Judge(r.asNIC(device.PCIPath), runtime)
+		verdict := host.CheckNIC(r.asNIC(device.PCIPath), runtime)
 		r.offerGPU(verdict)
 		backend.Rails, backend.Verdicts = append(backend.Rails, r), append(backend.Verdicts, verdict)
 		backend.Ports = append(backend.Ports, fmt.Sprintf("%s is %s at %d Mb/s, %v", r.label, fabricName(r.port), r.info.SpeedMbps, choice.GID))

@@ -39,7 +39,7 @@ type Backend struct {
 	Provider string
 	Rails    []transport.Rail
 	// Verdicts say, for each NIC that might, whether it reaches GPU memory.
-	Verdicts []gdr.Verdict
+	Verdicts []gdr.Result
 	Warnings []string
 	// Fallbacks say which better providers have hardware here, and why they do not work.
 	Fallbacks []string

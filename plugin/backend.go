@@ -82,7 +82,7 @@ func (p *Plugin) openVerbs(settings config.Settings) (backend, error) {
 }
 
 // logVerdicts warns only once, as a host's NICs mostly lack the same thing.
-func (p *Plugin) logVerdicts(verdicts []gdr.Verdict) {
+func (p *Plugin) logVerdicts(verdicts []gdr.Result) {
 	warned := false
 	for _, verdict := range verdicts {
 		if verdict.Warn && !warned {

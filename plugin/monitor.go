@@ -93,7 +93,7 @@ func (m *monitoring) start() {
 
 func (m *monitoring) flush() {
 	if console := m.console.Load(); console != nil {
-		console.Flush(monitor.ConsolePatience)
+		console.Flush(monitor.ConsoleTimeout)
 	}
 	m.mu.Lock()
 	pending := m.events

@@ -31,17 +31,17 @@ type Host struct {
 	mode       config.Switch
 	vendors    []Vendor // those with a GPU or a driver here
 	busVisible bool
-	support    map[Vendor]func() support
+	support    map[Vendor]func() vendorSupport
 }
 
-// support is what one vendor's side of the kernel offers.
-type support struct {
-	peerMemory, dmaBuf Finding
+// vendorSupport is what one vendor's side of the kernel offers.
+type vendorSupport struct {
+	peerMemory, dmaBuf Support
 }
 
 const pciDevices = "/sys/bus/pci/devices"
 
-var driverSigns = map[Vendor][]string{
+var driverFiles = map[Vendor][]string{
 	NVIDIA: {nvidiaVersion, "/dev/nvidiactl", "/sys/module/nvidia"},
 	AMD:    {"/dev/kfd", "/sys/class/kfd/kfd"},
 }
@@ -49,7 +49,7 @@ var driverSigns = map[Vendor][]string{
 // Vendors lists those with a GPU or a driver here.
 func (h Host) Vendors() []Vendor { return h.vendors }
 
-// VendorsFor lists those whose GPUs a process may use. Its runtime, unless nil, settles that.
+// VendorsFor lists those whose GPUs a process may use. Its runtime, unless nil, decides that.
 func (h Host) VendorsFor(runtime Runtime) []Vendor {
 	if runtime != nil {
 		return []Vendor{runtime.Vendor()}
@@ -59,10 +59,10 @@ func (h Host) VendorsFor(runtime Runtime) []Vendor {
 
 // Inspect reads a host's files.
 func Inspect(root sysroot.Root, s config.Settings) Host {
-	h := Host{mode: s.GDR, support: map[Vendor]func() support{
+	h := Host{mode: s.GDR, support: map[Vendor]func() vendorSupport{
 		// On first need: the kernel's symbol table runs to megabytes.
-		NVIDIA: sync.OnceValue(func() support { return nvidiaSupport(root) }),
-		AMD:    sync.OnceValue(func() support { return amdSupport(root, s.IB) }),
+		NVIDIA: sync.OnceValue(func() vendorSupport { return nvidiaSupport(root) }),
+		AMD:    sync.OnceValue(func() vendorSupport { return amdSupport(root, s.IB) }),
 	}}
 	for _, id := range root.List(pciDevices) {
 		h.busVisible = true
@@ -70,17 +70,17 @@ func Inspect(root sysroot.Root, s config.Settings) Host {
 			h.GPUs = append(h.GPUs, GPU{Vendor: vendor, PCIPath: root.PCIPath(pciDevices + "/" + id)})
 		}
 	}
-	h.findVendors(root, driverSigns)
+	h.findVendors(root, driverFiles)
 	if len(h.vendors) == 0 {
 		h.findVendors(root, map[Vendor][]string{NVIDIA: nvidiaPeerModules, AMD: amdPeerModules})
 	}
 	return h
 }
 
-func (h *Host) findVendors(root sysroot.Root, signs map[Vendor][]string) {
+func (h *Host) findVendors(root sysroot.Root, files map[Vendor][]string) {
 	for _, vendor := range []Vendor{NVIDIA, AMD} {
 		onBus := slices.ContainsFunc(h.GPUs, func(g GPU) bool { return g.Vendor == vendor })
-		if onBus || slices.ContainsFunc(signs[vendor], root.Exists) {
+		if onBus || slices.ContainsFunc(files[vendor], root.Exists) {
 			h.vendors = append(h.vendors, vendor)
 		}
 	}
@@ -96,29 +96,29 @@ func gpuVendor(root sysroot.Root, dir string) (vendor Vendor, isGPU bool) {
 	return vendor, strings.HasPrefix(class, display) || strings.HasPrefix(class, accelerator)
 }
 
-// supportFor picks the vendor to judge by. A loaded runtime settles it.
-func (h Host) supportFor(vendors []Vendor) support {
+// supportFor picks the vendor whose files count. A loaded runtime decides that.
+func (h Host) supportFor(vendors []Vendor) vendorSupport {
 	switch {
 	case len(vendors) == 1:
 		return h.support[vendors[0]]()
 	case len(vendors) > 1:
 		nvidia, amd := h.support[NVIDIA](), h.support[AMD]()
-		return support{peerMemory: either(nvidia.peerMemory, amd.peerMemory), dmaBuf: either(nvidia.dmaBuf, amd.dmaBuf)}
+		return vendorSupport{peerMemory: either(nvidia.peerMemory, amd.peerMemory), dmaBuf: either(nvidia.dmaBuf, amd.dmaBuf)}
 	case h.busVisible:
-		none := found(No, "no NVIDIA or AMD GPU")
-		return support{peerMemory: none, dmaBuf: none}
+		none := newSupport(No, "no NVIDIA or AMD GPU")
+		return vendorSupport{peerMemory: none, dmaBuf: none}
 	}
-	hidden := found(Unknown, pciDevices+" is hidden, and no GPU driver shows in /sys/module, /proc or /dev", cureHidden)
-	return support{peerMemory: hidden, dmaBuf: hidden}
+	hidden := newSupport(Unknown, pciDevices+" is hidden, and no GPU driver shows in /sys/module, /proc or /dev", cureHidden)
+	return vendorSupport{peerMemory: hidden, dmaBuf: hidden}
 }
 
-// either is the finding for a job whose GPUs could be of either vendor.
-func either(nvidia, amd Finding) Finding {
+// either is the support for a job whose GPUs could be of either vendor.
+func either(nvidia, amd Support) Support {
 	both := nvidia.and(amd)
 	if nvidia.Answer == amd.Answer {
 		return both
 	}
-	return both.overruled(Unknown, "NVIDIA GPUs: "+nvidia.Answer.String()+", AMD GPUs: "+amd.Answer.String(), both.Cures...)
+	return both.overridden(Unknown, "NVIDIA GPUs: "+nvidia.Answer.String()+", AMD GPUs: "+amd.Answer.String(), both.Cures...)
 }
 
 const cureHidden = "set " + config.EnvGDR + "=on if you know that the host has it"

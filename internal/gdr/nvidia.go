@@ -14,27 +14,27 @@ var nvidiaPeerModules = []string{
 	"/sys/kernel/mm/memory_peers/nv_mem_nc/version",
 }
 
-func nvidiaSupport(root sysroot.Root) support {
-	return support{peerMemory: nvidiaPeerMemory(root), dmaBuf: nvidiaDMABuf(root)}
+func nvidiaSupport(root sysroot.Root) vendorSupport {
+	return vendorSupport{peerMemory: nvidiaPeerMemory(root), dmaBuf: nvidiaDMABuf(root)}
 }
 
 // The kernel's peer-memory interface alone proves nothing here: NVIDIA's client of it is a module apart.
-func nvidiaPeerMemory(root sysroot.Root) Finding {
+func nvidiaPeerMemory(root sysroot.Root) Support {
 	if evidence := existing(root, nvidiaPeerModules); len(evidence) > 0 {
-		return Finding{Answer: Yes, Evidence: evidence}
+		return Support{Answer: Yes, Evidence: evidence}
 	}
 	if len(root.List("/sys/module")) == 0 {
-		return found(Unknown, "/sys/module is hidden", cureHidden)
+		return newSupport(Unknown, "/sys/module is hidden", cureHidden)
 	}
-	return found(No, "neither nvidia_peermem nor nv_peer_mem is loaded", cures[NVIDIA][PeerMemory])
+	return newSupport(No, "neither nvidia_peermem nor nv_peer_mem is loaded", cures[NVIDIA][PeerMemory])
 }
 
-func nvidiaDMABuf(root sysroot.Root) Finding {
+func nvidiaDMABuf(root sysroot.Root) Support {
 	switch version := root.Text(nvidiaVersion); {
 	case version == "":
-		return found(Unknown, nvidiaVersion+" is hidden, or NVIDIA's driver is not loaded", cureHidden)
+		return newSupport(Unknown, nvidiaVersion+" is hidden, or NVIDIA's driver is not loaded", cureHidden)
 	case strings.Contains(version, "Open Kernel Module"):
-		return found(Yes, "NVIDIA's open kernel module is loaded")
+		return newSupport(Yes, "NVIDIA's open kernel module is loaded")
 	}
-	return found(No, "NVIDIA's closed kernel module is loaded", cures[NVIDIA][DMABuf])
+	return newSupport(No, "NVIDIA's closed kernel module is loaded", cures[NVIDIA][DMABuf])
 }

@@ -9,14 +9,14 @@ import (
 	"weft/internal/host/sysroot"
 )
 
-// Paths lists, as patterns, the small files that a verdict rests on.
+// Paths lists, as patterns, the small files that a result rests on.
 func Paths() []string {
 	return slices.Concat(
 		[]string{pciDevices + "/*/vendor", pciDevices + "/*/class", "/sys/module/*", kernelRelease, biosVersion, numaBalancing},
-		driverSigns[NVIDIA], driverSigns[AMD], nvidiaPeerModules, amdPeerModules)
+		driverFiles[NVIDIA], driverFiles[AMD], nvidiaPeerModules, amdPeerModules)
 }
 
-// Excerpts returns, by path, stand-ins for the large files that a verdict rests
+// Excerpts returns, by path, stand-ins for the large files that a result rests
 // on. They give the same answers, and hold no kernel address.
 func Excerpts(root sysroot.Root) map[string][]byte {
 	excerpts := map[string][]byte{}

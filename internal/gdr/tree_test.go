@@ -52,31 +52,31 @@ func nicWith(errno unix.Errno) NIC {
 	return NIC{Name: "mlx5_0", PCIPath: pciSwitch + "0000:02:01.0/0000:04:00.0", ProbeDMABuf: func() error { return errno }}
 }
 
-func judge(t *testing.T, layers ...systree.Files) Verdict {
+func check(t *testing.T, layers ...systree.Files) Result {
 	t.Helper()
-	return inspect(t, nil, layers...).Judge(nicWith(unix.EBADF), nil)
+	return inspect(t, nil, layers...).CheckNIC(nicWith(unix.EBADF), nil)
 }
 
-func answers(t *testing.T, v Verdict, peerMemory, dmaBuf Answer, words ...string) {
+func answers(t *testing.T, r Result, peerMemory, dmaBuf Answer, words ...string) {
 	t.Helper()
-	assert.Equal(t, []Answer{peerMemory, dmaBuf}, []Answer{v.PeerMemory.Answer, v.DMABuf.Answer}, v.String())
-	assert.NotContains(t, v.String(), "\n")
+	assert.Equal(t, []Answer{peerMemory, dmaBuf}, []Answer{r.PeerMemory.Answer, r.DMABuf.Answer}, r.String())
+	assert.NotContains(t, r.String(), "\n")
 	for _, word := range words {
-		assert.Contains(t, v.String(), word)
+		assert.Contains(t, r.String(), word)
 	}
 }
 
-// lender is a Runtime with host memory.
-type lender struct {
+// fakeRuntime is a Runtime with host memory.
+type fakeRuntime struct {
 	vendor         Vendor
 	err, exportErr error
-	loans          int
+	allocations    int
 }
 
-func (l *lender) Vendor() Vendor { return l.vendor }
+func (l *fakeRuntime) Vendor() Vendor { return l.vendor }
 
-func (l *lender) Lend(use func(Sample)) error {
-	if l.loans++; l.err == nil {
+func (l *fakeRuntime) WithSample(use func(Sample)) error {
+	if l.allocations++; l.err == nil {
 		use(Sample{Bytes: make([]byte, 1), ExportErr: l.exportErr})
 	}
 	return l.err

@@ -19,8 +19,8 @@ const (
 	window         = time.Minute
 	// maxConsoleLine is below PIPE_BUF, so that the lines of ranks do not mix.
 	maxConsoleLine = 1500
-	// ConsolePatience is the longest wait for a line to be written.
-	ConsolePatience = 500 * time.Millisecond
+	// ConsoleTimeout is the longest wait for a line to be written.
+	ConsoleTimeout = 500 * time.Millisecond
 
 	tooMany = "more has happened than is shown here. NCCL_DEBUG=WARN or NCCL_WEFT_EVENT_DIR gives all of it"
 )
@@ -60,7 +60,7 @@ func (c *Console) isInherited() bool {
 func (c *Console) Alert(level log.Level, cause, line string) {
 	c.mu.Lock()
 	c.enqueue(level, cause, line)
-	patience := ConsolePatience - time.Since(c.lastError)
+	patience := ConsoleTimeout - time.Since(c.lastError)
 	c.mu.Unlock()
 	if level == log.Error {
 		c.Flush(patience)

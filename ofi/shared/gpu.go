@@ -40,11 +40,11 @@ func newGPUs(c Config) *gpus {
 }
 
 // judge gives the rail its verdict.
-func (g *gpus) judge(r *rail) gdr.Verdict {
+func (g *gpus) judge(r *rail) gdr.Result {
 	c := g.config
 	switch {
 	case c.Settings.GDR == config.SwitchOff:
-		return g.host().Judge(gdr.NIC{Name: r.about.Name}, nil)
+		return g.host().CheckNIC(gdr.NIC{Name: r.about.Name}, nil)
 	case !g.wanted:
 		return refusal(r, false, "the process has loaded no GPU runtime", "")
 	case r.gpuKind == libfabric.HostMemory:
@@ -60,9 +60,9 @@ func (g *gpus) judge(r *rail) gdr.Verdict {
 			return fmt.Errorf("%s of libfabric %v: %w", c.Provider.Name, c.Library.Version, unix.EOPNOTSUPP)
 		}
 	}
-	verdict := g.host().Judge(nic, g.runtime)
+	verdict := g.host().CheckNIC(nic, g.runtime)
 	if c.Provider.OwnPeerMemory && !verdict.Offers(gdr.PeerMemory) && g.registersByAddress(r) {
-		verdict.PeerMemory = gdr.Finding{Answer: gdr.Yes, Evidence: []string{"a trial registration of GPU memory worked"}}
+		verdict.PeerMemory = gdr.Support{Answer: gdr.Yes, Evidence: []string{"a test registration of GPU memory worked"}}
 		verdict.Warn = false
 	}
 	r.about.GPU, r.about.DMABuf = verdict.Offers(gdr.PeerMemory), verdict.Offers(gdr.DMABuf)
@@ -72,16 +72,16 @@ func (g *gpus) judge(r *rail) gdr.Verdict {
 	return verdict
 }
 
-func refusal(r *rail, warn bool, evidence, cure string) gdr.Verdict {
-	no := gdr.Finding{Answer: gdr.No, Evidence: []string{evidence}, Cures: []string{cure}}
-	return gdr.Verdict{NIC: r.about.Name, PeerMemory: no, DMABuf: no, Warn: warn}
+func refusal(r *rail, warn bool, evidence, cure string) gdr.Result {
+	no := gdr.Support{Answer: gdr.No, Evidence: []string{evidence}, Cures: []string{cure}}
+	return gdr.Result{NIC: r.about.Name, PeerMemory: no, DMABuf: no, Warn: warn}
 }
 
 func (g *gpus) registersByAddress(r *rail) (works bool) {
 	if g.runtime == nil {
 		return false
 	}
-	err := g.runtime.Lend(func(sample gdr.Sample) { works = r.tryGPUMemory(gdr.PeerMemory, sample) == nil })
+	err := g.runtime.WithSample(func(sample gdr.Sample) { works = r.tryGPUMemory(gdr.PeerMemory, sample) == nil })
 	return works && err == nil
 }
 

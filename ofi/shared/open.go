@@ -37,7 +37,7 @@ type Found struct {
 	Rails    []transport.Rail
 	Transfer config.OFITransfer
 	// Verdicts say, for each NIC, whether it reaches GPU memory.
-	Verdicts []gdr.Verdict
+	Verdicts []gdr.Result
 	// LeftOut says why each of the other NICs could not be opened.
 	LeftOut []error
 }

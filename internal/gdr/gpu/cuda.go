@@ -16,7 +16,7 @@ type cuda struct{ library }
 
 func (cuda) Vendor() gdr.Vendor { return gdr.NVIDIA }
 
-func (c cuda) Lend(use func(gdr.Sample)) error {
+func (c cuda) WithSample(use func(gdr.Sample)) error {
 	runtime.LockOSThread() // the current context belongs to the thread
 	defer runtime.UnlockOSThread()
 	leave, err := c.enterContext()
@@ -33,7 +33,7 @@ func (c cuda) Lend(use func(gdr.Sample)) error {
 	defer func() { _ = c.callOn("cuMemFree_v2", memory) }()
 	var fd C.int
 	err = c.call("cuMemGetHandleForAddressRange", func(f unsafe.Pointer) C.int { return C.cu_export(f, &fd, memory, sampleSize) })
-	lend(newSample(memory, fd, 0, err), use)
+	useSample(newSample(memory, fd, 0, err), use)
 	return nil
 }
 

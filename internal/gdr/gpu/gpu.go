@@ -32,7 +32,7 @@ func Loaded() gdr.Runtime {
 	return nil
 }
 
-// library keeps its reference for good, so that the runtime cannot be unloaded under a trial.
+// library keeps its reference for good, so that the runtime cannot be unloaded during a test registration.
 type library struct{ handle unsafe.Pointer }
 
 func find(names ...string) (library, bool) {
@@ -87,7 +87,7 @@ func newSample(memory unsafe.Pointer, fd C.int, offset C.uint64_t, exportErr err
 	return sample
 }
 
-func lend(sample gdr.Sample, use func(gdr.Sample)) {
+func useSample(sample gdr.Sample, use func(gdr.Sample)) {
 	if sample.ExportErr == nil {
 		defer unix.Close(sample.FD)
 	}

@@ -37,7 +37,7 @@ func borrow() string {
 	var sample gdr.Sample
 	isOpen := func() bool { return unix.Fstat(sample.FD, new(unix.Stat_t)) == nil }
 	var wasOpen bool
-	if err := loaded.Lend(func(s gdr.Sample) {
+	if err := loaded.WithSample(func(s gdr.Sample) {
 		sample = s
 		wasOpen = isOpen()
 		for range 20 { // a goroutine that is not locked would move to another thread

@@ -29,7 +29,7 @@ type hip struct {
 
 func (*hip) Vendor() gdr.Vendor { return gdr.AMD }
 
-func (h *hip) Lend(use func(gdr.Sample)) error {
+func (h *hip) WithSample(use func(gdr.Sample)) error {
 	runtime.LockOSThread() // the current device belongs to the thread
 	defer runtime.UnlockOSThread()
 	if err := h.checkStarted(); err != nil {
@@ -41,7 +41,7 @@ func (h *hip) Lend(use func(gdr.Sample)) error {
 		return err
 	}
 	defer func() { _ = h.callOn("hipFree", unsafe.Pointer(unsafe.SliceData(sample.Bytes))) }()
-	lend(sample, use)
+	useSample(sample, use)
 	return nil
 }
 

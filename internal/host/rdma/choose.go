@@ -37,7 +37,7 @@ type Selection struct {
 	Warnings []string
 }
 
-// Choose picks the ports to use among surveyed devices, and the GID of each. If
+// Choose picks the ports to use among the devices, and the GID of each. If
 // there is none the error says why, and the Selection still has what was left out.
 func Choose(root sysroot.Root, devices []Device, s config.IB) (Selection, error) {
 	switch {

@@ -15,7 +15,7 @@ import (
 func TestF2NoProviderAndNoNodeAreToldApart(t *testing.T) {
 	why := func(layers ...systree.Files) string {
 		root := systree.Build(t, append(layers, card.files())...)
-		return WhyUnlisted(root, Survey(root)[0]).Error()
+		return WhyUnlisted(root, ListDevices(root)[0]).Error()
 	}
 	verbs := systree.Files{verbsClassDir + "/uverbs0/ibdev": "mlx5_9\n", verbsClassDir + "/uverbs3/ibdev": "mlx5_0\n"}
 

@@ -20,7 +20,7 @@ func Paths(root sysroot.Root) []string {
 	} {
 		paths = append(paths, classDir+"/*/"+attribute)
 	}
-	for _, port := range allPorts(Survey(root)) {
+	for _, port := range allPorts(ListDevices(root)) {
 		for _, gid := range ReadGIDs(root, port) {
 			for _, table := range []string{"gids", "gid_attrs/types", "gid_attrs/ndevs"} {
 				paths = append(paths, fmt.Sprintf("%s/%s/%d", port.dir(), table, gid.Index))

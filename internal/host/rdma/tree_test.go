@@ -90,7 +90,7 @@ func choose(t *testing.T, layers []systree.Files, assignments ...string) (Select
 	t.Helper()
 	root := systree.Build(t, layers...)
 	s, warnings := settings(t, assignments...)
-	selection, err := Choose(root, Survey(root), s)
+	selection, err := Choose(root, ListDevices(root), s)
 	selection.Warnings = append(warnings, selection.Warnings...)
 	return selection, err
 }

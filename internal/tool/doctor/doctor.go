@@ -30,7 +30,7 @@ type examination struct {
 	interfaces []netif.Interface
 	devices    []rdma.Device
 	ports      []rdma.Choice // those that open
-	verdicts   []gdr.Verdict // one for each
+	verdicts   []gdr.Result  // one for each
 	// cited has the messages that findings rest on, which the plugin's log need not repeat.
 	cited []string
 }
@@ -39,7 +39,7 @@ type examination struct {
 func Examine(root sysroot.Root, facts probe.Facts) Report {
 	e := examination{
 		Report: Report{Host: facts.Host, Release: facts.Release, Findings: finding.List{}},
-		root:   root, facts: facts, rccl: probe.UsesRCCL(root), devices: rdma.Survey(root), machine: topo.Read(root),
+		root:   root, facts: facts, rccl: probe.UsesRCCL(root), devices: rdma.ListDevices(root), machine: topo.Read(root),
 	}
 	e.checkSettings()
 	e.gpus = gdr.Inspect(root, e.settings)

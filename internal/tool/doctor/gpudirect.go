@@ -75,12 +75,12 @@ func (e *examination) judgeNICs() (nics []judgedNIC) {
 	return nics
 }
 
-func (e *examination) judge(port rdma.Choice) gdr.Verdict {
+func (e *examination) judge(port rdma.Choice) gdr.Result {
 	nic := gdr.NIC{Name: port.Identity.Name, PCIPath: e.deviceOf(port).PCIPath}
 	if errno := e.facts.Libraries.Devices[port.Device].DMABuf; errno != 0 {
 		nic.ProbeDMABuf = func() error { return errno }
 	}
-	verdict := e.gpus.Judge(nic, nil)
+	verdict := e.gpus.CheckNIC(nic, nil)
 	e.cited = append(e.cited, "GPUDirect on "+verdict.NIC+":")
 	evidence := []string{"peer memory: " + verdict.PeerMemory.String(), "dma-buf: " + verdict.DMABuf.String()}
 	switch {
@@ -104,7 +104,7 @@ func (e *examination) judge(port rdma.Choice) gdr.Verdict {
 	return verdict
 }
 
-func summarise(verdict gdr.Verdict) string {
+func summarise(verdict gdr.Result) string {
 	switch {
 	case verdict.Offers(gdr.PeerMemory) && verdict.Offers(gdr.DMABuf):
 		return "yes, by dma-buf and by peer memory"

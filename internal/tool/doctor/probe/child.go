@@ -108,7 +108,7 @@ func loadLibraries() (found Libraries) {
 		found.Verbs.Version = parts[1]
 	}
 	found.Devices = map[string]VerbsDevice{}
-	for _, device := range rdma.Survey(sysroot.Live) {
+	for _, device := range rdma.ListDevices(sysroot.Live) {
 		found.Devices[device.Name] = openDevice(library, device)
 	}
 	return found

@@ -24,49 +24,49 @@ type NIC struct {
 	Register func(method Method, sample Sample) error
 }
 
-// Judge gives the verdict for one NIC. runtime is nil if none is loaded.
-func (h Host) Judge(nic NIC, runtime Runtime) Verdict {
+// CheckNIC gives the result for one NIC. runtime is nil if none is loaded.
+func (h Host) CheckNIC(nic NIC, runtime Runtime) Result {
 	if h.mode == config.SwitchOff {
-		off := found(No, config.EnvGDR+"=off", "unset "+config.EnvGDR)
-		return Verdict{NIC: nic.Name, PeerMemory: off, DMABuf: off}
+		off := newSupport(No, config.EnvGDR+"=off", "unset "+config.EnvGDR)
+		return Result{NIC: nic.Name, PeerMemory: off, DMABuf: off}
 	}
 	vendors := h.VendorsFor(runtime)
 	host, nicDMABuf := h.supportFor(vendors), probeDMABuf(nic)
-	v := Verdict{NIC: nic.Name, PeerMemory: host.peerMemory, DMABuf: host.dmaBuf.and(nicDMABuf)}
+	r := Result{NIC: nic.Name, PeerMemory: host.peerMemory, DMABuf: host.dmaBuf.and(nicDMABuf)}
 	if h.mode == config.SwitchOn {
-		v.PeerMemory = v.PeerMemory.overruled(Yes, config.EnvGDR+"=on")
+		r.PeerMemory = r.PeerMemory.overridden(Yes, config.EnvGDR+"=on")
 		if nicDMABuf.Answer != No { // no setting gives a driver a call that it lacks
-			v.DMABuf = v.DMABuf.overruled(Yes, config.EnvGDR+"=on")
+			r.DMABuf = r.DMABuf.overridden(Yes, config.EnvGDR+"=on")
 		}
 	} else if runtime != nil && nic.Register != nil {
-		v = settle(v, nic, runtime)
+		r = resolveUnknown(r, nic, runtime)
 	}
-	v.Warn = v.Answer() != Yes && len(vendors) > 0
-	if v.Answer() == Yes {
-		v.Notes = h.notes(v, nic, vendors)
+	r.Warn = r.Answer() != Yes && len(vendors) > 0
+	if r.Answer() == Yes {
+		r.Notes = h.notes(r, nic, vendors)
 	}
-	return v
+	return r
 }
 
-func probeDMABuf(nic NIC) Finding {
+func probeDMABuf(nic NIC) Support {
 	if nic.ProbeDMABuf == nil {
-		return found(Unknown, "the NIC was not asked")
+		return newSupport(Unknown, "the NIC was not asked")
 	}
 	switch err := nic.ProbeDMABuf(); {
 	case errors.Is(err, unix.EBADF):
-		return found(Yes, "the NIC's driver takes dma-bufs")
+		return newSupport(Yes, "the NIC's driver takes dma-bufs")
 	case errors.Is(err, unix.EOPNOTSUPP), errors.Is(err, unix.EPROTONOSUPPORT), errors.Is(err, unix.ENOSYS):
-		return found(No, fmt.Sprintf("the kernel, the NIC's driver or rdma-core is too old for dma-buf or lacks it: %v", err),
+		return newSupport(No, fmt.Sprintf("the kernel, the NIC's driver or rdma-core is too old for dma-buf or lacks it: %v", err),
 			"use Linux 5.12 and rdma-core 34 or later with a NIC driver that has dma-buf")
 	case err == nil:
-		return found(Unknown, "the NIC's driver accepted a dma-buf that does not exist")
+		return newSupport(Unknown, "the NIC's driver accepted a dma-buf that does not exist")
 	default:
-		return found(Unknown, fmt.Sprintf("the NIC's dma-buf probe broke: %v", err))
+		return newSupport(Unknown, fmt.Sprintf("the NIC's dma-buf probe broke: %v", err))
 	}
 }
 
-func (h Host) notes(v Verdict, nic NIC, vendors []Vendor) (notes []string) {
-	if slices.Contains(vendors, AMD) && v.Offers(DMABuf) {
+func (h Host) notes(r Result, nic NIC, vendors []Vendor) (notes []string) {
+	if slices.Contains(vendors, AMD) && r.Offers(DMABuf) {
 		notes = append(notes, "RCCL 2.21 uses dma-buf only with NCCL_DMABUF_ENABLE=1")
 	}
 	gpus := slices.DeleteFunc(slices.Clone(h.GPUs), func(g GPU) bool { return !slices.Contains(vendors, g.Vendor) })

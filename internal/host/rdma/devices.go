@@ -62,8 +62,8 @@ func (p Port) String() string { return fmt.Sprintf("%s:%d", p.Device, p.Number) 
 
 func (p Port) dir() string { return fmt.Sprintf("%s/%s/ports/%d", classDir, p.Device, p.Number) }
 
-// Survey lists the devices in NCCL's order: by PCI address, and those without one last.
-func Survey(root sysroot.Root) []Device {
+// ListDevices lists the devices in NCCL's order: by PCI address, and those without one last.
+func ListDevices(root sysroot.Root) []Device {
 	var devices []Device
 	for _, name := range root.List(classDir) {
 		devices = append(devices, readDevice(root, name))

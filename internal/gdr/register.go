@@ -5,8 +5,8 @@ import "fmt"
 // Runtime is a GPU runtime that the process has loaded already.
 type Runtime interface {
 	Vendor() Vendor
-	// Lend allocates a little GPU memory for the time of the call to use.
-	Lend(use func(Sample)) error
+	// WithSample allocates a little GPU memory for the time of the call to use.
+	WithSample(use func(Sample)) error
 }
 
 // ScratchSource is a Runtime that keeps a little memory on each GPU, for flushes.
@@ -25,39 +25,39 @@ type Sample struct {
 	ExportErr error
 }
 
-// settle tries each method that is still unknown. If no memory can be had,
+// resolveUnknown tries each method that is still unknown. If no memory can be had,
 // nothing was tried, and the answers stay.
-func settle(v Verdict, nic NIC, runtime Runtime) Verdict {
-	open := map[Method]*Finding{}
-	for method, finding := range map[Method]*Finding{PeerMemory: &v.PeerMemory, DMABuf: &v.DMABuf} {
-		if finding.Answer == Unknown {
-			open[method] = finding
+func resolveUnknown(r Result, nic NIC, runtime Runtime) Result {
+	open := map[Method]*Support{}
+	for method, support := range map[Method]*Support{PeerMemory: &r.PeerMemory, DMABuf: &r.DMABuf} {
+		if support.Answer == Unknown {
+			open[method] = support
 		}
 	}
 	if len(open) == 0 {
-		return v
+		return r
 	}
-	err := runtime.Lend(func(sample Sample) {
-		for method, finding := range open {
-			*finding = try(nic, method, sample, *finding, runtime.Vendor())
+	err := runtime.WithSample(func(sample Sample) {
+		for method, support := range open {
+			*support = testRegistration(nic, method, sample, *support, runtime.Vendor())
 		}
 	})
 	if err != nil {
-		for _, finding := range open {
-			*finding = finding.and(found(Unknown, fmt.Sprintf("no trial was possible: %v", err)))
+		for _, support := range open {
+			*support = support.and(newSupport(Unknown, fmt.Sprintf("no test registration was possible: %v", err)))
 		}
 	}
-	return v
+	return r
 }
 
-func try(nic NIC, method Method, sample Sample, before Finding, vendor Vendor) Finding {
+func testRegistration(nic NIC, method Method, sample Sample, before Support, vendor Vendor) Support {
 	if method == DMABuf && sample.ExportErr != nil {
-		return before.overruled(No, fmt.Sprintf("the GPU's driver exports no dma-buf: %v", sample.ExportErr), cures[vendor][method])
+		return before.overridden(No, fmt.Sprintf("the GPU's driver exports no dma-buf: %v", sample.ExportErr), cures[vendor][method])
 	}
 	if err := nic.Register(method, sample); err != nil {
-		return before.overruled(No, fmt.Sprintf("a trial registration of GPU memory failed: %v", err), cures[vendor][method])
+		return before.overridden(No, fmt.Sprintf("a test registration of GPU memory failed: %v", err), cures[vendor][method])
 	}
-	return before.overruled(Yes, "a trial registration of GPU memory worked")
+	return before.overridden(Yes, "a test registration of GPU memory worked")
 }
 
 var cures = map[Vendor]map[Method]string{

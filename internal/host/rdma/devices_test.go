@@ -9,18 +9,18 @@ import (
 	"weft/internal/host/sysroot/systree"
 )
 
-func TestSurveyReadsADevice(t *testing.T) {
+func TestListDevicesReadsADevice(t *testing.T) {
 	assert.Equal(t, []Device{{
 		Name: "mlx5_0", NodeGUID: 0xb8cef60300000011, SystemGUID: 0xb8cef60300000010,
 		PCIPath: bus + "0000:10:00.0", Driver: "mlx5_core",
 		Ports: []Port{{
 			Device: "mlx5_0", Number: 1, State: Active, LinkLayer: Ethernet, RateMbps: 400000, Netdev: "ens1f0np0", NetdevMTU: 4200,
 		}},
-	}}, Survey(systree.Build(t, card.files())))
+	}}, ListDevices(systree.Build(t, card.files())))
 }
 
-func TestSurveyOrdersByPCIAddressWithSoftwareDevicesLast(t *testing.T) {
-	devices := Survey(systree.Build(t,
+func TestListDevicesOrdersByPCIAddressWithSoftwareDevicesLast(t *testing.T) {
+	devices := ListDevices(systree.Build(t,
 		addressed(nic{"mlx5_0", "10000:01:00.0", "a", 1}, nic{"mlx5_1", "c000:01:00.0", "b", 2}, nic{"mlx5_2", "0000:a0:00.0", "c", 3}),
 		systree.Files{classDir + "/a_rxe/ports/1/rate": "2.5 Gb/sec (1X SDR)\n", classDir + "/a_rxe/parent": "eth0\n"}))
 	assert.Equal(t, "mlx5_2, mlx5_1, mlx5_0, a_rxe", deviceNames(devices))
