@@ -43,10 +43,14 @@ func railInterfaces(settings config.Settings, found []transport.Rail) []netif.In
 	return netif.Routable(names, settings.Family)
 }
 
-// watchLinks tells the engine of rails, named after their interface, that lose
-// their link. The watch lasts as long as the process.
-func (p *Plugin) watchLinks(engine *endpoint.Engine) {
-	if _, err := netif.Watch(p.Panicked, engine.LinkChanged); err != nil {
+// watchLinks passes the link events of rails that are named after their interface
+// to the engine.
+func (p *Plugin) watchLinks(engine *endpoint.Engine, nics []transport.RailInfo) {
+	names := make([]string, len(nics))
+	for i, nic := range nics {
+		names[i] = nic.Name
+	}
+	if err := netif.Watch(names, p.Panicked, p.log, engine.LinkChanged); err != nil {
 		p.log.Infof("a lost link will be noticed only by its silence: %v", err)
 	}
 }

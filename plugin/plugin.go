@@ -135,7 +135,7 @@ func (p *Plugin) open() error {
 	}, arranged.specs)
 	p.engine.Store(engine)
 	if settings.Failover {
-		p.watchLinks(engine)
+		p.watchLinks(engine, arranged.nics)
 	}
 	var remark string
 	if value := protocols.narrow(); value != "" {

@@ -58,7 +58,7 @@ func (o outcome) is(t *testing.T, want string, fragments ...string) {
 	}
 }
 
-func TestS1AutomaticChoice(t *testing.T) {
+func TestAutomaticChoiceFollowsNCCLsGroups(t *testing.T) {
 	for _, ifname := range []string{"", "d"} {
 		choose(t, host(), ifname).is(t, "eth0,eth1,eth10")
 	}
@@ -70,27 +70,27 @@ func TestS1AutomaticChoice(t *testing.T) {
 	require.EqualError(t, choose(t, nil, "").err, "no running interface has an IP address")
 }
 
-func TestS2NamesArePrefixesUnlessExact(t *testing.T) {
+func TestNamesArePrefixesUnlessExact(t *testing.T) {
 	choose(t, host(), "eth1").is(t, "eth1,eth10")
 	choose(t, host(), "=eth1").is(t, "eth1")
 }
 
-func TestS3KernelOrderWins(t *testing.T) {
+func TestKernelOrderWinsOverTheListsOrder(t *testing.T) {
 	choose(t, host(), "^lo,docker").is(t, "eth0,eth1,eth10")
 	choose(t, host(), "eth1,eth0").is(t, "eth0,eth1,eth10")
 }
 
-func TestS4RepeatedCaret(t *testing.T) {
+func TestRepeatedCaretIsReadAsMeant(t *testing.T) {
 	choose(t, host(), "^lo,^docker").is(t, "eth0,eth1,eth10", `write NCCL_SOCKET_IFNAME="^lo,docker"`)
 }
 
-func TestS5ExclusionLetsInLoopback(t *testing.T) {
+func TestLoopbackBesideOtherInterfacesIsWarnedOf(t *testing.T) {
 	choose(t, host(), "^docker0").is(t, "lo,eth0,eth1,eth10", `"^docker0,lo"`)
 	choose(t, host(), "lo,eth0").is(t, "lo,eth0", `"=eth0"`)
 	choose(t, host(), "lo").is(t, "lo")
 }
 
-func TestS6MistypedNames(t *testing.T) {
+func TestMistypedNamesAreReadAsMeant(t *testing.T) {
 	for _, ifname := range []string{`"eth0"`, "eth0\r", "eth0 ", "ETH0"} {
 		choose(t, host(), ifname).is(t, "eth0", `write NCCL_SOCKET_IFNAME="eth0"`)
 	}
@@ -98,12 +98,12 @@ func TestS6MistypedNames(t *testing.T) {
 	choose(t, host(), "auto").is(t, "eth0,eth1,eth10", "unset it")
 }
 
-func TestS7AddressInsteadOfName(t *testing.T) {
+func TestAddressInsteadOfNameIsExplained(t *testing.T) {
 	require.ErrorContains(t, choose(t, host(), "10.0.0.5").err, "give a name, not an address; 10.0.0.5 is on eth1")
 	require.ErrorContains(t, choose(t, host(link("v6", "fd00::5/64")), "fd00::5/64").err, "fd00::5 is on v6")
 }
 
-func TestS8NothingMatches(t *testing.T) {
+func TestNoMatchGivesTheReasonAndTheCandidates(t *testing.T) {
 	for reason, links := range map[string][]Link{
 		`there is no interface "eth2"`: host(),
 		"eth2 has no IP address":       host(link("eth2")),
