@@ -40,12 +40,12 @@ type lane struct {
 
 	arrivals struct {
 		sync.Mutex
-		list []arrival
-		any  atomic.Bool
+		list    []arrival
+		pending atomic.Bool
 	}
 }
 
-// arrival is the listener's news for a path: its connection, or why none came.
+// arrival is what the listener passes to a path: its connection, or why none came.
 type arrival struct {
 	path    *path
 	request *libfabric.Request
@@ -93,18 +93,18 @@ func (l *lane) Poll(events []transport.Event) (int, error) {
 	for i := range read {
 		events[i] = l.translate(&l.completions[i])
 	}
-	if l.untilCheck--; l.untilCheck > 0 && l.dialing == 0 && !l.arrivals.any.Load() {
+	if l.untilCheck--; l.untilCheck > 0 && l.dialing == 0 && !l.arrivals.pending.Load() {
 		return read, nil
 	}
-	news, err := l.pollConnections(events[read:read:len(events)])
-	return read + len(news), err
+	added, err := l.pollConnections(events[read:read:len(events)])
+	return read + len(added), err
 }
 
 func (l *lane) translate(c *libfabric.Completion) transport.Event {
 	switch {
 	case c.Flags&libfabric.RemoteWrite != 0:
-		id, notice, length := unpackData(c.Data)
-		return transport.Event{Kind: transport.Landed, Path: id, Piece: notice, Length: length}
+		id, piece, length := unpackData(c.Data)
+		return transport.Event{Kind: transport.Landed, Path: id, Piece: piece, Length: length}
 	case c.Context&receiveContext != 0:
 		l.unposted = append(l.unposted, c.Context)
 		id, _, _ := unpackData(c.Data)
@@ -126,14 +126,14 @@ func (l *lane) translateFailure(f *libfabric.Failure) transport.Event {
 		event.Path, _ = unpackContext(f.Context)
 	}
 	if errors.Is(f.Err, unix.ECANCELED) {
-		event.Err = errHungUp
+		event.Err = errConnectionClosed
 	}
 	return event
 }
 
-var errHungUp = errors.New("the TCP connection was closed or reset; check the link, and any firewall or NAT between the hosts")
+var errConnectionClosed = errors.New("the TCP connection was closed or reset; check the link, and any firewall or NAT between the hosts")
 
-// pollConnections appends news of connections to events, within its capacity.
+// pollConnections appends connection events, within the capacity of events.
 func (l *lane) pollConnections(events []transport.Event) ([]transport.Event, error) {
 	for len(events) < cap(events) {
 		if a, found := l.nextArrival(); found {
@@ -142,20 +142,20 @@ func (l *lane) pollConnections(events []transport.Event) ([]transport.Event, err
 			}
 			continue
 		}
-		news, found, err := l.domain.Events.Read()
+		change, found, err := l.domain.Events.Read()
 		if !found {
 			l.untilCheck = pollsPerEventCheck
 			return events, err
 		}
-		p := l.paths[transport.PathID(news.Context)]
+		p := l.paths[transport.PathID(change.Context)]
 		switch {
 		case p == nil:
-		case news.Err != nil:
+		case change.Err != nil:
 			p.stopDialing()
-			events = append(events, transport.Event{Kind: transport.Down, Path: p.id, Err: news.Err})
-		case news.Kind == libfabric.Shutdown:
+			events = append(events, transport.Event{Kind: transport.Down, Path: p.id, Err: change.Err})
+		case change.Kind == libfabric.Shutdown:
 			p.stopDialing()
-			events = append(events, transport.Event{Kind: transport.Down, Path: p.id, Err: errHungUp})
+			events = append(events, transport.Event{Kind: transport.Down, Path: p.id, Err: errConnectionClosed})
 		case p.stopDialing():
 			events = append(events, transport.Event{Kind: transport.Up, Path: p.id})
 		}
@@ -167,7 +167,7 @@ func (l *lane) deliver(a arrival) {
 	l.arrivals.Lock()
 	defer l.arrivals.Unlock()
 	l.arrivals.list = append(l.arrivals.list, a)
-	l.arrivals.any.Store(true)
+	l.arrivals.pending.Store(true)
 	l.Wake()
 }
 
@@ -177,7 +177,7 @@ func (l *lane) nextArrival() (a arrival, found bool) {
 	if found = len(l.arrivals.list) > 0; found {
 		a, l.arrivals.list = l.arrivals.list[0], l.arrivals.list[1:]
 	}
-	l.arrivals.any.Store(found)
+	l.arrivals.pending.Store(found)
 	return a, found
 }
 
@@ -188,7 +188,7 @@ func (l *lane) Arm() error {
 
 func (l *lane) Wait(timeout time.Duration) error {
 	if l.sleeper.Readable() {
-		l.domain.Completions.Settle()
+		l.domain.Completions.ClearSignal()
 		return nil
 	}
 	return l.sleeper.Sleep(timeout)
@@ -198,7 +198,11 @@ func (l *lane) Wake() { l.sleeper.Wake() }
 
 func (l *lane) Close() error {
 	for a, found := l.nextArrival(); found; a, found = l.nextArrival() {
-		_ = a.path.accept(a) // the path is closed, so this only turns the caller away
+		_ = a.path.accept(a) // the path is closed, so this only rejects the request
 	}
-	return errors.Join(l.sleeper.Close(), l.rail.closeDomain(l.domain))
+	err := l.rail.closeDomain(l.domain)
+	if err == nil && l.slots != nil { // only this domain had them, and it never registered them
+		err = sys.Unmap(l.slots)
+	}
+	return errors.Join(err, l.sleeper.Close())
 }

@@ -21,13 +21,13 @@ const (
 
 // listener takes a rail's incoming connections and passes each to the path
 // whose token it shows. It is polled only while a path expects one, so neither
-// strangers nor a lack of descriptors can keep an idle process busy.
+// stray connections nor a lack of descriptors can keep an idle process busy.
 type listener struct {
 	config Config
 	rail   *rail
 
 	mu       sync.Mutex
-	passive  *libfabric.Listener
+	passive  *libfabric.Listener // set once, before any path can be expected
 	expected map[sys.Secret]*path
 	running  bool
 	pause    time.Duration
@@ -87,28 +87,28 @@ func (l *listener) poll() (pause time.Duration, more bool) {
 	if l.running = len(l.expected) > 0; !l.running {
 		return 0, false
 	}
-	// Each read accepts only one connection, and says nothing of strangers.
+	// Each read accepts only one connection, and reports nothing for a stray one.
 	for range 2 * (len(l.expected) + 1) {
 		event, found, err := l.passive.Events.Read()
 		if err != nil {
-			l.failAll(err)
+			l.failAllLocked(err)
 			return 0, true
 		}
 		if found && event.Request != nil {
-			l.admit(event.Request)
+			l.admitLocked(event.Request)
 			return 0, true
 		}
 	}
 	if l.pause = min(l.pause+l.pause/4, longestPause); l.pause == longestPause {
 		// libfabric keeps a failed accept to itself.
 		if err := fault.CheckDescriptors(); err != nil {
-			l.failAll(err)
+			l.failAllLocked(err)
 		}
 	}
 	return l.pause, true
 }
 
-func (l *listener) admit(request *libfabric.Request) {
+func (l *listener) admitLocked(request *libfabric.Request) {
 	var p *path
 	if len(request.Data) == len(p.token) {
 		p = l.expected[sys.Secret(request.Data)]
@@ -122,7 +122,7 @@ func (l *listener) admit(request *libfabric.Request) {
 	p.lane.deliver(arrival{path: p, request: request})
 }
 
-func (l *listener) failAll(cause error) {
+func (l *listener) failAllLocked(cause error) {
 	for _, p := range l.expected {
 		p.lane.deliver(arrival{path: p, err: cause})
 	}

@@ -58,7 +58,7 @@ func Open(c Config) (Backend, error) {
 		return Backend{}, err
 	}
 	defer filter.Expose()()
-	// Every provider starts with the first question to any.
+	// Every provider starts with the first query to any.
 	for _, p := range candidates {
 		if filter.Chooses() || p.Present() {
 			p.SetEnvironment()

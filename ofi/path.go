@@ -13,7 +13,7 @@ import (
 	"weft/ofi/libfabric"
 )
 
-// offer is what the ends of a path tell each other. The dialer fills in only
+// offer is what the ends of a path exchange. The dialer fills in only
 // its ID.
 type offer struct {
 	ID      transport.PathID
@@ -54,22 +54,22 @@ func (p *path) Offer() []byte {
 }
 
 func (p *path) Connect(raw []byte) error {
-	var theirs offer
-	if _, err := binary.Decode(raw, binary.LittleEndian, &theirs); err != nil || theirs.ID >= 1<<transport.PathIDBits {
+	var peer offer
+	if _, err := binary.Decode(raw, binary.LittleEndian, &peer); err != nil || peer.ID >= 1<<transport.PathIDBits {
 		return fault.Remote.Errorf("the peer's offer of a tcp path is malformed")
 	}
-	p.peerID = theirs.ID
+	p.peerID = peer.ID
 	if !p.dials {
 		p.lane.rail.listener.expect(p)
 		return nil
 	}
 	nic := p.lane.rail.nic
-	p.address = netip.AddrPortFrom(netip.AddrFrom16(theirs.Address).Unmap(), theirs.Port)
+	p.address = netip.AddrPortFrom(netip.AddrFrom16(peer.Address).Unmap(), peer.Port)
 	if p.address.Addr().Is4() != nic.Addr.Is4() {
 		return fmt.Errorf("%s has the address %v, of the other family; give both hosts the same NCCL_SOCKET_FAMILY", nic.Name, nic.Addr)
 	}
 	var err error
-	if p.ep, err = p.lane.domain.Dial(p.address, nic.Index, theirs.Token[:], libfabric.Context(p.id)); err != nil {
+	if p.ep, err = p.lane.domain.Dial(p.address, nic.Index, peer.Token[:], libfabric.Context(p.id)); err != nil {
 		return err
 	}
 	p.isDialing = true
@@ -102,12 +102,12 @@ func (p *path) Send(op transport.OpID, message []byte, _ transport.Region) error
 	return posted(p.ep.Send(message, packData(p.peerID, 0, 0), packContext(p.id, op)))
 }
 
-func (p *path) Write(op transport.OpID, data []byte, _ transport.Region, target wire.Target, notice wire.PieceID) error {
+func (p *path) Write(op transport.OpID, data []byte, _ transport.Region, target wire.Target, piece wire.PieceID) error {
 	write := (*libfabric.Endpoint).Write
 	if p.lane.rail.stripeDepth > 0 {
 		write = (*libfabric.Endpoint).Deliver
 	}
-	return posted(write(p.ep, data, packData(p.peerID, notice, len(data)), target.Address, target.Key, packContext(p.id, op)))
+	return posted(write(p.ep, data, packData(p.peerID, piece, len(data)), target.Address, target.Key, packContext(p.id, op)))
 }
 
 func posted(err error) error {

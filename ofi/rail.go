@@ -23,7 +23,7 @@ type rail struct {
 	// stripeDepth is the WriteDepth of a rail that shares a device, and otherwise zero.
 	stripeDepth int
 
-	mu      sync.Mutex
+	mu      sync.Mutex // also guards each region's exposed
 	domains map[*libfabric.Domain]struct{}
 	regions map[*region]struct{}
 }
@@ -67,22 +67,22 @@ type region struct {
 	exposed map[*libfabric.Domain]libfabric.Region
 }
 
-// source is memory that is only sent from, which tcp need not know of.
-type source struct{}
+// unregistered is memory that is only sent from, which tcp need not know of.
+type unregistered struct{}
 
-func (source) Target() wire.Target { return wire.Target{} }
-func (source) Close() error        { return nil }
+func (unregistered) Target() wire.Target { return wire.Target{} }
+func (unregistered) Close() error        { return nil }
 
 func (r *rail) Register(memory transport.Memory) (transport.Region, error) {
 	if !memory.Writable {
-		return source{}, nil
+		return unregistered{}, nil
 	}
 	g := &region{rail: r, memory: memory.Bytes, key: sys.RandomUint64(), exposed: map[*libfabric.Domain]libfabric.Region{}}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for domain := range r.domains {
-		if err := g.expose(domain); err != nil {
-			return nil, errors.Join(err, g.withdrawAll())
+		if err := g.exposeLocked(domain); err != nil {
+			return nil, errors.Join(err, g.withdrawAllLocked())
 		}
 	}
 	r.regions[g] = struct{}{}
@@ -95,10 +95,10 @@ func (g *region) Close() error {
 	g.rail.mu.Lock()
 	defer g.rail.mu.Unlock()
 	delete(g.rail.regions, g)
-	return g.withdrawAll()
+	return g.withdrawAllLocked()
 }
 
-func (g *region) expose(domain *libfabric.Domain) error {
+func (g *region) exposeLocked(domain *libfabric.Domain) error {
 	exposed, err := domain.Expose(g.memory, g.key)
 	if err == nil {
 		g.exposed[domain] = exposed
@@ -106,7 +106,7 @@ func (g *region) expose(domain *libfabric.Domain) error {
 	return err
 }
 
-func (g *region) withdraw(domain *libfabric.Domain) error {
+func (g *region) withdrawLocked(domain *libfabric.Domain) error {
 	exposed, found := g.exposed[domain]
 	if !found {
 		return nil
@@ -115,9 +115,9 @@ func (g *region) withdraw(domain *libfabric.Domain) error {
 	return exposed.Close()
 }
 
-func (g *region) withdrawAll() (err error) {
+func (g *region) withdrawAllLocked() (err error) {
 	for domain := range g.exposed {
-		err = errors.Join(err, g.withdraw(domain))
+		err = errors.Join(err, g.withdrawLocked(domain))
 	}
 	return err
 }
@@ -131,7 +131,7 @@ func (r *rail) openDomain() (*libfabric.Domain, error) {
 	r.mu.Lock()
 	r.domains[domain] = struct{}{}
 	for g := range r.regions {
-		err = errors.Join(err, g.expose(domain))
+		err = errors.Join(err, g.exposeLocked(domain))
 	}
 	r.mu.Unlock()
 	if err != nil {
@@ -145,7 +145,7 @@ func (r *rail) closeDomain(domain *libfabric.Domain) (err error) {
 	defer r.mu.Unlock()
 	delete(r.domains, domain)
 	for g := range r.regions {
-		err = errors.Join(err, g.withdraw(domain))
+		err = errors.Join(err, g.withdrawLocked(domain))
 	}
 	return errors.Join(err, domain.Close())
 }

@@ -21,11 +21,11 @@ func unpackContext(c libfabric.Context) (transport.PathID, transport.OpID) {
 // packData makes the CQ data of a transfer. A shared queue does not say which
 // endpoint it came by, and 1.17 gives no length for a write.
 //
-//	bits 63-40 the receiver's path | 39-24 notice | 23-0 length
-func packData(id transport.PathID, notice wire.PieceID, length int) uint64 {
-	return uint64(id)<<40 | uint64(notice)<<24 | uint64(length)
+//	bits 63-40 the receiver's path | 39-24 piece | 23-0 length
+func packData(id transport.PathID, piece wire.PieceID, length int) uint64 {
+	return uint64(id)<<40 | uint64(piece)<<24 | uint64(length)
 }
 
-func unpackData(data uint64) (id transport.PathID, notice wire.PieceID, length int) {
+func unpackData(data uint64) (id transport.PathID, piece wire.PieceID, length int) {
 	return transport.PathID(data >> 40), wire.PieceID(data >> 24), int(data % (1 << 24))
 }

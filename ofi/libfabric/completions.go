@@ -18,12 +18,8 @@ import (
 // Flags say what kind of operation completed.
 type Flags uint64
 
-// The flags that weft tells apart.
-const (
-	Recv        Flags = C.FI_RECV
-	RemoteWrite Flags = C.FI_REMOTE_WRITE
-	RemoteData  Flags = C.FI_REMOTE_CQ_DATA
-)
+// RemoteWrite marks a peer's write that has landed.
+const RemoteWrite Flags = C.FI_REMOTE_WRITE
 
 // Completion is a struct fi_cq_data_entry, its pointers read as integers.
 type Completion struct {
@@ -48,7 +44,7 @@ type CompletionQueue struct {
 	cq   *C.struct_fid_cq
 	keys *keyLock
 	// Descriptor is readable when a Read may have work, and after a completion
-	// until Settle.
+	// until ClearSignal.
 	Descriptor int32
 }
 
@@ -88,10 +84,10 @@ func (q CompletionQueue) readFailure() (*Failure, error) {
 	return &Failure{Context(entry.context), Flags(entry.flags), Errno(entry.error)}, nil
 }
 
-// Settle clears what past completions left on the descriptor, and waits up to a
+// ClearSignal clears what past completions left on the descriptor, and waits up to a
 // millisecond for the next. It takes no entry. fi_trywait would be the way, but
 // does nothing in 1.17.
-func (q CompletionQueue) Settle() {
+func (q CompletionQueue) ClearSignal() {
 	q.keys.beginLookups()
 	defer q.keys.endLookups()
 	C.fi_cq_sread(q.cq, nil, 0, nil, 1) // whatever it met, the next Read meets too
@@ -107,7 +103,7 @@ const (
 	Shutdown  EventKind = C.FI_SHUTDOWN
 )
 
-// Event is news of a connection. If Err is set, only Context counts.
+// Event is a change in a connection. If Err is set, only Context counts.
 type Event struct {
 	Kind    EventKind
 	Context Context

@@ -42,7 +42,7 @@ var load = sync.OnceValues(func() (*Library, error) {
 // Load opens libfabric, or shares the copy that the process has.
 func Load() (*Library, error) { return load() }
 
-// keepSignalHandlers returns the function that puts today's handlers back.
+// keepSignalHandlers returns the function that puts the present handlers back.
 func keepSignalHandlers() (restore func()) {
 	runtime.LockOSThread()
 	C.weft_save_handlers()

@@ -64,7 +64,7 @@ func (l *Listener) open(info *Info) error {
 	return err
 }
 
-// Reject turns a request away.
+// Reject refuses a request.
 func (l *Listener) Reject(request *Request) {
 	C.fi_reject(l.pep, request.info.c.handle, nil, 0) // the caller is dropped even if it cannot be told
 	request.info.Free()

@@ -48,7 +48,7 @@ static inline ssize_t weft_fi_write_to(struct fid_ep *ep, const void *buffer, si
 	return fi_writedata(ep, buffer, length, weft_context(descriptor), data, peer, address, key, weft_context(context));
 }
 
-static inline ssize_t weft_fi_write_quietly(struct fid_ep *ep, const void *buffer, size_t length, uint64_t descriptor,
+static inline ssize_t weft_fi_write_plain(struct fid_ep *ep, const void *buffer, size_t length, uint64_t descriptor,
 					    fi_addr_t peer, uint64_t address, uint64_t key, uint64_t context) {
 	return fi_write(ep, buffer, length, weft_context(descriptor), peer, address, key, weft_context(context));
 }

@@ -38,6 +38,9 @@ func OpenSharedDomain(info *Info) (*SharedDomain, error) {
 	return d, nil
 }
 
+// HasEndpoint reports whether an endpoint is open on the domain.
+func (d *SharedDomain) HasEndpoint() bool { return d.endpoint != nil }
+
 // DomainError is a provider's refusal to open a NIC.
 type DomainError struct{ Code Errno }
 
@@ -83,6 +86,9 @@ type Registration struct {
 
 // Descriptor goes with every use of registered memory.
 type Descriptor uint64
+
+// NoKey is the key of no region.
+const NoKey uint64 = C.FI_KEY_NOTAVAIL
 
 // SharedRegion is a region, and the names that it goes by.
 type SharedRegion struct {

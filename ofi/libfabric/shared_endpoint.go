@@ -5,6 +5,7 @@ package libfabric
 import "C"
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"unsafe"
@@ -23,6 +24,8 @@ type SharedEndpoint struct {
 	cq      CompletionQueue
 	events  EventQueue
 	peers   map[string]Peer
+	// closeErr is why the endpoint would not close.
+	closeErr error
 
 	// Name is the address that peers insert.
 	Name []byte
@@ -30,7 +33,7 @@ type SharedEndpoint struct {
 	Accepted map[Option]bool
 }
 
-// Option is a wish that a provider may refuse.
+// Option is an endpoint option that a provider may refuse.
 type Option struct {
 	number C.int
 	value  C.bool
@@ -161,15 +164,15 @@ func (e *SharedEndpoint) Insert(name []byte) (Peer, error) {
 	return Peer(peer), nil
 }
 
-// Spell returns a name in the provider's notation.
-func (e *SharedEndpoint) Spell(name []byte) string {
+// FormatName returns a name in the provider's notation.
+func (e *SharedEndpoint) FormatName(name []byte) string {
 	var text [MaxName + 1]C.char
 	length := C.size_t(MaxName)
 	C.fi_av_straddr(e.av, start(padded(name)), &text[0], &length)
 	return C.GoString(&text[0])
 }
 
-// padded ends a name that is text, and lets no provider read past a peer's word.
+// padded ends a name that is text, and lets no provider read past the end of a peer's name.
 func padded(name []byte) []byte {
 	room := make([]byte, MaxName+1)
 	copy(room[:MaxName], name)
@@ -178,17 +181,16 @@ func padded(name []byte) []byte {
 
 // Close ends the endpoint's life, all its access to memory, and its hold on
 // contexts. Regions that are bound to it must be closed first. If it fails, the
-// domain gets no other endpoint.
+// domain gets no other endpoint, and later calls fail too.
 func (e *SharedEndpoint) Close() error {
 	if e.ep == nil {
-		return ErrClosed
+		return cmp.Or(e.closeErr, ErrClosed)
 	}
 	e.ep = nil
-	err := e.objects.Close()
-	if err == nil {
+	if e.closeErr = e.objects.Close(); e.closeErr == nil {
 		e.domain.endpoint = nil
 	}
-	return err
+	return e.closeErr
 }
 
 // ContextSize is the room that a Context of a shared endpoint must point to,

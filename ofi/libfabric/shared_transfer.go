@@ -4,7 +4,7 @@ package libfabric
 #cgo nocallback weft_fi_tsend
 #cgo nocallback weft_fi_trecv
 #cgo nocallback weft_fi_write_to
-#cgo nocallback weft_fi_write_quietly
+#cgo nocallback weft_fi_write_plain
 #cgo nocallback weft_fi_read_from
 #include "shared.h"
 */
@@ -51,12 +51,12 @@ func (e *SharedEndpoint) Write(b Buffer, to Remote, data uint64, context Context
 		C.uint64_t(data), C.fi_addr_t(to.Peer), C.uint64_t(to.Address), C.uint64_t(to.Key), C.uint64_t(context)))
 }
 
-// WriteQuietly posts a remote write of which the peer hears nothing.
-func (e *SharedEndpoint) WriteQuietly(b Buffer, to Remote, context Context) error {
+// WritePlain posts a remote write that gives the peer no completion.
+func (e *SharedEndpoint) WritePlain(b Buffer, to Remote, context Context) error {
 	if e.ep == nil {
 		return ErrClosed
 	}
-	return check("fi_write", C.weft_fi_write_quietly(e.ep, start(b.Bytes), C.size_t(len(b.Bytes)), C.uint64_t(b.Descriptor),
+	return check("fi_write", C.weft_fi_write_plain(e.ep, start(b.Bytes), C.size_t(len(b.Bytes)), C.uint64_t(b.Descriptor),
 		C.fi_addr_t(to.Peer), C.uint64_t(to.Address), C.uint64_t(to.Key), C.uint64_t(context)))
 }
 

@@ -22,7 +22,7 @@ func (f Filter) Candidates(release libfabric.Version) []Provider {
 		case f.Chooses():
 			return !f.lists(p)
 		}
-		return f.lists(p) || p.ByNameOnly || p.NeedsSign && !p.Present()
+		return f.lists(p) || p.ByNameOnly || p.NeedsHardware && !p.Present()
 	})
 }
 
@@ -30,10 +30,10 @@ func (f Filter) Candidates(release libfabric.Version) []Provider {
 func (f Filter) Chooses() bool { return f != "" && f[0] != '^' }
 
 func (f Filter) lists(p Provider) bool {
-	return slices.ContainsFunc(strings.Split(strings.TrimPrefix(string(f), "^"), ","), p.answersTo)
+	return slices.ContainsFunc(strings.Split(strings.TrimPrefix(string(f), "^"), ","), p.hasName)
 }
 
-func (p Provider) answersTo(name string) bool {
+func (p Provider) hasName(name string) bool {
 	switch name {
 	case "tcp", "net":
 		return p.Connects
@@ -54,7 +54,7 @@ func Names() string {
 
 // Present reports whether the host shows the provider's hardware.
 func (p Provider) Present() bool {
-	return slices.ContainsFunc(p.Signs, func(pattern string) bool {
+	return slices.ContainsFunc(p.HardwareFiles, func(pattern string) bool {
 		found, _ := filepath.Glob(pattern) // the patterns are well formed
 		return len(found) > 0
 	})

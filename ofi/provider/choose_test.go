@@ -10,7 +10,7 @@ import (
 
 func names(filter Filter, release libfabric.Version) (list []string) {
 	for _, p := range filter.Candidates(release) {
-		if !p.NeedsSign || filter.Chooses() { // or the answer would depend on this host
+		if !p.NeedsHardware || filter.Chooses() { // or the answer would depend on this host
 			list = append(list, p.Name)
 		}
 	}

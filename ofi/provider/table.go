@@ -27,10 +27,10 @@ type Provider struct {
 	ByNameOnly bool
 	// Connects says that it has connected endpoints, which are then the default.
 	Connects bool
-	// Signs are file patterns, any of which shows that its hardware is here.
-	// NeedsSign is for a provider that claims other makers' NICs too.
-	Signs     []string
-	NeedsSign bool
+	// HardwareFiles are patterns, any of which shows that its hardware is here.
+	// NeedsHardware is for a provider that claims other makers' NICs too.
+	HardwareFiles []string
+	NeedsHardware bool
 
 	Transfer config.OFITransfer
 	// ConfirmsWrites says that its CQ data is of no use, so a message must follow
@@ -72,7 +72,7 @@ const (
 // table lists the providers, best first.
 var table = []Provider{
 	{
-		Name: "efa", Signs: []string{"/sys/bus/pci/drivers/efa/*:*"},
+		Name: "efa", HardwareFiles: []string{"/sys/bus/pci/drivers/efa/*:*"},
 		Transfer: config.TransferWrite, Eager: 8 * kib,
 		TearsWritten: transport.TearsWords, TearsTagged: transport.TearsWords,
 		WholeLines: map[config.OFITransfer]libfabric.Option{
@@ -82,7 +82,7 @@ var table = []Provider{
 		Environment: map[string]string{"FI_EFA_FORK_SAFE": "1"},
 	},
 	{
-		Name: "cxi", Signs: []string{"/sys/class/cxi/cxi*"},
+		Name: "cxi", HardwareFiles: []string{"/sys/class/cxi/cxi*"},
 		Transfer: config.TransferTagged, Eager: 16 * kib,
 		TearsWritten: transport.TearsLines, TearsTagged: transport.TearsLines,
 		GPU: true, DMABuf: true, OwnPeerMemory: true,
@@ -93,14 +93,14 @@ var table = []Provider{
 			"start it with --network=single_node_vni",
 	},
 	{
-		Name: "opx", Signs: []string{"/dev/hfi1_*"},
+		Name: "opx", HardwareFiles: []string{"/dev/hfi1_*"},
 		Transfer: config.TransferTagged, Eager: 8 * kib,
 		TearsWritten: transport.TearsWords, TearsTagged: transport.TearsWords,
 		GPU: true, DMABuf: true, OwnPeerMemory: true,
 		Environment: map[string]string{"FI_MR_CACHE_MAX_COUNT": "0"},
 	},
 	{
-		Name: "psm3", Signs: []string{"/sys/bus/auxiliary/drivers/irdma*/*.roce.*"}, NeedsSign: true,
+		Name: "psm3", HardwareFiles: []string{"/sys/bus/auxiliary/drivers/irdma*/*.roce.*"}, NeedsHardware: true,
 		Transfer: config.TransferTagged, Eager: 16 * kib,
 		TearsWritten: transport.TearsWords, TearsTagged: transport.TearsWords,
 		GPU: true, OwnPeerMemory: true,

@@ -19,9 +19,9 @@ var errPeerStopped = errors.New("the peer has stopped using it")
 
 func (l *lane) completed(c *libfabric.Completion) {
 	if c.Flags&libfabric.RemoteWrite != 0 {
-		to, notice, length := l.rail.unpackData(c.Data, c.Length)
+		to, piece, length := l.rail.unpackData(c.Data, c.Length)
 		if p := l.paths[to]; p != nil {
-			p.landed(notice, length)
+			p.landed(piece, length)
 		}
 		return
 	}
@@ -29,7 +29,7 @@ func (l *lane) completed(c *libfabric.Completion) {
 	switch {
 	case op == nil:
 	case op.state != posted:
-		op.path.tell(transport.Event{Kind: transport.Completed, Op: op.id}, nil) // the ledger knows it no more
+		op.path.emit(transport.Event{Kind: transport.Completed, Op: op.id}, nil) // the ledger reports it as doubled
 	default:
 		l.finish(op, int(c.Length))
 		l.release(op)
@@ -41,16 +41,16 @@ func (l *lane) finish(op *operation, length int) {
 	switch op.kind {
 	case sendMessage, sendConfirmation, sendPiece, writePiece, readBack:
 		l.readWorked = l.readWorked || op.kind == readBack
-		p.tell(transport.Event{Kind: transport.Completed, Op: op.id}, nil)
-	case writeQuietly:
+		p.emit(transport.Event{Kind: transport.Completed, Op: op.id}, nil)
+	case writePlain:
 		p.confirm(op)
 	case receiveMessage:
-		l.hear(op, length)
+		l.handleMessage(op, length)
 	case receivePiece:
 		if length != len(op.memory) {
 			p.fail(errPeerStopped) // and withdrew this piece
 		}
-		p.landed(op.notice, length)
+		p.landed(op.piece, length)
 	case discardPiece:
 		if p != nil {
 			p.piecesArrived++
@@ -59,38 +59,38 @@ func (l *lane) finish(op *operation, length int) {
 	}
 }
 
-func (p *path) landed(notice wire.PieceID, length int) {
+func (p *path) landed(piece wire.PieceID, length int) {
 	p.piecesArrived++
-	p.tell(transport.Event{Kind: transport.Landed, Piece: notice, Length: length}, nil)
+	p.emit(transport.Event{Kind: transport.Landed, Piece: piece, Length: length}, nil)
 }
 
-// hear acts on a message, unless it is a stranger's.
-func (l *lane) hear(op *operation, length int) {
+// handleMessage ignores a message that lacks the endpoint's secret.
+func (l *lane) handleMessage(op *operation, length int) {
 	h := readHeader(op.memory)
 	if length < headerSize || length > len(op.memory) || h.to.Secret != l.secret {
 		return
 	}
-	p := l.paths[alias(h.to.Path)]
-	if p != nil && p.here != h.to {
+	p := l.paths[shortID(h.to.Path)]
+	if p != nil && p.local != h.to {
 		p = nil
 	}
 	op.path = p
 	switch {
-	case h.kind == announcesPiece:
+	case h.kind == pieceHeader:
 		l.broken = cmp.Or(l.broken, l.expectPiece(p, &h))
 	case p == nil:
-	case h.kind == carriesMessage:
+	case h.kind == messageHeader:
 		p.deliver(h.number, op.memory[headerSize:length], op.slot)
 		op.slot = nil
-	case h.kind == confirmsPiece && l.rail.confirms:
-		p.landed(h.notice, int(h.length))
-	case h.kind == saysStop:
+	case h.kind == confirmHeader && l.rail.confirms:
+		p.landed(h.piece, int(h.length))
+	case h.kind == stopHeader:
 		p.fail(errPeerStopped)
-		p.sayBye()
-	case h.kind == saysBye:
-		p.heardBye, p.piecesDue = true, h.number
+		p.sendFin()
+	case h.kind == finHeader:
+		p.gotFin, p.piecesDue = true, h.number
 	default:
-		p.fail(breach("a header of kind %d", h.kind))
+		p.fail(protocolError("a header of kind %d", h.kind))
 	}
 }
 
@@ -106,11 +106,11 @@ func (l *lane) failed(f *libfabric.Failure) {
 	if cancelled {
 		cause = errors.New("the provider gave up a transfer, as it does when the connection beneath is lost")
 	}
-	takenBack := cancelled && op.kind == receivePiece && op.path.failure != nil
-	cause = l.judge(op.kind, cause)
+	withdrawn := cancelled && op.kind == receivePiece && op.path.failure != nil
+	cause = l.classify(op.kind, cause)
 	l.release(op)
 	op.path.fail(cause)
-	if takenBack {
-		l.broken = cmp.Or(l.broken, l.discard(nil, op.word))
+	if withdrawn {
+		l.broken = cmp.Or(l.broken, l.discard(nil, op.tagOrData))
 	}
 }

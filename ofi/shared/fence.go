@@ -1,10 +1,10 @@
 package shared
 
 // A shared endpoint cannot be closed for one path's sake, so a fence is a count.
-// The ends say stop and bye, the bye says how many pieces were sent, and the
-// fence stands when all have arrived and the provider has given back all memory.
+// One end sends stop and the other answers with fin, which counts the pieces sent.
+// The fence holds when all have arrived and the provider has returned all memory.
 // If that does not happen soon, only the end of the endpoint is proof. Its other
-// paths are wound down the same way, so that their peers keep their endpoints,
+// paths are shut down the same way, so that their peers keep their endpoints,
 // and a successor opens once it is closed.
 
 import (
@@ -19,16 +19,16 @@ import (
 )
 
 const (
-	// fencePatience covers a live peer's nap and a round trip many times over.
+	// fenceTimeout covers a live peer's sleep and a round trip many times over.
 	// It starts again whenever a piece ends.
-	fencePatience    = 400 * time.Millisecond
-	windDownPatience = 150 * time.Millisecond
-	drainPause       = 100 * time.Microsecond
+	fenceTimeout    = 400 * time.Millisecond
+	shutdownTimeout = 150 * time.Millisecond
+	drainPause      = 100 * time.Microsecond
 )
 
 var errClosed = errors.New("the path is closed")
 
-// Fence implements endpoint.Sharer.
+// Fence implements transport.Sharer.
 func (p *path) Fence() error {
 	l := p.lane
 	// A tagged piece lands only in a receive, which Close takes back.
@@ -36,10 +36,10 @@ func (p *path) Fence() error {
 		return nil
 	}
 	p.failure = cmp.Or(p.failure, errClosed)
-	if !p.heardBye {
-		p.signal(saysStop)
+	if !p.gotFin {
+		p.signal(stopHeader)
 	}
-	if l.drain(fencePatience, p.awaited) {
+	if l.drain(fenceTimeout, p.outstanding) {
 		return nil
 	}
 	return l.replaceEndpoint("the connection "+p.route+" might still have brought writes", p)
@@ -49,22 +49,22 @@ func (p *path) Close() error {
 	l := p.lane
 	p.failure = cmp.Or(p.failure, errClosed)
 	if p.dials && p.isCurrent() {
-		p.sayBye()
+		p.sendFin()
 	}
 	err := p.reclaim()
-	p.inbox.discard(&l.slots)
-	delete(l.paths, alias(p.here.Path))
-	l.inUse.Store(len(l.paths) > 0)
-	l.stir()
+	p.inbox.discard()
+	delete(l.paths, shortID(p.local.Path))
+	l.hasPaths.Store(len(l.paths) > 0)
+	l.markActive()
 	return err
 }
 
-// isCurrent reports whether the path has a peer on today's endpoint.
-func (p *path) isCurrent() bool { return p.joined && p.here.Secret == p.lane.secret }
+// isCurrent reports whether the path has a peer on the lane's present endpoint.
+func (p *path) isCurrent() bool { return p.connected && p.local.Secret == p.lane.secret }
 
-// awaited counts what keeps the path from being settled at both ends.
-func (p *path) awaited() int {
-	if !p.heardBye {
+// outstanding counts what must still end before the path is quiet at both ends.
+func (p *path) outstanding() int {
+	if !p.gotFin {
 		// No count is known yet, but each arrival must still show as progress.
 		const unknown = 1 << 16
 		return p.borrowed + unknown - int(p.piecesArrived%unknown)
@@ -72,16 +72,16 @@ func (p *path) awaited() int {
 	return p.borrowed + max(int(int32(p.piecesDue-p.piecesArrived)), 0)
 }
 
-func (p *path) sayBye() {
-	if !p.saidBye {
-		p.saidBye = true
-		p.signal(saysBye)
+func (p *path) sendFin() {
+	if !p.sentFin {
+		p.sentFin = true
+		p.signal(finHeader)
 	}
 }
 
 // signal does its best. Without a signal, a fence takes the longer way.
 func (p *path) signal(kind headerKind) {
-	if !p.joined || p.lane.broken != nil {
+	if !p.connected || p.lane.broken != nil {
 		return
 	}
 	if op, err := p.compose(sendSignal, header{kind: kind, number: p.piecesSent}, nil); err == nil {
@@ -105,7 +105,7 @@ func (p *path) reclaim() error {
 			l.broken = l.withdraw(op)
 		}
 	}
-	if l.drain(fencePatience, func() int { return p.borrowed }) {
+	if l.drain(fenceTimeout, func() int { return p.borrowed }) {
 		return nil
 	}
 	return l.replaceEndpoint(fmt.Sprintf("%d transfers %s would not end", p.borrowed, cmp.Or(p.route, "to flush GPU memory")), p)
@@ -113,12 +113,12 @@ func (p *path) reclaim() error {
 
 // drain makes progress until nothing is left, or the count stays the same for
 // too long. Time in which this thread did not run counts against nobody.
-func (l *lane) drain(patience time.Duration, left func() int) (drained bool) {
+func (l *lane) drain(timeout time.Duration, left func() int) (drained bool) {
 	const longestStep = 10 * time.Millisecond
 	pause := unix.NsecToTimespec(int64(drainPause))
 	var waited time.Duration
 	for before := left(); before > 0; {
-		if waited >= patience || l.broken != nil {
+		if waited >= timeout || l.broken != nil {
 			return false
 		}
 		start := time.Now()
@@ -136,27 +136,19 @@ func (l *lane) drain(patience time.Duration, left func() int) (drained bool) {
 // replaceEndpoint ends the endpoint, and with it all access to memory, and opens
 // its successor. Its error says that the endpoint would not close.
 func (l *lane) replaceEndpoint(reason string, stuck *path) error {
-	cause := fault.System.Errorf("the shared endpoint of %s had to be replaced: %s", l.rail.about.Name, reason)
-	l.windDown(cause, stuck)
+	cause := fault.System.Errorf("the shared endpoint of %s had to be replaced: %s", l.rail.desc.Name, reason)
+	l.shutDownPaths(cause, stuck)
 	l.readBacklog()
 	defer l.Wake()
 
-	r := l.rail
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err := r.closeEndpoint(l); err != nil {
+	l.rail.mu.Lock()
+	defer l.rail.mu.Unlock()
+	if err := l.closeEndpointLocked(cause); err != nil {
 		l.broken = err
 		return err
 	}
-	for _, op := range l.operations.all {
-		if op.state != spent {
-			l.release(op)
-			op.path.fail(cause)
-		}
-	}
-	l.outbox, l.secret = l.outbox[:0], 0
 	if l.broken == nil {
-		l.broken = r.openSuccessor(l)
+		l.broken = l.openSuccessorLocked()
 	}
 	return nil
 }
@@ -169,22 +161,22 @@ func (l *lane) readBacklog() {
 	}
 }
 
-func (l *lane) windDown(cause error, stuck *path) {
+func (l *lane) shutDownPaths(cause error, stuck *path) {
 	var others []*path
 	for _, p := range l.paths {
 		p.fail(cause)
 		if !p.isCurrent() {
 			continue
 		}
-		p.signal(saysStop)
-		p.sayBye()
+		p.signal(stopHeader)
+		p.sendFin()
 		if stuck == nil || p.peer != stuck.peer {
 			others = append(others, p)
 		}
 	}
-	l.drain(windDownPatience, func() (left int) {
+	l.drain(shutdownTimeout, func() (left int) {
 		for _, p := range others {
-			left += p.awaited()
+			left += p.outstanding()
 		}
 		for p := range l.loops {
 			left += p.borrowed

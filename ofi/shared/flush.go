@@ -22,8 +22,8 @@ func (l flushingLane) NewLoop(id transport.PathID) (transport.Loop, error) {
 func (o loop) Read(id transport.OpID, memory []byte, in transport.Region) error {
 	p := o.path
 	if p.failure == nil {
-		p.here.Secret = p.lane.secret
-		p.failure = p.lane.judge(readBack, o.post(id, memory, in.(*region)))
+		p.local.Secret = p.lane.secret
+		p.failure = p.lane.classify(readBack, o.post(id, memory, in.(*region)))
 	}
 	return p.failure
 }
@@ -40,14 +40,14 @@ func (o loop) post(id transport.OpID, memory []byte, in *region) (err error) {
 	if err != nil {
 		return err
 	}
-	op.id, op.memory, op.target = id, op.slot.space[:1], in.targetOf(memory)
+	op.id, op.memory, op.target = id, op.memory[:1], in.targetOf(memory)
 	return l.postOrQueue(op)
 }
 
-// judge takes an operation's failure. A provider's errors do not tell a lost link
+// classify takes an operation's failure. A provider's errors do not tell a lost link
 // from a NIC that may not touch the GPU, and whose writes vanished. So no fence may
 // stand in for a read until one has worked.
-func (l *lane) judge(kind operationKind, cause error) error {
+func (l *lane) classify(kind operationKind, cause error) error {
 	if cause != nil && kind == readBack && !l.readWorked {
 		return transport.Permanent(cause)
 	}
@@ -59,7 +59,7 @@ func (l *lane) judge(kind operationKind, cause error) error {
 func (o loop) Close() error {
 	p, l := o.path, o.path.lane
 	defer delete(l.loops, p)
-	if cause := cmp.Or(p.failure, l.broken); cause != nil && l.readWorked && p.here.Secret == l.secret {
+	if cause := cmp.Or(p.failure, l.broken); cause != nil && l.readWorked && p.local.Secret == l.secret {
 		return l.replaceEndpoint(fmt.Sprintf("a flush failed: %v", cause), nil)
 	}
 	return p.reclaim()

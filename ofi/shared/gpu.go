@@ -39,22 +39,22 @@ func newGPUs(c Config) *gpus {
 	return g
 }
 
-// judge gives the rail its verdict.
-func (g *gpus) judge(r *rail) gdr.Result {
+// assess decides whether the rail takes GPU memory.
+func (g *gpus) assess(r *rail) gdr.Result {
 	c := g.config
 	switch {
 	case c.Settings.GDR == config.SwitchOff:
-		return g.host().CheckNIC(gdr.NIC{Name: r.about.Name}, nil)
+		return g.host().CheckNIC(gdr.NIC{Name: r.desc.Name}, nil)
 	case !g.wanted:
 		return refusal(r, false, "the process has loaded no GPU runtime", "")
 	case r.gpuKind == libfabric.HostMemory:
 		return refusal(r, true, fmt.Sprintf("%s of libfabric %v offers no FI_HMEM", c.Provider.Name, c.Library.Version),
 			"use a libfabric built with CUDA or ROCm")
-	case r.gpuKind == libfabric.CUDAMemory && !r.first.ep.Accepted[libfabric.NoCUDACalls] && c.Settings.GDR != config.SwitchOn:
+	case r.gpuKind == libfabric.CUDAMemory && !r.lanes[0].ep.Accepted[libfabric.NoCUDACalls] && c.Settings.GDR != config.SwitchOn:
 		return refusal(r, true, c.Provider.Name+" will not do without CUDA calls, which can deadlock with NCCL's kernels",
 			"use libfabric 1.18 or later with peer-to-peer access or gdrcopy, or on InfiniBand and RoCE "+config.EnvBackend+"=ib")
 	}
-	nic := gdr.NIC{Name: r.about.Name, PCIPath: r.about.PCIPath, Register: r.tryGPUMemory}
+	nic := gdr.NIC{Name: r.desc.Name, PCIPath: r.desc.PCIPath, Register: r.tryGPUMemory}
 	if !c.Provider.DMABuf || c.Library.Version < libfabric.NewVersion(1, 20) {
 		nic.ProbeDMABuf = func() error {
 			return fmt.Errorf("%s of libfabric %v: %w", c.Provider.Name, c.Library.Version, unix.EOPNOTSUPP)
@@ -65,16 +65,16 @@ func (g *gpus) judge(r *rail) gdr.Result {
 		verdict.PeerMemory = gdr.Support{Answer: gdr.Yes, Evidence: []string{"a test registration of GPU memory worked"}}
 		verdict.Warn = false
 	}
-	r.about.GPU, r.about.DMABuf = verdict.Offers(gdr.PeerMemory), verdict.Offers(gdr.DMABuf)
-	if r.about.GPU || r.about.DMABuf {
-		r.about.MaxMessage = wire.MaxAckMsg // no payload travels in messages then
+	r.desc.GPU, r.desc.DMABuf = verdict.Offers(gdr.PeerMemory), verdict.Offers(gdr.DMABuf)
+	if r.desc.GPU || r.desc.DMABuf {
+		r.desc.MaxMessage = wire.MaxAckMsg // no payload travels in messages then
 	}
 	return verdict
 }
 
 func refusal(r *rail, warn bool, evidence, cure string) gdr.Result {
 	no := gdr.Support{Answer: gdr.No, Evidence: []string{evidence}, Cures: []string{cure}}
-	return gdr.Result{NIC: r.about.Name, PeerMemory: no, DMABuf: no, Warn: warn}
+	return gdr.Result{NIC: r.desc.Name, PeerMemory: no, DMABuf: no, Warn: warn}
 }
 
 func (g *gpus) registersByAddress(r *rail) (works bool) {

@@ -8,41 +8,41 @@ const maxAhead = 4096
 // inbox puts a path's messages back in order.
 type inbox struct {
 	next  uint32
-	early map[uint32]news
+	early map[uint32]pendingEvent
 }
 
 // deliver gives the engine a message, and any that had overtaken it. It takes
 // over the slot.
-func (p *path) deliver(number uint32, message []byte, holder *slot) {
+func (p *path) deliver(number uint32, message []byte, buffer *slot) {
 	in := &p.inbox
-	n := news{transport.Event{Kind: transport.Received, Message: message}, holder}
+	n := pendingEvent{transport.Event{Kind: transport.Received, Message: message}, buffer}
 	_, repeated := in.early[number]
 	switch ahead := int32(number - in.next); {
 	case p.failure != nil:
 	case ahead < 0 || repeated:
-		p.tell(unknownCompletion, nil)
+		p.emit(unknownCompletion, nil)
 	case ahead > maxAhead:
-		p.fail(breach("message %d was lost, and %d later ones have come", in.next, len(in.early)))
+		p.fail(protocolError("message %d was lost, and %d later ones have come", in.next, len(in.early)))
 	case ahead > 0:
 		if in.early == nil {
-			in.early = map[uint32]news{}
+			in.early = map[uint32]pendingEvent{}
 		}
 		in.early[number] = n
 		return
 	default:
 		for more := true; more; n, more = in.early[in.next] {
-			p.tell(n.event, n.slot)
+			p.emit(n.event, n.slot)
 			delete(in.early, in.next)
 			in.next++
 		}
 		return
 	}
-	p.lane.slots.put(holder)
+	buffer.Release()
 }
 
-func (in *inbox) discard(to *slots) {
+func (in *inbox) discard() {
 	for _, n := range in.early {
-		to.put(n.slot)
+		n.slot.Release()
 	}
 	in.early = nil
 }

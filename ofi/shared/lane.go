@@ -12,14 +12,25 @@ import (
 
 const (
 	pollsPerHealthCheck = 4096
+	slotsPerSlab        = 32
 
 	// These providers move only when polled, and few have a wait object that works.
-	// So the lane's thread naps: briefly while there is traffic, then for longer.
-	shortNap, longNap = time.Millisecond, 10 * time.Millisecond
-	shortNaps         = 200
-	// lingerNaps serves peers that are still closing their ends of the last paths.
-	lingerNaps = shortNaps + 500
+	// So the lane's thread sleeps between polls: briefly while there is traffic, then for longer.
+	shortSleep, longSleep = time.Millisecond, 10 * time.Millisecond
+	shortSleeps           = 200
+	// lingerSleeps serves peers that are still closing their ends of the last paths.
+	lingerSleeps = shortSleeps + 500
 )
+
+// slot holds one message. The engine's messages are copied into slots, so that a
+// path can close while the provider still has some.
+type slot = sys.Slot[*region]
+
+func releaseSlot(s *slot) {
+	if s != nil {
+		s.Release()
+	}
+}
 
 // lane is a domain and its one endpoint.
 type lane struct {
@@ -28,60 +39,47 @@ type lane struct {
 	ep     *libfabric.SharedEndpoint
 	secret secret
 	broken error
+	// inService says that the engine has the lane: from OpenLane to Close.
+	inService bool
 
-	paths      map[alias]*path
+	paths      map[shortID]*path
 	loops      map[*path]struct{}
 	lastSerial serial
 	readWorked bool // a flush has reached GPU memory
 
-	operations  operations
-	slots       slots
-	outbox      []*operation // waiting for room in the provider
-	listening   int
-	completions [32]libfabric.Completion
-	untilCheck  int
+	operations     operations
+	slots          *sys.SlotPool[*region]
+	discarded      *region      // receives the pieces that nobody wants any more
+	outbox         []*operation // waiting for room in the provider
+	receivesPosted int
+	completions    [32]libfabric.Completion
+	untilCheck     int
 
-	// news waits for Poll from told on. A fence makes progress between polls.
-	news []news
-	told int
-	lent []*slot // hold the messages that the last Poll returned
+	// events wait for Poll from index delivered on. A fence makes progress between polls.
+	events    []pendingEvent
+	delivered int
+	lent      []*slot // hold the messages that the last Poll returned
 
-	sleeper         *sys.Sleeper
-	naps            atomic.Int32 // since anything happened
-	inUse, queueing atomic.Bool
+	sleeper            *sys.Sleeper
+	sleeps             atomic.Int32 // since the last activity
+	hasPaths, queueing atomic.Bool
 }
 
-type news struct {
+// pendingEvent has a slot if it carries a message.
+type pendingEvent struct {
 	event transport.Event
 	slot  *slot
 }
 
-func (l *lane) open() (err error) {
-	const noDescriptor = -1
-	if l.sleeper, err = sys.NewSleeper(noDescriptor); err != nil {
-		return err
-	}
-	if err := l.operations.init(); err != nil {
-		return err
-	}
-	if l.domain, err = libfabric.OpenSharedDomain(l.rail.info); err != nil {
-		return err
-	}
-	return l.rail.openEndpoint(l)
-}
-
 func (l *lane) Poll(events []transport.Event) (count int, err error) {
-	for _, s := range l.lent {
-		l.slots.put(s)
-	}
-	l.lent = l.lent[:0]
-	if l.told == len(l.news) {
-		l.news, l.told = l.news[:0], 0
+	l.releaseLent()
+	if l.delivered == len(l.events) {
+		l.events, l.delivered = l.events[:0], 0
 		l.progress()
 		l.checkHealth()
 	}
-	for ; count < len(events) && l.told < len(l.news); count, l.told = count+1, l.told+1 {
-		n := &l.news[l.told]
+	for ; count < len(events) && l.delivered < len(l.events); count, l.delivered = count+1, l.delivered+1 {
+		n := &l.events[l.delivered]
 		if events[count] = n.event; n.slot != nil {
 			l.lent = append(l.lent, n.slot)
 		}
@@ -89,12 +87,19 @@ func (l *lane) Poll(events []transport.Event) (count int, err error) {
 	return count, l.broken
 }
 
-// progress reads the completion queue once, and turns what it finds into news.
+func (l *lane) releaseLent() {
+	for _, s := range l.lent {
+		s.Release()
+	}
+	l.lent = l.lent[:0]
+}
+
+// progress reads the completion queue once, and turns what it finds into events.
 func (l *lane) progress() (moved bool) {
 	if l.broken != nil {
 		return false
 	}
-	if l.broken = l.listen(); l.broken != nil {
+	if l.broken = l.postReceives(); l.broken != nil {
 		return false
 	}
 	read, failure, err := l.ep.Poll(l.completions[:])
@@ -106,7 +111,7 @@ func (l *lane) progress() (moved bool) {
 	}
 	l.retryOutbox()
 	if moved = read > 0 || failure != nil; moved {
-		l.stir()
+		l.markActive()
 	}
 	return moved
 }
@@ -121,9 +126,9 @@ func (l *lane) checkHealth() {
 	}
 }
 
-func (l *lane) stir() {
-	if l.naps.Load() != 0 {
-		l.naps.Store(0)
+func (l *lane) markActive() {
+	if l.sleeps.Load() != 0 {
+		l.sleeps.Store(0)
 	}
 }
 
@@ -133,27 +138,20 @@ func (l *lane) Arm() error {
 }
 
 func (l *lane) Wait(timeout time.Duration) error {
-	nap := longNap
-	switch naps := l.naps.Load(); {
-	case naps < shortNaps:
-		nap = shortNap
-	case naps >= lingerNaps && !l.inUse.Load() && !l.queueing.Load():
+	sleep := longSleep
+	switch sleeps := l.sleeps.Load(); {
+	case sleeps < shortSleeps:
+		sleep = shortSleep
+	case sleeps >= lingerSleeps && !l.hasPaths.Load() && !l.queueing.Load():
 		return l.sleeper.Sleep(timeout)
 	}
-	if l.naps.Load() < lingerNaps {
-		l.naps.Inc()
+	if l.sleeps.Load() < lingerSleeps {
+		l.sleeps.Inc()
 	}
 	if timeout != transport.Forever {
-		nap = min(nap, timeout)
+		sleep = min(sleep, timeout)
 	}
-	return l.sleeper.Sleep(nap)
+	return l.sleeper.Sleep(sleep)
 }
 
 func (l *lane) Wake() { l.sleeper.Wake() }
-
-func (l *lane) Close() error {
-	l.readBacklog()
-	l.rail.mu.Lock()
-	defer l.rail.mu.Unlock()
-	return l.rail.closeLane(l)
-}

@@ -49,20 +49,20 @@ var ErrAbsent = errors.New("it offers no shared endpoints here")
 // endpoint can say what it does with GPU memory.
 func Open(c Config) (Found, error) {
 	gpus := newGPUs(c)
-	offers, transfer, err := c.findBest(gpus.wanted)
+	nics, transfer, err := c.findBest(gpus.wanted)
 	if err != nil {
 		return Found{}, err
 	}
 	found := Found{Transfer: transfer}
-	for _, o := range offers {
-		r, err := openRail(c, o, transfer, gpus)
+	for _, nic := range nics {
+		r, err := openRail(c, nic, transfer, gpus)
 		if err != nil {
-			found.LeftOut = append(found.LeftOut, fmt.Errorf("open %s on %s: %w", o.about.Name, c.Provider.Name, c.explain(err)))
+			found.LeftOut = append(found.LeftOut, fmt.Errorf("open %s on %s: %w", nic.desc.Name, c.Provider.Name, c.explain(err)))
 			continue
 		}
 		found.Rails = append(found.Rails, r)
 		if c.Provider.GPU {
-			found.Verdicts = append(found.Verdicts, gpus.judge(r))
+			found.Verdicts = append(found.Verdicts, gpus.assess(r))
 		}
 	}
 	if len(found.Rails) == 0 {
@@ -78,59 +78,59 @@ func (c Config) explain(err error) error {
 	return fault.Explain(err)
 }
 
-// nicOffer is a provider's description of one rail, and what the host knows of it.
-type nicOffer struct {
-	info  *libfabric.Info
-	about transport.RailInfo
-	gpu   bool
+// candidate is a provider's description of one rail, and what the host knows of it.
+type candidate struct {
+	info *libfabric.Info
+	desc transport.RailInfo
+	gpu  bool
 }
 
 // findBest does without GPU memory, and then without remote writes, if the
 // provider lacks them and the user has not insisted.
-func (c Config) findBest(gpu bool) ([]nicOffer, config.OFITransfer, error) {
+func (c Config) findBest(gpu bool) ([]candidate, config.OFITransfer, error) {
 	transfer := cmp.Or(c.Settings.OFITransfer, c.Provider.Transfer)
 	query := libfabric.Query{
 		Provider: c.Provider.Name, Writes: transfer == config.TransferWrite, GPU: gpu, OneHost: c.Provider.Reach == provider.OneHost,
 	}
-	offers, err := c.find(query)
+	nics, err := c.find(query)
 	if err != nil && gpu {
 		query.GPU = false
-		offers, err = c.find(query)
+		nics, err = c.find(query)
 	}
 	if err == nil || !query.Writes || c.Provider.WritesOnly {
-		return offers, transfer, err
+		return nics, transfer, err
 	}
 	forced := c.Settings.OFITransfer
 	c.Settings.OFITransfer = config.TransferTagged
-	if offers, transfer, err = c.findBest(gpu); err == nil && forced != config.TransferAuto {
-		freeAll(offers)
+	if nics, transfer, err = c.findBest(gpu); err == nil && forced != config.TransferAuto {
+		freeAll(nics)
 		return nil, "", fault.Usage.Errorf("%s=write, but %s has no remote writes with CQ data here. Unset it", config.EnvOFITransfer, c.Provider.Name)
 	}
-	return offers, transfer, err
+	return nics, transfer, err
 }
 
-func (c Config) find(query libfabric.Query) (offers []nicOffer, err error) {
+func (c Config) find(query libfabric.Query) (nics []candidate, err error) {
 	if c.Provider.Reach != provider.Interfaces {
 		infos, err := c.usable(query, netip.Addr{})
 		for index, info := range infos {
-			offers = append(offers, nicOffer{info, describeNIC(info.Traits(), index), query.GPU})
+			nics = append(nics, candidate{info, describeNIC(info.Traits(), index), query.GPU})
 		}
-		return offers, err
+		return nics, err
 	}
 	for _, nic := range c.Interfaces {
 		infos, err := c.usable(query, nic.Addr)
 		if err != nil {
-			freeAll(offers)
+			freeAll(nics)
 			return nil, fmt.Errorf("%s (%v): %w", nic.Name, nic.Addr, err)
 		}
 		for _, other := range infos[1:] {
 			other.Free()
 		}
-		offers = append(offers, nicOffer{info: infos[0], about: transport.RailInfo{
+		nics = append(nics, candidate{info: infos[0], desc: transport.RailInfo{
 			Name: nic.Name, PCIPath: nic.PCIPath, GUID: uint64(nic.Index), SpeedMbps: nic.SpeedMbps,
 		}})
 	}
-	return offers, nil
+	return nics, nil
 }
 
 // usable returns the domains whose limits admit the protocol.
@@ -156,15 +156,15 @@ func (c Config) usable(query libfabric.Query, local netip.Addr) (infos []*libfab
 }
 
 func describeNIC(t libfabric.Traits, index int) transport.RailInfo {
-	about := transport.RailInfo{Name: t.Domain, GUID: uint64(index + 1), SpeedMbps: t.SpeedMbps}
+	desc := transport.RailInfo{Name: t.Domain, GUID: uint64(index + 1), SpeedMbps: t.SpeedMbps}
 	if t.PCIAddress != "" {
-		about.PCIPath = sysroot.Live.PCIPath("/sys/bus/pci/devices/" + t.PCIAddress)
+		desc.PCIPath = sysroot.Live.PCIPath("/sys/bus/pci/devices/" + t.PCIAddress)
 	}
-	return about
+	return desc
 }
 
-func freeAll(offers []nicOffer) {
-	for _, o := range offers {
-		o.info.Free()
+func freeAll(nics []candidate) {
+	for _, nic := range nics {
+		nic.info.Free()
 	}
 }

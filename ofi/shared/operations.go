@@ -15,13 +15,13 @@ type operationKind uint8
 const (
 	sendMessage      operationKind = iota // for the engine
 	sendSignal                            // for the lane: a bare header, or an empty piece
-	sendConfirmation                      // for the engine: the end of a quiet write
+	sendConfirmation                      // for the engine: the end of a write without CQ data
 	receiveMessage
 	discardPiece
 	// The rest use the engine's memory.
 	sendPiece
 	writePiece
-	writeQuietly
+	writePlain
 	receivePiece
 	readBack
 )
@@ -31,12 +31,12 @@ func (k operationKind) borrows() bool { return k >= sendPiece }
 type operationState uint8
 
 const (
-	spent operationState = iota
+	free operationState = iota
 	queued
 	posted
 )
 
-// operation is one post to the provider. A spent one keeps its facts, so that a
+// operation is one post to the provider. A free one keeps its fields, so that a
 // second completion can be traced to its path.
 type operation struct {
 	context libfabric.Context
@@ -45,26 +45,26 @@ type operation struct {
 	path    *path // nil while a receive belongs to none
 	id      transport.OpID
 
-	memory []byte
-	region *region
-	slot   *slot  // released with the operation
-	word   uint64 // the tag, or the CQ data of a write
-	target wire.Target
-	notice wire.PieceID
+	memory    []byte
+	region    *region
+	slot      *slot  // released with the operation
+	tagOrData uint64 // the tag, or the CQ data of a write
+	target    wire.Target
+	piece     wire.PieceID
 
 	// These time the retries of one whose path has closed.
 	retryAt, giveUpAt time.Time
 
-	next *operation // in the list of spent ones
+	next *operation // in the list of free ones
 }
 
 const (
 	// maxOperations is out of reach but for thousands of busy paths, or dead
 	// peers whose operations never end.
 	maxOperations = 1 << 18
-	// restingOperations wait before reuse, so that a doubled completion finds its
-	// operation spent and does not end another.
-	restingOperations = 512
+	// quarantinedOperations wait before reuse, so that a doubled completion finds its
+	// operation free and does not end another.
+	quarantinedOperations = 512
 )
 
 // operations lends contexts, which providers keep pointers to.
@@ -72,7 +72,7 @@ type operations struct {
 	contexts       []byte
 	all            []*operation
 	oldest, newest *operation
-	resting        int
+	freeCount      int
 }
 
 func (o *operations) init() (err error) {
@@ -82,27 +82,27 @@ func (o *operations) init() (err error) {
 
 func (o *operations) take() (*operation, error) {
 	switch {
-	case o.resting <= restingOperations && len(o.all) < maxOperations:
+	case o.freeCount <= quarantinedOperations && len(o.all) < maxOperations:
 		op := &operation{context: libfabric.Context(sys.AddressOf(o.contexts[len(o.all)*libfabric.ContextSize:]))}
 		o.all = append(o.all, op)
 		return op, nil
-	case o.resting == 0:
+	case o.freeCount == 0:
 		return nil, fmt.Errorf("%d operations are outstanding on one endpoint", maxOperations)
 	}
 	op := o.oldest
 	o.oldest = op.next
-	o.resting--
+	o.freeCount--
 	*op = operation{context: op.context}
 	return op, nil
 }
 
 func (o *operations) put(op *operation) {
-	if o.resting++; o.resting == 1 {
+	if o.freeCount++; o.freeCount == 1 {
 		o.oldest = op
 	} else {
 		o.newest.next = op
 	}
-	op.state, o.newest = spent, op
+	op.state, o.newest = free, op
 }
 
 // find returns nil for a context that is not one of these.
@@ -127,23 +127,23 @@ func (l *lane) newOperation(kind operationKind, p *path) (*operation, error) {
 
 // newMessage returns an operation on a slot of its own.
 func (l *lane) newMessage(kind operationKind, p *path) (*operation, error) {
-	s, err := l.slots.take(l.rail)
+	s, err := l.slots.Take(l.rail.slotSize)
 	if err != nil {
 		return nil, err
 	}
 	op, err := l.newOperation(kind, p)
 	if err != nil {
-		l.slots.put(s)
+		s.Release()
 		return nil, err
 	}
-	op.slot, op.memory, op.region = s, s.space, s.region
+	op.slot, op.memory, op.region = s, s.Space[:l.rail.slotSize], s.Slab
 	return op, nil
 }
 
 // release ends an operation that the provider does not have, or no longer.
 func (l *lane) release(op *operation) {
 	op.count(l, -1)
-	l.slots.put(op.slot)
+	releaseSlot(op.slot)
 	op.slot, op.region = nil, nil
 	l.operations.put(op)
 }
@@ -151,7 +151,7 @@ func (l *lane) release(op *operation) {
 func (op *operation) count(l *lane, change int) {
 	switch {
 	case op.kind == receiveMessage:
-		l.listening += change
+		l.receivesPosted += change
 	case op.kind == sendMessage:
 		op.path.sending += change
 	case op.kind.borrows():

@@ -14,16 +14,16 @@ import (
 // maxSending bounds the slots that one path holds while its peer does not poll.
 const maxSending = 32
 
-// path is one end of a conversation between two endpoints.
+// path is one end of a connection between two endpoints.
 type path struct {
-	lane        *lane
-	id          transport.PathID
-	dials       bool
-	offer       []byte
-	here, there address
-	peer        libfabric.Peer
-	route       string
-	joined      bool
+	lane          *lane
+	id            transport.PathID
+	dials         bool
+	offer         []byte
+	local, remote address
+	peer          libfabric.Peer
+	route         string
+	connected     bool
 	// failure is why the path carries no more: it is down or closed.
 	failure error
 
@@ -33,23 +33,23 @@ type path struct {
 	borrowed     int // operations on the engine's memory
 
 	piecesSent, piecesArrived uint32
-	saidBye, heardBye         bool
-	piecesDue                 uint32 // from the peer's bye
+	sentFin, gotFin           bool
+	piecesDue                 uint32 // from the peer's fin
 }
 
 func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
 	if len(l.paths) == math.MaxUint16 {
-		return nil, fault.Usage.Errorf("%s carries %d data connections already, which is the limit", l.rail.about.Name, len(l.paths))
+		return nil, fault.Usage.Errorf("%s carries %d data connections already, which is the limit", l.rail.desc.Name, len(l.paths))
 	}
-	for l.lastSerial++; alias(l.lastSerial) == 0 || l.paths[alias(l.lastSerial)] != nil; {
+	for l.lastSerial++; shortID(l.lastSerial) == 0 || l.paths[shortID(l.lastSerial)] != nil; {
 		l.lastSerial++
 	}
-	p := &path{lane: l, id: spec.ID, dials: spec.Dials, here: address{l.secret, l.lastSerial}, route: "to " + spec.PeerHost}
-	p.offer, _ = binary.Append(nil, order, p.here) // an address has a fixed size
+	p := &path{lane: l, id: spec.ID, dials: spec.Dials, local: address{l.secret, l.lastSerial}, route: "to " + spec.PeerHost}
+	p.offer, _ = binary.Append(nil, order, p.local) // an address has a fixed size
 	p.offer = append(p.offer, l.ep.Name...)
-	l.paths[alias(p.here.Path)] = p
-	l.inUse.Store(true)
-	l.stir()
+	l.paths[shortID(p.local.Path)] = p
+	l.hasPaths.Store(true)
+	l.markActive()
 	l.Wake()
 	return p, nil
 }
@@ -60,18 +60,18 @@ func (p *path) Connect(offer []byte) error {
 	if p.failure != nil {
 		return p.failure
 	}
-	used, err := binary.Decode(offer, order, &p.there)
+	used, err := binary.Decode(offer, order, &p.remote)
 	name := offer[used:]
-	if err != nil || alias(p.there.Path) == 0 || len(name) == 0 || len(name) > libfabric.MaxName {
+	if err != nil || shortID(p.remote.Path) == 0 || len(name) == 0 || len(name) > libfabric.MaxName {
 		return fault.Remote.Errorf("the peer's offer of a path on a shared endpoint is malformed")
 	}
 	l := p.lane
 	if p.peer, err = l.ep.Insert(name); err != nil {
 		return err
 	}
-	p.joined, p.route = true, "to "+l.ep.Spell(name)
+	p.connected, p.route = true, "to "+l.ep.FormatName(name)
 	if p.dials {
-		p.tell(transport.Event{Kind: transport.Up}, nil)
+		p.emit(transport.Event{Kind: transport.Up}, nil)
 		l.Wake()
 	}
 	return nil
@@ -85,15 +85,15 @@ func (p *path) Send(id transport.OpID, message []byte, _ transport.Region) error
 		return p.failure
 	case p.sending >= maxSending:
 		return transport.ErrBusy
-	case len(message) > p.lane.rail.about.MaxMessage:
-		return fault.Internal.Errorf("a message of %d bytes is too long for %s", len(message), p.lane.rail.about.Name)
+	case len(message) > p.lane.rail.desc.MaxMessage:
+		return fault.Internal.Errorf("a message of %d bytes is too long for %s", len(message), p.lane.rail.desc.Name)
 	}
-	op, err := p.compose(sendMessage, header{kind: carriesMessage, number: p.messagesSent}, message)
+	op, err := p.compose(sendMessage, header{kind: messageHeader, number: p.messagesSent}, message)
 	if err != nil {
 		return err
 	}
 	op.id = id
-	if err = p.lane.postOrRefuse(op); err == nil {
+	if err = p.lane.postOrBusy(op); err == nil {
 		p.messagesSent++
 	}
 	return err
@@ -104,43 +104,43 @@ func (p *path) compose(kind operationKind, h header, body []byte) (*operation, e
 	if err != nil {
 		return nil, err
 	}
-	h.to = p.there
+	h.to = p.remote
 	h.put(op.memory)
-	op.word, op.memory = messageTag, op.memory[:headerSize+copy(op.memory[headerSize:], body)]
+	op.tagOrData, op.memory = messageTag, op.memory[:headerSize+copy(op.memory[headerSize:], body)]
 	return op, nil
 }
 
-func (p *path) Write(id transport.OpID, data []byte, in transport.Region, target wire.Target, notice wire.PieceID) error {
+func (p *path) Write(id transport.OpID, data []byte, in transport.Region, target wire.Target, piece wire.PieceID) error {
 	l := p.lane
 	switch {
 	case p.failure != nil:
 		return p.failure
 	case l.rail.tagged:
 		return p.sendPiece(id, data, in.(*region), header{
-			to: p.there, kind: announcesPiece, number: p.piecesSent, notice: notice, length: uint32(len(data)), target: target,
+			to: p.remote, kind: pieceHeader, number: p.piecesSent, piece: piece, length: uint32(len(data)), target: target,
 		})
 	}
 	kind := writePiece
 	if l.rail.confirms {
-		kind = writeQuietly
+		kind = writePlain
 	}
 	op, err := l.newOperation(kind, p)
 	if err != nil {
 		return err
 	}
-	op.id, op.memory, op.region, op.target, op.notice = id, data, in.(*region), target, notice
-	op.word = l.rail.packData(p.there.Path, notice, len(data))
-	if err = l.postOrRefuse(op); err == nil {
+	op.id, op.memory, op.region, op.target, op.piece = id, data, in.(*region), target, piece
+	op.tagOrData = l.rail.packData(p.remote.Path, piece, len(data))
+	if err = l.postOrBusy(op); err == nil {
 		p.piecesSent++
 	}
 	return err
 }
 
-// confirm follows a quiet write that has completed. Sent any sooner, it could
+// confirm follows a write without CQ data that has completed. Sent any sooner, it could
 // cross a new connection after the write was lost with the old one. A closed path
 // confirms too, as the peer's fence counts pieces.
 func (p *path) confirm(write *operation) {
-	op, err := p.compose(sendConfirmation, header{kind: confirmsPiece, notice: write.notice, length: uint32(len(write.memory))}, nil)
+	op, err := p.compose(sendConfirmation, header{kind: confirmHeader, piece: write.piece, length: uint32(len(write.memory))}, nil)
 	if err == nil {
 		op.id = write.id
 		err = p.lane.postOrQueue(op)
@@ -150,27 +150,27 @@ func (p *path) confirm(write *operation) {
 	}
 }
 
-// tell queues an event for the engine, which hears nothing after Down.
-func (p *path) tell(event transport.Event, holder *slot) {
+// emit queues an event for the engine, which gets none after Down.
+func (p *path) emit(event transport.Event, buffer *slot) {
 	if p == nil {
 		return
 	}
 	if p.failure != nil {
-		p.lane.slots.put(holder)
+		releaseSlot(buffer)
 		return
 	}
 	event.Path = p.id
-	p.lane.news = append(p.lane.news, news{event, holder})
+	p.lane.events = append(p.lane.events, pendingEvent{event, buffer})
 }
 
 // fail takes the path down. A nil path is that of an operation with none.
 func (p *path) fail(cause error) {
 	if p != nil && p.failure == nil {
-		p.tell(transport.Event{Kind: transport.Down, Err: cause}, nil)
+		p.emit(transport.Event{Kind: transport.Down, Err: cause}, nil)
 		p.failure = cause
 	}
 }
 
-func breach(format string, args ...any) error {
+func protocolError(format string, args ...any) error {
 	return fault.Remote.Errorf("the peer or the provider broke the protocol: %w", fmt.Errorf(format, args...))
 }

@@ -10,23 +10,23 @@ import (
 )
 
 const (
-	// A closed path's last words get a few tries. To a dead peer, tcp dials
+	// A closed path's last signals get a few tries. To a dead peer, tcp dials
 	// again at each one and never gives up.
-	orphanRetry    = 10 * time.Millisecond
-	orphanPatience = 5 * time.Second
+	orphanRetry   = 10 * time.Millisecond
+	orphanTimeout = 5 * time.Second
 )
 
 func (l *lane) post(op *operation) (err error) {
 	local := libfabric.Buffer{Bytes: op.memory, Descriptor: libfabric.Descriptor(op.region.descriptor.Load())}
 	switch op.kind {
 	case sendMessage, sendSignal, sendConfirmation, sendPiece:
-		err = l.ep.Send(local, op.path.peer, op.word, op.context)
+		err = l.ep.Send(local, op.path.peer, op.tagOrData, op.context)
 	case receiveMessage, receivePiece, discardPiece:
-		err = l.ep.Receive(local, op.word, op.context)
+		err = l.ep.Receive(local, op.tagOrData, op.context)
 	case writePiece:
-		err = l.ep.Write(local, op.remote(), op.word, op.context)
-	case writeQuietly:
-		err = l.ep.WriteQuietly(local, op.remote(), op.context)
+		err = l.ep.Write(local, op.remote(), op.tagOrData, op.context)
+	case writePlain:
+		err = l.ep.WritePlain(local, op.remote(), op.context)
 	case readBack:
 		err = l.ep.Read(local, op.remote(), op.context)
 	}
@@ -40,8 +40,8 @@ func (op *operation) remote() libfabric.Remote {
 	return libfabric.Remote{Peer: op.path.peer, Address: op.target.Address, Key: op.target.Key}
 }
 
-// postOrRefuse is for what the engine will offer again.
-func (l *lane) postOrRefuse(op *operation) error {
+// postOrBusy is for what the engine will offer again.
+func (l *lane) postOrBusy(op *operation) error {
 	err := l.post(op)
 	if err != nil {
 		l.release(op)
@@ -58,7 +58,7 @@ func (l *lane) postOrQueue(op *operation) error {
 	if errors.Is(err, libfabric.ErrAgain) {
 		l.outbox = append(l.outbox, op)
 		l.queueing.Store(true)
-		if !l.inUse.Load() {
+		if !l.hasPaths.Load() {
 			l.Wake() // its thread may sleep for good
 		}
 		return nil
@@ -83,7 +83,7 @@ func (l *lane) retry(op *operation, now time.Time) (done bool) {
 	if (op.kind == sendSignal || op.kind == sendConfirmation) && op.path.failure != nil {
 		switch {
 		case op.giveUpAt.IsZero():
-			op.giveUpAt = now.Add(orphanPatience)
+			op.giveUpAt = now.Add(orphanTimeout)
 		case now.After(op.giveUpAt):
 			l.release(op)
 			return true
@@ -97,24 +97,24 @@ func (l *lane) retry(op *operation, now time.Time) (done bool) {
 		return false
 	}
 	if err != nil {
-		err = l.judge(op.kind, err)
+		err = l.classify(op.kind, err)
 		l.release(op)
 		op.path.fail(err)
 	}
 	return true
 }
 
-// listen keeps receives posted for messages. They cannot be overrun: a provider
+// postReceives keeps receives posted for messages. They cannot be overrun: a provider
 // keeps or delays what finds none, and every poll posts them again.
-func (l *lane) listen() error {
+func (l *lane) postReceives() error {
 	const most = 64
-	for l.listening < max(min(most, l.rail.traits.ReceiveQueue/2), 1) {
+	for l.receivesPosted < max(min(most, l.rail.traits.ReceiveQueue/2), 1) {
 		op, err := l.newMessage(receiveMessage, nil)
 		if err != nil {
 			return err
 		}
-		op.word = messageTag
-		if err := l.postOrRefuse(op); errors.Is(err, transport.ErrBusy) {
+		op.tagOrData = messageTag
+		if err := l.postOrBusy(op); errors.Is(err, transport.ErrBusy) {
 			break
 		} else if err != nil {
 			return err

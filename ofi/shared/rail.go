@@ -3,10 +3,12 @@ package shared
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"weft/endpoint/transport"
 	"weft/internal/config"
+	"weft/internal/sys"
 	"weft/internal/wire"
 	"weft/ofi/libfabric"
 	"weft/ofi/provider"
@@ -22,7 +24,7 @@ const (
 
 // rail is one NIC or interface. Each lane has a domain of its own.
 type rail struct {
-	about    transport.RailInfo
+	desc     transport.RailInfo
 	info     *libfabric.Info
 	traits   libfabric.Traits
 	spec     libfabric.EndpointSpec
@@ -35,10 +37,12 @@ type rail struct {
 	portableRegions bool
 	gpuKind         libfabric.MemoryKind // HostMemory if the provider takes no other
 
-	// mu also keeps registration apart from the opening and closing of endpoints.
-	mu    sync.Mutex
-	first *lane // opened with the rail, until OpenLane hands it out
-	lanes map[*lane]struct{}
+	// mu guards lanes, with each one's domain and inService, and the handles of regions.
+	// It also keeps registration apart from the opening and closing of endpoints.
+	mu sync.Mutex
+	// lanes last as long as the rail, because a region's key and descriptor last only
+	// as long as their domain. The first is opened with the rail.
+	lanes []*lane
 
 	// regions is written under both locks, so that a lane can look one up while
 	// another is being pinned.
@@ -48,16 +52,15 @@ type rail struct {
 	}
 }
 
-func openRail(c Config, o nicOffer, transfer config.OFITransfer, gpus *gpus) (*rail, error) {
+func openRail(c Config, nic candidate, transfer config.OFITransfer, gpus *gpus) (*rail, error) {
 	p := c.Provider
 	r := &rail{
-		about: o.about, info: o.info, traits: o.info.Traits(), tagged: transfer == config.TransferTagged, slotSize: p.Eager,
-		spec:  libfabric.EndpointSpec{EventQueue: p.EventQueue, Completions: completionQueueSize},
-		lanes: map[*lane]struct{}{},
+		desc: nic.desc, info: nic.info, traits: nic.info.Traits(), tagged: transfer == config.TransferTagged, slotSize: p.Eager,
+		spec: libfabric.EndpointSpec{EventQueue: p.EventQueue, Completions: completionQueueSize},
 	}
 	r.confirms, r.overTCP = p.ConfirmsWrites && !r.tagged, p.Reach == provider.Interfaces
 	r.regions.byName = map[uint64]*region{}
-	if o.gpu {
+	if nic.gpu {
 		// A flush proves nothing unless it passes through the NIC.
 		r.gpuKind, r.spec.Options = gpus.kind, []libfabric.Option{libfabric.NoSharedMemory}
 	}
@@ -68,26 +71,27 @@ func openRail(c Config, o nicOffer, transfer config.OFITransfer, gpus *gpus) (*r
 	if mayKeepLines {
 		r.spec.Options = append(r.spec.Options, wholeLines)
 	}
-	var err error
-	if r.first, err = r.newLane(); err != nil {
+	first, err := r.addLaneLocked() // nobody else has the rail yet
+	if err != nil {
 		r.info.Free()
 		return nil, err
 	}
 	r.describe(c, transfer)
-	if mayKeepLines && r.first.ep.Accepted[wholeLines] {
-		r.about.Tears = transport.TearsNothing
+	if mayKeepLines && first.ep.Accepted[wholeLines] {
+		r.desc.Tears = transport.TearsNothing
 	}
 	return r, nil
 }
 
 func (r *rail) describe(c Config, transfer config.OFITransfer) {
-	a, p := &r.about, c.Provider
+	a, p := &r.desc, c.Provider
 	a.Transport = fmt.Sprintf("ofi/%s/rdm/%s", p.Name, transfer)
 	if p.Reach == provider.OneHost {
 		a.Transport += fmt.Sprintf(" of libfabric %v within %s", c.Library.Version, c.Host)
 	}
 	a.MaxMessage = min(r.slotSize-headerSize, wire.HeaderSize+wire.MaxSmall)
 	a.Tears, a.WriteDepth = p.TearsWritten, hardwareDepth
+	a.SyscallPerPost, a.KernelRoutes, a.IgnoresTrafficClass = r.overTCP, r.overTCP, true
 	if r.tagged {
 		a.Tears = p.TearsTagged
 	}
@@ -95,113 +99,64 @@ func (r *rail) describe(c Config, transfer config.OFITransfer) {
 		a.Tears, a.PieceSize, a.WriteDepth = transport.TearsLines, softwarePiece, softwareDepth
 		// Workers bring more domains, and a region must have one name in all of them.
 		r.portableRegions = !r.traits.LocalRegions && !r.traits.ProviderKeys && !r.traits.BoundRegions
-		a.CopiesOnCPU, a.SyscallPerPost = r.portableRegions, r.portableRegions
-		a.KernelRoutes, a.IgnoresTrafficClass = r.portableRegions, r.portableRegions
+		a.CopiesOnCPU = r.portableRegions
 	}
 }
 
-func (r *rail) Info() transport.RailInfo { return r.about }
+func (r *rail) Info() transport.RailInfo { return r.desc }
 
 func (r *rail) OpenLane() (transport.Lane, error) {
 	l, err := r.nextLane()
 	switch {
 	case err != nil:
 		return nil, err
-	case r.about.GPU || r.about.DMABuf:
+	case r.desc.GPU || r.desc.DMABuf:
 		return flushingLane{l}, nil
 	}
 	return l, nil
 }
 
+// nextLane prefers a lane that is out of service, and gives it an endpoint if it has none.
 func (r *rail) nextLane() (l *lane, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if l, r.first = r.first, nil; l != nil {
-		return l, nil
+	switch i := slices.IndexFunc(r.lanes, func(l *lane) bool { return !l.inService }); {
+	case i >= 0:
+		l = r.lanes[i]
+		err = l.reopenLocked()
+	case r.portableRegions:
+		l, err = r.addLaneLocked()
+	default:
+		err = fmt.Errorf("%s has one lane only", r.desc.Name)
 	}
-	if !r.portableRegions {
-		return nil, fmt.Errorf("%s has one lane only", r.about.Name)
+	if err != nil {
+		return nil, err
 	}
-	return r.newLane()
-}
-
-// newLane opens a lane that has all of the rail's regions.
-func (r *rail) newLane() (*lane, error) {
-	l := &lane{rail: r, paths: map[alias]*path{}, loops: map[*path]struct{}{}}
-	r.lanes[l] = struct{}{}
-	if err := l.open(); err != nil {
-		return nil, errors.Join(err, r.closeLane(l))
-	}
+	l.inService = true
 	return l, nil
 }
 
-// openEndpoint gives the lane an endpoint, and the regions that it lacks.
-func (r *rail) openEndpoint(l *lane) (err error) {
-	ep, err := l.domain.OpenEndpoint(r.spec)
-	if err != nil {
-		return err
+// addLaneLocked opens a lane that has all of the rail's regions.
+func (r *rail) addLaneLocked() (*lane, error) {
+	l := &lane{rail: r, paths: map[shortID]*path{}, loops: map[*path]struct{}{}}
+	l.slots = sys.NewSlotPool(slotsPerSlab, r.registerOwn)
+	if err := l.openLocked(); err != nil {
+		return nil, errors.Join(err, l.destroyLocked())
 	}
-	l.ep, l.secret = ep, newSecret()
-	for _, g := range r.regions.byName {
-		err = errors.Join(err, g.enter(l))
-	}
-	return err
-}
-
-// openSuccessor follows closeEndpoint. tcp's domain keeps the sockets that the old
-// endpoint had accepted, and uses the freed endpoint when a caller speaks. So there
-// the lane gets a new domain too.
-func (r *rail) openSuccessor(l *lane) error {
-	if r.overTCP {
-		fresh, err := libfabric.OpenSharedDomain(r.info)
-		if err != nil {
-			return err
-		}
-		err = errors.Join(r.withdrawRegions(l), l.domain.Close())
-		if l.domain = fresh; err != nil {
-			return err
-		}
-	}
-	return r.openEndpoint(l)
-}
-
-func (r *rail) closeEndpoint(l *lane) (err error) {
-	if r.traits.BoundRegions {
-		err = r.withdrawRegions(l)
-	}
-	if l.ep != nil {
-		if failure := l.ep.Close(); !errors.Is(failure, libfabric.ErrClosed) {
-			err = errors.Join(err, failure)
-		}
-	}
-	return err
-}
-
-func (r *rail) withdrawRegions(l *lane) (err error) {
-	for _, g := range r.regions.byName {
-		err = errors.Join(err, g.leave(l))
-	}
-	return err
-}
-
-func (r *rail) closeLane(l *lane) error {
-	delete(r.lanes, l)
-	err := errors.Join(r.closeEndpoint(l), r.withdrawRegions(l))
-	if l.domain != nil {
-		err = errors.Join(err, l.domain.Close())
-	}
-	if l.sleeper != nil {
-		err = errors.Join(err, l.sleeper.Close())
-	}
-	return err
+	r.lanes = append(r.lanes, l)
+	return l, nil
 }
 
 func (r *rail) Halt() {}
 
+// Close leaves the lanes' buffers mapped, as a provider may cache their registrations.
 func (r *rail) Close() (err error) {
-	if r.first != nil {
-		err = r.first.Close()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, l := range r.lanes {
+		err = errors.Join(err, l.destroyLocked())
 	}
+	r.lanes = nil
 	r.info.Free()
 	return err
 }

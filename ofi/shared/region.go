@@ -36,6 +36,15 @@ func (r *rail) Register(memory transport.Memory) (transport.Region, error) {
 	return g, nil
 }
 
+// registerOwn registers a lane's own buffers.
+func (r *rail) registerOwn(memory []byte) (*region, error) {
+	access := libfabric.SendFrom | libfabric.ReceiveInto
+	if r.gpuKind != libfabric.HostMemory {
+		access |= libfabric.ReadInto
+	}
+	return r.register(transport.Memory{Bytes: memory}, access)
+}
+
 // accessFor asks for no more than is used, as remote access takes NIC resources.
 func (r *rail) accessFor(memory transport.Memory) (access libfabric.Access) {
 	switch {
@@ -72,10 +81,10 @@ func (r *rail) register(memory transport.Memory, access libfabric.Access) (*regi
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	g.spec.Key = r.unusedName()
-	for l := range r.lanes {
-		if err := g.enter(l); err != nil {
-			return nil, errors.Join(rdma.ExplainLockedMemory(sysroot.Live, err, uint64(len(memory.Bytes))), g.release())
+	g.spec.Key = r.unusedNameLocked()
+	for _, l := range r.lanes {
+		if err := g.attachLocked(l); err != nil {
+			return nil, errors.Join(rdma.ExplainLockedMemory(sysroot.Live, err, uint64(len(memory.Bytes))), g.releaseLocked())
 		}
 	}
 	r.regions.Lock()
@@ -87,7 +96,7 @@ func (r *rail) register(memory transport.Memory, access libfabric.Access) (*regi
 // keepsDMABuf reports whether a later endpoint would need the descriptor.
 func (g *region) keepsDMABuf() bool { return g.spec.ByDMABuf && g.rail.traits.BoundRegions }
 
-func (r *rail) unusedName() uint64 {
+func (r *rail) unusedNameLocked() uint64 {
 	for {
 		name := sys.RandomUint64()
 		if bits := r.traits.KeyBits; bits > 0 {
@@ -99,8 +108,14 @@ func (r *rail) unusedName() uint64 {
 	}
 }
 
-func (g *region) enter(l *lane) error {
+// attachLocked registers the region in a lane's domain. A region that must be bound to
+// an endpoint waits for the next one, if the lane has none.
+func (g *region) attachLocked(l *lane) error {
 	if _, there := g.handles[l]; there || g.handles == nil {
+		return nil
+	}
+	if g.rail.traits.BoundRegions && !l.domain.HasEndpoint() {
+		g.key.Store(libfabric.NoKey)
 		return nil
 	}
 	registered, err := l.domain.Register(g.spec)
@@ -115,18 +130,21 @@ func (g *region) enter(l *lane) error {
 	return nil
 }
 
-func (g *region) leave(l *lane) error {
+func (g *region) detachLocked(l *lane) error {
 	handle, there := g.handles[l]
 	if !there {
 		return nil
 	}
 	delete(g.handles, l)
+	if g.rail.traits.BoundRegions {
+		g.key.Store(libfabric.NoKey)
+	}
 	return handle.Close()
 }
 
-func (g *region) release() (err error) {
+func (g *region) releaseLocked() (err error) {
 	for l := range g.handles {
-		err = errors.Join(err, g.leave(l))
+		err = errors.Join(err, g.detachLocked(l))
 	}
 	if g.keepsDMABuf() {
 		err = errors.Join(err, unix.Close(g.spec.FD))
@@ -141,7 +159,7 @@ func (g *region) Close() error {
 	r.regions.Lock()
 	delete(r.regions.byName, g.spec.Key)
 	r.regions.Unlock()
-	return g.release()
+	return g.releaseLocked()
 }
 
 func (g *region) Target() wire.Target {

@@ -6,38 +6,41 @@ package shared
 // large message left unexpected blocks tcp's stream, and elsewhere never ends.
 
 import (
+	"errors"
+
 	"weft/endpoint/transport"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
 func (p *path) sendPiece(id transport.OpID, data []byte, in *region, h header) error {
 	l := p.lane
-	piece, err := l.newOperation(sendPiece, p)
+	op, err := l.newOperation(sendPiece, p)
 	if err != nil {
 		return err
 	}
-	announcement, err := p.compose(sendSignal, h, nil)
+	headerOp, err := p.compose(sendSignal, h, nil)
 	if err == nil {
-		err = l.postOrRefuse(announcement)
+		err = l.postOrBusy(headerOp)
 	}
 	if err != nil {
-		l.release(piece)
+		l.release(op)
 		return err
 	}
 	p.piecesSent++
-	piece.id, piece.memory, piece.region, piece.word = id, data, in, h.pieceTag()
-	return l.postOrQueue(piece)
+	op.id, op.memory, op.region, op.tagOrData = id, data, in, h.pieceTag()
+	return l.postOrQueue(op)
 }
 
 // expectPiece answers a header. p is nil if the path is closed.
 func (l *lane) expectPiece(p *path, h *header) error {
-	if h.length == 0 || h.length > wire.MaxPiece || alias(h.to.Path) == 0 || !l.rail.tagged {
-		p.fail(breach("a tagged piece of %d bytes", h.length))
+	if h.length == 0 || h.length > wire.MaxPiece || shortID(h.to.Path) == 0 || !l.rail.tagged {
+		p.fail(protocolError("a tagged piece of %d bytes", h.length))
 		return nil
 	}
 	in, memory := l.rail.resolve(h.target, int(h.length))
 	if in == nil {
-		p.fail(breach("a piece of %d bytes at offset %d lies in no writable region", h.length, h.target.Address))
+		p.fail(protocolError("a piece of %d bytes at offset %d lies in no writable region", h.length, h.target.Address))
 	}
 	if p == nil || p.failure != nil {
 		return l.discard(p, h.pieceTag())
@@ -46,12 +49,12 @@ func (l *lane) expectPiece(p *path, h *header) error {
 	if err != nil {
 		return err
 	}
-	op.memory, op.region, op.word, op.notice = memory, in, h.pieceTag(), h.notice
+	op.memory, op.region, op.tagOrData, op.piece = memory, in, h.pieceTag(), h.piece
 	return l.postOrQueue(op)
 }
 
 func (l *lane) discard(p *path, tag uint64) error {
-	waste, err := l.slots.wasteSlot(l.rail)
+	sink, err := l.discardBuffer()
 	if err != nil {
 		return err
 	}
@@ -59,19 +62,33 @@ func (l *lane) discard(p *path, tag uint64) error {
 	if err != nil {
 		return err
 	}
-	op.memory, op.region, op.word = waste.space, waste.region, tag
+	op.memory, op.region, op.tagOrData = sink.spec.Memory, sink, tag
 	return l.postOrQueue(op)
+}
+
+// discardBuffer is mapped on first need.
+func (l *lane) discardBuffer() (*region, error) {
+	if l.discarded == nil {
+		memory, err := sys.Map(wire.MaxPiece)
+		if err != nil {
+			return nil, err
+		}
+		if l.discarded, err = l.rail.registerOwn(memory); err != nil {
+			return nil, errors.Join(err, sys.Unmap(memory))
+		}
+	}
+	return l.discarded, nil
 }
 
 // withdraw takes the engine's memory out of an operation that is still queued.
 // The peer has been promised a piece, or has sent one, so the operation stays.
 func (l *lane) withdraw(op *operation) error {
-	waste, err := l.slots.wasteSlot(l.rail)
+	sink, err := l.discardBuffer()
 	if err != nil {
 		return err
 	}
 	op.count(l, -1)
-	op.memory, op.region = waste.space, waste.region
+	op.memory, op.region = sink.spec.Memory, sink
 	if op.kind == receivePiece {
 		op.kind = discardPiece
 	} else {
