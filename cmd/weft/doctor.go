@@ -14,9 +14,9 @@ import (
 	"weft/internal/host/sysroot"
 	"weft/internal/log"
 	"weft/internal/tool/doctor"
-	"weft/internal/tool/doctor/finding"
 	"weft/internal/tool/doctor/probe"
 	"weft/internal/tool/doctor/snapshot"
+	"weft/internal/tool/finding"
 )
 
 const doctorProbeFlag = "as-probe"

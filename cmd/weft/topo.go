@@ -9,6 +9,8 @@ import (
 
 	"weft/internal/host/topo"
 	"weft/internal/tool/doctor/snapshot"
+	"weft/internal/tool/finding"
+	topotool "weft/internal/tool/topo"
 )
 
 // topoFlags are those of every topo command.
@@ -36,21 +38,21 @@ every NIC and turns GPUDirect off. A file named by NCCL_TOPO_FILE gives it the t
 	return cmd
 }
 
-func (f topoFlags) library() topo.Library {
+func (f topoFlags) library() topotool.Library {
 	if f.rccl {
-		return topo.RCCL
+		return topotool.RCCL
 	}
-	return topo.NCCL
+	return topotool.NCCL
 }
 
 // readTopoMachine reads the snapshot that a flag names, or this machine if it names none.
-func readTopoMachine(flag, name string) (*topo.Machine, error) {
+func readTopoMachine(flag, name string) (*topotool.Machine, error) {
 	root, release, err := snapshot.Open(name)
 	if err != nil {
 		return nil, fmt.Errorf("--%s: %w", flag, err)
 	}
 	defer release()
-	return topo.Read(root), nil
+	return topotool.ReadMachine(root), nil
 }
 
 // readTopoInput reads a file, or standard input for -.
@@ -67,6 +69,34 @@ func printTopoJSON[Report topoShowReport | topoCheckReport](out io.Writer, repor
 	return encoder.Encode(report)
 }
 
-func printTopoFinding(out io.Writer, finding topo.Finding) {
-	fmt.Fprintf(out, "%s: %s\n    cure: %s\n", finding.Severity, finding, finding.Cure)
+// topoFindingJSON is a finding with the field names of weft topo.
+type topoFindingJSON struct {
+	Severity string `json:"severity"`
+	Code     string `json:"code"`
+	Line     int    `json:"line,omitempty"`
+	Problem  string `json:"problem"`
+	Cure     string `json:"cure"`
+	Repaired bool   `json:"repaired"`
+}
+
+type topoFindings finding.List
+
+func (l topoFindings) MarshalJSON() ([]byte, error) {
+	all := make([]topoFindingJSON, len(l))
+	for i, f := range l {
+		all[i] = topoFindingJSON{topoSeverity(f), f.ID, f.Line, f.Title, f.Cure, f.Repaired}
+	}
+	return json.Marshal(all)
+}
+
+// topoSeverity is the severity as weft topo spells it.
+func topoSeverity(f finding.Finding) string {
+	if f.Severity == finding.Problem {
+		return "error"
+	}
+	return string(f.Severity)
+}
+
+func printTopoFinding(out io.Writer, f finding.Finding) {
+	fmt.Fprintf(out, "%s: %s\n    cure: %s\n", topoSeverity(f), f, f.Cure)
 }

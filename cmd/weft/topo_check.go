@@ -8,13 +8,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"weft/internal/host/topo"
+	"weft/internal/tool/finding"
+	topotool "weft/internal/tool/topo"
 )
 
 type topoCheckReport struct {
-	File     string         `json:"file"`
-	Library  topo.Library   `json:"library"`
-	OK       bool           `json:"ok"`
-	Findings []topo.Finding `json:"findings"`
+	File     string           `json:"file"`
+	Library  topotool.Library `json:"library"`
+	OK       bool             `json:"ok"`
+	Findings topoFindings     `json:"findings"`
 }
 
 type topoCheckFlags struct {
@@ -26,7 +28,7 @@ func newTopoCheckCommand(shared *topoFlags) *cobra.Command {
 	flags := topoCheckFlags{topoFlags: shared}
 	cmd := &cobra.Command{
 		Use:   "check FILE",
-		Short: "Hold a topology file against this machine and NCCL's parser",
+		Short: "Check a topology file against this machine and NCCL's parser",
 		Long: `Say what NCCL would refuse in a topology file, and what it would ignore without a word.
 FILE may be -. The exit status is 1 if there is an error; with --fix, if one remains.`,
 		Example: `  weft topo check topo.xml
@@ -41,18 +43,18 @@ FILE may be -. The exit status is 1 if there is an error; with --fix, if one rem
 	return cmd
 }
 
-func (f topoCheckFlags) check(cmd *cobra.Command, name string) (report topo.Report, err error) {
-	var machine *topo.Machine
+func (f topoCheckFlags) check(cmd *cobra.Command, name string) (report topotool.Report, err error) {
+	var machine *topotool.Machine
 	if !f.alone {
 		if machine, err = readTopoMachine("sysroot", f.sysroot); err != nil {
 			return report, err
 		}
 	}
 	if name != "-" {
-		return topo.CheckFile(name, machine, f.library()), nil
+		return topotool.CheckFile(name, machine, f.library()), nil
 	}
 	data, err := readTopoInput(cmd, name)
-	return topo.Check(data, machine, f.library()), err
+	return topotool.Check(data, machine, f.library()), err
 }
 
 func (f topoCheckFlags) run(cmd *cobra.Command, name string) error {
@@ -63,13 +65,13 @@ func (f topoCheckFlags) run(cmd *cobra.Command, name string) error {
 	out, shown := cmd.OutOrStdout(), topo.Printable(name)
 	switch {
 	case f.json:
-		err = printTopoJSON(out, topoCheckReport{name, f.library(), !report.Failed(), append([]topo.Finding{}, report.Findings...)})
+		err = printTopoJSON(out, topoCheckReport{name, f.library(), !report.Failed(), topoFindings(report.Findings)})
 	case f.fix:
 		err = printTopoRepair(out, cmd.ErrOrStderr(), report)
-		report.Findings = slices.DeleteFunc(report.Findings, func(finding topo.Finding) bool { return finding.Repaired })
+		report.Findings = slices.DeleteFunc(report.Findings, func(found finding.Finding) bool { return found.Repaired })
 	default:
-		for _, finding := range report.Findings {
-			printTopoFinding(out, finding)
+		for _, found := range report.Findings {
+			printTopoFinding(out, found)
 		}
 		if !report.Failed() {
 			fmt.Fprintf(out, "%s: %s can use it\n", shown, f.library())
@@ -81,17 +83,17 @@ func (f topoCheckFlags) run(cmd *cobra.Command, name string) error {
 	return err
 }
 
-func printTopoRepair(out, notes io.Writer, report topo.Report) error {
-	for _, finding := range report.Findings {
-		if finding.Repaired {
-			fmt.Fprintln(notes, "repaired:", finding)
+func printTopoRepair(out, notes io.Writer, report topotool.Report) error {
+	for _, found := range report.Findings {
+		if found.Repaired {
+			fmt.Fprintln(notes, "repaired:", found)
 		} else {
-			printTopoFinding(notes, finding)
+			printTopoFinding(notes, found)
 		}
 	}
 	if report.File == nil {
 		return nil
 	}
-	_, err := io.WriteString(out, report.File.String())
+	_, err := io.WriteString(out, topotool.Format(report.File))
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"weft/internal/config"
 	"weft/internal/host/topo"
 	"weft/internal/tool/doctor/snapshot"
+	topotool "weft/internal/tool/topo"
 	"weft/internal/tool/topo/generate"
 	"weft/internal/tool/topo/vm"
 )
@@ -47,7 +48,7 @@ Where the pairs cannot be known the command fails, unless --guess is given.`,
 			for _, note := range result.Notes {
 				fmt.Fprintln(cmd.ErrOrStderr(), "note:", note)
 			}
-			_, err = io.WriteString(cmd.OutOrStdout(), result.File.String())
+			_, err = io.WriteString(cmd.OutOrStdout(), topotool.Format(result.File))
 			return err
 		},
 	}
@@ -67,7 +68,7 @@ func (f topoGenerateFlags) generate(cmd *cobra.Command) (generate.Result, error)
 	options := generate.Options{Library: f.library(), Guess: f.guess, Force: f.force}
 	if f.link != "" {
 		var valid bool
-		if options.Link, valid = topo.ParseLink(config.Clean(f.link)); !valid {
+		if options.Link, valid = topotool.ParseLink(config.Clean(f.link)); !valid {
 			return generate.Result{}, fmt.Errorf("--link %s is not a PCIe link such as 32x16: 2.5, 5, 8, 16, 32 or 64 GT/s, then the lanes", config.Quote(f.link))
 		}
 	}
@@ -97,12 +98,12 @@ func (f topoGenerateFlags) onHypervisor(cmd *cobra.Command, options generate.Opt
 		return generate.Result{}, fmt.Errorf("--sysroot: %w", err)
 	}
 	defer release()
-	host := topo.Read(root)
+	host := topotool.ReadMachine(root)
 	machine, err := vm.Parse(data, root, host)
 	if err != nil {
 		return generate.Result{}, fmt.Errorf("%s: %w", topo.Printable(f.vm), err)
 	}
-	var guest *topo.Machine
+	var guest *topotool.Machine
 	if f.guest != "" {
 		if guest, err = readTopoMachine("guest", f.guest); err != nil {
 			return generate.Result{}, err

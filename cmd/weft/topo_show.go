@@ -14,13 +14,15 @@ import (
 
 	"weft/internal/config"
 	"weft/internal/host/topo"
+	"weft/internal/tool/finding"
+	topotool "weft/internal/tool/topo"
 )
 
 type topoShowReport struct {
 	File      string         `json:"file"` // empty if the tree is sysfs alone
 	Tree      []*topo.Node   `json:"tree"`
 	Distances []topoDistance `json:"distances"`
-	Findings  []topo.Finding `json:"findings"`
+	Findings  topoFindings   `json:"findings"`
 
 	gpus, nics []*topo.Device
 }
@@ -82,17 +84,17 @@ func topoFileInUse() string {
 	return topo.DefaultFile
 }
 
-func newTopoShowReport(machine *topo.Machine, name string, library topo.Library) (topoShowReport, error) {
-	r := topoShowReport{Distances: []topoDistance{}, Findings: []topo.Finding{}, gpus: machine.GPUs(), nics: machine.FastNICs()}
+func newTopoShowReport(machine *topotool.Machine, name string, library topotool.Library) (topoShowReport, error) {
+	r := topoShowReport{Distances: []topoDistance{}, gpus: machine.GPUs(), nics: machine.FastNICs()}
 	var file *topo.Element
 	if name != "" {
 		switch data, err := topo.ReadFile(name); {
 		case errors.Is(err, fs.ErrNotExist):
-			r.Findings = topo.CheckFile(name, machine, library).Findings
+			r.Findings = topoFindings(topotool.CheckFile(name, machine, library).Findings)
 		case err != nil:
 			return r, err
 		default:
-			checked := topo.Check(data, machine, library)
+			checked := topotool.Check(data, machine, library)
 			if !checked.Loads {
 				return r, fmt.Errorf("%s would refuse %s; weft topo check says why", library, topo.Printable(name))
 			}
@@ -107,9 +109,9 @@ func newTopoShowReport(machine *topo.Machine, name string, library topo.Library)
 			r.Distances = append(r.Distances, topoDistance{gpu.ID, nic.ID, view.Distance(gpu.ID, nic.ID)})
 		}
 	}
-	for _, finding := range view.Findings() {
-		if !slices.Contains(r.Findings, finding) {
-			r.Findings = append(r.Findings, finding)
+	for _, f := range topotool.CheckTree(machine, view) {
+		if !slices.ContainsFunc(r.Findings, func(known finding.Finding) bool { return known.String() == f.String() }) {
+			r.Findings = append(r.Findings, f)
 		}
 	}
 	return r, nil
@@ -121,16 +123,16 @@ func (r topoShowReport) text() string {
 		fmt.Fprintf(&out, "With %s:\n\n", topo.Printable(r.File))
 	}
 	for _, cpu := range r.Tree {
-		out.WriteString(cpu.Drawing() + "\n")
+		out.WriteString(topotool.Draw(cpu) + "\n")
 	}
 	if len(r.Distances) == 0 {
 		fmt.Fprintf(&out, "No distances: the PCI bus has %d usable GPU(s) and %d NIC(s).\n", len(r.gpus), len(r.nics))
 	} else {
 		r.writeDistances(&out)
 	}
-	for _, finding := range r.Findings {
+	for _, found := range r.Findings {
 		out.WriteString("\n")
-		printTopoFinding(&out, finding)
+		printTopoFinding(&out, found)
 	}
 	return out.String()
 }

@@ -43,8 +43,8 @@ func TestSavedSnapshotsNameTheRankThatIsWaitedFor(t *testing.T) {
 	follow := func(flags []string, hosts ...*netns.Host) string {
 		return weft(t, first, append(append([]string{"top", "--min-wait=50ms"}, flags...), saveAll(t, hosts...)...)...)
 	}
-	verdict := func(hosts ...*netns.Host) top.Finding {
-		findings := parse(t, follow([]string{"--json"}, hosts...)).Findings
+	verdict := func(hosts ...*netns.Host) top.Blocker {
+		findings := parse(t, follow([]string{"--json"}, hosts...)).Blockers
 		require.Len(t, findings, 1)
 		return findings[0]
 	}

@@ -14,6 +14,7 @@ import (
 
 	"weft/internal/host/sysroot/systree"
 	"weft/internal/host/topo"
+	topotool "weft/internal/tool/topo"
 	"weft/internal/tool/topo/vm"
 )
 
@@ -55,7 +56,7 @@ func boot(t *testing.T, devices string) map[topo.BusID]place {
 		var dir string
 		_, err := fmt.Sscanf(line, "52:54:00:00:%x:%x %s", &bus, &function, &dir)
 		require.NoError(t, err, line)
-		seen[topo.NewBusID(0, bus, 0, function)] = place{topo.BusID(path.Base(dir)), vm.RouteOf(&topo.Device{Path: dir})}
+		seen[topotool.NewBusID(0, bus, 0, function)] = place{topo.BusID(path.Base(dir)), vm.RouteOf(&topo.Device{Path: dir})}
 	}
 	return seen
 }
@@ -67,7 +68,7 @@ func TestDerivedAddressesAreThoseOfABootedGuest(t *testing.T) {
 			data, err := topo.ReadFile("testdata/" + name)
 			require.NoError(t, err)
 			root := systree.Build(t)
-			config, err := vm.Parse(data, root, topo.Read(root))
+			config, err := vm.Parse(data, root, topotool.ReadMachine(root))
 			require.NoError(t, err)
 			derived := map[topo.BusID]place{}
 			for _, passed := range config.Passed {

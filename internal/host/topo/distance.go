@@ -1,9 +1,7 @@
 package topo
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 )
 
 // Distance is NCCL's class of a PCI path. The numbers are those of
@@ -54,55 +52,4 @@ func (n *Node) ancestors() (above []*Node) {
 		above = append(above, n.parent)
 	}
 	return above
-}
-
-// Nearest returns those of the NICs that are closest to a GPU, and their distance.
-func (v *View) Nearest(gpu BusID, nics []*Device) (nearest []*Device, distance Distance) {
-	distance = SYS
-	for _, nic := range nics {
-		switch d := v.Distance(gpu, nic.ID); {
-		case d < distance:
-			nearest, distance = []*Device{nic}, d
-		case d == distance:
-			nearest = append(nearest, nic)
-		}
-	}
-	return nearest, distance
-}
-
-// Findings says what in the tree itself will slow a job: a guest that hides
-// its switches, and links that claim next to no bandwidth.
-func (v *View) Findings() []Finding {
-	findings := v.slowLinks()
-	nics := v.machine.Select(func(d *Device) bool { return d.RDMA })
-	var far []string
-	for _, gpu := range v.machine.GPUs() {
-		if _, distance := v.Nearest(gpu.ID, nics); distance > DefaultGDRLevel {
-			far = append(far, string(gpu.ID))
-		}
-	}
-	if v.machine.Guest && len(nics) > 0 && len(far) > 0 {
-		findings = append(findings, Finding{
-			Severity: Warning, Code: "flat",
-			Problem: "in this VM no RDMA NIC shares a switch with GPU " + strings.Join(far, ", ") + ", so NCCL leaves GPUDirect off there",
-			Cure:    "if they share one on the hypervisor, write a topology file with weft topo generate",
-		})
-	}
-	return findings
-}
-
-func (v *View) slowLinks() (findings []Finding) {
-	seen := map[*Node]bool{}
-	for _, gpu := range v.machine.GPUs() {
-		for n := v.placed[gpu.ID]; n != nil && !seen[n]; n = n.parent {
-			if seen[n] = true; n.Link.Implausible() {
-				findings = append(findings, Finding{
-					Severity: Warning, Code: "slow-link", Line: n.line,
-					Problem: fmt.Sprintf("NCCL plans for %s at %s %s; emulated bridges claim such links", n.Link, n.Kind, n.ID),
-					Cure:    "give the real link_speed and link_width in a topology file; weft topo generate does",
-				})
-			}
-		}
-	}
-	return findings
 }

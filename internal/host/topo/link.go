@@ -50,8 +50,8 @@ func generationOf(gts float64) (generation, bool) {
 	return generation{lane: assumedLane}, false
 }
 
-// speedAsNCCL reads a link_speed as NCCL does, by prefix. It is 0 for other text.
-func speedAsNCCL(text string) float64 {
+// SpeedAsNCCL reads a link_speed as NCCL does, by prefix. It is 0 for other text.
+func SpeedAsNCCL(text string) float64 {
 	for _, g := range generations {
 		for _, spelling := range g.spellings {
 			if strings.HasPrefix(text, spelling) {
@@ -64,14 +64,15 @@ func speedAsNCCL(text string) float64 {
 
 var leadingNumber = regexp.MustCompile(`^\d+(\.\d+)?`)
 
-// speedAsMeant reads any spelling of a PCIe speed in GT/s. It is 0 for other text.
-func speedAsMeant(text string) float64 {
+// ParseSpeed reads any spelling of a PCIe speed in GT/s. It is 0 for other text.
+func ParseSpeed(text string) float64 {
 	gts, _ := strconv.ParseFloat(leadingNumber.FindString(strings.TrimSpace(text)), 64)
 	g, _ := generationOf(gts)
 	return g.gts
 }
 
-func parseWidth(text string) int {
+// ParseWidth reads a number of lanes. It is 0 for other text.
+func ParseWidth(text string) int {
 	width, err := strconv.Atoi(text)
 	if err != nil || width < 0 || width > maxWidth {
 		return 0
@@ -79,15 +80,8 @@ func parseWidth(text string) int {
 	return width
 }
 
-// ParseLink reads a link typed as 32x16: GT/s, then lanes.
-func ParseLink(text string) (Link, bool) {
-	speed, width, _ := strings.Cut(strings.ToLower(text), "x")
-	link := Link{speedAsMeant(speed), parseWidth(strings.TrimSpace(width))}
-	return link, link.Known()
-}
-
 func readLink(root sysroot.Root, dir string) Link {
-	return Link{speedAsMeant(root.Text(dir + "/max_link_speed")), parseWidth(root.Text(dir + "/max_link_width"))}
+	return Link{ParseSpeed(root.Text(dir + "/max_link_speed")), ParseWidth(root.Text(dir + "/max_link_width"))}
 }
 
 // limitedBy is the link between two ends, either of which may not say.

@@ -12,6 +12,15 @@ import (
 	"weft/internal/host/sysroot"
 )
 
+// BusID is a PCI address, spelt as sysfs spells it: 0000:3b:00.0.
+type BusID string
+
+// Slot is the address without its function.
+func (id BusID) Slot() string {
+	slot, _, _ := strings.Cut(string(id), ".")
+	return slot
+}
+
 // Kind is what a device, or a node of NCCL's tree, is.
 type Kind string
 
@@ -62,30 +71,16 @@ func (d *Device) Label() string {
 	return Printable(d.Names[0]) + " (" + string(d.ID) + ")"
 }
 
-// Machine is what /sys and /proc say about a host or a guest.
+// Machine is the PCI devices of a host or a guest.
 type Machine struct {
 	Devices []*Device // in the order of their addresses
 	// OffBus names the interfaces and RDMA devices that are not on PCI.
 	OffBus []string
-	// MACs has the device behind each interface's address.
-	MACs map[string]*Device
-	// Affinity has the CPU mask of each NUMA node.
-	Affinity  map[int]string
-	Processor Processor
-	// Vendor and Product are the firmware's names for the machine.
-	Vendor, Product string
-	Guest           bool
 }
 
-// Read reads the paths in Contents and Places. What is missing is left out.
+// Read reads the files in Paths. What is missing is left out.
 func Read(root sysroot.Root) *Machine {
-	m := &Machine{
-		MACs: map[string]*Device{}, Affinity: readAffinity(root),
-		Vendor: root.Text(dmi + "/sys_vendor"), Product: root.Text(dmi + "/product_name"),
-	}
-	m.Processor, m.Guest = readProcessor(root)
-	// Only x86 has a flag for it.
-	m.Guest = m.Guest || m.Vendor == "QEMU" || strings.Contains(m.Product, "Virtual Machine")
+	m := &Machine{}
 	for _, name := range root.List(pciDevices) {
 		if dir := root.PCIPath(pciDevices + "/" + name); path.Base(dir) == name {
 			m.Devices = append(m.Devices, readDevice(root, dir))
@@ -155,9 +150,6 @@ func (m *Machine) readNames(root sysroot.Root, class string) {
 			continue
 		}
 		d.Names, d.Usable, d.RDMA = append(d.Names, name), true, d.RDMA || class == rdmaClass
-		if mac := root.Text(dir + "/address"); mac != "" {
-			m.MACs[mac] = d
-		}
 	}
 }
 

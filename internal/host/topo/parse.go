@@ -22,7 +22,7 @@ var comment = regexp.MustCompile(`(?s)<!--(.*?)-->`)
 // NewXMLDecoder reads XML as people save it.
 func NewXMLDecoder(data []byte) *xml.Decoder {
 	text := comment.ReplaceAllStringFunc(Retype(Decode(data)), func(whole string) string {
-		return "<!--" + withoutDashes(whole[len("<!--"):len(whole)-len("-->")]) + " -->"
+		return "<!--" + EscapeComment(whole[len("<!--"):len(whole)-len("-->")]) + " -->"
 	})
 	decoder := xml.NewDecoder(strings.NewReader(text))
 	// The text is UTF-8 by now, whatever its declaration says.
@@ -85,4 +85,12 @@ func systemOf(open []*Element) (*Element, error) {
 	default:
 		return outermost[0], nil
 	}
+}
+
+// EscapeComment separates the double dashes that XML forbids in a comment.
+func EscapeComment(comment string) string {
+	for strings.Contains(comment, "--") {
+		comment = strings.ReplaceAll(comment, "--", "- -")
+	}
+	return comment
 }

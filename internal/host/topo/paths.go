@@ -12,16 +12,13 @@ const (
 	pciDevices  = "/sys/bus/pci/devices"
 	rdmaClass   = "/sys/class/infiniband"
 	netClass    = "/sys/class/net"
-	numaNodes   = "/sys/devices/system/node"
 	switchLinks = "/sys/kernel/pci_switch_link/virtual_switch_links"
-	dmi         = "/sys/class/dmi/id"
-	cpuInfo     = "/proc/cpuinfo"
 	nvidiaGPUs  = "/proc/driver/nvidia/gpus"
 )
 
-// Contents lists, as glob patterns, the files whose text Read uses. A snapshot
+// Paths lists, as glob patterns, the files that Read uses. A snapshot
 // must hold them, and every symbolic link on the way to them.
-var Contents = []string{
+var Paths = []string{
 	pciDevices + "/*/class",
 	pciDevices + "/*/vendor",
 	pciDevices + "/*/device",
@@ -30,18 +27,7 @@ var Contents = []string{
 	pciDevices + "/*/numa_node",
 	pciDevices + "/*/max_link_speed",
 	pciDevices + "/*/max_link_width",
-	netClass + "/*/address",
-	numaNodes + "/node*/cpumap",
-	dmi + "/sys_vendor",
-	dmi + "/product_name",
-	cpuInfo,
 	nvidiaGPUs + "/*/information",
-}
-
-// Places lists, as glob patterns, the paths of which Read uses only that they
-// exist and where their symbolic links lead. A snapshot must hold them too; an
-// empty file or directory will do.
-var Places = []string{
 	pciDevices + "/*/physfn",
 	pciDevices + "/*/drm/renderD*",
 	rdmaClass + "/*/device",

@@ -16,10 +16,10 @@ type Node struct {
 	FromFile bool     `json:"from_file"`
 	Linked   []BusID  `json:"linked,omitempty"` // switches with a direct link to this one
 	Children []*Node  `json:"children,omitempty"`
+	Line     int      `json:"-"` // in the topology file, if it is from there
 
 	parent *Node
 	model  Model
-	line   int
 }
 
 // View is the tree that NCCL builds for a job that uses every GPU and NIC.
@@ -121,12 +121,12 @@ func (v *View) newNode(id BusID) *Node {
 }
 
 func (n *Node) override(e *Element) {
-	n.FromFile, n.line = true, e.Line
+	n.FromFile, n.Line = true, e.Line
 	if speed, stated := e.Lookup("link_speed"); stated {
-		n.Link.GTs = speedAsNCCL(speed)
+		n.Link.GTs = SpeedAsNCCL(speed)
 	}
 	if width, stated := e.Lookup("link_width"); stated {
-		n.Link.Width = parseWidth(width)
+		n.Link.Width = ParseWidth(width)
 	}
 	if _, stated := e.Lookup("vendor"); stated {
 		n.model = Model{e.Get("vendor"), e.Get("device"), e.Get("subsystem_vendor"), e.Get("subsystem_device")}

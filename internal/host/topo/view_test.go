@@ -2,8 +2,6 @@ package topo_test
 
 import (
 	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -58,7 +56,6 @@ func TestDistancesFollowNCCL(t *testing.T) {
 	} {
 		assert.Equal(t, want, view.Distance("0000:21:00.0", id), id)
 	}
-	assert.Empty(t, view.Findings())
 }
 
 func TestTwoLevelsOfABroadcomChipAreOneSwitch(t *testing.T) {
@@ -75,7 +72,6 @@ func TestTwoLevelsOfABroadcomChipAreOneSwitch(t *testing.T) {
 func TestAFileOverridesSysfs(t *testing.T) {
 	machine := flatGuest(t)
 	assert.Equal(t, topo.PHB, machine.View(nil).Distance(gpu, nic))
-	assert.Equal(t, []string{"flat"}, codes(machine.View(nil).Findings()))
 
 	for inside, want := range map[string]topo.Distance{
 		`<pci busid="ffff:ff:01.0"><pci busid="0000:00:10.0"/><pci busid="0000:00:11.0"/></pci>`:                                                                 topo.PIX,
@@ -87,34 +83,4 @@ func TestAFileOverridesSysfs(t *testing.T) {
 		file := parse(t, `<system version="1"><cpu numaid="0">`+inside+`</cpu></system>`)
 		assert.Equal(t, want, machine.View(file).Distance(gpu, nic), inside)
 	}
-}
-
-func TestAMDFamiliesAreNumberedAsNCCLDoes(t *testing.T) {
-	machine := read(t, systree.Files{"/proc/cpuinfo": "vendor_id : AuthenticAMD\ncpu family : 25\nmodel : 17\n\nmodel : 1"})
-	assert.Equal(t, topo.Processor{Arch: "x86_64", Vendor: "AuthenticAMD", Family: 175, Model: 17}, machine.Processor)
-}
-
-func TestNamesFromSysfsCannotDriveATerminal(t *testing.T) {
-	machine := read(t, topotest.ConnectX.At("pci0000:00/0000:00:11.0", "mlx\x1b[2J"))
-	assert.Contains(t, machine.View(nil).CPUs[0].Drawing(), "NIC 0000:00:11.0 mlx?[2J (32 GT/s x16, 48 GB/s)")
-}
-
-func TestBusIDsAsToolsPrintThem(t *testing.T) {
-	for typed, want := range map[string]topo.BusID{"3B:00.0": "0000:3b:00.0", "00000001:3B:00.1": "0001:3b:00.1", "10000:1:0.0": "10000:01:00.0"} {
-		id, err := topo.ParseBusID(typed)
-		require.NoError(t, err)
-		assert.Equal(t, want, id)
-	}
-	for _, typed := range []string{"", "3b:00", "3b:20.0", "3b:00.8", strings.Repeat("0", 9) + ":3b:00.0"} {
-		_, err := topo.ParseBusID(typed)
-		require.ErrorContains(t, err, "is not a PCI address", typed)
-	}
-}
-
-func codes(findings []topo.Finding) (all []string) {
-	for _, finding := range findings {
-		all = append(all, finding.Code)
-	}
-	slices.Sort(all)
-	return slices.Compact(all)
 }

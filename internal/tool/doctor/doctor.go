@@ -12,9 +12,9 @@ import (
 	"weft/internal/host/netif"
 	"weft/internal/host/rdma"
 	"weft/internal/host/sysroot"
-	"weft/internal/host/topo"
-	"weft/internal/tool/doctor/finding"
 	"weft/internal/tool/doctor/probe"
+	"weft/internal/tool/finding"
+	topotool "weft/internal/tool/topo"
 )
 
 // examination is the state that the checks share. Each may use what those before it found.
@@ -26,7 +26,7 @@ type examination struct {
 
 	settings   config.Settings
 	gpus       gdr.Host
-	machine    *topo.Machine
+	machine    *topotool.Machine
 	interfaces []netif.Interface
 	devices    []rdma.Device
 	ports      []rdma.Choice // those that open
@@ -39,7 +39,7 @@ type examination struct {
 func Examine(root sysroot.Root, facts probe.Facts) Report {
 	e := examination{
 		Report: Report{Host: facts.Host, Release: facts.Release, Findings: finding.List{}},
-		root:   root, facts: facts, rccl: probe.UsesRCCL(root), devices: rdma.ListDevices(root), machine: topo.Read(root),
+		root:   root, facts: facts, rccl: probe.UsesRCCL(root), devices: rdma.ListDevices(root), machine: topotool.ReadMachine(root),
 	}
 	e.checkSettings()
 	e.gpus = gdr.Inspect(root, e.settings)

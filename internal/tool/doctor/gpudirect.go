@@ -12,7 +12,7 @@ import (
 	"weft/internal/gdr"
 	"weft/internal/host/rdma"
 	"weft/internal/host/topo"
-	"weft/internal/tool/doctor/finding"
+	"weft/internal/tool/finding"
 )
 
 const envGDRLevel = "NCCL_NET_GDR_LEVEL"

@@ -7,7 +7,7 @@ import (
 
 	"weft/internal/config"
 	"weft/internal/host/netif"
-	"weft/internal/tool/doctor/finding"
+	"weft/internal/tool/finding"
 )
 
 func (e *examination) checkInterfaces() {

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"weft/internal/host/sysroot"
-	"weft/internal/tool/doctor/finding"
+	"weft/internal/tool/finding"
 )
 
 // This file covers ACS and the IOMMU, which keep PCI devices apart and so stand in GPUDirect's way.

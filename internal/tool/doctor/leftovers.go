@@ -4,7 +4,7 @@ import (
 	"regexp"
 
 	"weft/internal/config"
-	"weft/internal/tool/doctor/finding"
+	"weft/internal/tool/finding"
 )
 
 // othersSetting matches what only NCCL's Socket and IB transports, or aws-ofi-nccl, read.

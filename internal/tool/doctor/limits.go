@@ -7,7 +7,7 @@ import (
 
 	"weft/internal/config"
 	"weft/internal/host/rdma"
-	"weft/internal/tool/doctor/finding"
+	"weft/internal/tool/finding"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"weft/internal/config"
-	"weft/internal/tool/doctor/finding"
 	"weft/internal/tool/doctor/probe"
+	"weft/internal/tool/finding"
 )
 
 // checkPlugin follows NCCL's search for a network: the listed plugins from left to right, then its own two.

@@ -6,7 +6,7 @@ import (
 
 	"weft/internal/host/topo"
 	"weft/internal/log"
-	"weft/internal/tool/doctor/finding"
+	"weft/internal/tool/finding"
 )
 
 // Report is the outcome of an examination.

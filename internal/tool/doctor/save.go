@@ -13,9 +13,10 @@ import (
 	"weft/internal/host/rdma"
 	"weft/internal/host/sysroot"
 	"weft/internal/host/topo"
-	"weft/internal/tool/doctor/finding"
 	"weft/internal/tool/doctor/probe"
 	"weft/internal/tool/doctor/snapshot"
+	"weft/internal/tool/finding"
+	topotool "weft/internal/tool/topo"
 )
 
 // ownPaths are the files that only this package reads.
@@ -31,9 +32,9 @@ var serialLine = regexp.MustCompile(`(?mi)^(Serial|GPU UUID)\s*:.*\n?`)
 // Save writes all that Examine and weft topo read to a new archive, and returns a description of it.
 func Save(name string, root sysroot.Root, facts probe.Facts) (contents string, err error) {
 	saved := snapshot.New(root)
-	saved.Copy(slices.Concat(rdma.Paths(root), gdr.Paths(), topo.Contents, topo.Places, ownPaths)...)
+	saved.Copy(slices.Concat(rdma.Paths(root), gdr.Paths(), topotool.Paths, ownPaths)...)
 	saved.Edit(func(content []byte) []byte { return serialLine.ReplaceAll(content, nil) })
-	for _, bridge := range topo.Read(root).Select(func(d *topo.Device) bool { return d.Kind == topo.Switch }) {
+	for _, bridge := range topotool.ReadMachine(root).Select(func(d *topo.Device) bool { return d.Kind == topo.Switch }) {
 		saved.Copy(bridge.Path + "/config")
 	}
 	for path, excerpt := range gdr.Excerpts(root) {

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"weft/internal/config"
-	"weft/internal/tool/doctor/finding"
+	"weft/internal/tool/finding"
 )
 
 func (e *examination) checkSettings() {

@@ -10,7 +10,7 @@ import (
 	"weft/internal/host/netif"
 	"weft/internal/host/topo"
 	"weft/internal/protocol"
-	"weft/internal/tool/doctor/finding"
+	"weft/internal/tool/finding"
 	"weft/plugin/rails"
 )
 
@@ -34,7 +34,7 @@ func (e *examination) checkStandbys(file *topo.Element) {
 		network.Vendor = gdr.AMD
 	}
 	protocols := network.Terms(e.facts.Env.Lookup)
-	for _, d := range rails.WithStandbys(nics, groups, rails.NewLayout(e.machine, file, nics)) {
+	for _, d := range rails.WithStandbys(nics, groups, rails.NewLayout(e.machine.Machine, file, nics)) {
 		if !transport.TakesGPU(rails.Pick(d.Rails, nics)) || len(d.Standbys) == 0 {
 			continue
 		}

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"weft/internal/tool/doctor/finding"
 	"weft/internal/tool/doctor/probe"
+	"weft/internal/tool/finding"
 )
 
 // The plugin's warnings that mean a failed job, a slow network or wrong data, by the words that mark them.

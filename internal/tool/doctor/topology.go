@@ -10,14 +10,15 @@ import (
 	"weft/internal/config"
 	"weft/internal/host/sysroot"
 	"weft/internal/host/topo"
-	"weft/internal/tool/doctor/finding"
 	"weft/internal/tool/doctor/probe"
+	"weft/internal/tool/finding"
+	topotool "weft/internal/tool/topo"
 )
 
 // checkTopology returns the PCI tree as NCCL will see it.
 func (e *examination) checkTopology(file *topo.Element) *topo.View {
 	view := e.machine.View(file)
-	for _, f := range view.Findings() {
+	for _, f := range topotool.CheckTree(e.machine, view) {
 		e.addTopologyFinding(f, "NCCL's picture of the PCI tree will slow the job", "")
 	}
 	return view
@@ -39,7 +40,7 @@ func (e *examination) checkTopologyFile() *topo.Element {
 		})
 		return nil
 	}
-	report := topo.Check(data, e.machine, topo.Library(e.library()))
+	report := topotool.Check(data, e.machine, topotool.Library(e.library()))
 	for _, f := range report.Findings {
 		e.addTopologyFinding(f, "the topology file does not do its job", config.Quote(name))
 	}
@@ -52,18 +53,16 @@ func (e *examination) checkTopologyFile() *topo.Element {
 	return unrepaired
 }
 
-func (e *examination) addTopologyFinding(f topo.Finding, title, file string) {
-	severity, evidence := finding.Warning, f.Problem
-	if f.Severity == topo.Error {
-		severity = finding.Problem
-	}
+// addTopologyFinding gathers findings under one title, with their own titles as the evidence.
+func (e *examination) addTopologyFinding(f finding.Finding, title, file string) {
+	evidence := f.Title
 	if file != "" && f.Line > 0 {
 		file += fmt.Sprintf(", line %d", f.Line)
 	}
 	if file != "" {
 		evidence = file + ": " + evidence
 	}
-	e.Findings.Add(finding.Finding{Severity: severity, ID: "topology-" + f.Code, Title: title, Evidence: []string{evidence}, Cure: f.Cure})
+	e.Findings.Add(finding.Finding{Severity: f.Severity, ID: "topology-" + f.ID, Title: title, Evidence: []string{evidence}, Cure: f.Cure})
 }
 
 func topologyFile(facts probe.Facts) string { return cmp.Or(facts.TopologyFile, topo.DefaultFile) }

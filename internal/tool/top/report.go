@@ -11,7 +11,7 @@ import (
 
 // Report is one frame of weft top, and the form in which snapshots are saved.
 type Report struct {
-	Findings  []Finding          `json:"findings"`
+	Blockers  []Blocker          `json:"findings"`
 	Snapshots []monitor.Snapshot `json:"snapshots"`
 
 	minWait time.Duration
@@ -20,7 +20,7 @@ type Report struct {
 // NewReport follows the waits that have lasted minWait or longer.
 func NewReport(snapshots []monitor.Snapshot, minWait time.Duration) Report {
 	return Report{
-		Findings:  append([]Finding{}, newGraph(snapshots, minWait).findings()...),
+		Blockers:  append([]Blocker{}, newGraph(snapshots, minWait).blockers()...),
 		Snapshots: append([]monitor.Snapshot{}, snapshots...),
 		minWait:   minWait,
 	}

@@ -65,12 +65,12 @@ func (r Report) sections(width int) []section {
 func (r Report) verdict(width int) []string {
 	const mostOnScreen = 2
 	lines := []string{r.title()}
-	if len(r.Findings) == 0 {
+	if len(r.Blockers) == 0 {
 		return append(lines, fmt.Sprintf("No request has waited %v or longer.", r.minWait))
 	}
-	for i, f := range r.Findings {
+	for i, f := range r.Blockers {
 		if i == mostOnScreen && width > 0 {
-			return append(lines, fmt.Sprintf("(%d more findings; --once prints all)", len(r.Findings)-i))
+			return append(lines, fmt.Sprintf("(%d more findings; --once prints all)", len(r.Blockers)-i))
 		}
 		lines = append(lines, wrap(f.Summary, width)...)
 		if len(f.Chain) > 2 {

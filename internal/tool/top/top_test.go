@@ -56,7 +56,7 @@ func TestWaitsAreFollowedToTheirEnd(t *testing.T) {
 		"second library waits":   {job{rank(0, on(1)), rank(1), rank(1, on(2)), rank(2)}, []string{"idle 2 holds 2"}},
 	} {
 		var got []string
-		for _, f := range NewReport(c.job, time.Second).Findings {
+		for _, f := range NewReport(c.job, time.Second).Blockers {
 			got = append(got, fmt.Sprint(f.Cause, " ", f.Process.Rank, " holds ", f.Waiting))
 		}
 		assert.Equal(t, c.want, got, name)

@@ -11,8 +11,8 @@ import (
 	"weft/internal/config"
 	"weft/internal/tool/bench"
 	"weft/internal/tool/doctor"
-	"weft/internal/tool/doctor/finding"
 	"weft/internal/tool/doctor/probe"
+	"weft/internal/tool/finding"
 )
 
 // stepMargin lets the plugin give up first, as it can say why.

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"weft/internal/host/topo"
+	topotool "weft/internal/tool/topo"
 )
 
 // azureShape is a size whose layout Azure publishes. Every device has a PCI
@@ -25,7 +26,7 @@ const azureFirstNICDomain = 0x101
 
 // cloudLayout recognises a shape only if every device of it is on the bus, and
 // keeps those that are usable.
-func cloudLayout(m *topo.Machine) (source string, groups []group) {
+func cloudLayout(m *topotool.Machine) (source string, groups []group) {
 	switch {
 	case m.Vendor == "Microsoft Corporation":
 		for _, shape := range azureShapes {
@@ -46,10 +47,10 @@ func cloudLayout(m *topo.Machine) (source string, groups []group) {
 	return "The devices match " + source + ", and are paired as its maker publishes.", usable
 }
 
-func (s azureShape) groups(m *topo.Machine) []group {
+func (s azureShape) groups(m *topotool.Machine) []group {
 	groups := make([]group, len(s.gpuDomains)/s.perSwitch)
 	for i, domain := range s.gpuDomains {
-		gpu, nic := m.Device(topo.NewBusID(domain, 0, 0, 0)), m.Device(topo.NewBusID(azureFirstNICDomain+i, 0, 0, 0))
+		gpu, nic := m.Device(topotool.NewBusID(domain, 0, 0, 0)), m.Device(topotool.NewBusID(azureFirstNICDomain+i, 0, 0, 0))
 		if gpu == nil || gpu.Kind != topo.GPU || !slices.Contains(s.gpuModels, gpu.Model.Device) || nic == nil || nic.Kind != topo.NIC {
 			return nil
 		}
@@ -60,19 +61,19 @@ func (s azureShape) groups(m *topo.Machine) []group {
 }
 
 // p4dGroups has one switch to a bus, and two to a NUMA node.
-func p4dGroups(m *topo.Machine) (groups []group) {
+func p4dGroups(m *topotool.Machine) (groups []group) {
 	const efaSlot, firstGPUSlot, secondGPUSlot = 0x1b, 0x1c, 0x1d
 	for i, bus := range []int{0x10, 0x20, 0x90, 0xa0} {
 		g := group{node: new(i / 2)}
 		for _, slot := range []int{firstGPUSlot, secondGPUSlot} {
-			gpu := m.Device(topo.NewBusID(0, bus, slot, 0))
+			gpu := m.Device(topotool.NewBusID(0, bus, slot, 0))
 			if gpu == nil || gpu.Kind != topo.GPU {
 				return nil
 			}
 			g.devices = append(g.devices, gpu)
 		}
 		// An instance may be launched with fewer than four.
-		if efa := m.Device(topo.NewBusID(0, bus, efaSlot, 0)); efa != nil && strings.HasPrefix(efa.Model.Device, "0xefa") {
+		if efa := m.Device(topotool.NewBusID(0, bus, efaSlot, 0)); efa != nil && strings.HasPrefix(efa.Model.Device, "0xefa") {
 			g.devices = append(g.devices, efa)
 		}
 		groups = append(groups, g)

@@ -11,6 +11,7 @@ import (
 	"weft/internal/host/sysroot/systree"
 	"weft/internal/host/topo"
 	"weft/internal/host/topo/topotest"
+	topotool "weft/internal/tool/topo"
 	"weft/internal/tool/topo/generate"
 )
 
@@ -33,7 +34,7 @@ func azure(model string, domains []int) []systree.Files {
 	return layers
 }
 
-func generateIn(t *testing.T, guest *topo.Machine) generate.Result {
+func generateIn(t *testing.T, guest *topotool.Machine) generate.Result {
 	t.Helper()
 	result, err := generate.InGuest(guest, forNCCL)
 	require.NoError(t, err)
@@ -82,14 +83,13 @@ func TestT7AWSP5ComesFromTheLiveTree(t *testing.T) {
 	require.NoError(t, err)
 	assert.False(t, unforced.Needed)
 
-	result, err := generate.InGuest(guest, generate.Options{Library: topo.NCCL, Force: true})
+	result, err := generate.InGuest(guest, generate.Options{Library: topotool.NCCL, Force: true})
 	require.NoError(t, err)
 	require.Len(t, guest.GPUs(), 8)
 	for _, view := range []*topo.View{guest.View(nil), load(t, result, guest)} {
 		for _, gpu := range guest.GPUs() {
-			nearest, distance := view.Nearest(gpu.ID, guest.NICs())
-			assert.Len(t, nearest, 4)
-			assert.Equal(t, topo.PIX, distance)
+			sameSwitch := guest.Select(func(d *topo.Device) bool { return d.Kind == topo.NIC && view.Distance(gpu.ID, d.ID) == topo.PIX })
+			assert.Len(t, sameSwitch, 4)
 		}
 	}
 }
@@ -104,5 +104,5 @@ func TestT8ContainerWithHalfTheGPUs(t *testing.T) {
 	}
 	result := generateIn(t, read(t, append(azure("0x2330", h100Domains), driver)...))
 	assert.Equal(t, "0:[0101] [0102] [0103] [0104] 1:[0009 0105] [000a 0106] [000b 0107] [000c 0108]", domainsOf(result))
-	assert.Equal(t, 2, strings.Count(result.File.String(), `arch="x86_64" vendor="GenuineIntel" familyid="6" modelid="143"`))
+	assert.Equal(t, 2, strings.Count(topotool.Format(result.File), `arch="x86_64" vendor="GenuineIntel" familyid="6" modelid="143"`))
 }

@@ -5,10 +5,11 @@ import (
 	"slices"
 
 	"weft/internal/host/topo"
+	topotool "weft/internal/tool/topo"
 )
 
 // InGuest makes the file for the machine itself, from what it can know unaided.
-func InGuest(m *topo.Machine, options Options) (Result, error) {
+func InGuest(m *topotool.Machine, options Options) (Result, error) {
 	p := newPlan(options, m.Processor, m)
 	if len(m.GPUs()) == 0 {
 		return Result{}, errors.New("no usable NVIDIA or AMD GPU is on the PCI bus; on a hypervisor, name the VM's configuration with --vm")
@@ -43,7 +44,7 @@ func InGuest(m *topo.Machine, options Options) (Result, error) {
 // them look like a switch to NCCL, and say nothing of the hardware.
 var slotBridges = []string{"0x8086:0x244e", "0x1b36:0x0001", "0x1b36:0x000c", "0x1b36:0x000e"}
 
-func switchesAbove(m *topo.Machine, d *topo.Device) (switches []*topo.Device) {
+func switchesAbove(m *topotool.Machine, d *topo.Device) (switches []*topo.Device) {
 	for d = m.SwitchAbove(d); d != nil; d = m.SwitchAbove(d) {
 		if !slices.Contains(slotBridges, d.Model.Vendor+":"+d.Model.Device) {
 			switches = append(switches, d)
@@ -52,7 +53,7 @@ func switchesAbove(m *topo.Machine, d *topo.Device) (switches []*topo.Device) {
 	return switches
 }
 
-func showsSwitches(m *topo.Machine) bool {
+func showsSwitches(m *topotool.Machine) bool {
 	var aboveNICs []*topo.Device
 	for _, nic := range m.FastNICs() {
 		aboveNICs = append(aboveNICs, switchesAbove(m, nic)...)
@@ -95,7 +96,7 @@ func (p *plan) flat() (Result, error) {
   if you know:        weft topo generate --pair GPU=NIC,...
   at your own risk:   weft topo generate --guess`)
 	}
-	p.note(topo.GuessMark + "GPUs and NICs are paired in the order of their addresses. Nothing confirms that they share a switch; a wrong pair is slow.")
+	p.note(topotool.GuessMark + "GPUs and NICs are paired in the order of their addresses. Nothing confirms that they share a switch; a wrong pair is slow.")
 	groups := make([]group, min(len(gpus), len(nics)))
 	for _, devices := range [][]*topo.Device{gpus, nics} {
 		for i, d := range devices {

@@ -10,6 +10,7 @@ import (
 	"weft/internal/host/sysroot/systree"
 	"weft/internal/host/topo"
 	"weft/internal/host/topo/topotest"
+	topotool "weft/internal/tool/topo"
 	"weft/internal/tool/topo/generate"
 )
 
@@ -18,18 +19,18 @@ func TestT2NothingKnownIsRefusedOrMarked(t *testing.T) {
 	_, err := generate.InGuest(guest, forNCCL)
 	require.ErrorContains(t, err, "nothing in it tells which NIC is near which GPU")
 
-	result, err := generate.InGuest(guest, generate.Options{Library: topo.NCCL, Guess: true})
+	result, err := generate.InGuest(guest, generate.Options{Library: topotool.NCCL, Guess: true})
 	require.NoError(t, err)
 	assert.Equal(t, "0:[01:00.0 03:00.0] [02:00.0 04:00.0]", outline(result.File))
-	assert.Regexp(t, "^<!-- GUESS", result.File.String())
+	assert.Regexp(t, "^<!-- GUESS", topotool.Format(result.File))
 }
 
 func TestT2BridgesForSlotsAreNoSwitch(t *testing.T) {
 	const dmi = "pci0000:00/0000:00:1e.0"
 	const bridge = dmi + "/0000:05:01.0"
 	guest := read(t, topotest.Guest("ff"),
-		topotest.Function{Class: topo.SwitchClass, Vendor: "0x8086", Device: "0x244e"}.At(dmi),
-		topotest.Function{Class: topo.SwitchClass, Vendor: "0x1b36", Device: "0x0001"}.At(bridge),
+		topotest.Function{Class: topotool.SwitchClass, Vendor: "0x8086", Device: "0x244e"}.At(dmi),
+		topotest.Function{Class: topotool.SwitchClass, Vendor: "0x1b36", Device: "0x0001"}.At(bridge),
 		topotest.GPU.At(bridge+"/0000:06:10.0"), topotest.ConnectX.At(bridge+"/0000:06:11.0", "mlx5_0"))
 	_, err := generate.InGuest(guest, forNCCL)
 	require.ErrorContains(t, err, "flat")
@@ -47,7 +48,7 @@ func TestT3NICsKeepTheirSlots(t *testing.T) {
 	assert.Equal(t, topo.PHB, view.Distance("0000:00:10.0", "0000:00:09.0"))
 }
 
-func switched(t *testing.T, machine systree.Files, bridge, gpu topotest.Function) *topo.Machine {
+func switched(t *testing.T, machine systree.Files, bridge, gpu topotest.Function) *topotool.Machine {
 	t.Helper()
 	bridges, slot := topotest.Switch(bridge, 0, 2)
 	return read(t, machine, bridges, gpu.At(slot(0)), topotest.ConnectX.At(slot(1), "mlx5_0"))
@@ -66,7 +67,7 @@ func TestT4EmulatedSwitchGetsTheRealLink(t *testing.T) {
 	guest = switched(t, topotest.Guest("ff"), topotest.Emulated, clamped)
 	_, err = generate.InGuest(guest, forNCCL)
 	require.ErrorContains(t, err, "--link 32x16")
-	result, err = generate.InGuest(guest, generate.Options{Library: topo.NCCL, Link: topo.Link{GTs: 16, Width: 16}})
+	result, err = generate.InGuest(guest, generate.Options{Library: topotool.NCCL, Link: topo.Link{GTs: 16, Width: 16}})
 	require.NoError(t, err)
 	assert.InDelta(t, 24, load(t, result, guest).NodeOf("0000:03:00.0").Parent().Link.GBs(), 0)
 }
@@ -76,7 +77,7 @@ func TestT10TrueTreeNeedsNoFile(t *testing.T) {
 		result, err := generate.InGuest(switched(t, machine, topotest.Bridge, topotest.GPU), forNCCL)
 		require.NoError(t, err)
 		assert.False(t, result.Needed)
-		assert.Contains(t, result.File.String(), "No topology file is needed")
+		assert.Contains(t, topotool.Format(result.File), "No topology file is needed")
 	}
 }
 
@@ -107,7 +108,7 @@ func TestPairsAsTyped(t *testing.T) {
 func TestNICsOffTheBusArePlacedByName(t *testing.T) {
 	guest := read(t, topotest.Guest("ff"), topotest.AMDGPU.At("pci0000:00/0000:00:08.0"),
 		topotest.Disk.At("pciffff:ff/ffff:ff:01.0"), systree.Files{"/sys/class/net/bond0/address": ""})
-	result, err := generate.FromPairs(guest, "0=bond0", generate.Options{Library: topo.RCCL})
+	result, err := generate.FromPairs(guest, "0=bond0", generate.Options{Library: topotool.RCCL})
 	require.NoError(t, err)
 	assert.Equal(t, "0:[00:08.0 bond0]", outline(result.File))
 	assert.Equal(t, "2", result.File.Get("version"))
@@ -119,6 +120,6 @@ func TestAFileTooBigForNCCLIsRefused(t *testing.T) {
 	for i := 1; i <= 90; i++ {
 		layers = append(layers, topotest.ConnectX.At(fmt.Sprintf("pci0000:%02x/0000:%02[1]x:00.0", i), fmt.Sprint("mlx5_", i)))
 	}
-	_, err := generate.InGuest(read(t, layers...), generate.Options{Library: topo.NCCL, Guess: true})
+	_, err := generate.InGuest(read(t, layers...), generate.Options{Library: topotool.NCCL, Guess: true})
 	require.ErrorContains(t, err, "elements with those that NCCL adds")
 }

@@ -9,14 +9,15 @@ import (
 
 	"weft/internal/host/sysroot/systree"
 	"weft/internal/host/topo"
+	topotool "weft/internal/tool/topo"
 	"weft/internal/tool/topo/generate"
 )
 
-var forNCCL = generate.Options{Library: topo.NCCL}
+var forNCCL = generate.Options{Library: topotool.NCCL}
 
-func read(t *testing.T, layers ...systree.Files) *topo.Machine {
+func read(t *testing.T, layers ...systree.Files) *topotool.Machine {
 	t.Helper()
-	return topo.Read(systree.Build(t, layers...))
+	return topotool.ReadMachine(systree.Build(t, layers...))
 }
 
 // outline gives each cpu's number and, in brackets, what each switch holds.
@@ -28,7 +29,7 @@ func outline(e *topo.Element) string {
 	switch all := strings.Join(inside, " "); {
 	case e.Name == "cpu":
 		return e.Get("numaid") + ":" + all
-	case e.Get("class") == topo.SwitchClass:
+	case e.Get("class") == topotool.SwitchClass:
 		return "[" + all + "]"
 	case all != "":
 		return all
@@ -37,10 +38,10 @@ func outline(e *topo.Element) string {
 }
 
 // load requires a file that the guest's check has nothing against, and returns NCCL's view with it.
-func load(t *testing.T, result generate.Result, guest *topo.Machine) *topo.View {
+func load(t *testing.T, result generate.Result, guest *topotool.Machine) *topo.View {
 	t.Helper()
-	report := topo.Check([]byte(result.File.String()), guest, topo.NCCL)
-	require.Empty(t, report.Findings, result.File.String())
+	report := topotool.Check([]byte(topotool.Format(result.File)), guest, topotool.NCCL)
+	require.Empty(t, report.Findings, topotool.Format(result.File))
 	assert.True(t, result.Needed)
 	return guest.View(report.File)
 }

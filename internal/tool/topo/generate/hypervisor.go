@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"weft/internal/host/topo"
+	topotool "weft/internal/tool/topo"
 	"weft/internal/tool/topo/vm"
 )
 
@@ -21,7 +22,7 @@ func (d passed) String() string { return d.Label + " (" + string(d.Host) + ")" }
 
 // OnHypervisor carries the host's true tree over to a guest's addresses.
 // guest is a snapshot of that guest, or nil.
-func OnHypervisor(host *topo.Machine, config *vm.Config, guest *topo.Machine, options Options) (Result, error) {
+func OnHypervisor(host *topotool.Machine, config *vm.Config, guest *topotool.Machine, options Options) (Result, error) {
 	p := newPlan(options, host.Processor, guest)
 	p.note("The tree is the hypervisor's, for the devices of a " + config.Format + ".")
 	for _, note := range config.Notes {
@@ -62,7 +63,7 @@ func looksSwitched(devices []passed) bool {
 	return slices.ContainsFunc(devices, func(d passed) bool { return d.Route.Bridges() > 1 })
 }
 
-func (p *plan) gpusAndNICs(host *topo.Machine, config *vm.Config) (devices []passed, err error) {
+func (p *plan) gpusAndNICs(host *topotool.Machine, config *vm.Config) (devices []passed, err error) {
 	for _, entry := range config.Passed {
 		d := passed{entry, host.Device(entry.Host)}
 		switch {
@@ -76,7 +77,7 @@ func (p *plan) gpusAndNICs(host *topo.Machine, config *vm.Config) (devices []pas
 			return nil, fmt.Errorf("%s comes from a mapping whose devices are in different places, and Proxmox picks one as the VM starts; "+
 				"write the address that qm showcmd prints in a copy of the configuration, or use --guess", d.Label)
 		case mayBeElsewhere(host, d):
-			p.note(topo.GuessMark + d.String() + " is taken to be the first free device of its mapping.")
+			p.note(topotool.GuessMark + d.String() + " is taken to be the first free device of its mapping.")
 		}
 		// NCCL in the guest sees this very function, whatever driver the hypervisor has on it.
 		bare := *d.device
@@ -90,7 +91,7 @@ func (p *plan) gpusAndNICs(host *topo.Machine, config *vm.Config) (devices []pas
 	return devices, nil
 }
 
-func mayBeElsewhere(host *topo.Machine, d passed) bool {
+func mayBeElsewhere(host *topotool.Machine, d passed) bool {
 	return slices.ContainsFunc(d.Alternatives, func(id topo.BusID) bool {
 		other := host.Device(id)
 		return other != nil && (other.NUMA != d.device.NUMA || host.SwitchAbove(other) != host.SwitchAbove(d.device))
@@ -100,7 +101,7 @@ func mayBeElsewhere(host *topo.Machine, d passed) bool {
 // renameSwitches gives new addresses, as the hypervisor's may be those of other devices in the guest.
 func (p *plan) renameSwitches(node *topo.Node) {
 	if node.Kind == topo.Switch {
-		id := p.invent(topo.SwitchClass)
+		id := p.invent(topotool.SwitchClass)
 		p.invented[node.ID], node.ID = id, id
 		defer p.completeLinks(node)
 	}
@@ -122,7 +123,7 @@ func (p *plan) renumberNodes(config *vm.Config) {
 		_, bound := guestNode[cpu.NUMA]
 		return !bound
 	})
-	all := topo.FirstCPUs(config.CPUs)
+	all := topotool.FirstCPUs(config.CPUs)
 	if p.guest != nil {
 		all = cmp.Or(p.guest.AllCPUs(), all)
 	}

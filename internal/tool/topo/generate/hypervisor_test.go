@@ -10,6 +10,7 @@ import (
 	"weft/internal/host/sysroot/systree"
 	"weft/internal/host/topo"
 	"weft/internal/host/topo/topotest"
+	topotool "weft/internal/tool/topo"
 	"weft/internal/tool/topo/generate"
 	"weft/internal/tool/topo/vm"
 )
@@ -41,7 +42,7 @@ const boundInReverse = "numa: 1\nnuma0: cpus=0-47,hostnodes=1\nnuma1: cpus=48-95
 const lowCPUs, highCPUs = "00000000,0000ffff,ffffffff", "ffffffff,ffff0000,00000000"
 
 // q35Guest has two GPUs and two NICs on the four root ports, from a bus on.
-func q35Guest(t *testing.T, firstBus int, masks ...string) *topo.Machine {
+func q35Guest(t *testing.T, firstBus int, masks ...string) *topotool.Machine {
 	t.Helper()
 	layers := []systree.Files{topotest.Guest(masks...)}
 	for i := range 4 {
@@ -56,12 +57,12 @@ func q35Guest(t *testing.T, firstBus int, masks ...string) *topo.Machine {
 	return read(t, layers...)
 }
 
-func onHypervisor(t *testing.T, host []systree.Files, text string, guest *topo.Machine, options generate.Options) (generate.Result, error) {
+func onHypervisor(t *testing.T, host []systree.Files, text string, guest *topotool.Machine, options generate.Options) (generate.Result, error) {
 	t.Helper()
 	root := systree.Build(t, host...)
-	config, err := vm.Parse([]byte(text), root, topo.Read(root))
+	config, err := vm.Parse([]byte(text), root, topotool.ReadMachine(root))
 	require.NoError(t, err)
-	return generate.OnHypervisor(topo.Read(root), config, guest, options)
+	return generate.OnHypervisor(topotool.ReadMachine(root), config, guest, options)
 }
 
 func TestT1FlatGuestGetsTheHostsPairs(t *testing.T) {
@@ -75,7 +76,7 @@ func TestT1FlatGuestGetsTheHostsPairs(t *testing.T) {
 	assert.Equal(t, topo.PIX, view.Distance("0000:01:00.0", "0000:04:00.0"))
 	assert.Equal(t, topo.SYS, view.Distance("0000:01:00.0", "0000:03:00.0"))
 	assert.Empty(t, view.Findings())
-	assert.Contains(t, result.File.String(), "not bound to the hypervisor's")
+	assert.Contains(t, topotool.Format(result.File), "not bound to the hypervisor's")
 	assert.Equal(t, guest.AllCPUs(), result.File.Children[1].Get("affinity"))
 }
 
@@ -88,7 +89,7 @@ func TestT9AffinityIsTheGuestsOwn(t *testing.T) {
 
 	unseen, err := onHypervisor(t, twoSockets(), crossed+boundInReverse, nil, forNCCL)
 	require.NoError(t, err)
-	assert.NotContains(t, unseen.File.String(), "affinity", "NCCL reads the guest's cpumap")
+	assert.NotContains(t, topotool.Format(unseen.File), "affinity", "NCCL reads the guest's cpumap")
 	load(t, unseen, guest)
 
 	paired, err := generate.FromPairs(guest, "0=mlx5_1@0,1=mlx5_0@1", forNCCL)
@@ -129,15 +130,15 @@ func TestOrderOfLikeDevicesIsAGuess(t *testing.T) {
 	all, guest := unplaced(0x13, 0x14, 0x93, 0x94), q35Guest(t, 1, "ff")
 	_, err := onHypervisor(t, twoSockets(), all, guest, forNCCL)
 	require.ErrorContains(t, err, "nothing tells which of the guest's 0000:01:00.0, 0000:02:00.0")
-	result, err := onHypervisor(t, twoSockets(), all, guest, generate.Options{Library: topo.NCCL, Guess: true})
+	result, err := onHypervisor(t, twoSockets(), all, guest, generate.Options{Library: topotool.NCCL, Guess: true})
 	require.NoError(t, err)
-	assert.Contains(t, result.File.String(), "<!-- GUESS")
+	assert.Contains(t, topotool.Format(result.File), "<!-- GUESS")
 
 	single := read(t, topotest.Guest("ff"), topotest.ConnectX.At("pci0000:00/0000:00:07.0", "mlx5_0"), topotest.GPU.At("pci0000:00/0000:00:08.0"))
 	result, err = onHypervisor(t, twoSockets(), unplaced(0x93, 0x94), single, forNCCL)
 	require.NoError(t, err)
 	assert.Equal(t, "0:[00:08.0 00:07.0]", outline(result.File))
-	assert.NotContains(t, result.File.String(), "GUESS")
+	assert.NotContains(t, topotool.Format(result.File), "GUESS")
 }
 
 func TestHypervisorRefusals(t *testing.T) {

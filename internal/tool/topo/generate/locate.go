@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"weft/internal/host/topo"
+	topotool "weft/internal/tool/topo"
 	"weft/internal/tool/topo/vm"
 )
 
@@ -64,7 +65,7 @@ func (p *plan) locateByModel(alike []*passed, all []passed, host *topo.View) err
 		if !p.Guess {
 			return fmt.Errorf("nothing tells which of the guest's %s is %s; give the XML that virsh dumpxml prints, or use --guess", labels(free), alike[0])
 		}
-		p.note(topo.GuessMark + "devices of one model are taken to be in the guest in the order of the configuration. Nothing confirms it; a wrong pair is slow.")
+		p.note(topotool.GuessMark + "devices of one model are taken to be in the guest in the order of the configuration. Nothing confirms it; a wrong pair is slow.")
 	}
 	for i, d := range alike {
 		d.Guest = free[i].ID

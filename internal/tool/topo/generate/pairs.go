@@ -10,13 +10,14 @@ import (
 
 	"weft/internal/config"
 	"weft/internal/host/topo"
+	topotool "weft/internal/tool/topo"
 )
 
 var spacedSign = regexp.MustCompile(`\s*([=+@])\s*`)
 
 // FromPairs makes the file from a list such as 0=mlx5_0,1+2=mlx5_1@1. Pairs
 // that share a device share a switch; @ names the NUMA node.
-func FromPairs(m *topo.Machine, list string, options Options) (Result, error) {
+func FromPairs(m *topotool.Machine, list string, options Options) (Result, error) {
 	var groups []group
 	tidy := spacedSign.ReplaceAllString(config.Clean(list), "$1")
 	for pair := range strings.FieldsSeq(strings.NewReplacer(",", " ", ";", " ").Replace(tidy)) {
@@ -36,7 +37,7 @@ func FromPairs(m *topo.Machine, list string, options Options) (Result, error) {
 	return p.writeGroups(groups)
 }
 
-func parsePair(m *topo.Machine, pair string) (g group, err error) {
+func parsePair(m *topotool.Machine, pair string) (g group, err error) {
 	pair, typedNode, hasNode := strings.Cut(pair, "@")
 	if hasNode {
 		node, err := strconv.Atoi(typedNode)
@@ -69,7 +70,7 @@ func parsePair(m *topo.Machine, pair string) (g group, err error) {
 	return g, nil
 }
 
-func findGPU(m *topo.Machine, typed string) *topo.Device {
+func findGPU(m *topotool.Machine, typed string) *topo.Device {
 	gpus := m.GPUs()
 	if index, err := strconv.Atoi(strings.TrimPrefix(strings.ToLower(typed), "gpu")); err == nil && index >= 0 && index < len(gpus) {
 		return gpus[index]
@@ -77,15 +78,15 @@ func findGPU(m *topo.Machine, typed string) *topo.Device {
 	return byAddress(m, typed, topo.GPU)
 }
 
-func findNIC(m *topo.Machine, typed string) *topo.Device {
+func findNIC(m *topotool.Machine, typed string) *topo.Device {
 	if named := m.Select(func(d *topo.Device) bool { return slices.Contains(d.Names, typed) }); len(named) > 0 {
 		return named[0]
 	}
 	return byAddress(m, typed, topo.NIC)
 }
 
-func byAddress(m *topo.Machine, typed string, kind topo.Kind) *topo.Device {
-	id, _ := topo.ParseBusID(typed) // no device has the empty id
+func byAddress(m *topotool.Machine, typed string, kind topo.Kind) *topo.Device {
+	id, _ := topotool.ParseBusID(typed) // no device has the empty id
 	if d := m.Device(id); d != nil && d.Kind == kind {
 		return d
 	}
@@ -104,7 +105,7 @@ func labels(devices []*topo.Device) string {
 }
 
 // merge adds g, joined with every group that shares a device or a card with it.
-func merge(m *topo.Machine, groups []group, g group) (merged []group, err error) {
+func merge(m *topotool.Machine, groups []group, g group) (merged []group, err error) {
 	for _, other := range groups {
 		sharesCard := slices.ContainsFunc(other.devices, func(a *topo.Device) bool {
 			return slices.ContainsFunc(g.devices, func(b *topo.Device) bool { return m.Card(a) == m.Card(b) })

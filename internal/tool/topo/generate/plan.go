@@ -8,11 +8,13 @@ import (
 	"strconv"
 
 	"weft/internal/host/topo"
+	"weft/internal/tool/finding"
+	topotool "weft/internal/tool/topo"
 )
 
 // Options are what every source takes.
 type Options struct {
-	Library topo.Library
+	Library topotool.Library
 	// Link, if known, stands for links that the machine hides or misreports.
 	Link topo.Link
 	// Guess allows pairing by bus order, which the file then declares.
@@ -33,15 +35,15 @@ type plan struct {
 	Options
 	notes     []string
 	cpus      []*topo.Node
-	processor topo.Processor
+	processor topotool.Processor
 	affinity  map[int]string // NCCL reads the guest's own cpumap for nodes that are not here
 	classes   map[topo.BusID]string
-	guest     *topo.Machine // nil if it has not been seen
+	guest     *topotool.Machine // nil if it has not been seen
 	// invented has the new address of each of the hypervisor's switches.
 	invented map[topo.BusID]topo.BusID
 }
 
-func newPlan(options Options, processor topo.Processor, guest *topo.Machine) *plan {
+func newPlan(options Options, processor topotool.Processor, guest *topotool.Machine) *plan {
 	p := &plan{
 		Options: options, processor: processor, guest: guest,
 		affinity: map[int]string{}, classes: map[topo.BusID]string{}, invented: map[topo.BusID]topo.BusID{},
@@ -62,7 +64,7 @@ func (p *plan) note(text string) {
 
 // invent takes an address that the guest does not use.
 func (p *plan) invent(class string) topo.BusID {
-	id := topo.InventBusID(func(id topo.BusID) bool {
+	id := topotool.InventBusID(func(id topo.BusID) bool {
 		_, taken := p.classes[id]
 		return taken
 	})
@@ -87,16 +89,16 @@ func (p *plan) write() (Result, error) {
 	for _, cpu := range p.cpus {
 		e := file.Add("cpu")
 		e.Set("numaid", strconv.Itoa(cpu.NUMA))
-		if mask := p.affinity[cpu.NUMA]; mask != "" && topo.FitsValue(mask) {
+		if mask := p.affinity[cpu.NUMA]; mask != "" && topotool.FitsValue(mask) {
 			e.Set("affinity", mask)
 		}
 		e.Attrs = append(e.Attrs, p.processor.Attrs()...)
 		p.writeChildren(e, cpu)
 	}
 	file.Comments = p.notes
-	for _, finding := range topo.Check([]byte(file.String()), p.guest, p.Library).Findings {
-		if finding.Severity == topo.Error {
-			return Result{}, fmt.Errorf("%s could not use the file: %s", p.Library, finding.Problem)
+	for _, f := range topotool.Check([]byte(topotool.Format(file)), p.guest, p.Library).Findings {
+		if f.Severity == finding.Problem {
+			return Result{}, fmt.Errorf("%s could not use the file: %s", p.Library, f.Title)
 		}
 	}
 	return Result{File: file, Notes: p.notes, Needed: true}, nil

@@ -10,7 +10,7 @@ import (
 
 	"weft/internal/config"
 	"weft/internal/host/sysroot"
-	"weft/internal/host/topo"
+	topotool "weft/internal/tool/topo"
 )
 
 // settings are the keys of a Proxmox configuration, or the parts of one value.
@@ -74,7 +74,7 @@ func (s settings) isOn(key string) bool {
 	return false
 }
 
-func parseProxmox(text string, root sysroot.Root, host *topo.Machine) (*Config, error) {
+func parseProxmox(text string, root sysroot.Root, host *topotool.Machine) (*Config, error) {
 	all, err := readSettings(text)
 	if err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"weft/internal/config"
 	"weft/internal/host/sysroot"
 	"weft/internal/host/topo"
+	topotool "weft/internal/tool/topo"
 )
 
 const (
@@ -20,12 +21,12 @@ const (
 // hostSource turns the host= or mapping= of a hostpci line into functions of the hypervisor.
 type hostSource struct {
 	root sysroot.Root
-	host *topo.Machine
+	host *topotool.Machine
 	// wanted and taken count the lines that use each mapping: all, and so far.
 	wanted, taken map[string]int
 }
 
-func newHostSource(root sysroot.Root, host *topo.Machine, all settings) hostSource {
+func newHostSource(root sysroot.Root, host *topotool.Machine, all settings) hostSource {
 	s := hostSource{root, host, map[string]int{}, map[string]int{}}
 	for index := range maxHostPCI {
 		s.wanted[hostPCI(all, index)["mapping"]]++
@@ -63,12 +64,12 @@ func (s hostSource) functions(parts settings) ([]Passed, error) {
 // expand reads a list such as 3b:00.0;3b:00.1. A slot stands for all its functions.
 func (s hostSource) expand(list string) (functions []Passed, err error) {
 	for typed := range strings.SplitSeq(list, ";") {
-		id, err := topo.ParseBusID(typed)
+		id, err := topotool.ParseBusID(typed)
 		if err == nil {
 			functions = append(functions, Passed{Host: id})
 			continue
 		}
-		first, slotErr := topo.ParseBusID(config.Clean(typed) + ".0")
+		first, slotErr := topotool.ParseBusID(config.Clean(typed) + ".0")
 		if slotErr != nil {
 			return nil, err
 		}

@@ -10,6 +10,7 @@ import (
 	"weft/internal/config"
 	"weft/internal/host/sysroot"
 	"weft/internal/host/topo"
+	topotool "weft/internal/tool/topo"
 )
 
 // Passed is a PCI function of the hypervisor that the guest gets.
@@ -43,7 +44,7 @@ const maxCPUs = 4096
 
 // Parse reads a Proxmox configuration or libvirt's XML. The hypervisor's files
 // say which functions a card has, and what a Proxmox mapping stands for.
-func Parse(data []byte, root sysroot.Root, host *topo.Machine) (*Config, error) {
+func Parse(data []byte, root sysroot.Root, host *topotool.Machine) (*Config, error) {
 	text := topo.Retype(topo.Decode(data))
 	if strings.HasPrefix(strings.TrimSpace(text), "<") {
 		return parseLibvirt(data)

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/host/sysroot/systree"
-	"weft/internal/host/topo"
 	"weft/internal/host/topo/topotest"
+	topotool "weft/internal/tool/topo"
 	"weft/internal/tool/topo/vm"
 )
 
@@ -21,7 +21,7 @@ func parse(t *testing.T, text string) (*vm.Config, error) {
 		"/etc/pve/mapping/pci.cfg": "GPUs\n\tdescription map of GPUs\n\tmap id=10de:2330,node=pve2,path=0000:99:00.0\n" +
 			"\tmap id=10de:2330,node=pve1,path=0000:3b:00.0\n\tmap id=10de:2330,node=pve1,path=0000:5e:00.0\n\nother\n\tmap node=pve1,path=0000:01:00.0\n",
 	})
-	return vm.Parse([]byte(text), root, topo.Read(root))
+	return vm.Parse([]byte(text), root, topotool.ReadMachine(root))
 }
 
 // addresses lists host>guest, without the domains.

@@ -6,12 +6,14 @@ import (
 	"strings"
 
 	"weft/internal/config"
+	"weft/internal/host/topo"
+	"weft/internal/tool/finding"
 )
 
-func (c *checker) checkCPU(e *Element) {
+func (c *checker) checkCPU(e *topo.Element) {
 	node, err := strconv.Atoi(e.Get("numaid"))
 	if err != nil {
-		c.found(Error, "numaid", e, "the numaid "+config.Quote(e.Get("numaid"))+" is not a number", "name a NUMA node that lscpu lists")
+		c.add(finding.Problem, "numaid", e, "the numaid "+config.Quote(e.Get("numaid"))+" is not a number", "name a NUMA node that lscpu lists")
 		return
 	}
 	if c.machine == nil {
@@ -23,15 +25,15 @@ func (c *checker) checkCPU(e *Element) {
 	switch {
 	case stated && covers(affinity, c.machine.AllCPUs()):
 		// Nothing is pinned, so the number only keeps the hypervisor's sockets apart.
-	case !exists && node != NoNUMA && len(c.machine.Affinity) > 0:
-		c.found(Warning, "numa-node", e, fmt.Sprintf("this machine has no NUMA node %d", node), cureByGenerate)
+	case !exists && node != topo.NoNUMA && len(c.machine.Affinity) > 0:
+		c.add(finding.Warning, "numa-node", e, fmt.Sprintf("this machine has no NUMA node %d", node), cureByGenerate)
 	case exists && stated && !sameCPUs(affinity, mask) && len(mask) <= maxValueLength:
-		c.repaired(Warning, "affinity", e, fmt.Sprintf("NCCL would pin its threads to %s, and the CPUs of node %d are %s", config.Quote(affinity), node, mask))
+		c.addRepaired(finding.Warning, "affinity", e, fmt.Sprintf("NCCL would pin its threads to %s, and the CPUs of node %d are %s", config.Quote(affinity), node, mask))
 		e.Set("affinity", mask)
 	}
 }
 
-func (c *checker) checkProcessor(e *Element) {
+func (c *checker) checkProcessor(e *topo.Element) {
 	var missing []string
 	for _, attr := range c.machine.Processor.Attrs() {
 		if _, stated := e.Lookup(attr.Key); !stated {
@@ -40,7 +42,7 @@ func (c *checker) checkProcessor(e *Element) {
 		}
 	}
 	if len(missing) > 0 {
-		c.repaired(Warning, "cpu-attributes", e,
+		c.addRepaired(finding.Warning, "cpu-attributes", e,
 			"cpu lacks "+strings.Join(missing, ", ")+"; NCCL fills them in only above a PCI device that the job uses, and can fail without them")
 	}
 }

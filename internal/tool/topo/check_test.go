@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"weft/internal/host/topo"
+	topotool "weft/internal/tool/topo"
 )
 
 const good = `<!-- a note -->
@@ -26,9 +27,9 @@ const good = `<!-- a note -->
 
 func edited(before, after string) string { return strings.ReplaceAll(good, before, after) }
 
-func check(t *testing.T, text string) topo.Report {
+func check(t *testing.T, text string) topotool.Report {
 	t.Helper()
-	return topo.Check([]byte(text), flatGuest(t), topo.NCCL)
+	return topotool.Check([]byte(text), flatGuest(t), topotool.NCCL)
 }
 
 func TestWhatNCCLReadsPassesUnchanged(t *testing.T) {
@@ -36,7 +37,7 @@ func TestWhatNCCLReadsPassesUnchanged(t *testing.T) {
 		report := check(t, text)
 		assert.Empty(t, report.Findings, text)
 		assert.True(t, report.Loads)
-		assert.Equal(t, good, report.File.String())
+		assert.Equal(t, good, topotool.Format(report.File))
 	}
 	assert.Empty(t, check(t, edited("a note", "weft topo generate --pair a=b")).Findings)
 }
@@ -62,12 +63,12 @@ func TestT11WhatNCCLCannotParseIsNamedAndRepaired(t *testing.T) {
 		report := check(t, text)
 		require.Equal(t, []string{code}, codes(report.Findings))
 		assert.True(t, report.Failed() && report.Findings[0].Repaired && !report.Loads, code)
-		assert.Empty(t, check(t, report.File.String()).Findings, code)
+		assert.Empty(t, check(t, topotool.Format(report.File)).Findings, code)
 	}
 	report := check(t, "\ufeff<?xml version=\"1.0\"?>\r\n"+edited("  ", "\t"))
 	assert.Equal(t, []string{"bom", "declaration", "tab"}, codes(report.Findings))
 	assert.Equal(t, 4, report.Findings[2].Line)
-	assert.Equal(t, good, report.File.String())
+	assert.Equal(t, good, topotool.Format(report.File))
 }
 
 func TestT11Limits(t *testing.T) {
@@ -97,12 +98,12 @@ func TestT12LinkSpeeds(t *testing.T) {
 		assert.InDelta(t, want, planned(text), 0, speed)
 		assert.Equal(t, want == 12, len(check(t, text).Findings) == 1, speed)
 	}
-	assert.Equal(t, good, check(t, edited("16.0 GT/s PCIe", "16.0 GT/s")).File.String())
+	assert.Equal(t, good, topotool.Format(check(t, edited("16.0 GT/s PCIe", "16.0 GT/s")).File))
 	assert.False(t, check(t, edited("16.0 GT/s PCIe", "Unknown")).Findings[0].Repaired)
 }
 
 func TestT13MissingFileAndUnmatchedIDs(t *testing.T) {
-	report := topo.CheckFile(filepath.Join(t.TempDir(), "none.xml"), flatGuest(t), topo.NCCL)
+	report := topotool.CheckFile(filepath.Join(t.TempDir(), "none.xml"), flatGuest(t), topotool.NCCL)
 	assert.Equal(t, []string{"missing"}, codes(report.Findings))
 	assert.True(t, report.Failed() && report.Loads)
 
@@ -110,7 +111,7 @@ func TestT13MissingFileAndUnmatchedIDs(t *testing.T) {
 	report = check(t, text)
 	assert.True(t, report.Failed() && report.Loads)
 	assert.Equal(t, []string{"unlisted", "unmatched"}, codes(report.Findings))
-	assert.Contains(t, report.Findings[0].Problem, "0000:3b:10.0, 0000:3b:11.0")
+	assert.Contains(t, report.Findings[0].Title, "0000:3b:10.0, 0000:3b:11.0")
 	assert.Equal(t, topo.PHB, flatGuest(t).View(parse(t, text)).Distance(gpu, nic))
 }
 
@@ -140,7 +141,7 @@ func TestSilentMistakes(t *testing.T) {
 	} {
 		report := check(t, edited(c.before, c.after))
 		assert.Contains(t, codes(report.Findings), c.code)
-		assert.Equal(t, c.repaired, report.File.String() == good, c.code)
+		assert.Equal(t, c.repaired, topotool.Format(report.File) == good, c.code)
 	}
 }
 
@@ -166,20 +167,20 @@ func TestWhatIsNoTopologyFile(t *testing.T) {
 func TestTextStaysText(t *testing.T) {
 	file := &topo.Element{Name: "system", Comments: []string{"a --> <b>\x1b"}}
 	file.Set("name", "\"/><pci>&\n")
-	assert.Equal(t, "<!-- a - -> <b>? -->\n<system name=\"&quot;/&gt;&lt;pci&gt;&amp;?\"/>\n", file.String())
+	assert.Equal(t, "<!-- a - -> <b>? -->\n<system name=\"&quot;/&gt;&lt;pci&gt;&amp;?\"/>\n", topotool.Format(file))
 }
 
 func FuzzRepairedFilesParse(f *testing.F) {
 	f.Add(good)
 	f.Add(edited("<!-- a note -->", "<!--->-->\t<?x?>"))
 	f.Fuzz(func(t *testing.T, text string) {
-		report := topo.Check([]byte(text), &topo.Machine{}, topo.NCCL)
-		for _, finding := range report.Findings {
-			assert.Equal(t, topo.Printable(finding.Problem), finding.Problem)
+		report := topotool.Check([]byte(text), &topotool.Machine{Machine: new(topo.Machine)}, topotool.NCCL)
+		for _, found := range report.Findings {
+			assert.Equal(t, topo.Printable(found.Title), found.Title)
 		}
 		if report.File != nil {
-			for _, finding := range topo.Check([]byte(report.File.String()), nil, topo.NCCL).Findings {
-				assert.False(t, finding.Repaired, finding)
+			for _, found := range topotool.Check([]byte(topotool.Format(report.File)), nil, topotool.NCCL).Findings {
+				assert.False(t, found.Repaired, found)
 			}
 		}
 	})

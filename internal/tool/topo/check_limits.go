@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"weft/internal/config"
+	"weft/internal/host/topo"
+	"weft/internal/tool/finding"
 )
 
 // The limits of NCCL's parser.
@@ -29,9 +31,9 @@ var filledIn = map[string][]string{
 func FitsValue(value string) bool { return len(value) <= maxValueLength }
 
 func (c *checker) checkLimits() {
-	exceeded := func(e *Element, problem, cure string) {
+	exceeded := func(e *topo.Element, problem, cure string) {
 		c.Loads = false
-		c.found(Error, "limit", e, problem, cure)
+		c.add(finding.Problem, "limit", e, problem, cure)
 	}
 	elements := 0
 	for e := range c.File.All() {
@@ -51,15 +53,15 @@ func (c *checker) checkLimits() {
 			}
 		}
 		if len(e.Children) > maxOldChildren {
-			c.found(Warning, "limit", e, fmt.Sprintf("%d elements inside one; NCCL holds %d up to 2.20, then 128", len(e.Children), maxOldChildren), "group them under switches")
+			c.add(finding.Warning, "limit", e, fmt.Sprintf("%d elements inside one; NCCL holds %d up to 2.20, then 128", len(e.Children), maxOldChildren), "group them under switches")
 		}
 	}
 	added, gpus := c.addedElements()
 	const cure = "leave out the devices that jobs do not use"
 	if elements += added; elements > maxElements {
-		exceeded(&Element{}, fmt.Sprintf("%d elements with those that NCCL adds, and it holds %d", elements, maxElements), cure)
+		exceeded(&topo.Element{}, fmt.Sprintf("%d elements with those that NCCL adds, and it holds %d", elements, maxElements), cure)
 	} else if elements+gpus*maxNVLinkPeers > maxElements {
-		c.found(Warning, "limit", &Element{}, fmt.Sprintf("%d elements before NCCL adds the NVLinks, and it holds %d", elements, maxElements), cure)
+		c.add(finding.Warning, "limit", &topo.Element{}, fmt.Sprintf("%d elements before NCCL adds the NVLinks, and it holds %d", elements, maxElements), cure)
 	}
 }
 
@@ -68,11 +70,11 @@ func (c *checker) addedElements() (added, gpus int) {
 	if c.machine == nil {
 		return 0, 0
 	}
-	described := map[BusID]bool{}
+	described := map[topo.BusID]bool{}
 	for e := range c.File.All() {
-		described[BusID(e.Get("busid"))] = e.holds("gpu") || e.holds("nic")
+		described[topo.BusID(e.Get("busid"))] = e.Holds("gpu") || e.Holds("nic")
 	}
-	count := func(devices []*Device, inner int) (bare int) {
+	count := func(devices []*topo.Device, inner int) (bare int) {
 		for _, d := range devices {
 			full, listed := described[d.ID]
 			if !listed {

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"weft/internal/config"
+	"weft/internal/host/topo"
+	"weft/internal/tool/finding"
 )
 
 // The grammar of NCCL's parser, less what it misreads in silence. Releases such
@@ -20,14 +22,14 @@ const (
 
 var strictPrefix = regexp.MustCompile(`^(?:[ \n]|` + strictComment + `|` + strictTag + `|</` + strictName + `>)*`)
 
-// obstacle is something that is valid XML, or looks it, and stops NCCL.
-type obstacle struct {
-	code, what string
-	pattern    *regexp.Regexp
-	without    string // replaces the pattern, so that the next obstacle shows
+// construct is something that is valid XML, or looks it, and stops NCCL.
+type construct struct {
+	id, what string
+	pattern  *regexp.Regexp
+	without  string // replaces the pattern, so that the next construct shows
 }
 
-var obstacles = []obstacle{
+var unsupported = []construct{
 	{"declaration", "an XML declaration", regexp.MustCompile(`<\?[^>\n]*\?>`), ""},
 	{"doctype", "a DOCTYPE", regexp.MustCompile(`<!DOCTYPE[^>\n]*>`), ""},
 	{"tab", "a tab", regexp.MustCompile(`\t`), " "},
@@ -39,28 +41,31 @@ var obstacles = []obstacle{
 }
 
 // checkSyntax lists what keeps NCCL from parsing a file. Line ends do not: it skips CR.
-func checkSyntax(data []byte) (findings []Finding) {
-	refuse := func(code string, line int, what string) {
-		findings = append(findings, Finding{Error, code, line, "NCCL's parser cannot read " + what, cureByFix, true})
+func checkSyntax(data []byte) (findings []finding.Finding) {
+	refuse := func(id string, line int, what string) {
+		findings = append(findings, finding.Finding{
+			Severity: finding.Problem, ID: id, Title: "NCCL's parser cannot read " + what, Cure: cureByFix, Line: line, Repaired: true,
+		})
 	}
+	// NCCL reads bytes, so the encoding is looked at before the text is decoded.
 	if bytes.HasPrefix(data, []byte("\xef\xbb\xbf")) {
 		refuse("bom", 1, "a byte order mark")
 	} else if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
 		refuse("utf-16", 1, "UTF-16")
 	}
-	text, unmet := Decode(data), slices.Clone(obstacles)
+	text, unmet := topo.Decode(data), slices.Clone(unsupported)
 	for {
 		stop := len(strictPrefix.FindString(text))
 		if stop == len(text) {
 			return findings
 		}
 		line, piece := 1+strings.Count(text[:stop], "\n"), pieceAt(text[stop:])
-		i := slices.IndexFunc(unmet, func(o obstacle) bool { return o.pattern.MatchString(piece) })
+		i := slices.IndexFunc(unmet, func(o construct) bool { return o.pattern.MatchString(piece) })
 		if i < 0 {
 			refuse("syntax", line, config.Quote(piece))
 			return findings
 		}
-		refuse(unmet[i].code, line, unmet[i].what)
+		refuse(unmet[i].id, line, unmet[i].what)
 		text = unmet[i].pattern.ReplaceAllString(text, unmet[i].without)
 		unmet = slices.Delete(unmet, i, i+1)
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"weft/internal/host/sysroot"
+	"weft/internal/host/topo"
 )
 
 // Processor is a CPU in the terms of a topology file. Arch is empty if it is unknown.
@@ -15,14 +16,14 @@ type Processor struct {
 }
 
 // Attrs are the attributes of a cpu element that describe the processor.
-func (p Processor) Attrs() []Attr {
+func (p Processor) Attrs() []topo.Attr {
 	switch p.Arch {
 	case "":
 		return nil
 	case "x86_64":
-		return []Attr{{"arch", p.Arch}, {"vendor", p.Vendor}, {"familyid", strconv.Itoa(p.Family)}, {"modelid", strconv.Itoa(p.Model)}}
+		return []topo.Attr{{Key: "arch", Value: p.Arch}, {Key: "vendor", Value: p.Vendor}, {Key: "familyid", Value: strconv.Itoa(p.Family)}, {Key: "modelid", Value: strconv.Itoa(p.Model)}}
 	}
-	return []Attr{{"arch", p.Arch}}
+	return []topo.Attr{{Key: "arch", Value: p.Arch}}
 }
 
 func readProcessor(root sysroot.Root) (p Processor, guest bool) {

@@ -7,20 +7,18 @@ import (
 	"strings"
 
 	"weft/internal/config"
+	"weft/internal/host/topo"
 )
 
-// BusID is a PCI address, spelt as sysfs spells it: 0000:3b:00.0.
-type BusID string
-
 // NewBusID spells an address.
-func NewBusID(domain, bus, slot, function int) BusID {
-	return BusID(fmt.Sprintf("%04x:%02x:%02x.%x", domain, bus, slot, function))
+func NewBusID(domain, bus, slot, function int) topo.BusID {
+	return topo.BusID(fmt.Sprintf("%04x:%02x:%02x.%x", domain, bus, slot, function))
 }
 
 var typedBusID = regexp.MustCompile(`^(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([01]?[0-9a-f])\.([0-7])$`)
 
 // ParseBusID also takes the spellings of lspci (3b:00.0) and nvidia-smi (00000000:3B:00.0).
-func ParseBusID(text string) (BusID, error) {
+func ParseBusID(text string) (topo.BusID, error) {
 	match := typedBusID.FindStringSubmatch(strings.ToLower(config.Clean(text)))
 	if match == nil {
 		return "", fmt.Errorf("%s is not a PCI address such as 0000:3b:00.0", config.Quote(text))
@@ -32,23 +30,19 @@ func ParseBusID(text string) (BusID, error) {
 	return NewBusID(hex(match[1]), hex(match[2]), hex(match[3]), hex(match[4])), nil
 }
 
-// Slot is the address without its function.
-func (id BusID) Slot() string {
-	slot, _, _ := strings.Cut(string(id), ".")
-	return slot
-}
-
-// Bus is the address without its slot and function.
-func (id BusID) Bus() string {
-	return string(id[:max(strings.LastIndex(string(id), ":"), 0)])
-}
-
 // InventBusID returns the first address of the form ffff:ff:NN.0 that is not taken.
-func InventBusID(taken func(BusID) bool) BusID {
+func InventBusID(taken func(topo.BusID) bool) topo.BusID {
 	const slots = 32
 	for n := 1; ; n++ {
 		if id := NewBusID(0xffff, 0xff-n/slots, n%slots, 0); !taken(id) {
 			return id
 		}
 	}
+}
+
+// ParseLink reads a link typed as 32x16: GT/s, then lanes.
+func ParseLink(text string) (topo.Link, bool) {
+	speed, width, _ := strings.Cut(strings.ToLower(text), "x")
+	link := topo.Link{GTs: topo.ParseSpeed(speed), Width: topo.ParseWidth(strings.TrimSpace(width))}
+	return link, link.Known()
 }

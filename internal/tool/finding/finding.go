@@ -1,4 +1,4 @@
-// Package finding holds what weft doctor has to say about one thing that is amiss, and prints it.
+// Package finding describes one thing that is wrong with a host or a file, and prints it.
 package finding
 
 import (
@@ -14,14 +14,14 @@ type Severity string
 
 // The severities.
 const (
-	Problem Severity = "problem" // a job would fail, or run without weft or without its RDMA NICs
+	Problem Severity = "problem" // a job would fail, or run without weft, its RDMA NICs or its topology file
 	Warning Severity = "warning" // a job would run, perhaps slowly or not as meant
 	Note    Severity = "note"
 )
 
-var gravestFirst = []Severity{Problem, Warning, Note}
+var mostSevereFirst = []Severity{Problem, Warning, Note}
 
-// Finding is one thing that is amiss.
+// Finding is one thing that is wrong. Its JSON is that of weft doctor.
 type Finding struct {
 	Severity Severity `json:"severity"`
 	// ID names the kind of finding, for scripts.
@@ -29,6 +29,18 @@ type Finding struct {
 	Title    string   `json:"title"`
 	Evidence []string `json:"evidence"`
 	Cure     string   `json:"cure"`
+
+	// Line is the line of the file that the finding is about, or 0.
+	Line int `json:"-"`
+	// Repaired says that the check has removed the cause from its copy of the file.
+	Repaired bool `json:"-"`
+}
+
+func (f Finding) String() string {
+	if f.Line == 0 {
+		return f.Title
+	}
+	return fmt.Sprintf("line %d: %s", f.Line, f.Title)
 }
 
 var adviceStart = regexp.MustCompile(`(?i)[.;] (write|unset|install|check|give|lift|pass|load|save|set|see|put|raise|on the host|for exact names|for a job on) `)
@@ -46,10 +58,11 @@ func (f Finding) Citing(message string) Finding {
 	return f
 }
 
-// List is a set of findings, the gravest first.
+// List is a set of findings.
 type List []Finding
 
 // Add merges a finding into one that differs only in its evidence, as a host's NICs tend to fail alike.
+// It keeps the most severe first.
 func (l *List) Add(f Finding) {
 	for i, known := range *l {
 		if known.Severity == f.Severity && known.Title == f.Title && known.Cure == f.Cure {
@@ -60,7 +73,7 @@ func (l *List) Add(f Finding) {
 	}
 	*l = append(*l, f)
 	slices.SortStableFunc(*l, func(a, b Finding) int {
-		return cmp.Compare(slices.Index(gravestFirst, a.Severity), slices.Index(gravestFirst, b.Severity))
+		return cmp.Compare(slices.Index(mostSevereFirst, a.Severity), slices.Index(mostSevereFirst, b.Severity))
 	})
 }
 

@@ -16,7 +16,7 @@ const (
 
 var colours = map[Severity]string{Problem: "\x1b[1;31m", Warning: "\x1b[1;33m", Note: "\x1b[1m"}
 
-// Text lays out the findings and their tally, in colour if that is for a terminal.
+// Text lays out the findings and their count, in colour if that is for a terminal.
 func (l List) Text(colour bool) string {
 	var out strings.Builder
 	for _, f := range l {
