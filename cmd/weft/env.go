@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"weft/internal/config"
+	"weft/internal/tool/doctor/probe"
 )
 
 type envReport struct {
@@ -44,7 +45,7 @@ or else ~/.nccl.conf, then /etc/nccl.conf. The exit status is 1 if a value is ma
   NCCL_WEFT_PORT_RANGE=50000-50100 weft env --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return runEnv(cmd.OutOrStdout(), os.Environ(), config.SystemConfFile, asJSON)
+			return runEnv(cmd.OutOrStdout(), os.Environ(), probe.SystemConfFile, asJSON)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
@@ -67,7 +68,7 @@ func runEnv(out io.Writer, environ []string, systemFile string, asJSON bool) err
 }
 
 func newEnvReport(environ []string, systemFile string) envReport {
-	env, fileWarnings := config.ReadEnvironment(environ, systemFile)
+	env, fileWarnings := probe.ReadEnvironment(environ, systemFile)
 	report := envReport{Warnings: append([]string{}, fileWarnings...), Errors: []string{}}
 	_, readings := config.Read(env.Lookup)
 	for _, r := range readings {

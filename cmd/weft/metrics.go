@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"weft/internal/monitor"
 	"weft/internal/tool/metrics"
+	"weft/internal/tool/top"
 )
 
 func newMetricsCommand() *cobra.Command {
@@ -30,7 +30,7 @@ can reach that port sees all that this command sees.`,
 			if len(args) > 0 {
 				return fmt.Errorf("unexpected argument %q; see '%s --help'", args[0], cmd.CommandPath())
 			}
-			collector := metrics.Collector(monitor.Gather)
+			collector := metrics.Collector(top.Gather)
 			if !cmd.Flags().Changed("listen") {
 				return collector.Print(cmd.OutOrStdout())
 			}

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"weft/internal/config"
-	"weft/internal/monitor"
 	"weft/internal/tool/top"
 )
 
@@ -89,12 +88,12 @@ func readSavedTop(saved top.Saved, stdin io.Reader, name string) error {
 }
 
 func (o topOptions) showRunning(ctx context.Context, out io.Writer) error {
-	earlier, err := monitor.Gather()
+	earlier, err := top.Gather()
 	if err != nil {
 		return err
 	}
 	next := func() (top.Report, error) {
-		later, err := monitor.Gather()
+		later, err := top.Gather()
 		top.SetRates(earlier, later)
 		earlier = later
 		return top.NewReport(later, o.minWait), err

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"weft/internal/config"
 	"weft/internal/host/topo"
+	"weft/internal/tool/doctor/probe"
 	"weft/internal/tool/finding"
 	topotool "weft/internal/tool/topo"
 )
@@ -74,7 +74,7 @@ Like NCCL, it applies the file that NCCL_TOPO_FILE names, or else
 }
 
 func topoFileInUse() string {
-	env, _ := config.ReadEnvironment(os.Environ(), config.SystemConfFile) // weft env shows the warnings
+	env, _ := probe.ReadEnvironment(os.Environ(), probe.SystemConfFile) // weft env shows the warnings
 	if name, isSet := env.Lookup(topo.EnvFile); isSet {
 		return name
 	}

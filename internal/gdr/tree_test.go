@@ -41,7 +41,7 @@ const fitKernel = "CONFIG_PCI_P2PDMA=y\nCONFIG_DMABUF_MOVE_NOTIFY=y\n"
 
 func inspect(t *testing.T, environ []string, layers ...systree.Files) Host {
 	t.Helper()
-	env, _ := config.ReadEnvironment(environ, "")
+	env := config.NewEnvironment(environ)
 	s, _, err := config.Load(env.Lookup)
 	require.NoError(t, err)
 	return Inspect(systree.Build(t, layers...), s)

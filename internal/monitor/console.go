@@ -34,7 +34,7 @@ type Console struct {
 	backlog
 
 	mu             sync.Mutex
-	told           map[string]bool
+	printed        map[string]bool
 	windowStart    time.Time
 	errors, others int       // in this window
 	lastError      time.Time // when its line was queued
@@ -42,7 +42,7 @@ type Console struct {
 
 // NewConsole returns a console on a descriptor that the process was given.
 func NewConsole(descriptor int) *Console {
-	c := &Console{descriptor: descriptor, now: time.Now, queue: make(chan string, 4*linesPerWindow), told: map[string]bool{}}
+	c := &Console{descriptor: descriptor, now: time.Now, queue: make(chan string, 4*linesPerWindow), printed: map[string]bool{}}
 	c.start = sync.OnceFunc(func() { fault.Guard(func(error) { c.ended.Store(true) }).Go(c.run) })
 	c.ended.Store(!c.isInherited())
 	return c
@@ -59,16 +59,16 @@ func (c *Console) isInherited() bool {
 // abort on the call's result, and then runs no exit handler.
 func (c *Console) Alert(level log.Level, cause, line string) {
 	c.mu.Lock()
-	c.enqueue(level, cause, line)
-	patience := ConsoleTimeout - time.Since(c.lastError)
+	c.enqueueLocked(level, cause, line)
+	timeout := ConsoleTimeout - time.Since(c.lastError)
 	c.mu.Unlock()
 	if level == log.Error {
-		c.Flush(patience)
+		c.Flush(timeout)
 	}
 }
 
-func (c *Console) enqueue(level log.Level, cause, line string) {
-	if c.told[cause] || c.ended.Load() {
+func (c *Console) enqueueLocked(level log.Level, cause, line string) {
+	if c.printed[cause] || c.ended.Load() {
 		return
 	}
 	if now := c.now(); now.Sub(c.windowStart) >= window {
@@ -81,8 +81,8 @@ func (c *Console) enqueue(level log.Level, cause, line string) {
 	if *count++; *count > linesPerWindow {
 		cause, line = tooMany, tooMany
 	}
-	if !c.told[cause] && len(c.queue) < cap(c.queue) {
-		c.told[cause] = true
+	if !c.printed[cause] && len(c.queue) < cap(c.queue) {
+		c.printed[cause] = true
 		c.unfinished.Inc()
 		c.queue <- "weft: " + log.Excerpt(line, maxConsoleLine) + "\n"
 		c.start()
@@ -112,7 +112,7 @@ func (c *Console) write(line []byte) {
 		case err == nil:
 			line = line[written:]
 		case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EINTR):
-			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(c.descriptor), Events: unix.POLLOUT}}, -1) // the next write tells
+			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(c.descriptor), Events: unix.POLLOUT}}, -1) // the next write reports any error
 		default:
 			return
 		}

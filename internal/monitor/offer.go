@@ -20,11 +20,11 @@ import (
 )
 
 const (
-	// listenBacklog bounds the calls that the kernel keeps for a stopped process.
-	listenBacklog = 128
-	// writePatience is how long one caller may keep the others waiting.
-	writePatience = 500 * time.Millisecond
-	acceptPause   = 200 * time.Millisecond
+	// ListenBacklog bounds the calls that the kernel keeps for a stopped process.
+	ListenBacklog = 128
+	// writeTimeout is how long one caller may keep the others waiting.
+	writeTimeout = 500 * time.Millisecond
+	acceptPause  = 200 * time.Millisecond
 )
 
 // Server offers a process's snapshots.
@@ -46,10 +46,10 @@ func Offer(process wire.Process, take func() Snapshot, g fault.Guard) (*Server, 
 	}
 	// Being random, the name cannot be taken beforehand. crypto/rand would start the poller.
 	s := &Server{process: process, libraryCopy: fmt.Sprintf("%08x", rand.Uint32()), take: take, fd: fd}
-	s.Address, s.socket = newAddress(process, s.libraryCopy), os.NewFile(uintptr(fd), "snapshots")
+	s.Address, s.socket = NewAddress(process, s.libraryCopy), os.NewFile(uintptr(fd), "snapshots")
 	sys.CloseOnFork(s.socket)
 	if err = unix.Bind(fd, &unix.SockaddrUnix{Name: string(s.Address)}); err == nil {
-		err = errors.Join(unix.Listen(fd, listenBacklog), unix.SetNonblock(fd, true))
+		err = errors.Join(unix.Listen(fd, ListenBacklog), unix.SetNonblock(fd, true))
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("listen on %s: %w", s.Address, err), s.socket.Close())
@@ -89,8 +89,8 @@ func (s *Server) answerOne() error {
 		return err
 	}
 	defer unix.Close(caller)
-	// The blank line finds out a caller that has given up, before any work is done.
-	if !isWelcome(caller) || !send(caller, []byte("\n")) {
+	// The blank line detects a caller that has given up, before any work is done.
+	if !isAllowed(caller) || !send(caller, []byte("\n")) {
 		return nil
 	}
 	snapshot := s.take()
@@ -101,19 +101,19 @@ func (s *Server) answerOne() error {
 	return err
 }
 
-func isWelcome(caller int) bool {
+func isAllowed(caller int) bool {
 	peer, err := unix.GetsockoptUcred(caller, unix.SOL_SOCKET, unix.SO_PEERCRED)
-	return err == nil && (peer.Uid == 0 || isOwnUser(peer.Uid))
+	return err == nil && (peer.Uid == 0 || IsOwnUser(peer.Uid))
 }
 
 func send(caller int, text []byte) (sent bool) {
-	for deadline := time.Now().Add(writePatience); len(text) > 0; {
+	for deadline := time.Now().Add(writeTimeout); len(text) > 0; {
 		n, err := unix.SendmsgN(caller, text, nil, nil, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
 		switch left := time.Until(deadline); {
 		case err == nil:
 			text = text[n:]
 		case errors.Is(err, unix.EAGAIN) && left > 0:
-			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(caller), Events: unix.POLLOUT}}, int(left.Milliseconds())+1) // the next send tells
+			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(caller), Events: unix.POLLOUT}}, int(left.Milliseconds())+1) // the next send reports any error
 		default:
 			return false
 		}

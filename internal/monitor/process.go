@@ -19,7 +19,7 @@ var rankVariables = []string{"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_R
 func Self(host string, env config.Lookup) wire.Process {
 	pid := os.Getpid()
 	namespace, _ := os.Readlink("/proc/self/ns/pid") // without /proc, host and PID must do
-	id := sha256.Sum256(fmt.Appendln(nil, host, pid, namespace, sysroot.Live.Text("/proc/sys/kernel/random/boot_id"), status(pid, startTimeField)))
+	id := sha256.Sum256(fmt.Appendln(nil, host, pid, namespace, sysroot.Live.Text("/proc/sys/kernel/random/boot_id"), statField(pid, startTimeField)))
 	return wire.Process{ID: fmt.Sprintf("%x", id[:6]), Host: host, PID: pid, Rank: rank(env)}.Clean()
 }
 
@@ -39,7 +39,7 @@ const (
 	startTimeField = 19
 )
 
-func status(pid, field int) string {
+func statField(pid, field int) string {
 	line := sysroot.Live.Text(fmt.Sprintf("/proc/%d/stat", pid))
 	if fields := strings.Fields(line[strings.LastIndex(line, ")")+1:]); field < len(fields) {
 		return fields[field]
@@ -47,11 +47,12 @@ func status(pid, field int) string {
 	return ""
 }
 
-func isStopped(pid int) bool { return strings.EqualFold(status(pid, stateField), "T") }
+// IsStopped reports whether a signal or a debugger has stopped a process.
+func IsStopped(pid int) bool { return strings.EqualFold(statField(pid, stateField), "T") }
 
-// isOwnUser is false for a user from outside this user namespace, who is shown
+// IsOwnUser is false for a user from outside this user namespace, who is shown
 // as nobody and so would pass for a process that runs as nobody.
-func isOwnUser(uid uint32) bool {
+func IsOwnUser(uid uint32) bool {
 	const nobody, everyUser = 65534, "4294967295"
 	return int(uid) == os.Geteuid() && (uid != nobody || strings.Contains(sysroot.Live.Text("/proc/self/uid_map"), everyUser))
 }

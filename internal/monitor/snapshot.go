@@ -15,6 +15,13 @@ import (
 // Format changes when a field of Snapshot changes its meaning.
 const Format = 1
 
+const (
+	// MaxRecent is how many notices a snapshot keeps.
+	MaxRecent = 4
+	// MaxNotice bounds the text of each.
+	MaxNotice = 1000
+)
+
 // State says whether a process gave its snapshot.
 type State string
 
@@ -25,11 +32,11 @@ const (
 	Silent  State = "not answering"
 )
 
-// Snapshot is what one copy of the library says of itself.
+// Snapshot is the state of one copy of the library.
 type Snapshot struct {
 	Format  int          `json:"format"`
 	Process wire.Process `json:"process"`
-	// Copy tells apart copies of the library in one process.
+	// Copy distinguishes copies of the library in one process.
 	Copy    string    `json:"copy"`
 	Time    time.Time `json:"time"`
 	Release string    `json:"release,omitempty"`
@@ -37,7 +44,7 @@ type Snapshot struct {
 	// The reader fills these in, from what the kernel says.
 	State State `json:"state"`
 	UID   int   `json:"uid"` // negative if unknown
-	// Problem is why a silent process is taken for that.
+	// Problem is why the process gave no snapshot.
 	Problem string `json:"problem,omitempty"`
 
 	Traffic

@@ -25,7 +25,7 @@ var (
 
 // start does what init does. It returns NCCL_PROTO as NCCL will find it, and the terms.
 func start(n Network, settings ...string) (string, Terms) {
-	env, _ := config.ReadEnvironment(settings, "")
+	env := config.NewEnvironment(settings)
 	if change, wanted := n.Narrow(env.Lookup); wanted {
 		env[config.EnvProto] = config.Variable{Value: change.To}
 	}

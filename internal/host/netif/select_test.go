@@ -35,7 +35,7 @@ type outcome struct {
 
 func choose(t *testing.T, links []Link, ifname string, more ...string) outcome {
 	t.Helper()
-	env, _ := config.ReadEnvironment(append(more, config.EnvInterfaces+"="+ifname), "")
+	env := config.NewEnvironment(append(more, config.EnvInterfaces+"="+ifname))
 	s, warnings, err := config.Load(env.Lookup)
 	require.NoError(t, err)
 	chosen, choiceWarnings, err := Select(links, s, func(name string) ([]netip.Addr, error) {

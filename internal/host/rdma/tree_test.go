@@ -79,7 +79,7 @@ func addressed(nics ...nic) systree.Files {
 
 func settings(t *testing.T, assignments ...string) (config.IB, []string) {
 	t.Helper()
-	env, _ := config.ReadEnvironment(assignments, "")
+	env := config.NewEnvironment(assignments)
 	s, warnings, err := config.Load(env.Lookup)
 	require.NoError(t, err)
 	return s.IB, warnings

@@ -83,7 +83,7 @@ func (s scene) check(t *testing.T, report doctor.Report) {
 }
 
 func healthyFacts(assignments string) probe.Facts {
-	env, _ := config.ReadEnvironment(strings.Split("NCCL_NET_PLUGIN=weft|"+assignments, "|"), "")
+	env := config.NewEnvironment(strings.Split("NCCL_NET_PLUGIN=weft|"+assignments, "|"))
 	weft := probe.Plugin{Asked: "libnccl-net-weft.so", Path: "/usr/lib/libnccl-net-weft.so", Name: "weft", Devices: []probe.Device{{Name: "eth0"}}}
 	facts := probe.Facts{
 		Host: "node1", Probed: true, Env: env, Weft: weft, Searched: []probe.Plugin{weft},

@@ -57,10 +57,10 @@ func Listen(address string) (net.Listener, error) {
 
 // Serve answers scrapes of /metrics until the listener fails.
 func (c Collector) Serve(listener net.Listener) error {
-	const mostScrapes, patience = 4, 30 * time.Second
+	const mostScrapes, timeout = 4, 30 * time.Second
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(c.registry(), promhttp.HandlerOpts{MaxRequestsInFlight: mostScrapes}))
 	routes.Handle("GET /{$}", http.RedirectHandler("/metrics", http.StatusFound))
-	server := http.Server{Handler: routes, ReadTimeout: patience, WriteTimeout: patience}
+	server := http.Server{Handler: routes, ReadTimeout: timeout, WriteTimeout: timeout}
 	return server.Serve(listener)
 }

@@ -95,7 +95,7 @@ func (all samples) add(m metric, labels []string, value float64) {
 
 func (all samples) addSnapshot(s *monitor.Snapshot) {
 	self := append(labelsOf(s.Process), s.Process.ID)
-	all.add(up, self, truth(s.State == monitor.Running))
+	all.add(up, self, oneIf(s.State == monitor.Running))
 	if s.State != monitor.Running {
 		return
 	}
@@ -106,7 +106,7 @@ func (all samples) addSnapshot(s *monitor.Snapshot) {
 		labels := slices.Concat(self, []string{rail.Name})
 		all.add(routes, labels, float64(len(rail.FailedRoutes)))
 		if rail.Watched {
-			all.add(linkUp, labels, truth(!rail.LinkDown))
+			all.add(linkUp, labels, oneIf(!rail.LinkDown))
 		}
 	}
 	for _, flow := range s.Flows {
@@ -124,7 +124,7 @@ func (all samples) addSnapshot(s *monitor.Snapshot) {
 
 func labelsOf(p wire.Process) []string { return []string{p.Host, strconv.Itoa(p.PID), p.Rank} }
 
-func truth(is bool) float64 {
+func oneIf(is bool) float64 {
 	if is {
 		return 1
 	}

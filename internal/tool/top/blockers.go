@@ -50,7 +50,7 @@ func (g *graph) blockers() (found []Blocker) {
 				found = append(found, g.processBlocker(n))
 			}
 		case !slices.ContainsFunc(end, func(n *node) bool { return slices.ContainsFunc(n.out, edge.blamesNetwork) }):
-			found = append(found, cycleBlocker(n.circle()))
+			found = append(found, cycleBlocker(n.cycle()))
 		}
 	}
 	slices.SortStableFunc(found, func(a, b Blocker) int {

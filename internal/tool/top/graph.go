@@ -17,7 +17,7 @@ type node struct {
 
 	// For Tarjan's search; order counts from 1.
 	order, low int
-	knot       *node // the root of its strongly connected component
+	component  *node // the root of its strongly connected component
 }
 
 type edge struct {
@@ -62,11 +62,11 @@ func (g *graph) node(p wire.Process) *node {
 // host, and is taken for the one process there that answers nobody.
 func (g *graph) peer(p wire.Process) *node {
 	if p.ID == "" {
-		mute := slices.DeleteFunc(slices.Clone(g.nodes), func(n *node) bool {
+		silent := slices.DeleteFunc(slices.Clone(g.nodes), func(n *node) bool {
 			return n.process.Host != p.Host || n.state == "" || n.state == monitor.Running
 		})
-		if len(mute) == 1 {
-			return mute[0]
+		if len(silent) == 1 {
+			return silent[0]
 		}
 	}
 	return g.node(p)
@@ -86,7 +86,7 @@ func (g *graph) ends() (ends [][]*node) {
 			if e.to.order == 0 {
 				visit(e.to)
 			}
-			if e.to.knot == nil {
+			if e.to.component == nil {
 				n.low = min(n.low, e.to.low)
 			}
 		}
@@ -96,7 +96,7 @@ func (g *graph) ends() (ends [][]*node) {
 		group := slices.Clone(stack[start:])
 		stack = stack[:start]
 		for _, member := range group {
-			member.knot = n
+			member.component = n
 		}
 		if len(n.in) > 0 && !slices.ContainsFunc(group, (*node).waitsOutside) {
 			ends = append(ends, group)
@@ -111,7 +111,7 @@ func (g *graph) ends() (ends [][]*node) {
 }
 
 func (n *node) waitsOutside() bool {
-	return slices.ContainsFunc(n.out, func(e edge) bool { return e.to.knot != n.knot })
+	return slices.ContainsFunc(n.out, func(e edge) bool { return e.to.component != n.component })
 }
 
 // behind counts the other processes whose waits lead to n, and returns the way
@@ -131,8 +131,8 @@ func (n *node) behind() (count int, way []wire.Process) {
 	return len(queue) - 1, way
 }
 
-// circle follows the oldest waits from a member of an end until they repeat.
-func (n *node) circle() (round []*node) {
+// cycle follows the oldest waits from a member of an end until they repeat.
+func (n *node) cycle() (round []*node) {
 	for !slices.Contains(round, n) {
 		round, n = append(round, n), oldest(n.out).to
 	}

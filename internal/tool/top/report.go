@@ -1,5 +1,5 @@
-// Package top turns snapshots into rates, a verdict on who holds the job up, and
-// a screen of text.
+// Package top gathers the snapshots of running processes, and turns them into rates,
+// the processes that hold the job up, and a screen of text.
 package top
 
 import (

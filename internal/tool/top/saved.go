@@ -52,7 +52,7 @@ func (s Saved) Read(from io.Reader) error {
 
 func (s Saved) add(snapshots []monitor.Snapshot) error {
 	for _, snapshot := range snapshots {
-		if err := snapshot.Clean(); err != nil {
+		if err := clean(&snapshot); err != nil {
 			return err
 		}
 		if from := sourceOf(&snapshot); !snapshot.Time.Before(s[from].Time) {

@@ -37,9 +37,9 @@ func TerminalOf(out io.Writer) (Terminal, bool) {
 func (t Terminal) Show(ctx context.Context, report Report, interval time.Duration, next func() (Report, error)) error {
 	ctx, quit := signal.NotifyContext(ctx, unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
 	defer quit()
-	disturbed := make(chan os.Signal, 1)
-	signal.Notify(disturbed, unix.SIGWINCH, unix.SIGCONT)
-	defer signal.Stop(disturbed)
+	redraw := make(chan os.Signal, 1)
+	signal.Notify(redraw, unix.SIGWINCH, unix.SIGCONT)
+	defer signal.Stop(redraw)
 	keys := watchKeys(quit)
 	defer keys.release()
 	for frames := time.Tick(interval); ; {
@@ -50,7 +50,7 @@ func (t Terminal) Show(ctx context.Context, report Report, interval time.Duratio
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-disturbed:
+		case <-redraw:
 			keys.grab() // the shell resets the terminal while a job is suspended
 		case <-frames:
 			if report, err = next(); err != nil {

@@ -57,12 +57,12 @@ func (r Report) sections(width int) []section {
 			"and unless it runs as root, only those of its own user.", width)}}
 	}
 	return []section{
-		{lines: r.verdict(width)}, {lines: r.waitTable()}, {lines: r.processTable()},
+		{lines: r.summary(width)}, {lines: r.waitTable()}, {lines: r.processTable()},
 		{lines: r.railTable()}, {lines: r.peerTable()}, {lines: r.notices()},
 	}
 }
 
-func (r Report) verdict(width int) []string {
+func (r Report) summary(width int) []string {
 	const mostOnScreen = 2
 	lines := []string{r.title()}
 	if len(r.Blockers) == 0 {

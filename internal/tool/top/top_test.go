@@ -22,7 +22,7 @@ func rank(number int, waits ...monitor.Wait) monitor.Snapshot {
 	return monitor.Snapshot{Format: monitor.Format, Process: process(number), State: monitor.Running, Traffic: monitor.Traffic{Waits: waits}}
 }
 
-func mute(number int, state monitor.State) monitor.Snapshot {
+func unresponsive(number int, state monitor.State) monitor.Snapshot {
 	return monitor.Snapshot{Format: monitor.Format, Process: process(number), State: state}
 }
 
@@ -46,13 +46,13 @@ func TestWaitsAreFollowedToTheirEnd(t *testing.T) {
 		"cycle with a way out":   {job{rank(0, on(1)), rank(1, on(0), on(2)), rank(2)}, []string{"idle 2 holds 2"}},
 		"cycle with a tail":      {job{rank(0, on(1)), rank(1, on(2)), rank(2, on(1))}, []string{"cycle 1 holds 2"}},
 		"waits for itself":       {job{rank(0, on(0))}, []string{"cycle 0 holds 0"}},
-		"surest first":           {job{rank(0, on(9), on(1), on(2)), rank(1), mute(2, monitor.Silent)}, []string{"not answering 2 holds 1", "idle 1 holds 1", "missing 9 holds 1"}},
+		"surest first":           {job{rank(0, on(9), on(1), on(2)), rank(1), unresponsive(2, monitor.Silent)}, []string{"not answering 2 holds 1", "idle 1 holds 1", "missing 9 holds 1"}},
 		"data is not delivered":  {job{rank(0, needs(monitor.Delivery, 1)), rank(1, on(0)), rank(2, on(1))}, []string{"network 1 holds 2"}},
 		"no route to the idle":   {job{rank(0, needs(monitor.Route, 1)), rank(1)}, []string{"network 1 holds 1"}},
 		"grant is not delivered": {job{rank(0, needs(monitor.PeersReceive, 1)), rank(1, on(0))}, []string{"network 1 holds 1"}},
 		"tags disagree":          {job{rank(0, needs(monitor.PeersReceive, 1)), rank(1, otherMessage)}, []string{"cycle 0 holds 1"}},
-		"stopped in mid-send":    {job{rank(0, needs(monitor.Delivery, 1)), mute(1, monitor.Stopped)}, []string{"stopped 1 holds 1"}},
-		"stopped before connect": {job{rank(0, unanswered), mute(1, monitor.Stopped)}, []string{"stopped 1 holds 1"}},
+		"stopped in mid-send":    {job{rank(0, needs(monitor.Delivery, 1)), unresponsive(1, monitor.Stopped)}, []string{"stopped 1 holds 1"}},
+		"stopped before connect": {job{rank(0, unanswered), unresponsive(1, monitor.Stopped)}, []string{"stopped 1 holds 1"}},
 		"second library waits":   {job{rank(0, on(1)), rank(1), rank(1, on(2)), rank(2)}, []string{"idle 2 holds 2"}},
 	} {
 		var got []string
@@ -89,7 +89,7 @@ func TestRatesNeedTwoSnapshotsOfOneProcess(t *testing.T) {
 		return s
 	}
 	later := []monitor.Snapshot{at(0, 12, 5e9), at(1, 12, 5e9)}
-	SetRates([]monitor.Snapshot{at(0, 10, 2e9), mute(1, monitor.Stopped)}, later)
+	SetRates([]monitor.Snapshot{at(0, 10, 2e9), unresponsive(1, monitor.Stopped)}, later)
 	text := NewReport(later, time.Second).Text()
 	assert.Regexp(t, `node0 rank 0 +eth0 +node9 rank 9 +1.5 GB +0 B +5 GB`, text)
 	assert.Regexp(t, `node1 rank 1 +eth0 +node9 rank 9 +0 B +0 B +5 GB`, text)

@@ -42,9 +42,9 @@ func discreet(warnings []string) []string {
 	return warnings
 }
 
-// readEnvironment adds the configuration files of NCCL, or of RCCL.
-func readEnvironment(environ []string, rccl bool) (config.Environment, []string) {
-	env, warnings := config.ReadEnvironment(environ, config.SystemConfFile)
+// libraryEnvironment adds the configuration files of NCCL, or of RCCL.
+func libraryEnvironment(environ []string, rccl bool) (config.Environment, []string) {
+	env, warnings := ReadEnvironment(environ, SystemConfFile)
 	if !rccl {
 		return env, warnings
 	}
@@ -53,8 +53,8 @@ func readEnvironment(environ []string, rccl bool) (config.Environment, []string)
 	if hasHome && env["NCCL_CONF_FILE"].Value == "" {
 		userFile = filepath.Join(home, ".rccl.conf")
 	}
-	env, warnings = config.ReadEnvironment(only(environ, func(name string) bool { return name != "HOME" }), userFile)
-	system, systemWarnings := config.ReadEnvironment(nil, "/etc/rccl.conf")
+	env, warnings = ReadEnvironment(only(environ, func(name string) bool { return name != "HOME" }), userFile)
+	system, systemWarnings := ReadEnvironment(nil, "/etc/rccl.conf")
 	maps.Copy(system, env)
 	return system, append(warnings, systemWarnings...)
 }

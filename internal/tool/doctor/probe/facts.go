@@ -105,7 +105,7 @@ func (f Facts) LinkMTU(name string) int {
 // judged with the given environment.
 func Saved(root sysroot.Root, environ []string) (Facts, error) {
 	if !root.Exists(SavedPath) {
-		env, warnings := config.ReadEnvironment(only(environ, related), "")
+		env, warnings := ReadEnvironment(only(environ, related), "")
 		return Facts{Host: "a saved tree", Env: shareable(env), ConfWarnings: discreet(warnings), TopologyFile: env[topo.EnvFile].Value}, nil
 	}
 	var facts Facts

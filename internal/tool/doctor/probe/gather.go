@@ -39,7 +39,7 @@ type Prober struct {
 // Gather returns the facts, and the environment that a plugin gets under NCCL.
 func (p Prober) Gather(ctx context.Context) (facts Facts, environ []string) {
 	rccl := UsesRCCL(sysroot.Live)
-	env, warnings := readEnvironment(p.Environ, rccl)
+	env, warnings := libraryEnvironment(p.Environ, rccl)
 	p.Environ = slices.Concat(fromFiles(env), p.Environ)
 	facts = Facts{Release: config.Release, Probed: true, Env: shareable(env), ConfWarnings: discreet(warnings)}
 	facts.Host, _ = os.Hostname()

@@ -1,30 +1,26 @@
-package monitor
+package top
 
 import (
 	"fmt"
 
 	"weft/internal/log"
+	"weft/internal/monitor"
 )
 
 const (
-	// MaxRecent is how many notices a snapshot keeps.
-	MaxRecent = 4
-	// MaxNotice bounds the text of each.
-	MaxNotice = 1000
-
 	maxName    = 160
 	maxSeconds = 1e9
 )
 
-// Clean makes a snapshot from a socket or a file safe to print.
-func (s *Snapshot) Clean() error {
-	if s.Format != Format {
-		return fmt.Errorf("its snapshot has format %d, and this weft reads format %d", s.Format, Format)
+// clean makes a snapshot from a socket or a file safe to print.
+func clean(s *monitor.Snapshot) error {
+	if s.Format != monitor.Format {
+		return fmt.Errorf("its snapshot has format %d, and this weft reads format %d", s.Format, monitor.Format)
 	}
-	if s.State != Running && s.State != Stopped {
-		s.State = Silent
+	if s.State != monitor.Running && s.State != monitor.Stopped {
+		s.State = monitor.Silent
 	}
-	s.Process, s.Problem = s.Process.Clean(), log.Excerpt(s.Problem, MaxNotice)
+	s.Process, s.Problem = s.Process.Clean(), log.Excerpt(s.Problem, monitor.MaxNotice)
 	cleanNames(&s.Copy, &s.Release)
 	for i := range s.Rails {
 		rail := &s.Rails[i]
@@ -43,10 +39,10 @@ func (s *Snapshot) Clean() error {
 		wait.Peer, wait.Seconds = wait.Peer.Clean(), min(max(wait.Seconds, 0), maxSeconds)
 		cleanNames(&wait.Via, (*string)(&wait.Need))
 	}
-	s.Recent = s.Recent[max(len(s.Recent)-MaxRecent, 0):]
+	s.Recent = s.Recent[max(len(s.Recent)-monitor.MaxRecent, 0):]
 	for i := range s.Recent {
 		notice := &s.Recent[i]
-		notice.Message = log.Excerpt(notice.Message, MaxNotice)
+		notice.Message = log.Excerpt(notice.Message, monitor.MaxNotice)
 		cleanNames(&notice.Kind)
 	}
 	return nil

@@ -1,9 +1,11 @@
-package config
+package probe
 
 import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"weft/internal/config"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -23,9 +25,9 @@ func TestN12EnvironmentThenUserFileThenSystemFile(t *testing.T) {
 
 	env, warnings := ReadEnvironment(environ, system)
 	assert.Empty(t, warnings)
-	assert.Equal(t, Variable{"real", FromEnvironment}, env["A"])
-	assert.Equal(t, Variable{"user", user + ":4"}, env["B"])
-	assert.Equal(t, Variable{"=system", system + ":3"}, env["C"])
+	assert.Equal(t, config.Variable{Value: "real", Source: config.FromEnvironment}, env["A"])
+	assert.Equal(t, config.Variable{Value: "user", Source: user + ":4"}, env["B"])
+	assert.Equal(t, config.Variable{Value: "=system", Source: system + ":3"}, env["C"])
 
 	env, warnings = ReadEnvironment(append(environ, "NCCL_CONF_FILE="+user+".missing"), system)
 	assert.Equal(t, "system", env["B"].Value, "NCCL_CONF_FILE replaces the file in HOME")
@@ -45,7 +47,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		{"\xff\xfeA\x00=\x001\x00", "", "UTF-16"},
 	} {
 		env, warnings := ReadEnvironment(nil, writeFile(t, "nccl.conf", c.content))
-		assert.Equal(t, c.value, env["A"].Value, Quote(c.content))
+		assert.Equal(t, c.value, env["A"].Value, config.Quote(c.content))
 		if c.warning == "" {
 			assert.Empty(t, warnings)
 		} else if assert.Len(t, warnings, 1) {
