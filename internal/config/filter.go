@@ -99,7 +99,7 @@ func ParseNameFilter(raw string) (f NameFilter, slip string, err error) {
 }
 
 func isListSeparator(r rune) bool {
-	return unicode.IsSpace(r) || r == byteOrderMark || strings.ContainsRune(",;[]"+quotes, r)
+	return unicode.IsSpace(r) || strings.ContainsRune(",;[]"+quotes, r)
 }
 
 // applyMarks takes the marks before the next entry. A later entry may only repeat those of the first.

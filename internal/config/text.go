@@ -1,22 +1,30 @@
 package config
 
 import (
+	"io"
 	"strconv"
 	"strings"
 	"unicode"
+
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const (
-	byteOrderMark = '\uFEFF'
-	quotes        = "\"'“”‘’"
-	maxShown      = 80
+	quotes   = "\"'“”‘’"
+	maxShown = 80
 )
 
+// Decode turns a user's file into UTF-8. Bytes that are not text are replaced.
+func Decode(file io.Reader) io.Reader {
+	return transform.NewReader(file, encoding.BOMOverride(encoding.UTF8.NewDecoder()))
+}
+
 // Clean strips what env files, YAML and editors leave around a value:
-// white space, a carriage return, a byte order mark and quotes.
+// white space, a carriage return and quotes.
 func Clean(raw string) string {
 	return strings.TrimFunc(raw, func(r rune) bool {
-		return unicode.IsSpace(r) || r == byteOrderMark || strings.ContainsRune(quotes, r)
+		return unicode.IsSpace(r) || strings.ContainsRune(quotes, r)
 	})
 }
 
@@ -51,8 +59,6 @@ func strayText(raw string) string {
 		return "carriage return"
 	case strings.ContainsFunc(raw, unicode.IsSpace):
 		return "space"
-	case strings.ContainsRune(raw, byteOrderMark):
-		return "byte order mark"
 	}
 	return ""
 }

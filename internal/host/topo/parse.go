@@ -19,9 +19,9 @@ const (
 
 var comment = regexp.MustCompile(`(?s)<!--(.*?)-->`)
 
-// NewXMLDecoder reads XML as people save it.
-func NewXMLDecoder(data []byte) *xml.Decoder {
-	text := comment.ReplaceAllStringFunc(Retype(Decode(data)), func(whole string) string {
+// NewXMLDecoder reads XML as people write it.
+func NewXMLDecoder(text string) *xml.Decoder {
+	text = comment.ReplaceAllStringFunc(PlainPunctuation(text), func(whole string) string {
 		return "<!--" + EscapeComment(whole[len("<!--"):len(whole)-len("-->")]) + " -->"
 	})
 	decoder := xml.NewDecoder(strings.NewReader(text))
@@ -32,7 +32,7 @@ func NewXMLDecoder(data []byte) *xml.Decoder {
 
 // Parse reads a topology file, whether or not NCCL could.
 func Parse(data []byte) (*Element, error) {
-	decoder := NewXMLDecoder(data)
+	decoder := NewXMLDecoder(Text(data))
 	decoder.Strict = false // NCCL takes a bare & as text
 	document := &Element{}
 	open := []*Element{document}

@@ -1,14 +1,14 @@
 package topo
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
 	"strings"
 	"unicode"
 
-	encoding "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"weft/internal/config"
 )
 
 // MaxFileSize bounds a topology file or a VM's configuration. Real ones have a few KiB.
@@ -35,14 +35,14 @@ func ReadAll(r io.Reader) ([]byte, error) {
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
-// Decode turns a file into UTF-8 text with Unix line ends.
-func Decode(data []byte) string {
-	text, _, _ := transform.Bytes(encoding.BOMOverride(encoding.UTF8.NewDecoder()), data) // bad bytes are replaced
+// Text returns a file's content as UTF-8 with Unix line ends.
+func Text(data []byte) string {
+	text, _ := io.ReadAll(config.Decode(bytes.NewReader(data))) // reading from memory cannot fail
 	return lineEnds.Replace(string(text))
 }
 
-// Retype undoes what word processors and web pages do to quotes and spaces.
-var Retype = strings.NewReplacer("“", `"`, "”", `"`, "‘", "'", "’", "'", "\u00a0", " ").Replace
+// PlainPunctuation undoes what word processors and web pages do to quotes and spaces.
+var PlainPunctuation = strings.NewReplacer("“", `"`, "”", `"`, "‘", "'", "’", "'", "\u00a0", " ").Replace
 
 // Printable replaces what a terminal or an XML parser would act on or refuse.
 func Printable(text string) string {

@@ -83,7 +83,7 @@ func readTopology(root sysroot.Root, name string) ([]byte, error) {
 	}
 	defer file.Close()
 	data, err := topo.ReadAll(file)
-	text := strings.ToLower(strings.TrimSpace(topo.Decode(data)))
+	text := strings.ToLower(strings.TrimSpace(topo.Text(data)))
 	if text != "" && !strings.Contains(text, "<system") && !strings.Contains(text, "<pci") {
 		data = []byte(otherKind)
 	}

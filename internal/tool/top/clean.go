@@ -12,8 +12,8 @@ const (
 	maxSeconds = 1e9
 )
 
-// clean makes a snapshot from a socket or a file safe to print.
-func clean(s *monitor.Snapshot) error {
+// Clean makes a snapshot from a socket or a file safe to print.
+func Clean(s *monitor.Snapshot) error {
 	if s.Format != monitor.Format {
 		return fmt.Errorf("its snapshot has format %d, and this weft reads format %d", s.Format, monitor.Format)
 	}

@@ -1,7 +1,6 @@
 package top
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"weft/internal/config"
 	"weft/internal/log"
 	"weft/internal/monitor"
 )
@@ -21,11 +21,7 @@ type Saved map[source]monitor.Snapshot
 
 // Read takes in one or more reports as weft top --json prints them.
 func (s Saved) Read(from io.Reader) error {
-	text := bufio.NewReader(from)
-	if first, _, err := text.ReadRune(); err == nil && first != '\uFEFF' {
-		_ = text.UnreadRune() // it follows a read
-	}
-	bounded := &io.LimitedReader{R: text}
+	bounded := &io.LimitedReader{R: config.Decode(from)}
 	decoder := json.NewDecoder(bounded)
 	for count := 0; ; count++ {
 		var report Report
@@ -52,7 +48,7 @@ func (s Saved) Read(from io.Reader) error {
 
 func (s Saved) add(snapshots []monitor.Snapshot) error {
 	for _, snapshot := range snapshots {
-		if err := clean(&snapshot); err != nil {
+		if err := Clean(&snapshot); err != nil {
 			return err
 		}
 		if from := sourceOf(&snapshot); !snapshot.Time.Before(s[from].Time) {

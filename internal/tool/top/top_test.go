@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
 
 	"weft/internal/monitor"
 	"weft/internal/wire"
@@ -120,4 +121,15 @@ func TestWrongFilesAreNamed(t *testing.T) {
 	} {
 		assert.ErrorContains(t, Saved{}.Read(strings.NewReader(text)), problem)
 	}
+}
+
+// PowerShell's > writes UTF-16.
+func TestASavedReportMayBeUTF16(t *testing.T) {
+	line, err := json.Marshal(Report{Snapshots: []monitor.Snapshot{rank(0, on(1))}})
+	require.NoError(t, err)
+	file, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(string(line) + "\r\n")
+	require.NoError(t, err)
+	saved := Saved{}
+	require.NoError(t, saved.Read(strings.NewReader(file)))
+	assert.Equal(t, []monitor.Snapshot{rank(0, on(1))}, saved.Snapshots())
 }

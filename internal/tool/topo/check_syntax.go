@@ -53,7 +53,7 @@ func checkSyntax(data []byte) (findings []finding.Finding) {
 	} else if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
 		refuse("utf-16", 1, "UTF-16")
 	}
-	text, unmet := topo.Decode(data), slices.Clone(unsupported)
+	text, unmet := topo.Text(data), slices.Clone(unsupported)
 	for {
 		stop := len(strictPrefix.FindString(text))
 		if stop == len(text) {

@@ -108,8 +108,13 @@ func Saved(root sysroot.Root, environ []string) (Facts, error) {
 		env, warnings := ReadEnvironment(only(environ, related), "")
 		return Facts{Host: "a saved tree", Env: shareable(env), ConfWarnings: discreet(warnings), TopologyFile: env[topo.EnvFile].Value}, nil
 	}
+	file, err := root.Open(SavedPath)
+	if err != nil {
+		return Facts{}, err
+	}
+	defer file.Close()
 	var facts Facts
-	if err := json.Unmarshal([]byte(root.Text(SavedPath)), &facts); err != nil {
+	if err := json.NewDecoder(config.Decode(file)).Decode(&facts); err != nil {
 		return Facts{}, fmt.Errorf("the snapshot's %s is damaged: %w", SavedPath[1:], err)
 	}
 	return facts, nil

@@ -56,7 +56,7 @@ func switched(t *testing.T, machine systree.Files, bridge, gpu topotest.Function
 
 func TestT4EmulatedSwitchGetsTheRealLink(t *testing.T) {
 	guest := switched(t, topotest.Guest("ff"), topotest.Emulated, topotest.GPU)
-	assert.Contains(t, guest.View(nil).Findings()[0].Problem, "2.5 GT/s x1, 0.188 GB/s")
+	assert.Contains(t, topotool.CheckTree(guest, guest.View(nil))[0].Title, "2.5 GT/s x1, 0.188 GB/s")
 	result, err := generate.InGuest(guest, forNCCL)
 	require.NoError(t, err)
 	gpu := load(t, result, guest).NodeOf("0000:03:00.0")

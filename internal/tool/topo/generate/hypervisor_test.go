@@ -75,7 +75,7 @@ func TestT1FlatGuestGetsTheHostsPairs(t *testing.T) {
 	view := load(t, result, guest)
 	assert.Equal(t, topo.PIX, view.Distance("0000:01:00.0", "0000:04:00.0"))
 	assert.Equal(t, topo.SYS, view.Distance("0000:01:00.0", "0000:03:00.0"))
-	assert.Empty(t, view.Findings())
+	assert.Empty(t, topotool.CheckTree(guest, view))
 	assert.Contains(t, topotool.Format(result.File), "not bound to the hypervisor's")
 	assert.Equal(t, guest.AllCPUs(), result.File.Children[1].Get("affinity"))
 }

@@ -69,9 +69,9 @@ func (a *address) numbers() (domain, busNumber int, at position, err error) {
 	return domain, busNumber, at, err
 }
 
-func parseLibvirt(data []byte) (*Config, error) {
+func parseLibvirt(text string) (*Config, error) {
 	var d domain
-	if err := topo.NewXMLDecoder(data).Decode(&d); err != nil {
+	if err := topo.NewXMLDecoder(text).Decode(&d); err != nil {
 		return nil, errors.New("not a libvirt domain: " + topo.Printable(err.Error()))
 	}
 	c := &Config{Format: "libvirt domain", HostNode: map[int]int{}}

@@ -45,9 +45,9 @@ const maxCPUs = 4096
 // Parse reads a Proxmox configuration or libvirt's XML. The hypervisor's files
 // say which functions a card has, and what a Proxmox mapping stands for.
 func Parse(data []byte, root sysroot.Root, host *topotool.Machine) (*Config, error) {
-	text := topo.Retype(topo.Decode(data))
+	text := topo.PlainPunctuation(topo.Text(data))
 	if strings.HasPrefix(strings.TrimSpace(text), "<") {
-		return parseLibvirt(data)
+		return parseLibvirt(text)
 	}
 	return parseProxmox(text, root, host)
 }
