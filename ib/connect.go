@@ -1,8 +1,8 @@
 package ib
 
-// Each end makes its queue pair and offers it. Prepare aims the pair at the
+// Each end makes its queue pair and offers it. Prepare connects the pair to the
 // other's, outside the lane's lock, because on RoCE that waits for address
-// resolution. Connect then only has to say so.
+// resolution. Connect then only has to report Up.
 
 import (
 	"errors"
@@ -16,18 +16,19 @@ import (
 	"weft/internal/fault"
 )
 
-// handshake settles who destroys the pair when Close overtakes Prepare.
+// handshake decides who destroys the pair when Close overtakes Prepare.
 type handshake struct {
-	sync.Mutex
-	preparing, closed bool
+	mu        sync.Mutex
+	preparing bool
+	closed    chan struct{} // closed under mu
 }
 
 var errClosed = errors.New("the path is closed")
 
-func (p *path) Offer() []byte { return p.ours.encode() }
+func (p *path) Offer() []byte { return p.local.encode() }
 
 func (p *path) Prepare(raw []byte) (err error) {
-	if p.theirs, err = decodeOffer(raw); err != nil {
+	if p.remote, err = decodeOffer(raw); err != nil {
 		return err
 	}
 	if err := p.checkAddresses(); err != nil {
@@ -42,41 +43,41 @@ func (p *path) Prepare(raw []byte) (err error) {
 	if err := p.resolve(); err != nil {
 		return p.explainUnresolved(err)
 	}
-	p.ours.ECE = p.agreedECE(adopted)
+	p.local.ECE = p.agreedECE(adopted)
 	settings := &p.lane.rail.settings
-	return p.raw.Transmit(p.ours.FirstPacket, settings.Timeout, settings.RetryCount)
+	return p.raw.ToRTS(p.local.PSN, settings.Timeout, settings.RetryCount)
 }
 
 func (p *path) checkAddresses() error {
-	ours, theirs, spec := p.ours, p.theirs, p.spec
+	local, remote, spec := p.local, p.remote, p.spec
 	switch {
-	case ours.RoCEVersion != theirs.RoCEVersion:
+	case local.RoCEVersion != remote.RoCEVersion:
 		return fault.Usage.Errorf("%s uses RoCE v%d and %s uses RoCE v%d. Unset NCCL_IB_GID_INDEX, and give both the same NCCL_IB_ROCE_VERSION_NUM",
-			spec.Host, ours.RoCEVersion, spec.PeerHost, theirs.RoCEVersion)
-	case ours.RoCEVersion == 2 && ours.address().Is4() != theirs.address().Is4():
+			spec.Host, local.RoCEVersion, spec.PeerHost, remote.RoCEVersion)
+	case local.RoCEVersion == 2 && local.address().Is4() != remote.address().Is4():
 		return fault.Usage.Errorf("%s has the RoCE address %v and %s has %v, of the other IP version. "+
-			"Unset NCCL_IB_GID_INDEX, and give both an address of the same NCCL_IB_ADDR_FAMILY", spec.Host, ours, spec.PeerHost, theirs)
+			"Unset NCCL_IB_GID_INDEX, and give both an address of the same NCCL_IB_ADDR_FAMILY", spec.Host, local, spec.PeerHost, remote)
 	}
 	return nil
 }
 
 func (p *path) warnOfMTU() {
-	ours, theirs, r := p.ours.MTU, p.theirs.MTU, p.lane.rail
-	if ours != theirs && !r.toldOfMTU.Swap(true) {
+	local, remote, r := p.local.MTU, p.remote.MTU, p.lane.rail
+	if local != remote && !r.loggedMTU.Swap(true) {
 		r.log.Warnf("the RDMA MTU is %d on %s (%s) and %d on %s (%v). Such connections use %d, which is slower; "+
 			"give the interfaces of both hosts the same MTU",
-			ours.Bytes(), p.spec.Host, r.label, theirs.Bytes(), p.spec.PeerHost, p.theirs, min(ours, theirs).Bytes())
+			local.Bytes(), p.spec.Host, r.label, remote.Bytes(), p.spec.PeerHost, p.remote, min(local, remote).Bytes())
 	}
 }
 
-// resolve aims the pair at its peer, whose address a busy network may be slow
-// to tell.
+// resolve brings the pair to RTR. On a busy network, address resolution may time
+// out, and is tried again.
 func (p *path) resolve() error {
 	r := p.lane.rail
-	to := r.destination(p.ours, p.theirs, p.sourceIndex, p.spec)
+	to := r.destination(p.local, p.remote, p.sourceIndex, p.spec)
 	deadline := time.Now().Add(r.connectTimeout)
 	for attempt := 1; ; attempt++ {
-		err := p.raw.Receive(to)
+		err := p.raw.ToRTR(to)
 		pause := time.Duration(attempt) * r.settings.ModifyRetrySleep
 		if !errors.Is(err, unix.ETIMEDOUT) || attempt > r.settings.ModifyRetryCount || time.Until(deadline) < pause {
 			return err
@@ -84,34 +85,27 @@ func (p *path) resolve() error {
 		select {
 		case <-r.halted:
 			return err
-		case <-time.After(pause):
-		}
-		if p.isClosed() {
+		case <-p.handshake.closed:
 			return errClosed
+		case <-time.After(pause):
 		}
 	}
 }
 
 func (p *path) beginPreparing() bool {
-	p.handshake.Lock()
-	defer p.handshake.Unlock()
-	if p.handshake.preparing = !p.handshake.closed && !p.lane.rail.isHalted(); p.handshake.preparing {
+	p.handshake.mu.Lock()
+	defer p.handshake.mu.Unlock()
+	if p.handshake.preparing = !isClosed(p.handshake.closed) && !p.lane.rail.isHalted(); p.handshake.preparing {
 		p.lane.preparing.Add(1)
 	}
 	return p.handshake.preparing
 }
 
-func (p *path) isClosed() bool {
-	p.handshake.Lock()
-	defer p.handshake.Unlock()
-	return p.handshake.closed
-}
-
 func (p *path) endPreparing() {
 	defer p.lane.preparing.Done()
-	p.handshake.Lock()
-	defer p.handshake.Unlock()
-	if p.handshake.preparing = false; p.handshake.closed {
+	p.handshake.mu.Lock()
+	defer p.handshake.mu.Unlock()
+	if p.handshake.preparing = false; isClosed(p.handshake.closed) {
 		if err := p.raw.Close(); err != nil {
 			p.lane.rail.log.Warnf("close an unfinished connection on %s: %v", p.lane.rail.label, err)
 		}
@@ -127,16 +121,16 @@ func (p *path) Connect([]byte) error {
 }
 
 func (p *path) Route() string {
-	if p.theirs.MTU == 0 {
-		return fmt.Sprintf("from %s (%v)", p.lane.rail.label, p.ours)
+	if p.remote.MTU == 0 {
+		return fmt.Sprintf("from %s (%v)", p.lane.rail.label, p.local)
 	}
-	return fmt.Sprintf("from %s (%v) to %v", p.lane.rail.label, p.ours, p.theirs)
+	return fmt.Sprintf("from %s (%v) to %v", p.lane.rail.label, p.local, p.remote)
 }
 
 func (p *path) Close() error {
-	p.handshake.Lock()
-	defer p.handshake.Unlock()
-	p.handshake.closed = true
+	p.handshake.mu.Lock()
+	defer p.handshake.mu.Unlock()
+	close(p.handshake.closed)
 	if !p.handshake.preparing {
 		return p.pair.Close()
 	}

@@ -22,7 +22,7 @@ func (l *lane) probeECE() verbs.ECE {
 		return verbs.ECE{}
 	}
 	if err := trial.raw.SetECE(ece); err != nil {
-		l.rail.goWithoutECE(err)
+		l.rail.logNoECE(err)
 		return verbs.ECE{}
 	}
 	return ece
@@ -30,12 +30,12 @@ func (l *lane) probeECE() verbs.ECE {
 
 // adoptECE sets the peer's options, and reports whether it did.
 func (p *path) adoptECE() bool {
-	if p.ours.ECE == (verbs.ECE{}) || p.theirs.ECE == (verbs.ECE{}) {
+	if p.local.ECE == (verbs.ECE{}) || p.remote.ECE == (verbs.ECE{}) {
 		return false
 	}
-	err := p.raw.SetECE(p.theirs.ECE)
+	err := p.raw.SetECE(p.remote.ECE)
 	if err != nil {
-		p.lane.rail.goWithoutECE(err)
+		p.lane.rail.logNoECE(err)
 	}
 	return err == nil
 }
@@ -50,8 +50,8 @@ func (p *path) agreedECE(adopted bool) verbs.ECE {
 	return verbs.ECE{}
 }
 
-func (r *rail) goWithoutECE(cause error) {
-	if !r.toldOfECE.Swap(true) {
+func (r *rail) logNoECE(cause error) {
+	if !r.loggedECE.Swap(true) {
 		r.log.Infof("%s connects without enhanced connection establishment: %v", r.label, cause)
 	}
 }

@@ -1,6 +1,6 @@
 package ib
 
-// The words for what goes wrong: the cause, the local port's state, and one
+// Error messages give the cause, the local port's state, and one
 // next step. The engine adds the hosts, the route, and whether it ever worked.
 
 import (
@@ -18,7 +18,7 @@ import (
 // queueBytes is roughly what a driver pins for a work queue.
 const queueBytes = 64 << 10
 
-// explain words a failed completion, of which only the statuses can be trusted.
+// explain describes a failed completion, of which only the statuses can be trusted.
 func (p *pair) explain(c *verbs.Completion, gpu bool) error {
 	r := p.lane.rail
 	cause, step := "the NIC reported a failure", "See dmesg on both hosts"
@@ -96,9 +96,9 @@ func eventCause(event verbs.EventType) string {
 		return "the NIC could not place the peer's data in memory (for GPU memory, suspect PCI ACS or the IOMMU, and confirm with NCCL_NET_GDR_LEVEL=0)"
 	case verbs.PairFailed:
 		return "the NIC reported a fatal error on a queue pair"
-	case verbs.CompletionsBroke:
+	case verbs.CompletionQueueFailed:
 		return "the NIC reported a fatal error on the completion queue"
-	case verbs.ReceivesBroke:
+	case verbs.SharedQueueFailed:
 		return "the NIC reported a fatal error on the shared receive queue"
 	}
 	return "the NIC reported a fatal error of the whole device"

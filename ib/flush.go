@@ -25,13 +25,11 @@ type loop struct {
 
 func (l *flushingLane) NewLoop(id transport.PathID) (transport.Loop, error) {
 	if l.sink == nil {
-		memory, err := sys.Map(1)
+		b, err := l.mapBuffer(1)
 		if err != nil {
 			return nil, err
 		}
-		if l.sink, err = l.rail.register(transport.Memory{Bytes: memory}); err != nil {
-			return nil, err
-		}
+		l.sink = b.region
 	}
 	p, err := l.newPair(id, loopDepth, verbs.RemoteRead|verbs.RemoteWrite, 0)
 	if err != nil {
@@ -49,10 +47,10 @@ func (p *pair) connectToSelf() error {
 	if err != nil {
 		return err
 	}
-	if err := p.raw.Receive(r.destination(self, self, sourceIndex, transport.PathSpec{Dials: true, TrafficClass: transport.NoTrafficClass})); err != nil {
+	if err := p.raw.ToRTR(r.destination(self, self, sourceIndex, transport.PathSpec{Dials: true, TrafficClass: transport.NoTrafficClass})); err != nil {
 		return err
 	}
-	return p.raw.Transmit(self.FirstPacket, r.settings.Timeout, r.settings.RetryCount)
+	return p.raw.ToRTS(self.PSN, r.settings.Timeout, r.settings.RetryCount)
 }
 
 func (o loop) Read(op transport.OpID, memory []byte, from transport.Region) error {

@@ -10,7 +10,7 @@ import (
 	"weft/internal/wire"
 )
 
-// asNIC lets the GPUDirect verdict question the rail.
+// asNIC lets the GPUDirect check try the rail.
 func (r *rail) asNIC(pciPath string) gdr.NIC {
 	return gdr.NIC{
 		Name: r.info.Name, PCIPath: pciPath,

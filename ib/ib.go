@@ -80,7 +80,7 @@ func Open(c Config) (Backend, error) {
 	return backend, nil
 }
 
-// summarise tells the first failure only: a host's NICs tend to fail alike.
+// summarise gives the first failure only: a host's NICs tend to fail alike.
 func summarise(failures []error) error {
 	if len(failures) == 1 {
 		return failures[0]

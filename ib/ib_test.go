@@ -26,8 +26,8 @@ func TestDMABufOffsetFollowsThePageSize(t *testing.T) {
 
 func TestImmediateHoldsTheLongestHead(t *testing.T) {
 	sent := wire.NewPieceID(255, wire.MaxPieces-1, true)
-	notice, head := unpackImmediate(packImmediate(sent, wire.MaxPiece-wire.PieceAlignment))
-	assert.Equal(t, sent, notice)
+	piece, head := unpackImmediate(packImmediate(sent, wire.MaxPiece-wire.PieceAlignment))
+	assert.Equal(t, sent, piece)
 	assert.Equal(t, wire.MaxPiece-wire.PieceAlignment, head)
 }
 
@@ -47,12 +47,12 @@ func TestTheCommunicatorsTrafficClassYieldsToTheSettings(t *testing.T) {
 }
 
 func TestAddressesThatCannotMeetAreRefused(t *testing.T) {
-	for words, theirs := range map[string]offer{
+	for words, remote := range map[string]offer{
 		"n1 uses RoCE v2 and n2 uses RoCE v1":           roce(1, "10.0.0.6"),
 		"10.0.0.5 and n2 has fd00::6, of the other IP ": roce(2, "fd00::6"),
 	} {
-		p := &path{ours: roce(2, "10.0.0.5"), spec: transport.PathSpec{Host: "n1", PeerHost: "n2"}}
-		err := p.Prepare(theirs.encode())
+		p := &path{local: roce(2, "10.0.0.5"), spec: transport.PathSpec{Host: "n1", PeerHost: "n2"}}
+		err := p.Prepare(remote.encode())
 		require.ErrorContains(t, err, words)
 		assert.Equal(t, fault.Usage, fault.KindOf(err))
 	}
@@ -71,14 +71,14 @@ func TestMalformedOffersAreRefused(t *testing.T) {
 
 func TestFlapsAreCounted(t *testing.T) {
 	var f flaps
-	var said []string
+	var lines []string
 	now := time.Now()
 	pass := func(d time.Duration, up bool) {
 		now = now.Add(d)
-		due, _ := f.tend(now)
-		for _, news := range []string{due, f.change(up, now, "eth2")} {
-			if news != "" {
-				said = append(said, news)
+		due, _ := f.onTimer(now)
+		for _, message := range []string{due, f.change(up, now, "eth2")} {
+			if message != "" {
+				lines = append(lines, message)
 			}
 		}
 	}
@@ -95,7 +95,7 @@ func TestFlapsAreCounted(t *testing.T) {
 		"the port is flapping: it went down 60 more times in 1m0s, and is DOWN now",
 		"the port is flapping: it went down 40 more times in 40s, and is ACTIVE now",
 		down,
-	}, said)
-	_, wait := f.tend(now)
+	}, lines)
+	_, wait := f.onTimer(now)
 	assert.Equal(t, transport.Forever, wait, "a quiet port needs no timer")
 }

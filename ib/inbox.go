@@ -4,13 +4,11 @@ package ib
 // peer's NIC is told to try again shortly, so nothing is ever overrun.
 
 import (
-	"errors"
 	"slices"
 
 	"weft/endpoint/transport"
 	"weft/ib/verbs"
 	"weft/internal/fault"
-	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -28,41 +26,35 @@ const (
 type inbox struct {
 	queue    verbs.ReceiveQueue
 	slots    verbs.Slots
-	region   transport.Region
 	unposted []uint16
 }
 
 func (l *lane) newInbox(slots int) (*inbox, error) {
 	size := l.rail.info.MaxMessage
-	memory, err := sys.Map(slots * size)
+	b, err := l.mapBuffer(slots * size)
 	if err != nil {
 		return nil, err
 	}
-	region, err := l.rail.register(transport.Memory{Bytes: memory})
-	if err != nil {
-		return nil, err
-	}
-	return &inbox{region: region, slots: verbs.Slots{Memory: memory, Key: region.keys.LocalKey, Size: size, FirstID: firstSlotID}}, nil
+	return &inbox{slots: verbs.Slots{Memory: b.memory, Key: b.region.keys.LocalKey, Size: size, FirstID: firstSlotID}}, nil
 }
 
-func (l *lane) newSharedInbox() (*inbox, error) {
+func (l *lane) openSharedInbox() (err error) {
 	slots := min(inboxBytes/l.rail.info.MaxMessage, l.rail.device.Limits.SharedReceives, l.entries/2)
-	box, err := l.newInbox(slots)
-	if err != nil {
-		return nil, err
-	}
-	if box.queue, err = l.rail.device.NewSharedQueue(slots); err == nil {
-		err = box.postAll()
-	}
-	if err != nil {
-		return nil, errors.Join(explainLockLimit(err, queueBytes), box.queue.Close(), box.region.Close())
+	if l.shared, err = l.newInbox(slots); err != nil {
+		return err
 	}
 	l.claimed += slots
-	return box, nil
+	if l.shared.queue, err = l.rail.device.NewSharedQueue(slots); err == nil {
+		err = l.shared.postAll()
+	}
+	if err != nil {
+		return explainLockLimit(err, queueBytes)
+	}
+	return nil
 }
 
-// giveInbox lets a new pair receive.
-func (l *lane) giveInbox(p *pair) (err error) {
+// attachInbox lets a new pair receive.
+func (l *lane) attachInbox(p *pair) (err error) {
 	if p.inbox = l.shared; p.inbox != nil {
 		return nil
 	}
@@ -80,9 +72,9 @@ func (l *lane) giveInbox(p *pair) (err error) {
 	return p.inbox.postAll()
 }
 
-// takeInbox keeps a closed pair's own slots for the next pair, if the NIC has
-// let go of them.
-func (l *lane) takeInbox(p *pair, destroyed bool) {
+// detachInbox keeps a closed pair's own slots for the next pair, if the NIC has
+// released them.
+func (l *lane) detachInbox(p *pair, destroyed bool) {
 	if p.inbox == nil || p.inbox == l.shared {
 		return
 	}
@@ -138,8 +130,8 @@ func (l *lane) receive(p *pair, c *verbs.Completion) {
 	case c.Status != verbs.Success:
 		p.fail(p.explain(c, false))
 	case c.IsWrite:
-		notice, head := unpackImmediate(c.Immediate)
-		l.emit(transport.Event{Kind: transport.Landed, Path: p.id, Piece: notice, Length: head + int(c.Length)})
+		piece, head := unpackImmediate(c.Immediate)
+		l.emit(transport.Event{Kind: transport.Landed, Path: p.id, Piece: piece, Length: head + int(c.Length)})
 	default:
 		l.emit(transport.Event{Kind: transport.Received, Path: p.id, Message: box.slots.Memory[slot*box.slots.Size:][:c.Length]})
 	}
@@ -148,13 +140,13 @@ func (l *lane) receive(p *pair, c *verbs.Completion) {
 // packImmediate makes the immediate of a piece's last write. Its head is what
 // went before in a plain write, which the receiver has no completion for.
 //
-//	bits 31-16 head, in units of wire.PieceAlignment | 15-0 notice
-func packImmediate(notice wire.PieceID, head int) uint32 {
-	return uint32(head/wire.PieceAlignment)<<16 | uint32(notice)
+//	bits 31-16 head, in units of wire.PieceAlignment | 15-0 piece
+func packImmediate(piece wire.PieceID, head int) uint32 {
+	return uint32(head/wire.PieceAlignment)<<16 | uint32(piece)
 }
 
 const _ = uint16((wire.MaxPiece - 1) / wire.PieceAlignment) // the longest head fits
 
-func unpackImmediate(immediate uint32) (notice wire.PieceID, head int) {
+func unpackImmediate(immediate uint32) (piece wire.PieceID, head int) {
 	return wire.PieceID(immediate), int(immediate>>16) * wire.PieceAlignment
 }

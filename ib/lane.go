@@ -25,6 +25,9 @@ type lane struct {
 	entries     int
 	claimed     int
 	pairs       map[verbs.PairNumber]*pair
+	buffers     []buffer
+	// failure is why the lane can no longer be polled. Its pairs can still be closed.
+	failure error
 
 	shared  *inbox   // nil on a device without shared receive queues
 	spare   []*inbox // of closed pairs, on such a device
@@ -35,9 +38,22 @@ type lane struct {
 	delivered int
 
 	gpuWorked bool // a transfer of GPU memory has completed
-	alarms    alarms
+	fatal     fatalEvents
 	ece       func() verbs.ECE
 	preparing sync.WaitGroup
+}
+
+// buffer is a lane's own registered memory.
+type buffer struct {
+	memory []byte
+	region *region
+}
+
+func (b buffer) close() error {
+	if err := b.region.Close(); err != nil {
+		return err
+	}
+	return sys.Unmap(b.memory)
 }
 
 func (r *rail) OpenLane() (transport.Lane, error) {
@@ -54,7 +70,7 @@ func (l *lane) open() (err error) {
 	l.entries = min(entriesWithOwnQueues, device.Limits.Completions)
 	if device.Limits.SharedReceives > 0 {
 		l.entries = min(l.entries, entriesWithSharedQueue)
-		if l.shared, err = l.newSharedInbox(); err != nil {
+		if err = l.openSharedInbox(); err != nil {
 			return err
 		}
 	}
@@ -68,23 +84,35 @@ func (l *lane) open() (err error) {
 	return l.rail.watcher.add(l)
 }
 
+// mapBuffer returns registered memory that lasts as long as the lane.
+func (l *lane) mapBuffer(size int) (buffer, error) {
+	memory, err := sys.Map(size)
+	if err != nil {
+		return buffer{}, err
+	}
+	region, err := l.rail.register(transport.Memory{Bytes: memory})
+	if err != nil {
+		return buffer{}, errors.Join(err, sys.Unmap(memory))
+	}
+	l.buffers = append(l.buffers, buffer{memory, region})
+	return buffer{memory, region}, nil
+}
+
 func (l *lane) Poll(events []transport.Event) (int, error) {
 	if l.delivered == len(l.events) {
 		// Only now has the engine finished with every message in the slots.
 		l.events, l.delivered = l.events[:0], 0
-		if err := l.refill(); err != nil {
-			return 0, err
+		if l.failure == nil {
+			l.failure = l.refill()
 		}
-		if err := l.hearAlarms(); err != nil {
-			return 0, err
-		}
+		l.handleFatalEvents()
 		// Returning nothing promises that the queue is empty.
 		for more := true; more && len(l.events) == 0; {
-			var err error
-			if more, err = l.collect(); err != nil {
-				return 0, err
-			}
+			more = l.collect()
 		}
+	}
+	if l.failure != nil {
+		return 0, l.failure
 	}
 	count := copy(events, l.events[l.delivered:])
 	l.delivered += count
@@ -93,8 +121,12 @@ func (l *lane) Poll(events []transport.Event) (int, error) {
 
 // collect turns a batch of completions into events, and reports whether there
 // were any.
-func (l *lane) collect() (bool, error) {
-	polled, err := l.completions.Poll()
+func (l *lane) collect() bool {
+	if l.failure != nil {
+		return false
+	}
+	var polled []verbs.Completion
+	polled, l.failure = l.completions.Poll()
 	for i := range polled {
 		c := &polled[i]
 		p := l.pairs[c.Pair]
@@ -104,18 +136,17 @@ func (l *lane) collect() (bool, error) {
 			p.complete(c)
 		}
 	}
-	return len(polled) > 0, err
+	return len(polled) > 0
 }
 
 // drain empties the completion queue. That ends, as nothing is posted meanwhile.
-func (l *lane) drain() (err error) {
-	for more := true; more && err == nil; {
-		more, err = l.collect()
+func (l *lane) drain() {
+	for more := true; more; {
+		more = l.collect()
 	}
-	if l.delivered < len(l.events) || len(l.emptied) > 0 {
+	if l.delivered < len(l.events) || len(l.emptied) > 0 || l.failure != nil {
 		l.Wake()
 	}
-	return err
 }
 
 func (l *lane) emit(event transport.Event) { l.events = append(l.events, event) }
@@ -130,10 +161,10 @@ func (l *lane) Close() (err error) {
 	l.preparing.Wait()
 	l.rail.watcher.remove(l)
 	if l.shared != nil {
-		err = errors.Join(l.shared.queue.Close(), l.shared.region.Close())
+		err = l.shared.queue.Close()
 	}
-	for _, box := range l.spare {
-		err = errors.Join(err, box.region.Close())
+	for _, b := range l.buffers {
+		err = errors.Join(err, b.close())
 	}
 	if l.sleeper != nil {
 		err = errors.Join(err, l.sleeper.Close())

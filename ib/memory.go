@@ -28,7 +28,7 @@ func (r *rail) Register(memory transport.Memory) (transport.Region, error) {
 		var missing error
 		if scratch, missing = r.scratchBeside(memory.Bytes); missing != nil {
 			memory.Strict = true
-			if !r.toldOfScratch.Swap(true) {
+			if !r.loggedScratch.Swap(true) {
 				r.log.Infof("%s receives GPU memory without relaxed ordering, for want of a scratch buffer to flush by: %v", r.label, missing)
 			}
 		}
@@ -89,13 +89,13 @@ func (r *rail) pin(memory transport.Memory, register func(verbs.Access) (verbs.R
 	if memory.Strict || !r.relaxed.Load() {
 		return register(access)
 	}
-	keys, refusal := register(access | verbs.RelaxedOrdering)
-	if !errors.Is(refusal, unix.EINVAL) && !errors.Is(refusal, unix.EOPNOTSUPP) && !errors.Is(refusal, unix.EPROTONOSUPPORT) {
-		return keys, refusal
+	keys, firstErr := register(access | verbs.RelaxedOrdering)
+	if !errors.Is(firstErr, unix.EINVAL) && !errors.Is(firstErr, unix.EOPNOTSUPP) && !errors.Is(firstErr, unix.EPROTONOSUPPORT) {
+		return keys, firstErr
 	}
 	keys, err := register(access)
 	if err == nil && r.relaxed.Swap(false) {
-		r.log.Infof("%s registers memory without relaxed ordering: %v", r.label, refusal)
+		r.log.Infof("%s registers memory without relaxed ordering: %v", r.label, firstErr)
 	}
 	return keys, err
 }
@@ -111,16 +111,16 @@ func (r *rail) pinGPU(memory transport.Memory) (verbs.Region, error) {
 	if !r.info.DMABuf {
 		first, second = second, first
 	}
-	keys, refusal := first(memory)
-	if refusal == nil {
+	keys, firstErr := first(memory)
+	if firstErr == nil {
 		return keys, nil
 	}
 	keys, err := second(memory)
 	if err != nil {
-		return keys, explainGPU(fmt.Errorf("%w, and then %w", refusal, err))
+		return keys, explainGPU(fmt.Errorf("%w, and then %w", firstErr, err))
 	}
-	if !r.toldOfFallback.Swap(true) {
-		r.log.Infof("%s registered GPU memory by its second method, as the first failed: %v", r.label, refusal)
+	if !r.loggedFallback.Swap(true) {
+		r.log.Infof("%s registered GPU memory by its second method, as the first failed: %v", r.label, firstErr)
 	}
 	return keys, nil
 }

@@ -16,12 +16,12 @@ import (
 // Queue pair numbers and packet numbers have 24 bits.
 const numberLimit = 1 << 24
 
-// offer is what the ends of a path tell each other.
+// offer is what the ends of a path exchange.
 type offer struct {
 	Pair verbs.PairNumber
-	// FirstPacket is random, so that late packets for a destroyed pair do not
-	// fit the next one of its number.
-	FirstPacket uint32
+	// PSN, the first packet sequence number, is random, so that late packets for a
+	// destroyed pair do not fit the next one of its number.
+	PSN         uint32
 	GID         [16]byte
 	ECE         verbs.ECE
 	LID         uint16
@@ -41,7 +41,7 @@ func (r *rail) newOffer(pair *verbs.Pair) (o offer, sourceIndex int, err error) 
 		return offer{}, 0, err
 	}
 	return offer{
-		Pair: pair.Number, FirstPacket: uint32(sys.RandomUint64() % numberLimit),
+		Pair: pair.Number, PSN: uint32(sys.RandomUint64() % numberLimit),
 		GID: gid.Addr.As16(), LID: port.LID, MTU: port.MTU, NeedsGRH: port.NeedsGRH, RoCEVersion: uint8(gid.RoCEVersion),
 	}, gid.Index, nil
 }
@@ -53,7 +53,7 @@ func (o offer) encode() []byte {
 
 func decodeOffer(raw []byte) (o offer, err error) {
 	_, err = binary.Decode(raw, binary.LittleEndian, &o)
-	if err != nil || o.Pair >= numberLimit || o.FirstPacket >= numberLimit || !o.MTU.Valid() {
+	if err != nil || o.Pair >= numberLimit || o.PSN >= numberLimit || !o.MTU.Valid() {
 		return offer{}, fault.Remote.Errorf("the peer's offer of a verbs path is malformed")
 	}
 	return o, nil
@@ -68,24 +68,24 @@ func (o offer) String() string {
 	return o.address().String()
 }
 
-// destination says how to reach the end that made theirs.
-func (r *rail) destination(ours, theirs offer, sourceIndex int, spec transport.PathSpec) verbs.Destination {
+// destination says how to reach the remote end.
+func (r *rail) destination(local, remote offer, sourceIndex int, spec transport.PathSpec) verbs.Destination {
 	to := verbs.Destination{
-		Pair: theirs.Pair, FirstPacket: theirs.FirstPacket, MTU: min(ours.MTU, theirs.MTU),
-		GID: theirs.GID, SourceIndex: sourceIndex,
+		Pair: remote.Pair, PSN: remote.PSN, MTU: min(local.MTU, remote.MTU),
+		GID: remote.GID, SourceIndex: sourceIndex,
 		ServiceLevel: firstSet(r.settings.SL, spec.TrafficClass) % 16,
 	}
-	if ours.RoCEVersion != 0 {
+	if local.RoCEVersion != 0 {
 		to.Global, to.TrafficClass = true, firstSet(r.settings.TC, spec.TrafficClass)
 		if !spec.Dials {
 			to.TrafficClass = firstSet(r.settings.FifoTC, int(to.TrafficClass))
 		}
 		return to
 	}
-	routed := !rdma.SameSubnet(ours.GID, theirs.GID)
-	to.LID, to.Global = theirs.LID, routed || ours.NeedsGRH || theirs.NeedsGRH
+	routed := !rdma.SameSubnet(local.GID, remote.GID)
+	to.LID, to.Global = remote.LID, routed || local.NeedsGRH || remote.NeedsGRH
 	if routed {
-		to.LID = cmp.Or(rdma.FLID(theirs.GID), theirs.LID)
+		to.LID = cmp.Or(rdma.FLID(remote.GID), remote.LID)
 	}
 	return to
 }

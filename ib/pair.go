@@ -18,9 +18,9 @@ type pair struct {
 	inline int
 
 	// Requests complete in order. Each has its number in the count as its ID.
-	ring            []posted
-	entered, closed uint32
-	batch           []verbs.Request
+	ring             []posted
+	entered, retired uint32
+	batch            []verbs.Request
 
 	worked bool // a request has completed
 	ended  bool // by failure or by Close; nothing more is reported
@@ -57,7 +57,7 @@ func (l *lane) newPair(id transport.PathID, depth int, access verbs.Access, inli
 	return p, nil
 }
 
-func (p *pair) outstanding() int { return int(p.entered - p.closed) }
+func (p *pair) outstanding() int { return int(p.entered - p.retired) }
 
 func (p *pair) at(number uint32) *posted { return &p.ring[number&uint32(len(p.ring)-1)] }
 
@@ -100,13 +100,13 @@ func (p *pair) complete(c *verbs.Completion) {
 	case p.ended:
 	case c.Status != verbs.Success:
 		p.fail(p.explain(c, p.at(number).gpu))
-	case number-p.closed >= p.entered-p.closed:
+	case number-p.retired >= p.entered-p.retired:
 		// No operation has this name, so the engine's ledger reports it.
 		l.emit(transport.Event{Kind: transport.Completed, Path: p.id})
 	default:
 		p.worked = true
-		for ; p.closed != number+1; p.closed++ {
-			entry := p.at(p.closed)
+		for ; p.retired != number+1; p.retired++ {
+			entry := p.at(p.retired)
 			l.claimed--
 			l.gpuWorked = l.gpuWorked || entry.gpu
 			if entry.last {
@@ -124,22 +124,22 @@ func (p *pair) fail(cause error) {
 	}
 }
 
-// Close is the fence.
+// Close is the fence, even on a lane that has failed.
 func (p *pair) Close() error {
 	p.ended = true
 	// Providers discard a destroyed pair's completions, and shared slots would
 	// be lost with them. Destroying is fence enough if stopping fails.
-	_ = p.raw.Stop()
-	before := p.lane.drain()
-	destroyed := p.raw.Close()
+	_ = p.raw.ToError()
+	p.lane.drain()
+	err := p.raw.Close()
 	// The number may be used again, so nothing that bears it may stay queued.
-	after := p.lane.drain()
-	p.forget(destroyed == nil)
-	return errors.Join(destroyed, before, after)
+	p.lane.drain()
+	p.forget(err == nil)
+	return err
 }
 
 func (p *pair) forget(destroyed bool) {
 	delete(p.lane.pairs, p.raw.Number)
 	p.lane.claimed -= p.outstanding()
-	p.lane.takeInbox(p, destroyed)
+	p.lane.detachInbox(p, destroyed)
 }

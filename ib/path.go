@@ -12,32 +12,32 @@ import (
 const (
 	// pathDepth holds NCCL's 8 steps of 8 sends, at two requests each.
 	pathDepth = 128
-	// mostInline holds a report of a few grants.
-	mostInline = 128
+	// maxInline holds an AckMsg with a few grants.
+	maxInline = 128
 )
 
 // path is a queue pair whose other end is in another process, or this one.
 type path struct {
 	*pair
-	spec         transport.PathSpec
-	ours, theirs offer
-	sourceIndex  int
-	handshake    handshake
+	spec          transport.PathSpec
+	local, remote offer
+	sourceIndex   int
+	handshake     handshake
 }
 
 func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
-	pair, err := l.newPair(spec.ID, pathDepth, verbs.RemoteWrite, mostInline)
+	pair, err := l.newPair(spec.ID, pathDepth, verbs.RemoteWrite, maxInline)
 	if err != nil {
 		return nil, err
 	}
-	p := &path{pair: pair, spec: spec}
-	if p.ours, p.sourceIndex, err = l.rail.newOffer(pair.raw); err == nil {
-		err = l.giveInbox(pair)
+	p := &path{pair: pair, spec: spec, handshake: handshake{closed: make(chan struct{})}}
+	if p.local, p.sourceIndex, err = l.rail.newOffer(pair.raw); err == nil {
+		err = l.attachInbox(pair)
 	}
 	if err != nil {
 		return nil, errors.Join(err, pair.Close())
 	}
-	p.ours.ECE = l.ece()
+	p.local.ECE = l.ece()
 	return p, nil
 }
 
@@ -63,7 +63,7 @@ func (p *path) Send(op transport.OpID, message []byte, from transport.Region) er
 	return p.add(&request, posted{op: op, last: true})
 }
 
-func (p *path) Write(op transport.OpID, data []byte, from transport.Region, target wire.Target, notice wire.PieceID) error {
+func (p *path) Write(op transport.OpID, data []byte, from transport.Region, target wire.Target, piece wire.PieceID) error {
 	if p.busy(2) {
 		return transport.ErrBusy
 	}
@@ -86,6 +86,6 @@ func (p *path) Write(op transport.OpID, data []byte, from transport.Region, targ
 	}
 	// Each piece is signalled, or a send would wait for the rest of its batch.
 	request.Opcode, request.Flags = verbs.WriteWithImmediate, verbs.Signaled
-	request.Length, request.Immediate = uint32(len(data)-head), packImmediate(notice, head)
+	request.Length, request.Immediate = uint32(len(data)-head), packImmediate(piece, head)
 	return p.add(&request, posted{op: op, last: true, gpu: source.gpu})
 }

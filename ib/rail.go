@@ -37,7 +37,7 @@ type common struct {
 	runtime        gdr.Runtime // nil if the process has none
 	amd            bool        // GPU memory may be an AMD GPU's
 
-	toldOfMTU atomic.Bool
+	loggedMTU atomic.Bool
 }
 
 // rail is one port, on a device context of its own.
@@ -56,7 +56,7 @@ type rail struct {
 	halting sync.Once
 
 	relaxed                                  atomic.Bool // registrations ask for relaxed ordering
-	toldOfECE, toldOfFallback, toldOfScratch atomic.Bool
+	loggedECE, loggedFallback, loggedScratch atomic.Bool
 	scratches                                scratches
 
 	mu      sync.Mutex
@@ -116,9 +116,11 @@ func (r *rail) currentGID() (rdma.GID, error) {
 	return gid, nil
 }
 
-func (r *rail) isHalted() bool {
+func (r *rail) isHalted() bool { return isClosed(r.halted) }
+
+func isClosed(c <-chan struct{}) bool {
 	select {
-	case <-r.halted:
+	case <-c:
 		return true
 	default:
 		return false

@@ -15,25 +15,46 @@ import (
 	"weft/internal/sys"
 )
 
+// portQueryInterval is how often the port is queried while events cannot be read.
+const portQueryInterval = time.Second
+
 // watcher is the thread that reads a rail's asynchronous events. It starts with
 // the first lane.
 type watcher struct {
 	rail    *rail
-	flaps   flaps
 	running sync.WaitGroup
 	// linkChanged is nil without failover.
 	linkChanged func(up bool)
 
+	// These belong to the thread.
+	flaps  flaps
+	warned bool
+
 	mu      sync.Mutex
 	lanes   []*lane
-	sleeper *sys.Sleeper
+	sleeper *sys.Sleeper // set once, before the thread starts
 }
 
-// alarms is the watcher's news for a lane.
-type alarms struct {
-	sync.Mutex
-	events []verbs.Event
-	any    atomic.Bool
+// fatalEvents holds what the watcher has passed to a lane, until its next Poll.
+type fatalEvents struct {
+	mu      sync.Mutex
+	events  []verbs.Event
+	pending atomic.Bool
+}
+
+func (f *fatalEvents) add(event verbs.Event) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.events = append(f.events, event)
+	f.pending.Store(true)
+}
+
+func (f *fatalEvents) take() (events []verbs.Event) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	events, f.events = f.events, nil
+	f.pending.Store(false)
+	return events
 }
 
 func (w *watcher) add(l *lane) (err error) {
@@ -59,83 +80,101 @@ func (w *watcher) remove(l *lane) {
 func (w *watcher) run() {
 	defer w.running.Done()
 	for !w.rail.isHalted() {
-		event, err := w.rail.device.NextEvent()
+		event, err := w.nextEvent()
 		if err == nil {
-			w.route(event)
+			w.handle(event)
 			continue
 		}
 		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
-			news, wait := w.flaps.tend(time.Now())
-			w.tell(news)
+			summary, wait := w.flaps.onTimer(time.Now())
+			w.warn(summary)
 			err = w.sleeper.Sleep(wait)
 		}
 		if err != nil {
-			w.tell(fmt.Sprintf("its events can no longer be read, as when a device is removed: %v", err))
-			return
+			w.queryPort(err)
 		}
 	}
 }
 
-func (w *watcher) route(event verbs.Event) {
-	switch event.Type {
-	case verbs.PortUp, verbs.PortDown:
-		// A device tells of all its ports.
+// nextEvent passes a fatal event to the lanes. It reads under the mutex, so that an
+// event of a lane that is closing cannot reach that lane's replacement.
+func (w *watcher) nextEvent() (verbs.Event, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	event, err := w.rail.device.NextEvent()
+	if err == nil && event.Type.IsFatal() && w.rail.settings.ReturnAsyncEvents {
+		for _, l := range w.lanes {
+			l.fatal.add(event)
+			l.Wake()
+		}
+	}
+	return event, err
+}
+
+func (w *watcher) handle(event verbs.Event) {
+	switch {
+	case event.Type == verbs.PortUp || event.Type == verbs.PortDown:
+		// A device reports on all its ports.
 		if event.Port == w.rail.port.Number {
 			w.portChanged(event.Type == verbs.PortUp)
 		}
-	case verbs.PairFailed, verbs.PairBadRequest, verbs.PairBadAccess, verbs.CompletionsBroke, verbs.ReceivesBroke, verbs.DeviceFailed:
-		if w.rail.settings.ReturnAsyncEvents {
-			w.alarm(event)
-		} else {
-			w.tell(eventCause(event.Type) + "; NCCL_IB_RETURN_ASYNC_EVENTS=0 keeps this from being an error")
+	case event.Type.IsFatal() && !w.rail.settings.ReturnAsyncEvents:
+		w.warn(eventCause(event.Type) + "; NCCL_IB_RETURN_ASYNC_EVENTS=0 keeps this from being an error")
+	}
+}
+
+// queryPort follows a failed read, which may have lost the event of a port that is
+// back. It tries until it knows the port's state, and meanwhile the link counts as up.
+func (w *watcher) queryPort(readErr error) {
+	if !w.warned {
+		w.warned = true
+		w.warn(fmt.Sprintf("its events cannot be read, as when a device is removed. Until they can, the port is queried every %v: %v",
+			portQueryInterval, readErr))
+	}
+	for {
+		select {
+		case <-w.rail.halted:
+			return
+		case <-time.After(portQueryInterval):
 		}
+		if port, err := w.rail.device.Port(w.rail.port.Number); err == nil {
+			w.portChanged(port.State == verbs.PortActive)
+			return
+		}
+		w.reportLink(true)
 	}
 }
 
 // portChanged fails no pair. Without failover, that would end a job that the
 // NIC's retries may yet save.
 func (w *watcher) portChanged(up bool) {
-	w.tell(w.flaps.change(up, time.Now(), w.rail.link()))
+	w.warn(w.flaps.change(up, time.Now(), w.rail.link()))
+	w.reportLink(up)
+}
+
+func (w *watcher) reportLink(up bool) {
 	if w.linkChanged != nil {
 		w.linkChanged(up)
 	}
 }
 
-// WatchLink implements endpoint.LinkWatcher.
+// WatchLink implements transport.LinkWatcher.
 func (r *rail) WatchLink(changed func(up bool)) { r.watcher.linkChanged = changed }
 
-func (w *watcher) tell(news string) {
-	if news != "" {
-		w.rail.log.Warnf("%s %s: %s", w.rail.host, w.rail.label, news)
+func (w *watcher) warn(message string) {
+	if message != "" {
+		w.rail.log.Warnf("%s %s: %s", w.rail.host, w.rail.label, message)
 	}
 }
 
-func (w *watcher) alarm(event verbs.Event) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, l := range w.lanes {
-		l.alarms.Lock()
-		l.alarms.events = append(l.alarms.events, event)
-		l.alarms.any.Store(true)
-		l.alarms.Unlock()
-		l.Wake()
+// handleFatalEvents fails the pairs that the events name, or the whole lane.
+func (l *lane) handleFatalEvents() {
+	if !l.fatal.pending.Load() {
+		return
 	}
-}
-
-// hearAlarms fails the pairs that the watcher has heard of, or the whole lane.
-func (l *lane) hearAlarms() error {
-	if !l.alarms.any.Load() {
-		return nil
-	}
-	l.alarms.Lock()
-	events := l.alarms.events
-	l.alarms.events = nil
-	l.alarms.any.Store(false)
-	l.alarms.Unlock()
-	// What completed before the fault counts, and a completion tells more of it.
-	if err := l.drain(); err != nil {
-		return err
-	}
+	events := l.fatal.take()
+	// What completed before the fault counts, and a completion says more of its cause.
+	l.drain()
 	for _, event := range events {
 		port, _ := l.rail.state()
 		cause := eventCause(event.Type) + "; " + port
@@ -150,10 +189,10 @@ func (l *lane) hearAlarms() error {
 				p.fail(err)
 			}
 		default:
-			return fmt.Errorf("%s. See dmesg on %s", cause, l.rail.host)
+			l.failure = fmt.Errorf("%s. See dmesg on %s", cause, l.rail.host)
+			return
 		}
 	}
-	return nil
 }
 
 // halt returns once the thread has left the library.

@@ -8,15 +8,24 @@ type EventType int
 
 // The events that weft acts on.
 const (
-	PortUp           EventType = C.IBV_EVENT_PORT_ACTIVE
-	PortDown         EventType = C.IBV_EVENT_PORT_ERR
-	PairFailed       EventType = C.IBV_EVENT_QP_FATAL
-	PairBadRequest   EventType = C.IBV_EVENT_QP_REQ_ERR
-	PairBadAccess    EventType = C.IBV_EVENT_QP_ACCESS_ERR
-	CompletionsBroke EventType = C.IBV_EVENT_CQ_ERR
-	ReceivesBroke    EventType = C.IBV_EVENT_SRQ_ERR
-	DeviceFailed     EventType = C.IBV_EVENT_DEVICE_FATAL
+	PortUp                EventType = C.IBV_EVENT_PORT_ACTIVE
+	PortDown              EventType = C.IBV_EVENT_PORT_ERR
+	PairFailed            EventType = C.IBV_EVENT_QP_FATAL
+	PairBadRequest        EventType = C.IBV_EVENT_QP_REQ_ERR
+	PairBadAccess         EventType = C.IBV_EVENT_QP_ACCESS_ERR
+	CompletionQueueFailed EventType = C.IBV_EVENT_CQ_ERR
+	SharedQueueFailed     EventType = C.IBV_EVENT_SRQ_ERR
+	DeviceFailed          EventType = C.IBV_EVENT_DEVICE_FATAL
 )
+
+// IsFatal reports whether the event ends a queue pair, a queue or the device.
+func (t EventType) IsFatal() bool {
+	switch t {
+	case PairFailed, PairBadRequest, PairBadAccess, CompletionQueueFailed, SharedQueueFailed, DeviceFailed:
+		return true
+	}
+	return false
+}
 
 // Event is an asynchronous event, already acknowledged.
 type Event struct {

@@ -57,7 +57,7 @@ func (p *Pair) modify(state string, mask C.int, attributes C.struct_ibv_qp_attr)
 // Destination is the other end of a pair, and the way there.
 type Destination struct {
 	Pair         PairNumber
-	FirstPacket  uint32
+	PSN          uint32
 	MTU          MTU
 	LID          uint16
 	ServiceLevel uint8
@@ -69,14 +69,14 @@ type Destination struct {
 	TrafficClass uint8
 }
 
-// Receive aims the pair at its peer. On RoCE it waits up to a second for the
+// ToRTR makes the pair ready to receive. On RoCE it waits up to a second for the
 // peer's Ethernet address.
-func (p *Pair) Receive(from Destination) error {
+func (p *Pair) ToRTR(from Destination) error {
 	// A peer that found no receive posted tries again after 0.08 ms.
 	const notReadyDelay = 6
 	attributes := C.struct_ibv_qp_attr{
 		qp_state: C.IBV_QPS_RTR, path_mtu: C.enum_ibv_mtu(from.MTU), dest_qp_num: C.uint32_t(from.Pair),
-		rq_psn: C.uint32_t(from.FirstPacket), max_dest_rd_atomic: 1, min_rnr_timer: notReadyDelay,
+		rq_psn: C.uint32_t(from.PSN), max_dest_rd_atomic: 1, min_rnr_timer: notReadyDelay,
 		ah_attr: C.struct_ibv_ah_attr{dlid: C.uint16_t(from.LID), sl: C.uint8_t(from.ServiceLevel), port_num: p.port},
 	}
 	if from.Global {
@@ -89,19 +89,19 @@ func (p *Pair) Receive(from Destination) error {
 		C.IBV_QP_MAX_DEST_RD_ATOMIC|C.IBV_QP_MIN_RNR_TIMER, attributes)
 }
 
-// Transmit follows Receive. The pair waits for ever for a peer that has no
+// ToRTS makes the pair ready to send. It waits for ever for a peer that has no
 // receive posted, as that one may only be stopped.
-func (p *Pair) Transmit(firstPacket uint32, timeoutExponent, retries int) error {
+func (p *Pair) ToRTS(psn uint32, timeoutExponent, retries int) error {
 	const forever = 7
 	return p.modify("RTS", C.IBV_QP_SQ_PSN|C.IBV_QP_TIMEOUT|C.IBV_QP_RETRY_CNT|C.IBV_QP_RNR_RETRY|C.IBV_QP_MAX_QP_RD_ATOMIC,
 		C.struct_ibv_qp_attr{
-			qp_state: C.IBV_QPS_RTS, sq_psn: C.uint32_t(firstPacket),
+			qp_state: C.IBV_QPS_RTS, sq_psn: C.uint32_t(psn),
 			timeout: C.uint8_t(timeoutExponent), retry_cnt: C.uint8_t(retries), rnr_retry: forever, max_rd_atomic: 1,
 		})
 }
 
-// Stop puts the pair in the error state, which flushes its work.
-func (p *Pair) Stop() error {
+// ToError puts the pair in the error state, which flushes its work.
+func (p *Pair) ToError() error {
 	return p.modify("ERR", 0, C.struct_ibv_qp_attr{qp_state: C.IBV_QPS_ERR})
 }
 
@@ -118,7 +118,7 @@ func (p *Pair) ECE() (ECE, error) {
 	return ECE{uint32(raw.vendor), uint32(raw.options)}, err
 }
 
-// SetECE precedes Receive.
+// SetECE precedes ToRTR.
 func (p *Pair) SetECE(ece ECE) error {
 	return check("ibv_set_ece", C.weft_ibv_set_ece(p.raw, &C.struct_weft_ece{vendor: C.uint32_t(ece.Vendor), options: C.uint32_t(ece.Options)}))
 }

@@ -18,7 +18,6 @@ import (
 	"weft/internal/control"
 	"weft/internal/log"
 	"weft/internal/protocol"
-	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -44,19 +43,7 @@ func openEnds(t *testing.T) (ends []*end) {
 	backend, err := ib.Open(strictConfig(t))
 	require.NoError(t, err)
 	for _, rail := range backend.Rails {
-		e := &end{}
-		e.Lane, err = rail.OpenLane()
-		require.NoError(t, err)
-		e.memory, err = sys.Map(4096)
-		require.NoError(t, err)
-		e.region, err = rail.Register(transport.Memory{Bytes: e.memory, Writable: true})
-		require.NoError(t, err)
-		t.Cleanup(func() {
-			rail.Halt()
-			assert.NoError(t, e.Close())
-			assert.NoError(t, rail.Close(), "the kernel refuses this while anything is left")
-		})
-		ends = append(ends, e)
+		ends = append(ends, openEnd(t, rail))
 	}
 	return ends
 }

@@ -24,6 +24,8 @@ static struct {
 	__typeof__(ibv_reg_mr) *reg_mr;
 	__typeof__(ibv_reg_mr_iova2) *reg_mr_iova2;
 	__typeof__(ibv_reg_dmabuf_mr) *reg_dmabuf_mr;
+	__typeof__(ibv_create_cq) *create_cq;
+	__typeof__(ibv_destroy_cq) *destroy_cq;
 	__typeof__(ibv_create_qp) *create_qp;
 	__typeof__(ibv_destroy_qp) *destroy_qp;
 	__typeof__(ibv_modify_qp) *modify_qp;
@@ -72,8 +74,20 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_se
 	return real.ops.post_send(qp, first, refused);
 }
 
+static struct ibv_cq *newest_queue[3], *broken_queue;
+
+static struct ibv_cq *create_cq(struct ibv_context *context, int entries, void *owner, struct ibv_comp_channel *channel, int vector) {
+	return newest_queue[end_of(context)] = real.create_cq(context, entries, owner, channel, vector);
+}
+
+static int destroy_cq(struct ibv_cq *cq) {
+	if (cq == broken_queue) broken_queue = NULL;
+	return real.destroy_cq(cq);
+}
+
 // Soft-RoCE has another status for memory that it cannot read.
 static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completions) {
+	if (cq == broken_queue) return -1;
 	int count = real.ops.poll_cq(cq, room, completions);
 	for (int i = 0; i < count; i++) {
 		if (completions[i].status == IBV_WC_LOC_QP_OP_ERR && plays("protection-error", cq->context)) completions[i].status = IBV_WC_LOC_PROT_ERR;
@@ -100,6 +114,7 @@ static int query_device(struct ibv_context *context, struct ibv_device_attr *att
 }
 
 static int query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attributes) {
+	if (plays("unreadable-port", context)) return EIO;
 	int result = real.query_port(context, number, attributes);
 	if (plays("infiniband", context)) {
 		attributes->lid = end_of(context);
@@ -191,7 +206,14 @@ static int set_ece(struct ibv_qp *qp, struct ibv_ece *ece) {
 // A change of address, which a test can cause, turns into a fault.
 static int get_async_event(struct ibv_context *context, struct ibv_async_event *event) {
 	int result = real.get_async_event(context, event);
+	if (plays("unreadable-events", context)) {
+		if (!result) real.ack_async_event(event);
+		return errno = EIO, -1;
+	}
 	if (result || event->event_type != IBV_EVENT_GID_CHANGE) return result;
+	static int queue_errors;
+	if (plays("queue-error", context) && !queue_errors++)
+		*event = (struct ibv_async_event){.event_type = IBV_EVENT_CQ_ERR, .element.cq = broken_queue = newest_queue[end_of(context)]};
 	if (plays("device-fatal", context)) {
 		event->event_type = IBV_EVENT_DEVICE_FATAL;
 		record(context, "fatal");
@@ -203,7 +225,7 @@ static int get_async_event(struct ibv_context *context, struct ibv_async_event *
 }
 
 static void ack_async_event(struct ibv_async_event *event) {
-	if (event->event_type != IBV_EVENT_QP_ACCESS_ERR) real.ack_async_event(event);
+	if (event->event_type != IBV_EVENT_QP_ACCESS_ERR && event->event_type != IBV_EVENT_CQ_ERR) real.ack_async_event(event);
 }
 
 void *dlopen(const char *file, int mode) {
@@ -223,6 +245,8 @@ void *dlvsym(void *handle, const char *name, const char *version) {
 	WRAP(reg_mr);
 	WRAP(reg_mr_iova2);
 	WRAP(reg_dmabuf_mr);
+	WRAP(create_cq);
+	WRAP(destroy_cq);
 	WRAP(create_qp);
 	WRAP(destroy_qp);
 	WRAP(modify_qp);
