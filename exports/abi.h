@@ -30,6 +30,6 @@ weft_result weft_refuse_null(const char *call);
 void weft_log(int warning, const char *line);
 
 // alias.c.
-void weft_answer_to_default_name(void);
+void weft_load_alias(void);
 
 #endif

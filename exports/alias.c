@@ -67,7 +67,7 @@ static int load(const struct alias *a) {
 	return 0;
 }
 
-static void answer(void) {
+static void load_alias(void) {
 	static struct alias alias;
 	Dl_info weft;
 	if (dladdr(&alias, &weft)) {
@@ -77,7 +77,7 @@ static void answer(void) {
 	weft_log(1, "cannot make sure that NCCL finds weft again after its last communicator is destroyed. Set NCCL_NET_PLUGIN_REF_COUNT=1");
 }
 
-void weft_answer_to_default_name(void) {
+void weft_load_alias(void) {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	pthread_once(&once, answer);
+	pthread_once(&once, load_alias);
 }

@@ -1,5 +1,5 @@
 // What the library must do in C as a guest in another's process: call a
-// varargs logger, hear of exit, look after a forked child, and keep the
+// varargs logger, handle exit, look after a forked child, and keep the
 // host's signals off Go's threads.
 #include <pthread.h>
 #include <signal.h>
@@ -28,8 +28,8 @@ int weft_in_forked_child(void) { return forked; }
 
 // The child has none of Go's threads, and would hang at the first collection.
 weft_result weft_refuse_child(void) {
-	static atomic_flag told = ATOMIC_FLAG_INIT;
-	if (!atomic_flag_test_and_set(&told))
+	static atomic_flag logged = ATOMIC_FLAG_INIT;
+	if (!atomic_flag_test_and_set(&logged))
 		weft_log(1, "cannot be used in a forked child. Start the process with exec (in Python, the spawn method)");
 	return WEFT_INVALID_USAGE;
 }

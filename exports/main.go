@@ -35,17 +35,17 @@ func init() {
 	C.weft_close_in_children((*C.uint64_t)(&sys.ForkSockets.End), (*C.uint64_t)(&sys.ForkSockets.Inodes[0]))
 }
 
-// contain is deferred by every function that C calls.
-func contain(result *C.weft_result) {
+// recoverPanic is deferred by every function that C calls.
+func recoverPanic(result *C.weft_result) {
 	if value := recover(); value != nil {
 		weft.Panicked(fault.DescribePanic(value))
 		*result = C.weft_result(fault.Internal)
 	}
 }
 
-// trustNoAddress makes a stale pointer a panic, which is contained, instead of
+// panicOnFault makes a stale pointer a panic, which is contained, instead of
 // the end of the process.
-func trustNoAddress() { debug.SetPanicOnFault(true) }
+func panicOnFault() { debug.SetPanicOnFault(true) }
 
 func resultOf(err error) C.weft_result {
 	if err == nil || errors.Is(err, plugin.ErrExiting) {

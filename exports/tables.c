@@ -25,7 +25,7 @@ static weft_result finalize_v12(weft_name context) { return ENTER(weftFinalize(c
 // The releases that take v11, 2.28 and 2.29, may next forget this library's name.
 static weft_result finalize_v11(weft_name context) {
 	int count = 0;
-	if (ENTER(weftDevices(&count)) == WEFT_SUCCESS && count > 0) weft_answer_to_default_name();
+	if (ENTER(weftDevices(&count)) == WEFT_SUCCESS && count > 0) weft_load_alias();
 	return finalize_v12(context);
 }
 

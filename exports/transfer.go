@@ -13,8 +13,8 @@ import (
 
 //export weftSend
 func weftSend(comm C.weft_name, data unsafe.Pointer, size C.size_t, tag C.int, buffer C.weft_name, request *C.weft_name) (result C.weft_result) {
-	defer contain(&result)
-	trustNoAddress()
+	defer recoverPanic(&result)
+	panicOnFault()
 	*request = 0
 	bytes, err := bytesAt(data, int64(size))
 	if err != nil {
@@ -50,8 +50,8 @@ func (g *group) read(count C.int, data *unsafe.Pointer, sizes *C.size_t, tags *C
 func weftReceive(comm C.weft_name, count C.int, data *unsafe.Pointer, sizes *C.size_t, tags *C.int,
 	buffers, request *C.weft_name,
 ) (result C.weft_result) {
-	defer contain(&result)
-	trustNoAddress()
+	defer recoverPanic(&result)
+	panicOnFault()
 	*request = 0
 	var g group
 	if err := g.read(count, data, sizes, tags, buffers); err != nil {
@@ -64,7 +64,7 @@ func weftReceive(comm C.weft_name, count C.int, data *unsafe.Pointer, sizes *C.s
 
 //export weftFlush
 func weftFlush(comm C.weft_name, count C.int, data *unsafe.Pointer, sizes *C.size_t, buffers, request *C.weft_name) (result C.weft_result) {
-	defer contain(&result)
+	defer recoverPanic(&result)
 	*request = 0
 	var g group
 	var noTags [plugin.MaxGroup]C.int
@@ -72,13 +72,13 @@ func weftFlush(comm C.weft_name, count C.int, data *unsafe.Pointer, sizes *C.siz
 		return resultOf(err)
 	}
 	id, err := weft.Flush(plugin.CommID(comm), g.postings[:g.count])
-	return made(request, id, err)
+	return storeID(request, id, err)
 }
 
 //export weftTest
 func weftTest(request C.weft_name, done, sizes *C.int) (result C.weft_result) {
-	defer contain(&result)
-	trustNoAddress()
+	defer recoverPanic(&result)
+	panicOnFault()
 	*done = 0
 	var moved [plugin.MaxGroup]int32
 	count, isDone, err := weft.Test(plugin.RequestID(request), &moved)

@@ -22,7 +22,7 @@ type backend struct {
 
 // Only builds for tests change these.
 var (
-	rig           func() backend // replaces the choice
+	testBackend   func() backend // replaces the choice
 	sharedOverTCP bool
 )
 
@@ -30,8 +30,8 @@ var (
 const fellBack = "fell back"
 
 func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Interface) (backend, error) {
-	if rig != nil {
-		return rig(), nil
+	if testBackend != nil {
+		return testBackend(), nil
 	}
 	return p.prefer(settings.Backend,
 		func() (backend, error) { return p.openVerbs(settings) },
@@ -61,7 +61,7 @@ func (p *Plugin) prefer(wanted config.Backend, openVerbs, openLibfabric func() (
 		return backend{}, fault.KindOf(err).Errorf("neither back end works. Verbs: %w. Libfabric: %w", noVerbs, err)
 	}
 	// Some NICs, such as EFA, are meant for libfabric.
-	if len(chosen.rails) == 0 || chosen.rails[0].Info().CopiesOnCPU {
+	if len(chosen.rails) == 0 || chosen.rails[0].Info().KernelRoutes {
 		p.log.Warnf("%s has RDMA hardware but uses %s, which is much slower: %v", hostname(), chosen.provider, noVerbs)
 		p.alert.Alertf(log.Warn, fellBack, "fell back to TCP, which is much slower: %s cannot use its RDMA hardware: %v", hostname(), noVerbs)
 	}
@@ -73,7 +73,7 @@ func (p *Plugin) openVerbs(settings config.Settings) (backend, error) {
 	if err != nil {
 		return backend{}, err
 	}
-	p.warnOf(found.Warnings)
+	p.logWarnings(found.Warnings)
 	for _, port := range found.Ports {
 		p.log.Infof("%s", port)
 	}
@@ -105,7 +105,7 @@ func (p *Plugin) openLibfabric(settings config.Settings, interfaces []netif.Inte
 		p.log.Warnf("%s", fallback)
 		p.alert.Alertf(log.Warn, fellBack, "fell back to %s: %s", found.Provider, fallback)
 	}
-	p.warnOf(found.Warnings)
+	p.logWarnings(found.Warnings)
 	p.logVerdicts(found.Verdicts)
 	return backend{name: "ofi", provider: found.Provider, rails: found.Rails}, nil
 }

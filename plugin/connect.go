@@ -62,7 +62,7 @@ func (p *Plugin) Connect(context ContextID, trafficClass, index int, handle *Han
 	if comm == nil {
 		return 0, err
 	}
-	p.remarkOnClass(device, owner.trafficClass)
+	p.logIgnoredClass(device, owner.trafficClass)
 	id, err := p.senders.Add(comm)
 	if err != nil {
 		return 0, errors.Join(err, comm.Close())
@@ -70,8 +70,8 @@ func (p *Plugin) Connect(context ContextID, trafficClass, index int, handle *Han
 	return senderID(id), nil
 }
 
-// remarkOnClass tells of a traffic class that goes unused, unless it just has.
-func (p *Plugin) remarkOnClass(device *endpoint.Device, trafficClass int) {
+// logIgnoredClass logs a traffic class that has no effect, unless it was the last one logged.
+func (p *Plugin) logIgnoredClass(device *endpoint.Device, trafficClass int) {
 	if trafficClass <= 0 {
 		return
 	}

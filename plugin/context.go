@@ -20,9 +20,9 @@ type communicator struct {
 }
 
 // contexts remembers what each context has begun. On abort NCCL drops
-// listeners and half-made connections without a word.
+// listeners and half-made connections without closing them.
 type contexts struct {
-	sync.Mutex
+	mu        sync.Mutex
 	last      ContextID
 	open      map[ContextID]communicator
 	listeners map[ListenerID]ContextID
@@ -34,15 +34,15 @@ func newContexts() contexts {
 }
 
 // OpenContext follows Init. It makes a context whose comms have the given
-// traffic class, or endpoint.NoTrafficClass.
+// traffic class, or transport.NoTrafficClass.
 func (p *Plugin) OpenContext(trafficClass int) ContextID {
 	made := communicator{trafficClass: max(trafficClass, transport.NoTrafficClass)}
 	if protocols := p.protocols.Load(); protocols != nil {
 		made.protocols = protocols.current()
 	}
 	c := &p.contexts
-	c.Lock()
-	defer c.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.last++
 	c.open[c.last] = made
 	return c.last
@@ -59,8 +59,8 @@ func (p *Plugin) communicatorOf(id ContextID, trafficClass int) communicator {
 }
 
 func (c *contexts) find(id ContextID) (known communicator, open bool) {
-	c.Lock()
-	defer c.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	known, open = c.open[id]
 	return known, open
 }
@@ -81,13 +81,13 @@ func (p *Plugin) Finalize(id ContextID) {
 }
 
 func (c *contexts) remove(id ContextID) ([]ListenerID, []Handle) {
-	c.Lock()
-	defer c.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	delete(c.open, id)
-	return takeOwned(c.listeners, id), takeOwned(c.attempts, id)
+	return takeOwnedLocked(c.listeners, id), takeOwnedLocked(c.attempts, id)
 }
 
-func takeOwned[K comparable](owners map[K]ContextID, id ContextID) (owned []K) {
+func takeOwnedLocked[K comparable](owners map[K]ContextID, id ContextID) (owned []K) {
 	maps.DeleteFunc(owners, func(key K, owner ContextID) bool {
 		if owner == id {
 			owned = append(owned, key)
@@ -99,8 +99,8 @@ func takeOwned[K comparable](owners map[K]ContextID, id ContextID) (owned []K) {
 
 // setOwner records whose key is. With no context, it is nobody's.
 func setOwner[K comparable](c *contexts, owners map[K]ContextID, key K, id ContextID) {
-	c.Lock()
-	defer c.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if _, open := c.open[id]; open {
 		owners[key] = id
 	} else {

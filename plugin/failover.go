@@ -12,8 +12,8 @@ import (
 	"weft/plugin/rails"
 )
 
-// interfaced is an RDMA rail that may have a network interface too.
-type interfaced interface{ Interface() string }
+// netdevRail is an RDMA rail that may have a network interface too.
+type netdevRail interface{ Interface() string }
 
 // controlAddresses lists where the control channel listens: on the first
 // interface and, for failover, on every other that is in use and on those of
@@ -33,7 +33,7 @@ func controlAddresses(settings config.Settings, interfaces []netif.Interface, fo
 func railInterfaces(settings config.Settings, found []transport.Rail) []netif.Interface {
 	var names []string
 	for _, rail := range found {
-		if r, has := rail.(interfaced); has {
+		if r, has := rail.(netdevRail); has {
 			names = append(names, r.Interface())
 		}
 	}
@@ -55,10 +55,10 @@ func (p *Plugin) watchLinks(engine *endpoint.Engine, nics []transport.RailInfo) 
 	}
 }
 
-// describeFailover is the start-up line's word on it.
-func describeFailover(settings config.Settings, a arrangement, protocols protocol.Terms) string {
+// describeFailover is for the start-up line.
+func describeFailover(settings config.Settings, plan devicePlan, protocols protocol.Terms) string {
 	if !settings.Failover {
 		return "failover off"
 	}
-	return "failover on " + rails.DescribeStandbys(a.nics, a.devices, protocols)
+	return "failover on " + rails.DescribeStandbys(plan.nics, plan.devices, protocols)
 }

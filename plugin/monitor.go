@@ -16,8 +16,8 @@ import (
 	"weft/internal/wire"
 )
 
-// Exit waits this long for the disk to take the last events.
-const flushPatience = 2 * time.Second
+// flushTimeout is how long exit waits for the disk to take the last events.
+const flushTimeout = 2 * time.Second
 
 var eventKinds = map[log.Level]string{
 	log.Warn: "warning", log.Stall: "stall", log.Failover: "failover", log.Recovery: "recovery", log.Error: "error",
@@ -38,7 +38,7 @@ type monitoring struct {
 
 func (m *monitoring) log(level log.Level, line string) {
 	if level != log.Info {
-		m.note(level, line)
+		m.record(level, line)
 		level = log.Warn
 	}
 	m.host(level, line)
@@ -56,7 +56,7 @@ func showsWarnings() bool {
 	return slices.Contains([]string{"WARN", "INFO", "ABORT", "TRACE"}, strings.ToUpper(level))
 }
 
-func (m *monitoring) note(level log.Level, line string) {
+func (m *monitoring) record(level log.Level, line string) {
 	notice := monitor.Notice{Time: time.Now(), Kind: eventKinds[level], Message: log.Excerpt(line, monitor.MaxNotice)}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -99,13 +99,13 @@ func (m *monitoring) flush() {
 	pending := m.events
 	m.mu.Unlock()
 	if pending != nil {
-		pending.Flush(flushPatience)
+		pending.Flush(flushTimeout)
 	}
 }
 
-// offerSnapshots comes last, so that it takes no descriptor that start-up needs.
-// The offer lasts as long as the process, and its failure never fails the job.
-func (p *Plugin) offerSnapshots() {
+// serveSnapshots comes last, so that it takes no descriptor that start-up needs.
+// The server lasts as long as the process, and its failure never fails the job.
+func (p *Plugin) serveSnapshots() {
 	failed := func(err error) { p.log.Infof("weft top will not see this process: %v", err) }
 	if _, err := monitor.Offer(p.monitor.process, p.snapshot, failed); err != nil {
 		failed(err)

@@ -1,5 +1,5 @@
 // Package plugin is NCCL's view of weft in plain Go, the same for every version
-// of the ABI: start-up, devices and their properties, and integer names for the
+// of the ABI: start-up, devices and their properties, and integer IDs for the
 // objects that NCCL holds.
 package plugin
 
@@ -29,12 +29,12 @@ import (
 const Name = "weft"
 
 const (
-	// exitPatience is how long exit waits for peers to take completed sends.
-	exitPatience = 5 * time.Second
-	// haltPatience bounds the wait for weft's threads, one of which may be stuck.
-	haltPatience = 2 * time.Second
-	// fencePatience likewise bounds the close of the back ends after a panic.
-	fencePatience = 10 * time.Second
+	// drainTimeout is how long exit waits for peers to take completed sends.
+	drainTimeout = 5 * time.Second
+	// haltTimeout bounds the wait for weft's threads, one of which may be stuck.
+	haltTimeout = 2 * time.Second
+	// fenceTimeout likewise bounds the close of the back ends after a panic.
+	fenceTimeout = 10 * time.Second
 	// spareProcs is room in Go's scheduler for NCCL's threads and weft's
 	// goroutines. A call into Go waits while all of it is taken.
 	spareProcs = 24
@@ -57,7 +57,7 @@ type Plugin struct {
 	fenced func() error
 
 	monitor   monitoring
-	lastClass atomic.Int64 // the traffic class last remarked on
+	lastClass atomic.Int64 // the traffic class last logged as ignored
 
 	contexts  contexts
 	listeners handles.Table[endpoint.Listener]
@@ -79,7 +79,7 @@ func New(logger log.Logger) *Plugin {
 func (p *Plugin) Init() {
 	p.start.Do(func() {
 		p.monitor.start()
-		defer p.offerSnapshots()
+		defer p.serveSnapshots()
 		if err := p.open(); err != nil {
 			p.log.Logf(log.Error, "offers no device on %s: %v", hostname(), err)
 			p.alert.Alertf(log.Error, "no device", "not in use on %s, so NCCL takes another network or fails: %v", hostname(), err)
@@ -91,20 +91,20 @@ func (p *Plugin) Init() {
 }
 
 func (p *Plugin) open() error {
-	p.warnOf(config.Misspelt(cenv.Names()))
+	p.logWarnings(config.Misspelt(cenv.Names()))
 	settings, warnings, err := config.Load(cenv.Lookup)
-	p.warnOf(warnings)
+	p.logWarnings(warnings)
 	if err != nil {
 		return err
 	}
 	interfaces, warnings, err := netif.Choose(settings)
-	p.warnOf(warnings)
+	p.logWarnings(warnings)
 	if err != nil {
 		return err
 	}
-	latecomer := libfabricIsLoaded()
+	alreadyLoaded := libfabricIsLoaded()
 	chosen, err := p.chooseBackend(settings, interfaces)
-	if latecomer && chosen.name != "ib" {
+	if alreadyLoaded && chosen.name != "ib" {
 		p.warnOfLateSettings()
 	}
 	if err != nil {
@@ -115,11 +115,11 @@ func (p *Plugin) open() error {
 		workers = workersFor(cores.PerRank(cenv.Lookup))
 	}
 	runtime.GOMAXPROCS(workers*len(chosen.rails) + spareProcs)
-	arranged, err := chosen.arrange(settings, workers)
+	plan, err := chosen.planDevices(settings, workers)
 	if err != nil {
 		return err
 	}
-	protocols := p.newProtocols(settings, arranged)
+	protocols := p.newProtocols(settings, plan)
 	p.protocols.Store(protocols)
 
 	identity := wire.Identity{Host: hostname(), Release: config.Release, Versions: wire.Spoken()}
@@ -132,16 +132,16 @@ func (p *Plugin) open() error {
 				DialTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, Log: p.log, Alert: p.alert, Guard: p.Panicked,
 			}, host)
 		},
-	}, arranged.specs)
+	}, plan.specs)
 	p.engine.Store(engine)
 	if settings.Failover {
-		p.watchLinks(engine, arranged.nics)
+		p.watchLinks(engine, plan.nics)
 	}
-	var remark string
+	var details string
 	if value := protocols.narrow(); value != "" {
-		remark = ", set NCCL_PROTO=" + value
+		details = ", set NCCL_PROTO=" + value
 	}
-	p.announce(chosen, engine.Devices(), remark+", "+describeFailover(settings, arranged, protocols.current()))
+	p.logStartup(chosen, engine.Devices(), details+", "+describeFailover(settings, plan, protocols.current()))
 	return nil
 }
 
@@ -155,17 +155,17 @@ func workersFor(cores int) int {
 	return min(cores-2, most)
 }
 
-func (p *Plugin) announce(chosen backend, devices []*endpoint.Device, remark string) {
+func (p *Plugin) logStartup(chosen backend, devices []*endpoint.Device, details string) {
 	names := make([]string, len(devices))
 	for i, device := range devices {
 		names[i] = device.Name()
 	}
 	workers := devices[0].Workers()
 	p.log.Infof("version %s, back end %s, provider %s, devices %s, lanes %d a rail (%d with workers)%s",
-		config.Release, chosen.name, chosen.provider, strings.Join(names, " "), 1+workers, workers, remark)
+		config.Release, chosen.name, chosen.provider, strings.Join(names, " "), 1+workers, workers, details)
 }
 
-func (p *Plugin) warnOf(warnings []string) {
+func (p *Plugin) logWarnings(warnings []string) {
 	for _, warning := range warnings {
 		p.log.Warnf("%s", warning)
 	}
@@ -187,13 +187,13 @@ func (p *Plugin) Report(err error) fault.Kind {
 		return kind
 	}
 	p.log.Logf(log.Error, "%v", err)
-	// A peer that is lost fails many connections, each in words of its own.
-	verdict, cause := "a network call failed", fault.Pattern(err)
+	// A peer that is lost fails many connections, each with a message of its own.
+	summary, cause := "a network call failed", fault.Pattern(err)
 	if failed, isComm := errors.AsType[endpoint.CommError](err); isComm && kind == fault.Remote {
-		verdict, cause = "lost its connection with "+failed.PeerHost, "lost "+failed.PeerHost
+		summary, cause = "lost its connection with "+failed.PeerHost, "lost "+failed.PeerHost
 	} else if kind == fault.Usage {
-		verdict = "refused"
+		summary = "refused"
 	}
-	p.alert.Alertf(log.Error, cause, "%s: %v", verdict, err)
+	p.alert.Alertf(log.Error, cause, "%s: %v", summary, err)
 	return kind
 }

@@ -16,7 +16,7 @@ import (
 
 // protocols follows NCCL_PROTO, which NCCL reads anew for each communicator, and
 // which a program may change in between. NCCL connects late, and does not always
-// say for which communicator, so a connection answers to each value that it may run under.
+// say for which communicator, so a connection must be safe for each value that it may run under.
 type protocols struct {
 	network protocol.Network
 	// readOnly is for a job that has chosen another network.
@@ -25,24 +25,24 @@ type protocols struct {
 	alert    log.Alerter
 
 	mu     sync.Mutex
-	judged bool
+	parsed bool   // terms is set
 	value  string // what terms were made of
 	terms  protocol.Terms
-	// ever includes the terms of every value so far. stray includes those of
+	// history includes the terms of every value so far. withoutInit includes those of
 	// communicators that had no init of their own.
-	ever, stray protocol.Terms
-	told        map[string]bool
+	history, withoutInit protocol.Terms
+	logged               map[string]bool
 }
 
-func (p *Plugin) newProtocols(settings config.Settings, a arrangement) *protocols {
-	network := protocol.Network{Host: hostname(), Name: transportName(a.nics[0]), Arch: runtime.GOARCH}
+func (p *Plugin) newProtocols(settings config.Settings, plan devicePlan) *protocols {
+	network := protocol.Network{Host: hostname(), Name: transportName(plan.nics[0]), Arch: runtime.GOARCH}
 	if loaded := gpu.Loaded(); loaded != nil {
 		network.Vendor = loaded.Vendor()
 	}
-	for _, d := range a.devices {
-		network.TakesGPU = network.TakesGPU || transport.TakesGPU(rails.Pick(d.Rails, a.nics))
+	for _, d := range plan.devices {
+		network.TakesGPU = network.TakesGPU || transport.TakesGPU(rails.Pick(d.Rails, plan.nics))
 	}
-	for _, nic := range a.nics {
+	for _, nic := range plan.nics {
 		if nic.Tears >= transport.TearsLines {
 			network.Unsafe |= protocol.LL128
 		}
@@ -50,10 +50,10 @@ func (p *Plugin) newProtocols(settings config.Settings, a arrangement) *protocol
 			network.Unsafe |= protocol.LL
 		}
 	}
-	if network.Unsafe == 0 && a.spread != "" {
-		network.Unsafe, network.Name = protocol.LL128, a.spread+", whose rails are not all near one GPU"
+	if network.Unsafe == 0 && plan.spread != "" {
+		network.Unsafe, network.Name = protocol.LL128, plan.spread+", whose rails are not all near one GPU"
 	}
-	return &protocols{network: network, readOnly: !isWanted(settings), log: p.log, alert: p.alert, told: map[string]bool{}}
+	return &protocols{network: network, readOnly: !isWanted(settings), log: p.log, alert: p.alert, logged: map[string]bool{}}
 }
 
 // isWanted is false if NCCL will load weft only to pass over it.
@@ -83,7 +83,7 @@ func (p *protocols) narrowIfChanged() {
 	defer p.mu.Unlock()
 	if value, _ := cenv.Lookup(config.EnvProto); value != p.value {
 		p.narrowLocked()
-		p.stray = p.stray.Including(p.currentLocked())
+		p.withoutInit = p.withoutInit.Including(p.currentLocked())
 	}
 }
 
@@ -93,23 +93,23 @@ func (p *protocols) narrowLocked() (set string) {
 	}
 	// If the variable cannot be set, the terms refuse connections.
 	if change, wanted := p.network.Narrow(cenv.Lookup); wanted && cenv.Set(config.EnvProto, change.To) == nil {
-		if set = change.To; change.Removed != 0 && p.isNews(change.From) {
+		if set = change.To; change.Removed != 0 && p.isNewLocked(change.From) {
 			const format = "narrowed %s to %s on %s: %v may corrupt data over %s. Set that value yourself, and this line goes away"
 			from, to, n := config.Show(config.EnvProto, change.From), config.Quote(change.To), p.network
 			p.log.Warnf(format, from, to, n.Host, change.Removed, n.Name)
 			p.alert.Alertf(log.Warn, from, format, from, to, n.Host, change.Removed, n.Name)
 		}
 	}
-	if refusal := p.currentLocked().Refusal; refusal != nil && p.isNews(refusal.Error()) {
+	if refusal := p.currentLocked().Refusal; refusal != nil && p.isNewLocked(refusal.Error()) {
 		p.log.Warnf("a job on one host can run, but %v", refusal)
 	}
 	return set
 }
 
-func (p *protocols) isNews(what string) bool {
-	told := p.told[what]
-	p.told[what] = true
-	return !told
+func (p *protocols) isNewLocked(message string) bool {
+	seen := p.logged[message]
+	p.logged[message] = true
+	return !seen
 }
 
 // ofConnection takes the terms of a connection's context, or nil if it has none.
@@ -117,9 +117,9 @@ func (p *protocols) ofConnection(own *protocol.Terms) protocol.Terms {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if own != nil {
-		return own.Including(p.stray)
+		return own.Including(p.withoutInit)
 	}
-	return p.currentLocked().Including(p.ever)
+	return p.currentLocked().Including(p.history)
 }
 
 // current returns the terms of the variable as it is now. NCCL reads the others only once.
@@ -130,9 +130,9 @@ func (p *protocols) current() protocol.Terms {
 }
 
 func (p *protocols) currentLocked() protocol.Terms {
-	if value, _ := cenv.Lookup(config.EnvProto); !p.judged || value != p.value {
-		p.judged, p.value, p.terms = true, value, p.network.Terms(cenv.Lookup)
-		p.ever = p.ever.Including(p.terms)
+	if value, _ := cenv.Lookup(config.EnvProto); !p.parsed || value != p.value {
+		p.parsed, p.value, p.terms = true, value, p.network.Terms(cenv.Lookup)
+		p.history = p.history.Including(p.terms)
 	}
 	return p.terms
 }

@@ -20,8 +20,8 @@ type striper interface {
 	Stripe(workers int)
 }
 
-// arrangement is how the back end's rails make the devices that NCCL is to see.
-type arrangement struct {
+// devicePlan is how the back end's rails make the devices that NCCL is to see.
+type devicePlan struct {
 	nics    []transport.RailInfo
 	devices []rails.Device
 	specs   []endpoint.DeviceSpec
@@ -29,47 +29,47 @@ type arrangement struct {
 	spread string
 }
 
-func (b backend) arrange(settings config.Settings, workers int) (a arrangement, err error) {
+func (b backend) planDevices(settings config.Settings, workers int) (plan devicePlan, err error) {
 	for _, rail := range b.rails {
-		a.nics = append(a.nics, rail.Info())
+		plan.nics = append(plan.nics, rail.Info())
 	}
 	wanted := settings.Rails
 	if b.name == "ib" && !settings.IB.MergeNICs {
 		wanted.Listed = true
 	}
-	groups, err := rails.Arrange(sysroot.Live, a.nics, wanted)
+	groups, err := rails.Arrange(sysroot.Live, plan.nics, wanted)
 	if err != nil {
-		return a, err
+		return plan, err
 	}
 	var layout rails.Layout
 	if settings.Failover || wanted.Listed { // only standbys and listed rails can be far
-		layout = readLayout(a.nics)
+		layout = readLayout(plan.nics)
 	}
-	a.devices = rails.WithStandbys(a.nics, groups, layout)
-	for _, d := range a.devices {
+	plan.devices = rails.WithStandbys(plan.nics, groups, layout)
+	for _, d := range plan.devices {
 		if !settings.Failover {
 			d.Standbys, d.Far = nil, nil
 		}
 		for _, i := range d.Rails {
-			if rail, cares := b.rails[i].(striper); cares && len(d.Rails) > 1 {
+			if rail, stripes := b.rails[i].(striper); stripes && len(d.Rails) > 1 {
 				rail.Stripe(workers)
 			}
 			// NCCL knows only the first rail's place. Automatic groups are all in that place.
-			first, nic := a.nics[d.Rails[0]], a.nics[i]
-			if !wanted.Listed || !transport.TakesGPU(rails.Pick(d.Rails, a.nics)) || !layout.Farther(first, nic) {
+			first, nic := plan.nics[d.Rails[0]], plan.nics[i]
+			if !wanted.Listed || !transport.TakesGPU(rails.Pick(d.Rails, plan.nics)) || !layout.Farther(first, nic) {
 				continue
 			}
 			if !nic.StrictOrder {
-				return a, fault.Usage.Errorf("%s: %s is too far from the GPU of %s to write its memory safely. Group NICs behind one PCI switch, or set %s=off",
+				return plan, fault.Usage.Errorf("%s: %s is too far from the GPU of %s to write its memory safely. Group NICs behind one PCI switch, or set %s=off",
 					config.EnvRails, nic.Name, first.Name, config.EnvGDR)
 			}
-			d.Far, a.spread = append(slices.Clip(d.Far), i), d.Rails.Names(a.nics, "+")
+			d.Far, plan.spread = append(slices.Clip(d.Far), i), d.Rails.Names(plan.nics, "+")
 		}
-		a.specs = append(a.specs, endpoint.DeviceSpec{
+		plan.specs = append(plan.specs, endpoint.DeviceSpec{
 			Rails: rails.Pick(d.Rails, b.rails), Standbys: rails.Pick(d.Standbys, b.rails), Far: rails.Pick(d.Far, b.rails),
 		})
 	}
-	return a, nil
+	return plan, nil
 }
 
 // readLayout spares the walk through sysfs where no distance matters.

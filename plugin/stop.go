@@ -26,12 +26,12 @@ func (p *Plugin) Exit() {
 		_ = p.fenceIfPanicked() // the memory goes with the process
 		return
 	}
-	within(exitPatience+haltPatience, func() {
+	runWithTimeout(drainTimeout+haltTimeout, func() {
 		p.setUp.Lock()
 		defer p.setUp.Unlock()
-		engine.Drain(exitPatience)
+		engine.Drain(drainTimeout)
 	})
-	within(haltPatience, engine.Halt)
+	runWithTimeout(haltTimeout, engine.Halt)
 }
 
 // Panicked stops the plugin, whose state can no longer be trusted. Every later
@@ -54,7 +54,7 @@ func (p *Plugin) fence() error {
 		return nil
 	}
 	outcome := atomic.NewError(errors.New("a thread of weft's is stuck"))
-	within(fencePatience, func() {
+	runWithTimeout(fenceTimeout, func() {
 		engine.Halt() // at once, though a call may still be setting something up
 		p.setUp.Lock()
 		defer p.setUp.Unlock()
@@ -76,7 +76,7 @@ func (p *Plugin) fenceIfPanicked() error {
 // ignorePanics guards work that is itself the answer to a panic, or to exit.
 var ignorePanics = fault.Guard(func(error) {})
 
-func within(patience time.Duration, work func()) {
+func runWithTimeout(timeout time.Duration, work func()) {
 	done := make(chan struct{})
 	ignorePanics.Go(func() {
 		defer close(done)
@@ -84,7 +84,7 @@ func within(patience time.Duration, work func()) {
 	})
 	select {
 	case <-done:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
 }
 

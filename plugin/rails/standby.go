@@ -77,11 +77,11 @@ func DescribeStandbys(nics []transport.RailInfo, devices []Device, protocols pro
 			}
 		}
 	}
-	list := func(covers []string) string {
-		if len(covers) == 0 {
+	list := func(entries []string) string {
+		if len(entries) == 0 {
 			return "(no standby)"
 		}
-		return "(standbys " + strings.Join(covers, "; ") + ")"
+		return "(standbys " + strings.Join(entries, "; ") + ")"
 	}
 	if cure == "" {
 		return list(forAll)

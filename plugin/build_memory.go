@@ -10,13 +10,13 @@ import (
 // This build moves no payload and reaches no other process. It shows what a
 // message costs in weft itself, on two devices shaped like RDMA NICs.
 func init() {
-	rig = func() backend {
+	testBackend = func() backend {
 		network := memnet.New(memnet.Options{NoCopy: true})
-		rigged := backend{name: "memory", provider: "none"}
+		chosen := backend{name: "memory", provider: "none"}
 		for _, name := range []string{"mem0", "mem1"} {
 			rail := network.NewRail(transport.RailInfo{Name: name, GPU: true, WriteDepth: 32})
-			rigged.rails = append(rigged.rails, rail)
+			chosen.rails = append(chosen.rails, rail)
 		}
-		return rigged
+		return chosen
 	}
 }
