@@ -33,8 +33,8 @@ func discard(trial verbs.Region, err error) error {
 	return trial.Close()
 }
 
-func (r *rail) offerGPU(verdict gdr.Result) {
-	r.info.GPU, r.info.DMABuf = verdict.Offers(gdr.PeerMemory), verdict.Offers(gdr.DMABuf)
+func (r *rail) offerGPU(result gdr.Result) {
+	r.info.GPU, r.info.DMABuf = result.Offers(gdr.PeerMemory), result.Offers(gdr.DMABuf)
 	if r.info.GPU || r.info.DMABuf {
 		// No payload travels in messages then, so the same memory makes more slots.
 		r.info.MaxMessage = wire.MaxAckMsg

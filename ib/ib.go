@@ -31,8 +31,8 @@ type Config struct {
 // Backend is what Open found.
 type Backend struct {
 	Rails []transport.Rail
-	// Verdicts say, for each rail, whether it reaches GPU memory.
-	Verdicts []gdr.Result
+	// GPUDirect says, for each rail, whether it reaches GPU memory.
+	GPUDirect []gdr.Result
 	// Ports describe each rail in a line.
 	Ports    []string
 	Warnings []string
@@ -66,9 +66,9 @@ func Open(c Config) (Backend, error) {
 			failures = append(failures, err)
 			continue
 		}
-		verdict := host.CheckNIC(r.asNIC(device.PCIPath), runtime)
-		r.offerGPU(verdict)
-		backend.Rails, backend.Verdicts = append(backend.Rails, r), append(backend.Verdicts, verdict)
+		result := host.CheckNIC(r.asNIC(device.PCIPath), runtime)
+		r.offerGPU(result)
+		backend.Rails, backend.GPUDirect = append(backend.Rails, r), append(backend.GPUDirect, result)
 		backend.Ports = append(backend.Ports, fmt.Sprintf("%s is %s at %d Mb/s, %v", r.label, fabricName(r.port), r.info.SpeedMbps, choice.GID))
 	}
 	switch {

@@ -38,9 +38,9 @@ type Backend struct {
 	// Provider says which provider and release carry the traffic, and how.
 	Provider string
 	Rails    []transport.Rail
-	// Verdicts say, for each NIC that might, whether it reaches GPU memory.
-	Verdicts []gdr.Result
-	Warnings []string
+	// GPUDirect says, for each NIC that might, whether it reaches GPU memory.
+	GPUDirect []gdr.Result
+	Warnings  []string
 	// Fallbacks say which better providers have hardware here, and why they do not work.
 	Fallbacks []string
 }
@@ -129,7 +129,7 @@ func (c Config) open(library *libfabric.Library, p provider.Provider) (Backend, 
 	} else if err != nil {
 		return Backend{}, err
 	}
-	backend := Backend{Provider: fmt.Sprintf("%s, shared endpoints, %s transfers", name, found.Transfer), Rails: found.Rails, Verdicts: found.Verdicts}
+	backend := Backend{Provider: fmt.Sprintf("%s, shared endpoints, %s transfers", name, found.Transfer), Rails: found.Rails, GPUDirect: found.GPUDirect}
 	if len(found.LeftOut) > 0 { // a host's NICs tend to fail alike
 		backend.Warnings = []string{fmt.Sprintf("%d of the NICs of %s are left out: %v", len(found.LeftOut), c.Host, found.LeftOut[0])}
 	}

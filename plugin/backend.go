@@ -77,19 +77,19 @@ func (p *Plugin) openVerbs(settings config.Settings) (backend, error) {
 	for _, port := range found.Ports {
 		p.log.Infof("%s", port)
 	}
-	p.logVerdicts(found.Verdicts)
+	p.logGPUDirect(found.GPUDirect)
 	return backend{name: "ib", provider: "libibverbs", rails: found.Rails}, nil
 }
 
-// logVerdicts warns only once, as a host's NICs mostly lack the same thing.
-func (p *Plugin) logVerdicts(verdicts []gdr.Result) {
+// logGPUDirect warns only once, as a host's NICs mostly lack the same thing.
+func (p *Plugin) logGPUDirect(results []gdr.Result) {
 	warned := false
-	for _, verdict := range verdicts {
-		if verdict.Warn && !warned {
+	for _, result := range results {
+		if result.Warn && !warned {
 			warned = true
-			p.log.Warnf("%s: %v", hostname(), verdict)
+			p.log.Warnf("%s: %v", hostname(), result)
 		} else {
-			p.log.Infof("%v", verdict)
+			p.log.Infof("%v", result)
 		}
 	}
 }
@@ -106,6 +106,6 @@ func (p *Plugin) openLibfabric(settings config.Settings, interfaces []netif.Inte
 		p.alert.Alertf(log.Warn, fellBack, "fell back to %s: %s", found.Provider, fallback)
 	}
 	p.logWarnings(found.Warnings)
-	p.logVerdicts(found.Verdicts)
+	p.logGPUDirect(found.GPUDirect)
 	return backend{name: "ofi", provider: found.Provider, rails: found.Rails}, nil
 }

@@ -20,7 +20,7 @@ type Device struct {
 
 // Limits are the largest queues that a device makes.
 type Limits struct {
-	Completions, Requests int
+	Completions int
 	// SharedReceives is zero on a device without shared receive queues.
 	SharedReceives int
 }
@@ -42,7 +42,7 @@ func (d *Device) setUp() (errno error) {
 	if err := check("ibv_query_device", C.weft_ibv_query_device(d.context, &attributes)); err != nil {
 		return err
 	}
-	d.Limits = Limits{Completions: int(attributes.max_cqe), Requests: int(attributes.max_qp_wr)}
+	d.Limits = Limits{Completions: int(attributes.max_cqe)}
 	if attributes.max_srq > 0 {
 		d.Limits.SharedReceives = int(attributes.max_srq_wr)
 	}

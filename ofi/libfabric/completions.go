@@ -96,12 +96,8 @@ func (q CompletionQueue) ClearSignal() {
 // EventKind says what happened to a connection.
 type EventKind uint32
 
-// The kinds of event.
-const (
-	Requested EventKind = C.FI_CONNREQ
-	Connected EventKind = C.FI_CONNECTED
-	Shutdown  EventKind = C.FI_SHUTDOWN
-)
+// Shutdown is the end of a connection. The other kinds are a request and its success.
+const Shutdown EventKind = C.FI_SHUTDOWN
 
 // Event is a change in a connection. If Err is set, only Context counts.
 type Event struct {

@@ -60,16 +60,16 @@ func (g *gpus) assess(r *rail) gdr.Result {
 			return fmt.Errorf("%s of libfabric %v: %w", c.Provider.Name, c.Library.Version, unix.EOPNOTSUPP)
 		}
 	}
-	verdict := g.host().CheckNIC(nic, g.runtime)
-	if c.Provider.OwnPeerMemory && !verdict.Offers(gdr.PeerMemory) && g.registersByAddress(r) {
-		verdict.PeerMemory = gdr.Support{Answer: gdr.Yes, Evidence: []string{"a test registration of GPU memory worked"}}
-		verdict.Warn = false
+	result := g.host().CheckNIC(nic, g.runtime)
+	if c.Provider.OwnPeerMemory && !result.Offers(gdr.PeerMemory) && g.registersByAddress(r) {
+		result.PeerMemory = gdr.Support{Answer: gdr.Yes, Evidence: []string{"a test registration of GPU memory worked"}}
+		result.Warn = false
 	}
-	r.desc.GPU, r.desc.DMABuf = verdict.Offers(gdr.PeerMemory), verdict.Offers(gdr.DMABuf)
+	r.desc.GPU, r.desc.DMABuf = result.Offers(gdr.PeerMemory), result.Offers(gdr.DMABuf)
 	if r.desc.GPU || r.desc.DMABuf {
 		r.desc.MaxMessage = wire.MaxAckMsg // no payload travels in messages then
 	}
-	return verdict
+	return result
 }
 
 func refusal(r *rail, warn bool, evidence, cure string) gdr.Result {

@@ -36,8 +36,8 @@ type Config struct {
 type Found struct {
 	Rails    []transport.Rail
 	Transfer config.OFITransfer
-	// Verdicts say, for each NIC, whether it reaches GPU memory.
-	Verdicts []gdr.Result
+	// GPUDirect says, for each NIC, whether it reaches GPU memory.
+	GPUDirect []gdr.Result
 	// LeftOut says why each of the other NICs could not be opened.
 	LeftOut []error
 }
@@ -62,7 +62,7 @@ func Open(c Config) (Found, error) {
 		}
 		found.Rails = append(found.Rails, r)
 		if c.Provider.GPU {
-			found.Verdicts = append(found.Verdicts, gpus.assess(r))
+			found.GPUDirect = append(found.GPUDirect, gpus.assess(r))
 		}
 	}
 	if len(found.Rails) == 0 {

@@ -24,7 +24,8 @@ type region struct {
 	writable bool
 	handles  map[*lane]libfabric.Region // nil if the provider need not know of it
 
-	// These change with the endpoint, if the region is bound to it.
+	// These change with the endpoint, if the region is bound to it. So does Target
+	// then, where the provider chooses keys and the transfer is by writes.
 	key, descriptor atomic.Uint64
 }
 
