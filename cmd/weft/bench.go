@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -17,8 +16,6 @@ import (
 	"weft/internal/tool/bench"
 )
 
-const benchRankFlag = "as-rank"
-
 type benchFlags struct {
 	sizes           []string
 	rounds          int
@@ -27,7 +24,6 @@ type benchFlags struct {
 	batchTime       time.Duration
 	listen, connect string
 	quick, json     bool
-	asRank          bool
 }
 
 func newBenchCommand() *cobra.Command {
@@ -49,9 +45,6 @@ one on the plugin's network. --listen serves the first weft bench that calls, wi
   weft bench --listen :7470                # on node1, and then on node2:
   weft bench --connect node1:7470`,
 		RunE: func(cmd *cobra.Command, libraries []string) error {
-			if flags.asRank {
-				return bench.RunRank()
-			}
 			return flags.run(cmd, libraries)
 		},
 	}
@@ -65,8 +58,6 @@ one on the plugin's network. --listen serves the first weft bench that calls, wi
 	set.BoolVar(&flags.json, "json", false, "print JSON, which also holds every round's figures")
 	set.StringVar(&flags.listen, "listen", "", "wait at `[HOST]:PORT` for another machine's --connect")
 	set.StringVar(&flags.connect, "connect", "", "measure against the machine that listens at `HOST:PORT`")
-	set.BoolVar(&flags.asRank, benchRankFlag, false, "be a rank process")
-	set.Lookup(benchRankFlag).Hidden = true
 	return command
 }
 
@@ -106,18 +97,13 @@ func (f *benchFlags) run(cmd *cobra.Command, libraries []string) error {
 }
 
 func (f *benchFlags) options(cmd *cobra.Command, libraries []string) (bench.Options, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return bench.Options{}, fmt.Errorf("find this command, to start ranks with it: %w", err)
-	}
 	if f.pause < 0 || f.pause > time.Second {
 		return bench.Options{}, fmt.Errorf("--pause: %v is not from 0 to 1s", f.pause)
 	}
 	options := bench.Options{
-		Pause:       f.pause,
-		Device:      strings.TrimSpace(f.device),
-		RankCommand: []string{self, cmd.Name(), "--" + benchRankFlag},
-		Log:         cmd.ErrOrStderr(),
+		Pause:  f.pause,
+		Device: strings.TrimSpace(f.device),
+		Log:    cmd.ErrOrStderr(),
 	}
 	if len(libraries) == 0 {
 		options.Libraries = []string{libraryToCheck(nil)}

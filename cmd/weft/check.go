@@ -93,7 +93,7 @@ func (f *checkFlags) run(ctx context.Context, out io.Writer) error {
 		}
 	}
 	if report.Failed > 0 {
-		os.Exit(1) // an error would be printed, and the tally is to be the last line
+		os.Exit(1) // an error would be printed, and the count is to be the last line
 	}
 	return nil
 }

@@ -19,14 +19,12 @@ import (
 	"weft/internal/tool/finding"
 )
 
-const doctorProbeFlag = "as-probe"
-
 type doctorFlags struct {
 	sysroot, save string
 	connect       string
 	listen        bool
 	timeout       time.Duration
-	json, asProbe bool
+	json          bool
 }
 
 func newDoctorCommand() *cobra.Command {
@@ -47,9 +45,6 @@ The default port is ` + doctorPort + `. --listen serves the first weft doctor th
   weft doctor --listen                 # on node2, and then on node1:
   weft doctor --connect node2`,
 		RunE: func(cmd *cobra.Command, arguments []string) error {
-			if flags.asProbe {
-				return probe.RunChild(arguments)
-			}
 			return flags.run(cmd, arguments)
 		},
 	}
@@ -60,8 +55,6 @@ The default port is ` + doctorPort + `. --listen serves the first weft doctor th
 	set.BoolVar(&flags.listen, "listen", false, "wait for another host's --connect, at the [HOST][:PORT] that may follow")
 	set.StringVar(&flags.connect, "connect", "", "try every pair of rails with the `HOST[:PORT]` that listens")
 	set.DurationVar(&flags.timeout, "timeout", 3*time.Second, "how long a pair of rails gets to connect; give both hosts the same")
-	set.BoolVar(&flags.asProbe, doctorProbeFlag, false, "be the process that loads libraries")
-	set.Lookup(doctorProbeFlag).Hidden = true
 	return command
 }
 
@@ -79,7 +72,7 @@ func (f *doctorFlags) run(cmd *cobra.Command, arguments []string) error {
 	defer release()
 	var facts probe.Facts
 	if root == sysroot.Live {
-		facts, _, err = probeHost(cmd.Context(), os.Environ())
+		facts, _ = probeHost(cmd.Context(), os.Environ())
 	} else {
 		facts, err = probe.Saved(root, os.Environ())
 	}
@@ -123,14 +116,8 @@ func (f *doctorFlags) validate(cmd *cobra.Command, arguments []string) error {
 	return nil
 }
 
-func probeHost(ctx context.Context, environ []string) (facts probe.Facts, pluginEnviron []string, err error) {
-	self, err := os.Executable()
-	if err != nil {
-		return facts, nil, fmt.Errorf("find this command, to load libraries with it: %w", err)
-	}
-	prober := probe.Prober{Command: []string{self, "doctor", "--" + doctorProbeFlag, "--"}, Library: libraryToCheck(nil), Environ: environ}
-	facts, pluginEnviron = prober.Gather(ctx)
-	return facts, pluginEnviron, nil
+func probeHost(ctx context.Context, environ []string) (facts probe.Facts, pluginEnviron []string) {
+	return probe.Prober{Library: libraryToCheck(nil), Environ: environ}.Gather(ctx)
 }
 
 func printDoctor(out io.Writer, report interface{ Text(colour bool) string }, asJSON bool) error {

@@ -28,15 +28,8 @@ func (f *doctorFlags) tryRails(cmd *cobra.Command, arguments []string) error {
 	if err != nil {
 		return fmt.Errorf("--%s: %w", flag, err)
 	}
-	facts, environ, err := probeHost(cmd.Context(), append(os.Environ(), matrix.Overrides(f.timeout)...))
-	if err != nil {
-		return err
-	}
-	self, err := os.Executable()
-	if err != nil {
-		return fmt.Errorf("find this command, to start ranks with it: %w", err)
-	}
-	options := bench.Options{RankCommand: []string{self, "bench", "--" + benchRankFlag}, Log: cmd.ErrOrStderr(), Environ: environ}
+	facts, environ := probeHost(cmd.Context(), append(os.Environ(), matrix.Overrides(f.timeout)...))
+	options := bench.Options{Log: cmd.ErrOrStderr(), Environ: environ}
 	trial, err := matrix.NewTrial(options, facts, doctor.Examine(sysroot.Live, facts), f.timeout)
 	if err != nil {
 		return err

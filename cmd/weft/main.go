@@ -8,11 +8,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"weft/internal/tool/bench"
+	"weft/internal/tool/child"
 	"weft/internal/tool/conformance"
+	"weft/internal/tool/doctor/probe"
 )
 
 func main() {
-	conformance.ServeRank()
+	child.Main(conformance.RankRole, bench.RankRole, probe.Role)
 	if err := newRootCommand().ExecuteContext(context.Background()); err != nil {
 		fmt.Fprintln(os.Stderr, "weft:", err)
 		os.Exit(1)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/tool/child"
 	"weft/internal/tool/conformance"
 	"weft/test/fabrics/strict"
 )
@@ -24,7 +25,7 @@ const insideVariable = "WEFT_FABRICS_INSIDE"
 var scratch string
 
 func TestMain(m *testing.M) {
-	conformance.ServeRank()
+	child.Main(conformance.RankRole)
 	if isInside() {
 		os.Exit(m.Run())
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/tool/bench"
+	"weft/internal/tool/child"
 	"weft/test/built"
 	"weft/test/netns"
 )
@@ -59,14 +60,12 @@ func (h hosts) sent(link string) float64 {
 // leadArgument makes this program the sender's weft bench, whose batches can be as long as a test likes.
 const (
 	leadArgument = "as-leader"
-	rankArgument = "as-rank"
 	deskAddress  = "10.0.9.2:7470"
 )
 
 func TestMain(m *testing.M) {
+	child.Main(bench.RankRole)
 	switch {
-	case len(os.Args) == 2 && os.Args[1] == rankArgument:
-		log.Fatal(bench.RunRank())
 	case len(os.Args) == 4 && os.Args[1] == leadArgument:
 		if err := lead(os.Args[2], os.Args[3]); err != nil {
 			log.Fatal(err)
@@ -83,7 +82,7 @@ func lead(library, batchTime string) error {
 	if plan.BatchTime, err = time.ParseDuration(batchTime); err != nil {
 		return err
 	}
-	options := bench.Options{Libraries: []string{library}, RankCommand: []string{os.Args[0], rankArgument}, Log: os.Stderr}
+	options := bench.Options{Libraries: []string{library}, Log: os.Stderr}
 	report, err := bench.Connect(context.Background(), deskAddress, options, plan)
 	if err != nil {
 		return err

@@ -10,13 +10,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/tool/child"
 	"weft/internal/tool/conformance"
 	"weft/internal/tool/nccl"
 	"weft/test/testplugin"
 )
 
 func TestMain(m *testing.M) {
-	conformance.ServeRank()
+	child.Main(conformance.RankRole)
 	os.Exit(m.Run())
 }
 

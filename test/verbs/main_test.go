@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"weft/internal/tool/child"
 	"weft/internal/tool/conformance"
 	"weft/test/failover"
 )
@@ -28,7 +29,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	conformance.ServeRank()
+	child.Main(conformance.RankRole)
 	failover.ServeRank()
 	if os.Getenv("RXE_VM_RAILS") != "" {
 		os.Exit(m.Run())

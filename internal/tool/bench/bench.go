@@ -1,7 +1,7 @@
 // Package bench times network plugins through their ABI, beside a plain TCP socket.
 //
 // A leader takes the contenders in turn, round by round. For each turn it has two sides, on one machine or two,
-// start a fresh rank process each, orders batches of messages from them, and ends them. So nothing runs but the
+// start a fresh rank process each, asks for batches of messages from them, and ends them. So nothing runs but the
 // contender being measured, whatever its threads do when idle.
 //
 //	leader -> machine -> rank 0 <== plugin or socket ==> rank 1 <- machine [<- Serve <- peer] <- leader
@@ -18,12 +18,11 @@ import (
 
 // Options says what this machine runs.
 type Options struct {
-	Libraries   []string      // the plugins, by path or by name on the loader's search path
-	Device      string        // an index or a name; empty for the first
-	Pause       time.Duration // the sleep after a poll that finds nothing; zero spins
-	RankCommand []string      // a command line that calls RunRank
-	Log         io.Writer     // for progress, and whatever the plugins print
-	Environ     []string      // of the ranks; nil for that of this process
+	Libraries []string      // the plugins, by path or by name on the loader's search path
+	Device    string        // an index or a name; empty for the first
+	Pause     time.Duration // the sleep after a poll that finds nothing; zero spins
+	Log       io.Writer     // for progress, and whatever the plugins print
+	Environ   []string      // of the ranks; nil for that of this process
 }
 
 // Plan says what is measured.

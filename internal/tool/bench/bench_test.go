@@ -1,33 +1,24 @@
 package bench
 
 import (
-	"fmt"
-	"os"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/tool/child"
 	"weft/test/built"
 	"weft/test/testplugin"
 )
 
-const rankArgument = "be-a-rank"
-
 func TestMain(m *testing.M) {
-	if len(os.Args) == 2 && os.Args[1] == rankArgument {
-		fmt.Fprintln(os.Stderr, RunRank())
-		os.Exit(1)
-	}
+	child.Main(RankRole)
 	m.Run()
 }
 
 func optionsFor(t *testing.T, libraries ...string) Options {
-	t.Helper()
-	self, err := os.Executable()
-	require.NoError(t, err)
-	return Options{Libraries: libraries, RankCommand: []string{self, rankArgument}, Log: t.Output()}
+	return Options{Libraries: libraries, Log: t.Output()}
 }
 
 func soundPlugin(t *testing.T) string {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"weft/internal/tool/child"
 )
 
 const (
@@ -62,7 +64,7 @@ func (t Trial) Connect(ctx context.Context, address string) (Pairs, error) {
 	defer conn.Close()
 	l := newLink(conn)
 	var theirs greeting
-	if err = send(l, t.greeting()); err == nil {
+	if err = child.Send(l, t.greeting()); err == nil {
 		theirs, err = receiveGreeting(ctx, l)
 	}
 	if err != nil {
@@ -76,7 +78,7 @@ func (t Trial) Connect(ctx context.Context, address string) (Pairs, error) {
 	pairs.Results = make([][]PairResult, len(t.Rails))
 	for ours := range t.Rails {
 		for rail := range pairs.There.Rails {
-			here, there := t.machine(0, ours, l), &railPeer{link: l, rail: rail, limit: t.StepLimit + patience + relayMargin}
+			here, there := t.machine(0, ours, l), &railPeer{link: l, rail: rail, limit: t.StepLimit + hangTimeout + relayMargin}
 			result := pair{here, there}.try(ctx)
 			if here.stop(); there.lost != nil {
 				return Pairs{}, fmt.Errorf("the trial did not finish: %s %w", address, there.lost)
@@ -84,7 +86,7 @@ func (t Trial) Connect(ctx context.Context, address string) (Pairs, error) {
 			pairs.Results[ours] = append(pairs.Results[ours], result)
 		}
 	}
-	return pairs, send(l, order{Step: stepLeave})
+	return pairs, child.Send(l, request{Step: stepLeave})
 }
 
 func (t Trial) greeting() greeting {
@@ -93,12 +95,12 @@ func (t Trial) greeting() greeting {
 	return hello
 }
 
-func (t Trial) swapInventories(ctx context.Context, l link, hello greeting) (theirs Inventory, err error) {
+func (t Trial) swapInventories(ctx context.Context, l child.Link, hello greeting) (theirs Inventory, err error) {
 	if err := t.greeting().mismatch(hello, l); err != nil {
 		return Inventory{}, err
 	}
-	if err = send(l, t.Inventory); err == nil {
-		theirs, err = receive[Inventory](ctx, l, greetingLimit)
+	if err = child.Send(l, t.Inventory); err == nil {
+		theirs, err = child.Receive[Inventory](ctx, l, greetingLimit)
 	}
 	if err != nil {
 		return Inventory{}, fmt.Errorf("%v %w", l.RemoteAddr(), err)
@@ -110,7 +112,7 @@ func (t Trial) swapInventories(ctx context.Context, l link, hello greeting) (the
 	return theirs, nil
 }
 
-func (t Trial) machine(rank, rail int, l link) *machine {
+func (t Trial) machine(rank, rail int, l child.Link) *machine {
 	options := t.Options
 	options.Device, options.Environ = t.Rails[rail].Name, slices.Concat(options.Environ, t.Rails[rail].Environ)
 	m := newMachine(options, rank, routeOf(l))
@@ -120,17 +122,17 @@ func (t Trial) machine(rank, rail int, l link) *machine {
 
 func (p pair) try(ctx context.Context) (result PairResult) {
 	failed := func(err error) PairResult {
-		for errors.Unwrap(err) != nil && !errors.Is(err, errClosed) { // which rank noticed is of no account
+		for errors.Unwrap(err) != nil && !errors.Is(err, child.ErrClosed) { // which rank noticed is of no account
 			err = errors.Unwrap(err)
 		}
 		result.Error = err.Error()
 		return result
 	}
-	ranks, err := p.askBoth(ctx, order{Step: stepStart, Contender: baseline + 1})
+	ranks, err := p.askBoth(ctx, request{Step: stepStart, Contender: baseline + 1})
 	if result.Untried = err != nil; result.Untried {
 		return failed(err)
 	}
-	_, err = p.askEach(ctx, order{Step: stepConnect, Handle: ranks[1].Handle}, order{Step: stepConnect, Handle: ranks[0].Handle})
+	_, err = p.askEach(ctx, request{Step: stepConnect, Handle: ranks[1].Handle}, request{Step: stepConnect, Handle: ranks[0].Handle})
 	if err != nil {
 		return failed(err)
 	}
@@ -144,7 +146,7 @@ func (p pair) try(ctx context.Context) (result PairResult) {
 		return failed(err)
 	}
 	result.Reachable, result.Bandwidth = true, trialLarge/large.seconds/1e9
-	if _, err := p.askBoth(ctx, order{Step: stepFinish}); err != nil {
+	if _, err := p.askBoth(ctx, request{Step: stepFinish}); err != nil {
 		return failed(err)
 	}
 	return result
@@ -152,22 +154,22 @@ func (p pair) try(ctx context.Context) (result PairResult) {
 
 // railPeer is the side whose rank runs on one rail of the other machine. The link outlives a failed pair.
 type railPeer struct {
-	link  link
+	link  child.Link
 	rail  int
 	limit time.Duration
 	lost  error // why the link is of no further use
 }
 
-func (p *railPeer) ask(ctx context.Context, o order) (outcome reply, err error) {
-	o.Rail = p.rail
-	if p.lost = send(p.link, o); p.lost == nil {
-		outcome, p.lost = receive[reply](context.WithoutCancel(ctx), p.link, p.limit)
+func (p *railPeer) ask(ctx context.Context, req request) (outcome reply, err error) {
+	req.Rail = p.rail
+	if p.lost = child.Send(p.link, req); p.lost == nil {
+		outcome, p.lost = child.Receive[reply](context.WithoutCancel(ctx), p.link, p.limit)
 	}
 	switch {
 	case p.lost == nil && outcome.Error != "":
 		return reply{}, errors.New(printable(outcome.Error))
-	case p.lost == nil && !outcome.answers(o):
-		p.lost = errGarbled
+	case p.lost == nil && !outcome.answers(req):
+		p.lost = child.ErrGarbled
 	}
 	return outcome, p.lost
 }

@@ -3,13 +3,13 @@ package bench
 import "golang.org/x/sys/unix"
 
 // With more cores than this, the scheduler keeps two spinning threads apart by itself.
-const crowdedCores = 4
+const fewCores = 4
 
-// pinIfCrowded keeps the calling thread, and no other, on a core of its own until undo is called. Two spinning ranks
+// pinIfFewCores keeps the calling thread, and no other, on a core of its own until undo is called. Two spinning ranks
 // that land on one core take milliseconds for each message. Where the kernel refuses, the thread stays free.
-func pinIfCrowded(rank int) (undo func()) {
+func pinIfFewCores(rank int) (undo func()) {
 	var allowed, own unix.CPUSet
-	if unix.SchedGetaffinity(0, &allowed) != nil || allowed.Count() < 2 || allowed.Count() > crowdedCores {
+	if unix.SchedGetaffinity(0, &allowed) != nil || allowed.Count() < 2 || allowed.Count() > fewCores {
 		return func() {}
 	}
 	var cores []int

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"weft/internal/tool/child"
 	"weft/internal/tool/nccl"
 )
 
@@ -19,7 +20,7 @@ const settleTime = 100 * time.Millisecond
 
 // A transport moves messages to and from the other rank, in order. Its data calls never wait.
 type transport interface {
-	// listen returns a reply with the transport's name and its handle, of host.HandleSize bytes.
+	// listen returns a reply with the transport's name and its handle, of nccl.HandleSize bytes.
 	listen() (reply, error)
 	connect(peerHandle []byte) error
 	// register announces the memory that all later messages lie in; nil withdraws it.
@@ -40,24 +41,23 @@ type rank struct {
 	memory    *nccl.Memory
 }
 
-// RunRank is the body of the process that Options.RankCommand starts. It returns only on failure.
-func RunRank() error {
+// RankRole is the process of one rank. An executable that runs benchmarks must pass it to child.Main.
+var RankRole = child.Role{Name: "bench-rank", Run: runRank}
+
+// runRank returns only on failure.
+func runRank(parent child.Link) (err error) {
 	// NCCL calls a plugin from one thread for each rank.
 	runtime.LockOSThread()
-	parent, err := adoptLink(rankDescriptor)
-	if err != nil {
-		return fmt.Errorf("only weft bench may start a rank: %w", err)
-	}
 	var r rank
-	if r.setup, err = receive[setup](context.Background(), parent, 0); err != nil {
+	if r.setup, err = child.Receive[setup](context.Background(), parent, 0); err != nil {
 		return fmt.Errorf("the benchmark %w", err)
 	}
 	return fmt.Errorf("the benchmark %w", r.serve(parent))
 }
 
-// serve obeys orders until the link breaks. A rank that failed waits to be killed: its exit would give the peer an
+// serve handles requests until the link breaks. A rank that failed waits to be killed: its exit would give the peer an
 // error that hides the cause.
-func (r *rank) serve(parent link) error {
+func (r *rank) serve(parent child.Link) error {
 	outcome, failure := r.start()
 	for finished := false; ; {
 		if r.Quiet {
@@ -69,16 +69,16 @@ func (r *rank) serve(parent link) error {
 		if finished {
 			nccl.Exit(0)
 		}
-		o, err := receive[order](context.Background(), parent, 0)
+		req, err := child.Receive[request](context.Background(), parent, 0)
 		if err != nil {
 			return err
 		}
-		outcome, failure = r.obey(o)
-		finished = o.Step == stepFinish
+		outcome, failure = r.handle(req)
+		finished = req.Step == stepFinish
 	}
 }
 
-// withCause replaces a plugin's bare result code with what it has warned of since the last order.
+// withCause replaces a plugin's bare result code with what it has warned of since the last request.
 func withCause(failure error) error {
 	for _, line := range slices.Backward(nccl.TakeLog()) {
 		if failure != nil && line.Level == nccl.LogWarn {
@@ -103,16 +103,16 @@ func (r *rank) start() (reply, error) {
 	return r.transport.listen()
 }
 
-func (r *rank) obey(o order) (reply, error) {
-	switch o.Step {
+func (r *rank) handle(req request) (reply, error) {
+	switch req.Step {
 	case stepConnect:
-		return reply{}, r.transport.connect(o.Handle)
+		return reply{}, r.transport.connect(req.Handle)
 	case stepBatch:
-		return r.runBatch(o.Batch)
+		return r.runBatch(req.Batch)
 	case stepIdle:
 		time.Sleep(settleTime)
 		watch := startWatch()
-		time.Sleep(o.Idle)
+		time.Sleep(req.Idle)
 		return watch.read(), nil
 	default:
 		return reply{}, errors.Join(r.transport.register(nil), r.transport.close())
@@ -125,7 +125,7 @@ func (r *rank) runBatch(b batch) (reply, error) {
 	}
 	// Not on the first batch: threads that a plugin starts on first need would inherit the pin.
 	if b.Warm && r.Route.oneMachine() {
-		defer pinIfCrowded(r.Rank)()
+		defer pinIfFewCores(r.Rank)()
 	}
 	return newTraffic(r.transport, r.Rank, b, r.memory.Bytes()).run()
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"weft/internal/tool/child"
 	"weft/internal/tool/nccl"
 )
 
@@ -35,15 +36,15 @@ func (o Options) greeting() greeting {
 	return greeting{Program: program, Protocol: protocolVersion, Libraries: len(o.Libraries)}
 }
 
-func receiveGreeting(ctx context.Context, l link) (greeting, error) {
-	theirs, err := receive[greeting](ctx, l, greetingLimit)
+func receiveGreeting(ctx context.Context, l child.Link) (greeting, error) {
+	theirs, err := child.Receive[greeting](ctx, l, greetingLimit)
 	if err == nil && theirs.Program != program {
-		err = errGarbled
+		err = child.ErrGarbled
 	}
 	return theirs, err
 }
 
-func (g greeting) mismatch(theirs greeting, l link) error {
+func (g greeting) mismatch(theirs greeting, l child.Link) error {
 	switch {
 	case g.Protocol != theirs.Protocol:
 		return fmt.Errorf("%v speaks version %d of the benchmark's protocol and this machine version %d; run the same weft on both",
@@ -57,7 +58,7 @@ func (g greeting) mismatch(theirs greeting, l link) error {
 	return nil
 }
 
-func routeOf(l link) route {
+func routeOf(l child.Link) route {
 	ip := func(address net.Addr) netip.Addr { return address.(*net.TCPAddr).AddrPort().Addr().Unmap() }
 	return route{Local: ip(l.LocalAddr()), Peer: ip(l.RemoteAddr())}
 }
@@ -72,7 +73,7 @@ func Connect(ctx context.Context, address string, options Options, plan Plan) (R
 	l := newLink(conn)
 
 	var theirs greeting
-	if err = send(l, options.greeting()); err == nil {
+	if err = child.Send(l, options.greeting()); err == nil {
 		theirs, err = receiveGreeting(ctx, l)
 	}
 	if err != nil {
@@ -88,7 +89,7 @@ func Connect(ctx context.Context, address string, options Options, plan Plan) (R
 	if err != nil {
 		return Report{}, err
 	}
-	return report, send(l, order{Step: stepLeave})
+	return report, child.Send(l, request{Step: stepLeave})
 }
 
 // dial outlasts a few refusals, so that a script may start both machines at once.
@@ -103,12 +104,12 @@ func dial(ctx context.Context, address string) (net.Conn, error) {
 }
 
 // peer is the side whose rank runs on the other machine.
-type peer struct{ link link }
+type peer struct{ link child.Link }
 
-func (p peer) ask(ctx context.Context, o order) (reply, error) {
-	outcome, err := exchange(ctx, p.link, o, o.timeLimit()+relayMargin)
-	if err == nil && !outcome.answers(o) {
-		err = errGarbled
+func (p peer) ask(ctx context.Context, req request) (reply, error) {
+	outcome, err := exchange(ctx, p.link, req, req.timeLimit()+relayMargin)
+	if err == nil && !outcome.answers(req) {
+		err = child.ErrGarbled
 	}
 	if err != nil {
 		return reply{}, fmt.Errorf("%v: %w", p.link.RemoteAddr(), err)
@@ -116,9 +117,9 @@ func (p peer) ask(ctx context.Context, o order) (reply, error) {
 	return outcome, nil
 }
 
-// answers reports whether another machine's reply has what the order calls for.
-func (r reply) answers(o order) bool {
-	switch o.Step {
+// answers reports whether another machine's reply has what the request calls for.
+func (r reply) answers(req request) bool {
+	switch req.Step {
 	case stepStart:
 		return len(r.Handle) == nccl.HandleSize
 	case stepBatch, stepIdle:

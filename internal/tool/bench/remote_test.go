@@ -43,8 +43,8 @@ func TestTwoMachinesMeasureDespiteStrangers(t *testing.T) {
 	address, served := startServing(t, library)
 	call(t, address, "")
 	for _, text := range []string{"GET / HTTP/1.1\r\n\r\n", "{}\n", strings.Repeat("x", maxMessage)} {
-		heard, _ := io.ReadAll(call(t, address, text))
-		assert.Empty(t, heard)
+		answer, _ := io.ReadAll(call(t, address, text))
+		assert.Empty(t, answer)
 	}
 
 	report, err := Connect(t.Context(), address, optionsFor(t, library), shortPlan(8, 100_000))
@@ -71,8 +71,8 @@ func TestServeRefusesABadLeader(t *testing.T) {
 	const hello = `{"program":"weft bench","protocol":1,"libraries":0}` + "\n"
 	for text, want := range map[string]string{
 		`{"program":"weft bench","protocol":99}`:                          "speaks version 99",
-		hello + `{"step":"start","contender":1}`:                          `malformed "start" order`,
-		hello + `{"step":"batch","batch":{"size":99999999999,"count":1}}`: `malformed "batch" order`,
+		hello + `{"step":"start","contender":1}`:                          `malformed "start" request`,
+		hello + `{"step":"batch","batch":{"size":99999999999,"count":1}}`: `malformed "batch" request`,
 		hello + `{"step":"batch","batch":{"size":8,"count":1}}`:           "out of turn",
 		hello + `{"step":"start"}` + "\n" + `{"step":"finish"}`:           "out of turn",
 		hello + `good morning`:                                            "something other than",

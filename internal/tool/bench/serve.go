@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 	"sync"
+
+	"weft/internal/tool/child"
 )
 
 // maxUngreeted bounds the connections that strangers can hold open at once.
@@ -17,7 +19,7 @@ func Serve(ctx context.Context, listener *net.TCPListener, options Options) erro
 		return err
 	}
 	defer l.Close()
-	if err := send(l, options.greeting()); err != nil {
+	if err := child.Send(l, options.greeting()); err != nil {
 		return fmt.Errorf("%v %w", l.RemoteAddr(), err)
 	}
 	if err := options.greeting().mismatch(theirs, l); err != nil {
@@ -28,16 +30,16 @@ func Serve(ctx context.Context, listener *net.TCPListener, options Options) erro
 }
 
 // awaitLeader greets callers side by side, so that a silent stranger cannot keep the leader out.
-func awaitLeader(ctx context.Context, listener *net.TCPListener, options Options) (link, greeting, error) {
+func awaitLeader(ctx context.Context, listener *net.TCPListener, options Options) (child.Link, greeting, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	var first sync.Once
-	var leader link
+	var leader child.Link
 	var hello greeting
-	greet := func(l link) {
+	greet := func(l child.Link) {
 		theirs, err := receiveGreeting(ctx, l)
 		if err == nil {
-			first.Do(func() { leader, hello, l = l, theirs, link{} })
+			first.Do(func() { leader, hello, l = l, theirs, child.Link{} })
 			cancel()
 		} else if ctx.Err() == nil {
 			fmt.Fprintf(options.Log, "turned away %v, which %v; still waiting\n", l.RemoteAddr(), err)
@@ -61,40 +63,40 @@ func awaitLeader(ctx context.Context, listener *net.TCPListener, options Options
 	cancel()
 	greeters.Wait()
 	if leader.Conn == nil {
-		return link{}, greeting{}, fmt.Errorf("wait for the other machine: %w", err)
+		return child.Link{}, greeting{}, fmt.Errorf("wait for the other machine: %w", err)
 	}
 	return leader, hello, nil
 }
 
-// relay passes orders to the rank. It keeps reading meanwhile, to notice at once that the leader has gone.
-func relay(ctx context.Context, l link, here *machine) error {
+// relay passes requests to the rank. It keeps reading meanwhile, to notice at once that the leader has gone.
+func relay(ctx context.Context, l child.Link, here *machine) error {
 	defer here.stop()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	orders := make(chan order)
+	requests := make(chan request)
 	go func() {
-		defer close(orders)
-		limit := patience
+		defer close(requests)
+		limit := hangTimeout
 		for {
-			o, err := receive[order](ctx, l, limit)
+			req, err := child.Receive[request](ctx, l, limit)
 			if err != nil {
 				cancel(fmt.Errorf("the benchmark did not finish: %v %w", l.RemoteAddr(), err))
 				return
 			}
-			if o.Step == stepLeave {
+			if req.Step == stepLeave {
 				return
 			}
 			select {
-			case orders <- o:
-				limit = o.timeLimit() + 2*patience
+			case requests <- req:
+				limit = req.timeLimit() + 2*hangTimeout
 			case <-ctx.Done():
 				return
 			}
 		}
 	}()
 
-	for o := range orders {
-		outcome, failure := here.ask(ctx, o)
+	for req := range requests {
+		outcome, failure := here.ask(ctx, req)
 		unsent := answer(l, outcome, failure)
 		if failure != nil {
 			return failure

@@ -12,7 +12,7 @@ const timedBatches = 3
 
 // A side runs one of the two ranks.
 type side interface {
-	ask(context.Context, order) (reply, error)
+	ask(context.Context, request) (reply, error)
 }
 
 type pair [2]side
@@ -45,7 +45,7 @@ func (p pair) takeTurn(ctx context.Context, contender int, plan Plan, watchIdle 
 		taken.latency, taken.stream = append(taken.latency, latency), append(taken.stream, stream)
 	}
 	if watchIdle {
-		idle, err := p.askBoth(ctx, order{Step: stepIdle, Idle: plan.IdleTime})
+		idle, err := p.askBoth(ctx, request{Step: stepIdle, Idle: plan.IdleTime})
 		if err != nil {
 			return turn{}, fmt.Errorf("while idle: %w", err)
 		}
@@ -53,14 +53,14 @@ func (p pair) takeTurn(ctx context.Context, contender int, plan Plan, watchIdle 
 			taken.idleCores = max(taken.idleCores, rank.CPU.Seconds()/rank.Elapsed.Seconds())
 		}
 	}
-	if _, err := p.askBoth(ctx, order{Step: stepFinish}); err != nil {
+	if _, err := p.askBoth(ctx, request{Step: stepFinish}); err != nil {
 		return turn{}, fmt.Errorf("while closing: %w", err)
 	}
 	return taken, nil
 }
 
 func (p pair) connect(ctx context.Context, contender int) (turn, error) {
-	ranks, err := p.askBoth(ctx, order{Step: stepStart, Contender: contender})
+	ranks, err := p.askBoth(ctx, request{Step: stepStart, Contender: contender})
 	if err != nil {
 		return turn{}, err
 	}
@@ -68,7 +68,7 @@ func (p pair) connect(ctx context.Context, contender int) (turn, error) {
 		return turn{}, fmt.Errorf("this is plugin %q, but the other machine's is %q; name the libraries in the same order on both",
 			ranks[0].Name, ranks[1].Name)
 	}
-	_, err = p.askEach(ctx, order{Step: stepConnect, Handle: ranks[1].Handle}, order{Step: stepConnect, Handle: ranks[0].Handle})
+	_, err = p.askEach(ctx, request{Step: stepConnect, Handle: ranks[1].Handle}, request{Step: stepConnect, Handle: ranks[0].Handle})
 	if err != nil {
 		return turn{}, fmt.Errorf("while connecting: %w", err)
 	}
@@ -104,23 +104,25 @@ func (p pair) measure(ctx context.Context, b batch, target time.Duration) (cost,
 
 func (p pair) runBatch(ctx context.Context, b batch) (cost, error) {
 	b.Seed = rand.Uint64()
-	ranks, err := p.askBoth(ctx, order{Step: stepBatch, Batch: b})
+	ranks, err := p.askBoth(ctx, request{Step: stepBatch, Batch: b})
 	count := float64(b.Count)
 	return cost{ranks[0].Elapsed.Seconds() / count, (ranks[0].CPU + ranks[1].CPU).Seconds() / count}, err
 }
 
-func (p pair) askBoth(ctx context.Context, o order) ([2]reply, error) { return p.askEach(ctx, o, o) }
+func (p pair) askBoth(ctx context.Context, req request) ([2]reply, error) {
+	return p.askEach(ctx, req, req)
+}
 
 // askEach returns the first failure, without waiting for the other rank, which may never finish.
-func (p pair) askEach(ctx context.Context, first, second order) ([2]reply, error) {
+func (p pair) askEach(ctx context.Context, first, second request) ([2]reply, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var replies [2]reply
 	var asking sync.WaitGroup
-	for rank, o := range []order{first, second} {
+	for rank, req := range []request{first, second} {
 		asking.Go(func() {
 			var err error
-			if replies[rank], err = p[rank].ask(ctx, o); err != nil {
+			if replies[rank], err = p[rank].ask(ctx, req); err != nil {
 				cancel(fmt.Errorf("rank %d: %w", rank, err))
 			}
 		})

@@ -8,15 +8,15 @@ var abortCases = []Case{
 	pair("abort-with-stopped-peer", "deregMr and close discard untested requests without waiting for the peer.", abortWithStoppedPeer),
 }
 
-// eachAbort plays small and large traffic, to be aborted once before the peer has begun and once in full flow.
-func eachAbort(r *rank, play func(f *flow, inFullFlow bool)) {
+// eachAbort runs small and large traffic, to be aborted once before the peer has begun and once in mid-transfer.
+func eachAbort(r *rank, run func(f *flow, midTransfer bool)) {
 	for _, messages := range []plan{exact(32 * kib).times(64), exact(r.bulk(4 * mib)).times(8)} {
-		for _, inFullFlow := range []bool{false, true} {
+		for _, midTransfer := range []bool{false, true} {
 			l := r.link()
 			l.carry(sample)
 			f := l.flow(messages)
-			r.peer.meet()
-			play(f, inFullFlow)
+			r.peer.barrier()
+			run(f, midTransfer)
 		}
 	}
 	r.link().finish()
@@ -24,10 +24,10 @@ func eachAbort(r *rank, play func(f *flow, inFullFlow bool)) {
 
 // abort ends the flow as NCCL does. A kernel or NIC that meets unmapped memory crashes nothing, so the memory
 // first stays mapped for a moment, full of the marker.
-func (f *flow) abort(inFullFlow bool, marker byte) {
+func (f *flow) abort(midTransfer bool, marker byte) {
 	r := f.r
 	f.offer()
-	if inFullFlow {
+	if midTransfer {
 		r.must(r.driveUntil(f.begun, f))
 	}
 	r.doing.Store("in deregMr")
@@ -36,25 +36,25 @@ func (f *flow) abort(inFullFlow bool, marker byte) {
 	for end := len(f.arena); end > 0; end -= 64 * kib {
 		fill(f.arena[max(end-64*kib, 0):end], marker)
 	}
-	if !inFullFlow {
-		r.peer.tell(0)
+	if !midTransfer {
+		r.peer.sendInt(0)
 	}
 	r.pause()
 	late := firstOther(f.arena, marker)
 	r.expect(late < 0, "byte %d of the memory was written after deregMr", late)
 	r.must(f.memory.Revoke())
 	f.close()
-	r.peer.tell(0)
+	r.peer.sendInt(0)
 }
 
-// outlastAbort drives the other end, which may get errors but no wrong data.
-func (f *flow) outlastAbort(inFullFlow bool) {
+// survivePeerAbort drives the other end, which may get errors but no wrong data.
+func (f *flow) survivePeerAbort(midTransfer bool) {
 	r := f.r
-	if !inFullFlow {
-		r.peer.hear()
+	if !midTransfer {
+		r.peer.receiveInt()
 	}
-	_ = r.driveUntil(r.peer.spoke, f)
-	r.peer.hear()
+	_ = r.driveUntil(r.peer.hasSent, f)
+	r.peer.receiveInt()
 	if f.recv != nil {
 		late := bytes.Index(f.arena, bytes.Repeat([]byte{spent}, 16))
 		r.expect(late < 0, "byte %d of the receive memory got what the sender wrote after deregMr", late)
@@ -64,46 +64,46 @@ func (f *flow) outlastAbort(inFullFlow bool) {
 }
 
 func abortReceiver(r *rank) {
-	eachAbort(r, func(f *flow, inFullFlow bool) {
+	eachAbort(r, func(f *flow, midTransfer bool) {
 		if r.sends() {
-			f.outlastAbort(inFullFlow)
+			f.survivePeerAbort(midTransfer)
 		} else {
-			f.abort(inFullFlow, blank)
+			f.abort(midTransfer, blank)
 		}
 	})
 }
 
 func abortSender(r *rank) {
-	eachAbort(r, func(f *flow, inFullFlow bool) {
+	eachAbort(r, func(f *flow, midTransfer bool) {
 		if r.sends() {
-			f.abort(inFullFlow, spent)
+			f.abort(midTransfer, spent)
 		} else {
-			f.outlastAbort(inFullFlow)
+			f.survivePeerAbort(midTransfer)
 		}
 	})
 }
 
 func abortWithStoppedPeer(r *rank) {
-	for quitter := range 2 {
+	for abortingRank := range 2 {
 		l := r.link()
 		l.carry(sample)
 		f := l.flow(exact(64*kib, r.bulk(2*mib)).times(8))
-		if r.id != quitter {
+		if r.id != abortingRank {
 			f.offer()
 		}
-		r.peer.meet()
+		r.peer.barrier()
 		abort := func() {
 			r.promptly("deregMr with requests in flight", f.discard)
 			r.promptly("close with requests in flight", l.close)
 		}
-		if r.id == quitter {
+		if r.id == abortingRank {
 			r.peer.whileStopped(func() {
 				r.must(r.driveUntil(after(r.moments(1)), f))
 				abort()
 			})
 		}
-		r.peer.meet()
-		if r.id != quitter {
+		r.peer.barrier()
+		if r.id != abortingRank {
 			abort()
 		}
 	}

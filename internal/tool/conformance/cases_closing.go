@@ -30,12 +30,12 @@ func sendsSurviveClose(r *rank) {
 				if postedEarly {
 					f.offer()
 				}
-				r.peer.awaitNote(r.moments(1))
+				r.peer.awaitMessage(r.moments(1))
 			}
 			r.drive(f)
 			f.release()
 			l.close()
-			r.peer.meet()
+			r.peer.barrier()
 		}
 	}
 }
@@ -51,7 +51,7 @@ func sendsSurviveExit(r *rank, beforeExit func(*link)) {
 		return
 	}
 	f.offer()
-	r.peer.awaitNote(r.moments(5))
+	r.peer.awaitMessage(r.moments(5))
 	r.drive(f)
 	f.release()
 	l.close()
@@ -64,28 +64,28 @@ func receiverClosesFirst(r *rank) {
 		if r.sends() {
 			// Polling seldom lets the close overtake the last completion.
 			r.must(r.driveUntil(func() bool {
-				r.peer.awaitNote(r.moments(1) / 2)
+				r.peer.awaitMessage(r.moments(1) / 2)
 				return false
 			}, f))
 		}
 		r.drive(f)
 		f.release()
 		l.close()
-		r.peer.meet()
+		r.peer.barrier()
 	}
 }
 
 func closedPeer(r *rank) {
-	for leaver := range 2 {
+	for leavingRank := range 2 {
 		l := r.link()
 		l.carry(sample)
-		f := l.strand(leaver)
-		if r.id == leaver {
+		f := l.strand(leavingRank)
+		if r.id == leavingRank {
 			l.close()
 		} else {
 			l.expectLoss(f)
 		}
-		r.peer.meet()
+		r.peer.barrier()
 	}
 }
 
@@ -98,7 +98,7 @@ func killedPeer(r *rank, victim int) {
 	}
 	<-r.peer.gone
 	l.expectLoss(f)
-	talkToSelf(r)
+	transferToSelf(r)
 }
 
 func killedWithBacklog(r *rank) {
@@ -109,14 +109,14 @@ func killedWithBacklog(r *rank) {
 	if !r.sends() {
 		f := l.flow(append(backlog, exact(8)...))
 		r.must(r.driveUntil(after(r.moments(1)), f))
-		r.peer.tell(0)
+		r.peer.sendInt(0)
 		<-r.peer.gone
 		l.expectLoss(f)
-		talkToSelf(r)
+		transferToSelf(r)
 		return
 	}
 	f := l.flow(backlog)
-	r.peer.hear()
+	r.peer.receiveInt()
 	r.peer.whileStopped(func() {
 		r.must(r.driveUntil(after(r.moments(2)), f))
 		r.die() // and the suite resumes the receiver
@@ -124,13 +124,13 @@ func killedWithBacklog(r *rank) {
 }
 
 // strand has the rank that stays offer more than any plugin would buffer, for a peer that will never take it.
-func (l *link) strand(leaver int) *flow {
+func (l *link) strand(leavingRank int) *flow {
 	var f *flow
-	if l.r.id != leaver {
+	if l.r.id != leavingRank {
 		f = l.flow(exact(l.r.bulk(mib)).times(2 * nccl.MaxRequests))
 		l.r.must(l.r.driveUntil(after(l.r.moments(1)/4), f))
 	}
-	l.r.peer.meet()
+	l.r.peer.barrier()
 	return f
 }
 

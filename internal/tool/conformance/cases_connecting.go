@@ -15,7 +15,7 @@ var connectingCases = []Case{
 	pair("connect-never-blocks", "connect returns at once while the peer is stopped or has yet to call accept.", connectNeverBlocks),
 	pair("accept-never-blocks", "accept returns at once before any connect, and while the peer is stopped halfway.", acceptNeverBlocks),
 	pair("one-side-finishes", "Once one side has its comm, the other gets its own with no more calls there.", oneSideFinishes),
-	solo("self-connection", "One thread can connect a device to itself by alternating connect and accept.", talkToSelf),
+	solo("self-connection", "One thread can connect a device to itself by alternating connect and accept.", transferToSelf),
 	pair("many-pending", "Many connections in both directions can be pending at once, and none is mixed up.", manyPending),
 	pair("handle-buffers", "A handle may be unaligned, dirty and at a recycled address, and is only 128 bytes.", handleBuffers),
 	pair("unused-listen", "A listen comm may be closed with no accept, its handle never used.", unusedListen),
@@ -36,7 +36,7 @@ func connectNeverBlocks(r *rank) {
 		r.peer.whileStopped(whileStopped.pollForAMoment)
 		beforeAccept.pollForAMoment()
 	}
-	r.peer.meet()
+	r.peer.barrier()
 	r.completeAll(beforeAccept, whileStopped)
 	beforeAccept.complete().finish()
 	whileStopped.complete().finish()
@@ -49,11 +49,11 @@ func acceptNeverBlocks(r *rank) {
 			r.expect(!s.poll(), "accept yielded a comm before any connect")
 		}
 	}
-	r.peer.meet()
+	r.peer.barrier()
 	if r.sends() {
 		s.poll()
 	}
-	r.peer.meet()
+	r.peer.barrier()
 	if !r.sends() {
 		r.peer.whileStopped(s.pollForAMoment)
 	}
@@ -61,15 +61,15 @@ func acceptNeverBlocks(r *rank) {
 }
 
 func oneSideFinishes(r *rank) {
-	for laggard := range 2 {
+	for slowRank := range 2 {
 		s := r.beginLink(0)
 		r.await("connect or accept to yield a comm", func() bool {
-			if r.id == laggard {
+			if r.id == slowRank {
 				time.Sleep(r.moments(1) / 4)
 			}
 			return s.poll()
 		})
-		r.peer.meet()
+		r.peer.barrier()
 		s.complete().finish()
 	}
 }
@@ -159,7 +159,7 @@ func foreignHandle(r *rank) {
 		r.expect(!errors.Is(err, nccl.ErrBreach), "%v", err)
 		r.expectWarning(err)
 	}
-	talkToSelf(r)
+	transferToSelf(r)
 }
 
 func bootstrap(r *rank) {

@@ -67,14 +67,14 @@ func stableProperties(r *rank) {
 		r.expect(reflect.DeepEqual(first, now), "properties changed %s:\nfrom %+v\nto   %+v", when, first, now)
 	}
 	expectSame("between two calls")
-	talkToSelf(r)
+	transferToSelf(r)
 	expectSame("after traffic")
 	r.must(r.net.Finalize())
 	r.net = r.initialise(r.net.Library)
 	expectSame("after a new init")
 }
 
-func talkToSelf(r *rank) {
+func transferToSelf(r *rank) {
 	sending, receiving := r.selfLink()
 	carryToSelf(sending, receiving, sample)
 	sending.close()
@@ -86,7 +86,7 @@ func repeatedInit(r *rank) {
 		sending, receiving := r.selfLink()
 		first := r.net
 		r.net = r.initialise(first.Library)
-		talkToSelf(r)
+		transferToSelf(r)
 		r.must(r.net.Finalize())
 
 		carryToSelf(sending, receiving, sample)
@@ -98,15 +98,15 @@ func repeatedInit(r *rank) {
 }
 
 func reload(r *rank) {
-	talkToSelf(r)
+	transferToSelf(r)
 	// NCCL 2.22 and 2.23, which know nothing past v8, reopen the library and take it to be initialised.
 	if r.net.ABI() <= 8 {
 		r.must(r.net.Reload())
-		talkToSelf(r)
+		transferToSelf(r)
 	}
 	r.must(r.net.Finalize())
 	r.must(r.net.Reload())
 	r.pause()
 	r.net = r.initialise(r.net.Library)
-	talkToSelf(r)
+	transferToSelf(r)
 }

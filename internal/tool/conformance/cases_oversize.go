@@ -18,31 +18,31 @@ func oversized(r *rank, messages ...message) {
 		for first := range 2 {
 			l := r.link()
 			f := l.flow(plan{{m}})
-			r.judgeOversized(f, r.playOversized(f, first))
+			r.checkOversized(f, r.runOversized(f, first))
 			f.discard()
 			l.close()
 		}
 	}
 }
 
-// playOversized gives one rank a head start, and returns this end's error once the receive or either end has ended.
-func (r *rank) playOversized(f *flow, first int) error {
+// runOversized gives one rank a head start, and returns this end's error once the receive or either end has ended.
+func (r *rank) runOversized(f *flow, first int) error {
 	nccl.TakeLog()
 	var err error
 	if r.id == first {
 		err = r.driveUntil(after(r.moments(1)/2), f)
 	}
-	r.peer.meet()
+	r.peer.barrier()
 	if err == nil {
-		err = r.driveUntil(r.peer.spoke, f)
+		err = r.driveUntil(r.peer.hasSent, f)
 	}
 	if err == nil && r.sends() {
-		r.await("the receive to fail or complete", r.peer.spoke)
+		r.await("the receive to fail or complete", r.peer.hasSent)
 	}
 	return err
 }
 
-func (r *rank) judgeOversized(f *flow, err error) {
+func (r *rank) checkOversized(f *flow, err error) {
 	var own nccl.Result
 	if errors.As(err, &own) {
 		r.expectWarning(err)

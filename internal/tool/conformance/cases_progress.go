@@ -27,14 +27,14 @@ func untestedRequestsAdvance(r *rank) {
 func idleComm(r *rank) {
 	l := r.link()
 	for _, messages := range []plan{exact(8), exact(64 * kib).times(32), exact(r.bulk(8 * mib))} {
-		for laggard := range 2 {
+		for slowRank := range 2 {
 			f := l.flow(messages)
 			f.offer()
-			if r.id == laggard {
+			if r.id == slowRank {
 				r.pause()
 			}
 			r.drive(f)
-			r.peer.meet()
+			r.peer.barrier()
 			f.release()
 		}
 	}
@@ -46,7 +46,7 @@ func stoppedPeer(r *rank) {
 	for awake := range 2 {
 		f := l.flow(exact(64*kib, r.bulk(2*mib)).times(8))
 		f.offer()
-		r.peer.meet()
+		r.peer.barrier()
 		if r.id == awake {
 			r.peer.whileStopped(func() {
 				over := after(r.moments(3))
@@ -59,7 +59,7 @@ func stoppedPeer(r *rank) {
 				})
 			})
 		}
-		r.peer.meet()
+		r.peer.barrier()
 		r.drive(f)
 		f.release()
 	}

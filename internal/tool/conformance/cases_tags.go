@@ -59,10 +59,10 @@ func noTagStarvation(r *rank) {
 		urgent, flood := l.flow(sample.tagged(r.otherTag())), l.flow(backlog)
 		if r.sends() && r.otherTag() != 0 {
 			r.must(r.driveUntil(after(r.moments(1)), flood))
-			r.peer.meet()
+			r.peer.barrier()
 			r.drive(flood, urgent)
 		} else {
-			r.peer.meet()
+			r.peer.barrier()
 			r.drive(urgent)
 		}
 		r.drive(flood)

@@ -49,7 +49,7 @@ func sendBeforeReceive(r *rank) {
 		if r.sends() {
 			r.must(r.driveUntil(after(r.moments(3)), f))
 		}
-		r.peer.meet()
+		r.peer.barrier()
 		r.drive(f)
 		f.release()
 	}
@@ -82,11 +82,11 @@ func requestCapacity(r *rank) {
 	for _, size := range []int{8, 64 * kib, 80 * kib} {
 		f := l.flow(plan{r.fullGroup(size)}.times(nccl.MaxRequests))
 		if r.sends() {
-			r.peer.meet()
+			r.peer.barrier()
 			r.await("the plugin to take 32 x maxRecvs sends", f.offer)
 		} else {
 			r.await("the plugin to take 32 receives", f.offer)
-			r.peer.meet()
+			r.peer.barrier()
 		}
 		r.drive(f)
 		f.release()
@@ -119,7 +119,7 @@ func noWriteAfterDone(r *rank) {
 	watched := l.flow(exact(8, 64*kib, r.bulk(4*mib), 100*kib).times(2))
 	r.drive(watched)
 	l.carry(sample)
-	r.peer.meet()
+	r.peer.barrier()
 	r.pause()
 	watched.release()
 	l.close()
@@ -131,12 +131,12 @@ func llUnits(r *rank) {
 		f := l.flow(exact(16, 4*kib, 64*kib, 24*kib+8).inRoom(64 * kib).times(2))
 		f.lowLatency = true
 		if r.sends() {
-			r.peer.meet()
+			r.peer.barrier()
 			r.drive(f)
 		} else {
 			receives := slices.Clone(f.queues[0].operations)
 			inThreads(func() { r.drive(f) }, func() {
-				r.peer.meet()
+				r.peer.barrier()
 				for _, receive := range receives {
 					r.watchLanding(receive.transfers[0])
 				}

@@ -8,12 +8,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/tool/child"
 	"weft/internal/tool/conformance"
 	"weft/test/built"
 )
 
 func TestMain(m *testing.M) {
-	conformance.ServeRank()
+	child.Main(conformance.RankRole)
 	os.Exit(m.Run())
 }
 

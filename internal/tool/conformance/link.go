@@ -15,7 +15,7 @@ func (r *rank) link() *link { return r.linkFrom(0) }
 
 func (r *rank) linkFrom(sender int) *link {
 	l := r.beginLink(sender).complete()
-	r.peer.meet()
+	r.peer.barrier()
 	return l
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"weft/internal/tool/child"
 	"weft/internal/tool/nccl"
 )
 
@@ -19,12 +20,12 @@ type peer struct {
 	r      *rank
 	pid    int
 	socket *os.File
-	notes  chan []byte
+	inbox  chan []byte
 	gone   chan struct{} // closed when the peer's process has ended
 }
 
-func greetPeer(r *rank) *peer {
-	p := &peer{r: r, socket: os.NewFile(peerDescriptor, "peer"), notes: make(chan []byte, 1024), gone: make(chan struct{})}
+func connectPeer(r *rank) *peer {
+	p := &peer{r: r, socket: child.ExtraFile(), inbox: make(chan []byte, 1024), gone: make(chan struct{})}
 	go p.read()
 	p.pid = p.swap(os.Getpid())
 	return p
@@ -32,62 +33,62 @@ func greetPeer(r *rank) *peer {
 
 func (p *peer) read() {
 	defer close(p.gone)
-	defer close(p.notes)
+	defer close(p.inbox)
 	for {
-		note := make([]byte, nccl.HandleSize)
-		size, err := p.socket.Read(note)
+		data := make([]byte, nccl.HandleSize)
+		size, err := p.socket.Read(data)
 		if err != nil {
 			return
 		}
-		p.notes <- note[:size]
+		p.inbox <- data[:size]
 	}
 }
 
-func (p *peer) send(note []byte) {
-	if _, err := p.socket.Write(note); err != nil {
+func (p *peer) send(data []byte) {
+	if _, err := p.socket.Write(data); err != nil {
 		p.lost()
 	}
 }
 
 func (p *peer) receive() []byte {
 	p.r.doing.Store(awaitingPeer)
-	note, open := <-p.notes
+	data, open := <-p.inbox
 	if !open {
 		p.lost()
 	}
-	return note
+	return data
 }
 
 // lost lets the suite end this rank, so that the report shows only the peer's own failure.
 func (p *peer) lost() {
-	time.Sleep(patience)
+	time.Sleep(promptLimit)
 	p.r.fail("the other rank ended early")
 }
 
-func (p *peer) tell(value int) { p.send(binary.LittleEndian.AppendUint64(nil, uint64(value))) }
+func (p *peer) sendInt(value int) { p.send(binary.LittleEndian.AppendUint64(nil, uint64(value))) }
 
-func (p *peer) hear() int { return int(binary.LittleEndian.Uint64(p.receive())) }
+func (p *peer) receiveInt() int { return int(binary.LittleEndian.Uint64(p.receive())) }
 
-// spoke reports whether hear would return at once.
-func (p *peer) spoke() bool { return len(p.notes) > 0 }
+// hasSent reports whether receiveInt would return at once.
+func (p *peer) hasSent() bool { return len(p.inbox) > 0 }
 
 func (p *peer) swap(value int) int {
-	p.tell(value)
-	return p.hear()
+	p.sendInt(value)
+	return p.receiveInt()
 }
 
-// meet waits, with no call to the plugin, until the peer has got as far.
-func (p *peer) meet() { p.swap(0) }
+// barrier waits, with no call to the plugin, until the peer has got as far.
+func (p *peer) barrier() { p.swap(0) }
 
-// awaitNote waits until the peer speaks or ends, but no longer than the span.
-func (p *peer) awaitNote(span time.Duration) {
+// awaitMessage waits until the peer sends something or ends, but no longer than the span.
+func (p *peer) awaitMessage(span time.Duration) {
 	expired := after(span)
 	p.r.await("the other rank", func() bool {
 		select {
 		case <-p.gone:
 			return true
 		default:
-			return p.spoke() || expired()
+			return p.hasSent() || expired()
 		}
 	})
 }

@@ -2,29 +2,21 @@ package conformance
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"os"
-	"os/exec"
+	"slices"
 	"strings"
-	"syscall"
 	"time"
+
+	"weft/internal/tool/child"
 )
 
-// A rank finds its assignment in this variable, and these descriptors open.
-const (
-	assignmentVariable = "WEFT_CHECK_RANK"
-	peerDescriptor     = 3
-	verdictDescriptor  = 4
-)
-
-// A rank's verdict is one of these, or else the text of its failure.
-const (
-	verdictPassed = "passed"
-	verdictKilled = "killed on purpose"
-)
+// outcome is a rank's message to the suite. A failure while exiting follows an outcome that says Passed.
+type outcome struct {
+	Passed  bool
+	Killed  bool // by itself, as the case demands
+	Failure string
+}
 
 // unusable starts the failure of a rank that could not load the plugin.
 const unusable = "unusable plugin: "
@@ -37,59 +29,45 @@ type assignment struct {
 
 // process is a rank as the suite sees it.
 type process struct {
+	*child.Process
 	rank     int
-	command  *exec.Cmd
-	verdict  *os.File
 	output   transcript
 	failure  string // empty if the rank passed
 	cutShort bool   // the suite ended it
 }
 
-func startProcess(ctx context.Context, job assignment, peer *os.File) (*process, error) {
-	executable, err := os.Executable()
-	if err != nil {
+func startProcess(ctx context.Context, job assignment, peer *os.File) (p *process, err error) {
+	p = &process{rank: job.Rank}
+	env := slices.Concat(os.Environ(), job.Options.Env, []string{"NCCL_WEFT_STDERR=0"}) // the rank shows the warnings itself
+	if p.Process, err = child.Start(ctx, child.Spec{Role: RankRole, Env: env, Output: &p.output, ExtraFile: peer}); err != nil {
 		return nil, err
 	}
-	encoded, err := json.Marshal(job)
-	if err != nil {
-		return nil, err
-	}
-	verdict, verdictWriter, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	defer verdictWriter.Close()
-
-	p := &process{rank: job.Rank, command: exec.CommandContext(ctx, executable), verdict: verdict}
-	// The rank shows the warnings itself.
-	p.command.Env = append(append(os.Environ(), job.Options.Env...), "NCCL_WEFT_STDERR=0", assignmentVariable+"="+string(encoded))
-	p.command.ExtraFiles = []*os.File{peer, verdictWriter}
-	p.command.Stdout, p.command.Stderr = &p.output, &p.output
-	p.command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	p.command.WaitDelay = time.Second // a child of the plugin may hold the output open
-	if err := p.command.Start(); err != nil {
-		return nil, errors.Join(err, verdict.Close())
-	}
+	_ = child.Send(p.Link, job) // wait reports a rank that has died already
 	return p, nil
 }
 
 // wait reaps the process and sets its failure.
 func (p *process) wait(ctx context.Context) {
-	defer p.verdict.Close()
-	ending := p.command.Wait()
-	_ = p.verdict.SetReadDeadline(time.Now().Add(time.Second))
-	text, _ := io.ReadAll(p.verdict)
-	verdict := string(text)
+	defer p.Close()
+	ending := p.Wait()
+	var last outcome
+	for {
+		next, err := child.Receive[outcome](context.WithoutCancel(ctx), p.Link, time.Second)
+		if err != nil {
+			break
+		}
+		last = next
+	}
 	switch {
-	case verdict == verdictKilled, verdict == verdictPassed && p.command.ProcessState.Success():
-	case verdict != "" && verdict != verdictPassed:
-		p.failure = strings.TrimPrefix(verdict, verdictPassed)
+	case last.Killed, last.Passed && p.State().Success():
+	case last.Failure != "":
+		p.failure = last.Failure
 	case ctx.Err() != nil:
 		p.failure, p.cutShort = context.Cause(ctx).Error(), true
-	case verdict == verdictPassed:
+	case last.Passed:
 		p.failure = fmt.Sprintf("crash while exiting: %v", ending)
 	default:
-		p.failure = fmt.Sprintf("crash: %v", p.command.ProcessState)
+		p.failure = fmt.Sprintf("crash: %v", p.State())
 	}
 }
 

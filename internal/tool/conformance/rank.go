@@ -1,7 +1,7 @@
 package conformance
 
 import (
-	"encoding/json"
+	"context"
 	"fmt"
 	"os"
 	"runtime"
@@ -12,6 +12,7 @@ import (
 	"go.uber.org/atomic"
 	"golang.org/x/sys/unix"
 
+	"weft/internal/tool/child"
 	"weft/internal/tool/nccl"
 )
 
@@ -23,33 +24,29 @@ type rank struct {
 	net        *nccl.Net
 	properties nccl.Properties // of device
 	maxRecvs   int             // the lower of both ranks'
+	suite      child.Link
 	peer       *peer
 	links      uint64 // made so far; both ranks count alike
 
 	doing   atomic.String // for the report of a hang
 	loading atomic.Bool
-	verdict struct {
-		sync.Mutex
-		*os.File
-	}
+	failing sync.Mutex // never unlocked: only the first failure is reported
 }
 
-// ServeRank turns this process into a rank if Run started it, and then does not return.
-func ServeRank() {
-	encoded, assigned := os.LookupEnv(assignmentVariable)
-	if !assigned {
-		return
+// RankRole is the process of one rank. An executable that calls Run must pass it to child.Main.
+var RankRole = child.Role{Name: "check-rank", Run: runRank}
+
+func runRank(suite child.Link) error {
+	job, err := child.Receive[assignment](context.Background(), suite, 0)
+	if err != nil {
+		return fmt.Errorf("the suite %w", err)
 	}
 	// Each of a case's threads spins, and must not wait for another to give up its turn.
 	runtime.GOMAXPROCS(2 * maxThreads)
 	runtime.LockOSThread()
 	nccl.EchoLog(nccl.LogInfo)
 
-	r := &rank{}
-	r.verdict.File = os.NewFile(verdictDescriptor, "verdict")
-	var job assignment
-	r.must(json.Unmarshal([]byte(encoded), &job))
-	r.id, r.options, r.device = job.Rank, job.Options, job.Options.device(job.Rank)
+	r := &rank{id: job.Rank, options: job.Options, device: job.Options.device(job.Rank), suite: suite}
 	cases := Cases()
 	index := slices.IndexFunc(cases, func(c Case) bool { return c.Name == job.Case })
 	r.expect(index >= 0, "no case is named %s", job.Case)
@@ -57,17 +54,18 @@ func ServeRank() {
 	deadline := r.options.stretched(caseDeadline)
 	time.AfterFunc(deadline, func() {
 		if r.doing.Load() == awaitingPeer {
-			time.Sleep(patience) // its verdict says more, and this rank's exit would change it
+			time.Sleep(promptLimit) // its outcome says more, and this rank's exit would change it
 		}
 		r.fail(fmt.Sprintf("hang: still %s after %v", r.doing.Load(), deadline))
 	})
 	r.load()
 	if cases[index].ranks > 1 {
-		r.peer = greetPeer(r)
+		r.peer = connectPeer(r)
 		r.maxRecvs = min(r.maxRecvs, r.peer.swap(r.maxRecvs))
 	}
-	cases[index].play(r)
+	cases[index].run(r)
 	r.exit()
+	return nil
 }
 
 func (r *rank) load() {
@@ -97,25 +95,23 @@ func (r *rank) initialise(library *nccl.Library) *nccl.Net {
 // exit passes the case, provided that the plugin survives the end of the process.
 func (r *rank) exit() {
 	r.doing.Store("exiting")
-	_, err := r.verdict.WriteString(verdictPassed)
-	r.must(err)
+	r.must(child.Send(r.suite, outcome{Passed: true}))
 	nccl.Exit(0)
 }
 
-// die ends the rank with no chance for the plugin to say goodbye.
+// die ends the rank with no chance for the plugin to notify its peer.
 func (r *rank) die() {
-	_, err := r.verdict.WriteString(verdictKilled)
-	r.must(err)
+	r.must(child.Send(r.suite, outcome{Killed: true}))
 	r.must(unix.Kill(os.Getpid(), unix.SIGKILL))
 	select {}
 }
 
 func (r *rank) fail(failure string) {
-	r.verdict.Lock() // for good: only the first failure is reported
+	r.failing.Lock()
 	if r.loading.Load() {
 		failure = unusable + failure
 	}
-	_, _ = r.verdict.WriteString(failure)
+	_ = child.Send(r.suite, outcome{Failure: failure})
 	os.Exit(1)
 }
 

@@ -13,11 +13,11 @@ import (
 const (
 	// Ranks enforce the deadline themselves, as they know what they wait for. This is for one that cannot.
 	backstop = 5 * time.Second
-	// The first rank to fail may only be the witness, so its peer gets a moment to give the cause.
-	lastWords = 200 * time.Millisecond
+	// The first rank to fail may only have seen the effect, so its peer gets a moment to report the cause.
+	peerGrace = 200 * time.Millisecond
 )
 
-// Run plays one case in processes of its own, and leaves none behind.
+// Run runs one case in processes of its own, and leaves none behind.
 func Run(ctx context.Context, c Case, options Options) Result {
 	start := time.Now()
 	failures, log := runRanks(ctx, c, options)
@@ -49,13 +49,13 @@ func runRanks(ctx context.Context, c Case, options Options) (failures []string, 
 	for range processes {
 		p := <-ended
 		for _, other := range processes {
-			_ = other.command.Process.Signal(unix.SIGCONT) // it may have been left stopped, or have ended
+			other.Signal(unix.SIGCONT) // it may have been left stopped
 		}
 		if p.failure == "" || p.cutShort && len(failures) > 0 {
 			continue
 		}
 		failures = append(failures, fmt.Sprintf("rank %d: %s", p.rank, p.failure))
-		time.AfterFunc(lastWords, killRanks)
+		time.AfterFunc(peerGrace, killRanks)
 	}
 	for _, p := range processes {
 		log += p.output.labelled(fmt.Sprintf("[%d] ", p.rank))

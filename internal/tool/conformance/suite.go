@@ -1,8 +1,7 @@
 // Package conformance checks a network plugin against the rules that NCCL relies on, one named case per rule.
 //
-// Run starts each case's ranks as copies of the current executable, whose main (or TestMain) must call
-// ServeRank first. A rank loads the plugin, plays its part, and hands back a verdict; the plugin is never
-// loaded into the process that runs the suite, so no crash or hang can take the suite with it.
+// Run starts each case's ranks as children in RankRole. A rank loads the plugin, runs the case, and reports the outcome.
+// The plugin is never loaded into the process that runs the suite, so no crash or hang can take the suite with it.
 package conformance
 
 import (
@@ -19,14 +18,14 @@ type Case struct {
 	Rule string `json:"rule"`
 
 	ranks int
-	play  func(*rank) // run by every rank
+	run   func(*rank) // run by every rank
 }
 
 // solo is a case of one process.
-func solo(name, rule string, play func(*rank)) Case { return Case{name, rule, 1, play} }
+func solo(name, rule string, run func(*rank)) Case { return Case{name, rule, 1, run} }
 
 // pair is a case of two processes. Unless it says otherwise, rank 0 sends and rank 1 receives.
-func pair(name, rule string, play func(*rank)) Case { return Case{name, rule, 2, play} }
+func pair(name, rule string, run func(*rank)) Case { return Case{name, rule, 2, run} }
 
 // Cases lists the whole suite, simplest rules first.
 func Cases() []Case {

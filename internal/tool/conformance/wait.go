@@ -12,9 +12,9 @@ import (
 const (
 	// moment is long enough for whatever a plugin has already set off to take effect.
 	moment = 40 * time.Millisecond
-	// patience bounds a call that must not wait, and the time to notice a lost peer.
-	patience   = 2 * time.Second
-	maxThreads = 8
+	// promptLimit bounds a call that must not wait, and the time to notice a lost peer.
+	promptLimit = 2 * time.Second
+	maxThreads  = 8
 )
 
 // backoff keeps a polling loop from starving the threads and ranks that it waits for.
@@ -57,9 +57,9 @@ func after(span time.Duration) func() bool {
 	return func() bool { return time.Now().After(end) }
 }
 
-// promptly fails the case if the action outlasts our patience.
+// promptly fails the case if the action outlasts promptLimit.
 func (r *rank) promptly(what string, action func()) {
-	limit := max(r.options.stretched(patience), patience/2)
+	limit := max(r.options.stretched(promptLimit), promptLimit/2)
 	alarm := time.AfterFunc(limit, func() { r.fail(fmt.Sprintf("%s took more than %v", what, limit)) })
 	defer alarm.Stop()
 	action()

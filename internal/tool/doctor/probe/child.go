@@ -1,7 +1,6 @@
 package probe
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -15,22 +14,22 @@ import (
 	"weft/ib/verbs"
 	"weft/internal/host/rdma"
 	"weft/internal/host/sysroot"
+	"weft/internal/tool/child"
 	"weft/internal/tool/nccl"
 	"weft/ofi/libfabric"
 )
 
-// answerDescriptor is where a child writes. Standard output would not do: libraries print there.
-const answerDescriptor = 3
+// Role is the process that a Prober starts. An executable that probes must pass it to child.Main.
+var Role = child.Role{Name: "probe", Run: runChild}
 
-// RunChild is the body of the process that a Prober starts. It loads the first
-// of the named plugins that is there or, with no names, the transport libraries.
-func RunChild(names []string) error {
+// runChild loads the first of the plugins that its arguments name and is there or, with no names, the transport libraries.
+func runChild(parent child.Link) error {
 	runtime.LockOSThread()
-	out := json.NewEncoder(os.NewFile(answerDescriptor, "answer"))
+	names := os.Args[1:]
 	if len(names) == 0 {
-		return out.Encode(loadLibraries())
+		return child.Send(parent, loadLibraries())
 	}
-	if err := out.Encode(loadPlugin(names)); err != nil {
+	if err := child.Send(parent, loadPlugin(names)); err != nil {
 		return err
 	}
 	nccl.Exit(0) // so that the plugin clears up after itself

@@ -3,13 +3,10 @@ package probe
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -19,18 +16,14 @@ import (
 	"weft/internal/host/netif"
 	"weft/internal/host/sysroot"
 	"weft/internal/host/topo"
+	"weft/internal/tool/child"
 )
 
-const (
-	childPatience = time.Minute
-	maxAnswer     = 4 << 20
-)
+const childPatience = time.Minute
 
 // Prober examines the running host. Libraries are loaded in child processes,
 // where a broken one can crash or hang without harm.
 type Prober struct {
-	// Command is a command line that passes its further arguments to RunChild.
-	Command []string
 	// Library is weft's own, for when NCCL would not find it.
 	Library string
 	Environ []string
@@ -80,21 +73,13 @@ func (p Prober) load(ctx context.Context, names ...string) Plugin {
 func ask[A Libraries | Plugin](ctx context.Context, p Prober, arguments ...string) (answer A, err error) {
 	ctx, cancel := context.WithTimeout(ctx, childPatience)
 	defer cancel()
-	ours, theirs, err := os.Pipe()
-	if err != nil {
-		return answer, err
-	}
-	defer ours.Close()
-	child := exec.CommandContext(ctx, p.Command[0], slices.Concat(p.Command[1:], arguments)...)
-	child.Env, child.ExtraFiles = p.Environ, []*os.File{theirs}
-	err = child.Start()
-	_ = theirs.Close()
+	process, err := child.Start(ctx, child.Spec{Role: Role, Args: arguments, Env: p.Environ})
 	if err != nil {
 		return answer, fmt.Errorf("cannot start a process to load it in: %w", err)
 	}
-	defer context.AfterFunc(ctx, func() { _ = ours.Close() })()
-	unread := json.NewDecoder(io.LimitReader(ours, maxAnswer)).Decode(&answer)
-	ended := child.Wait()
+	defer process.Close()
+	answer, unread := child.Receive[A](ctx, process.Link, 0)
+	ended := process.Wait()
 	switch {
 	case unread == nil:
 		return answer, nil

@@ -13,7 +13,7 @@ const (
 	maxCount = 1 << 22 // messages of a batch
 	maxIdle  = time.Minute
 
-	patience    = 30 * time.Second
+	hangTimeout = 30 * time.Second
 	slowestRate = 1e6 // bytes a second, below which a first batch counts as hung
 )
 
@@ -34,8 +34,8 @@ func (s step) mayFollow(previous step) bool {
 	return (s == stepStart) == (previous == stepFinish) && (s == stepConnect) == (previous == stepStart)
 }
 
-// order is one step for a rank. It may come from the network, so it names no file and no address.
-type order struct {
+// request is one step for a rank. It may come from the network, so it names no file and no address.
+type request struct {
 	Step      step          `json:"step"`
 	Contender int           `json:"contender,omitzero"`
 	Rail      int           `json:"rail,omitzero"` // with start, in a trial of pairs
@@ -61,32 +61,32 @@ func (b batch) slots() int {
 	return 1
 }
 
-func (o order) validate(contenders int) error {
+func (req request) validate(contenders int) error {
 	valid := false
-	switch o.Step {
+	switch req.Step {
 	case stepStart:
-		valid = o.Contender >= 0 && o.Contender < contenders
+		valid = req.Contender >= 0 && req.Contender < contenders
 	case stepConnect:
-		valid = len(o.Handle) == nccl.HandleSize
+		valid = len(req.Handle) == nccl.HandleSize
 	case stepBatch:
-		b := o.Batch
+		b := req.Batch
 		valid = b.Size > 0 && b.Size <= maxSize && b.Count >= b.slots() && b.Count <= maxCount
 	case stepIdle:
-		valid = o.Idle > 0 && o.Idle <= maxIdle
+		valid = req.Idle > 0 && req.Idle <= maxIdle
 	case stepFinish:
 		valid = true
 	}
 	if !valid {
-		return fmt.Errorf("refused a malformed %.20q order", o.Step)
+		return fmt.Errorf("refused a malformed %.20q request", req.Step)
 	}
 	return nil
 }
 
 // timeLimit is when a rank counts as hung. Batches are sized to take milliseconds, unless one pass over their
 // buffers takes longer.
-func (o order) timeLimit() time.Duration {
-	onePass := time.Duration(o.Batch.Size*o.Batch.slots()/slowestRate) * time.Second
-	return patience + o.Idle + onePass
+func (req request) timeLimit() time.Duration {
+	onePass := time.Duration(req.Batch.Size*req.Batch.slots()/slowestRate) * time.Second
+	return hangTimeout + req.Idle + onePass
 }
 
 type reply struct {
@@ -98,7 +98,7 @@ type reply struct {
 	CPU     time.Duration `json:"cpu,omitzero"`
 }
 
-// setup is a machine's first message to its rank process, in place of the start order.
+// setup is a machine's first message to its rank process, in place of the start request.
 type setup struct {
 	Rank    int           `json:"rank"`
 	Library string        `json:"library"` // empty for the socket
