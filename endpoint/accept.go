@@ -2,7 +2,10 @@ package endpoint
 
 import (
 	"fmt"
+	"sync"
 
+	"weft/endpoint/internal/flow"
+	"weft/endpoint/internal/mr"
 	"weft/internal/control"
 	"weft/internal/fault"
 	"weft/internal/protocol"
@@ -17,7 +20,7 @@ type Listener struct {
 	id        uint64
 	protocols protocol.Terms
 
-	// Guarded by the engine's mutex.
+	// Guarded by the table's mutex.
 	comm    *RecvComm
 	refusal error
 }
@@ -30,54 +33,67 @@ func (d *Device) Listen(protocols protocol.Terms) (*Listener, [wire.HandleSize]b
 	if err != nil {
 		return nil, [wire.HandleSize]byte{}, fmt.Errorf("%s %s: %w", e.config.Host, d.Name(), err)
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.listeners[l.id] = l
+	e.listeners.add(l)
 	return l, handle.Encode(), nil
 }
 
 // Accept returns the listener's comm, or nil if it is to be called again. It
 // never waits.
 func (l *Listener) Accept() (*RecvComm, error) {
-	r, err := l.state()
+	table := &l.device.engine.listeners
+	r, err := table.outcome(l)
 	if r == nil {
 		return nil, err
 	}
-	r.poll()
+	r.lanes.Poll()
 	if failure := r.failure.Load(); !r.connected.Load() {
 		return nil, failure
 	}
-	l.device.engine.mu.Lock()
-	defer l.device.engine.mu.Unlock()
-	l.comm = nil
+	table.remove(l)
 	return r, nil
-}
-
-func (l *Listener) state() (*RecvComm, error) {
-	l.device.engine.mu.Lock()
-	defer l.device.engine.mu.Unlock()
-	return l.comm, l.refusal
 }
 
 // Close ends the listener, and its comm unless Accept has returned that.
 func (l *Listener) Close() error {
-	e := l.device.engine
-	e.mu.Lock()
-	delete(e.listeners, l.id)
-	r := l.comm
-	l.comm = nil
-	e.mu.Unlock()
-	if r == nil {
-		return nil
+	if r := l.device.engine.listeners.remove(l); r != nil {
+		return r.Close()
 	}
-	return r.Close()
+	return nil
 }
 
-// reception is the engine as the control channel's host.
-type reception struct{ *Engine }
+// listenerTable holds the listeners that wait. It is the control channel's host.
+type listenerTable struct {
+	mu      sync.Mutex
+	waiting map[uint64]*Listener
+}
 
-func (e reception) Answer(conversation control.Conversation, open *wire.Open) control.Handler {
-	r := e.claim(open.Listener, conversation)
+func (t *listenerTable) add(l *Listener) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.waiting == nil {
+		t.waiting = map[uint64]*Listener{}
+	}
+	t.waiting[l.id] = l
+}
+
+func (t *listenerTable) outcome(l *Listener) (*RecvComm, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return l.comm, l.refusal
+}
+
+// remove takes the listener's comm from it, if it has one.
+func (t *listenerTable) remove(l *Listener) (r *RecvComm) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.waiting, l.id)
+	r, l.comm = l.comm, nil
+	return r
+}
+
+// Answer implements control.Host.
+func (t *listenerTable) Answer(conversation control.Conversation, open *wire.Open) control.Handler {
+	r := t.claim(conversation, open)
 	if r == nil {
 		conversation.Send(wire.Message{Close: &wire.Close{Fault: &wire.Fault{
 			Kind: fault.Remote, Cause: "the listener of this handle is closed, or has its connection already",
@@ -85,46 +101,51 @@ func (e reception) Answer(conversation control.Conversation, open *wire.Open) co
 		return nil
 	}
 	r.locked(func() {
-		r.trafficClass = open.TrafficClass
-		err := r.protocols.Refusal
-		if err == nil && open.Refusal != "" {
-			err = peerReports(fault.Usage, open.Refusal)
-		}
-		if err == nil {
-			// The sender gets the terms even if they do not match, and so finds the same fault.
-			terms := r.terms()
-			conversation.Send(wire.Message{Opened: &terms})
-			err = r.agree(&open.Terms)
-		}
-		if err != nil {
-			r.fail(err)
+		if err := r.handleOpenLocked(open); err != nil {
+			r.failLocked(err)
 		}
 	})
 	return &r.comm
 }
 
 // claim gives a waiting listener its comm.
-func (e reception) claim(listener uint64, conversation control.Conversation) *RecvComm {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	l := e.listeners[listener]
+func (t *listenerTable) claim(conversation control.Conversation, open *wire.Open) *RecvComm {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	l := t.waiting[open.Listener]
 	if l == nil {
 		return nil
 	}
-	delete(e.listeners, listener)
-	r := newRecvComm(l.device, l.protocols)
-	r.conversation, r.peer = conversation, conversation.Peer()
-	l.comm, e.comms[&r.comm] = r, struct{}{}
+	delete(t.waiting, l.id)
+	r, e := &RecvComm{}, l.device.engine
+	r.init(l.device, r, conversation.Peer(), open.TrafficClass, l.protocols)
+	r.conversation, r.flusher, l.comm = conversation, mr.NewFlusher(flushOwner{r}, len(e.rails)), r
+	e.comms.add(&r.comm)
 	return r
 }
 
-func (e reception) Refuse(listener uint64, cause error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for id, l := range e.listeners {
+// Refuse implements control.Host.
+func (t *listenerTable) Refuse(listener uint64, cause error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for id, l := range t.waiting {
 		if id == listener || listener == control.AnyListener {
 			l.refusal = cause
-			delete(e.listeners, id)
+			delete(t.waiting, id)
 		}
 	}
+}
+
+func (r *RecvComm) handleOpenLocked(open *wire.Open) error {
+	if r.protocols.Refusal != nil {
+		return r.protocols.Refusal
+	}
+	if open.Refusal != "" {
+		return peerReports(fault.Usage, open.Refusal)
+	}
+	// The sender gets the terms even if they do not match, and so finds the same fault.
+	r.conversation.Send(wire.Message{Opened: new(r.terms())})
+	smallLimit, err := r.agreeLocked(&open.Terms)
+	r.flow = flow.NewReceiver(smallLimit, r.device.rails[0].pool)
+	return err
 }

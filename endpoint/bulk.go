@@ -5,102 +5,109 @@ package endpoint
 // never are, the primary path carries the pieces.
 
 import (
-	"fmt"
-	"slices"
+	"cmp"
 	"time"
+
+	"weft/endpoint/internal/poll"
+	"weft/endpoint/internal/route"
 )
 
 // bulkLinger bridges the gap between two training steps.
 const bulkLinger = 5 * time.Second
 
-// place says where a path runs.
-type place struct {
-	route route
+type bulkState uint8
+
+const (
+	bulkUnused bulkState = iota
+	bulkWanted
+	bulkDialed
+)
+
+// placement says where a bulk path runs.
+type placement struct {
+	route route.Route
 	lane  int
 }
 
+// bulk decides which bulk paths a sender has.
 type bulk struct {
-	plan      []place
-	wanted    bool
-	dialed    bool
+	// workers is what both ends have. Without any, a route has extraPaths beyond its first.
+	workers, extraPaths int
+
+	plan      []placement
+	state     bulkState
 	idle      time.Duration
 	workersUp int
 	turn      int
 	warned    bool
 }
 
-// planBulk lists the paths to have beside a primary on this route.
-func (s *SendComm) planBulk(primary route) {
-	routes := []route{primary}
-	if slices.Contains(s.homeRoutes(), primary) {
-		for _, r := range s.homeRoutes() {
-			if r != primary && !slices.Contains(s.avoided, r) {
-				routes = append(routes, r)
-			}
-		}
-	}
-	workers := min(s.device.Workers(), s.peerWorkers)
+// planOver lists the paths to have beside a primary on the first of the routes.
+func (b *bulk) planOver(routes []route.Route) {
 	for i, r := range routes {
-		for worker := 1; worker <= workers; worker++ {
-			s.bulk.plan = append(s.bulk.plan, place{r, worker})
+		for worker := 1; worker <= b.workers; worker++ {
+			b.plan = append(b.plan, placement{r, worker})
 		}
-		if workers <= 0 {
-			// The first route has the primary already.
-			for range r.rail.info.ExtraPaths + min(i, 1) {
-				s.bulk.plan = append(s.bulk.plan, place{r, callerLane})
+		if b.workers <= 0 {
+			for range b.extraPaths + min(i, 1) {
+				b.plan = append(b.plan, placement{r, poll.CallerLane})
 			}
 		}
 	}
 }
 
-func (s *SendComm) wantBulk() {
-	s.bulk.idle = 0
-	if len(s.bulk.plan) > 0 && !s.bulk.wanted {
-		s.bulk.wanted = true
-		s.watch(quick)
+// reset follows the loss of all paths.
+func (b *bulk) reset() { *b = bulk{workers: b.workers, extraPaths: b.extraPaths, warned: b.warned} }
+
+// want notes a large message, and reports whether takePlan now has paths to dial.
+func (b *bulk) want() bool {
+	if b.idle = 0; len(b.plan) == 0 || b.state != bulkUnused {
+		return false
 	}
+	b.state = bulkWanted
+	return true
 }
 
-func (s *SendComm) ordersForBulk() (orders []*dialOrder) {
-	if s.bulk.wanted && !s.bulk.dialed {
-		s.bulk.dialed = true
-		for _, where := range s.bulk.plan {
-			orders = append(orders, s.order(where, bulkPath, s.engine.config.ConnectTimeout))
-		}
-		s.watch(slow)
+func (b *bulk) takePlan() []placement {
+	if b.state != bulkWanted {
+		return nil
 	}
-	return orders
+	b.state = bulkDialed
+	return b.plan
 }
 
-func (s *SendComm) tendBulk(elapsed time.Duration) {
-	b := &s.bulk
-	if !b.dialed {
-		return
+func (b *bulk) addWorker() { b.workersUp++ }
+
+// width is how many paths share a message, or zero if the primary is alone.
+func (b *bulk) width() int {
+	if len(b.plan) == 0 {
+		return 0
 	}
-	if s.writing.len() == 0 {
+	return cmp.Or(b.workersUp, 1+len(b.plan))
+}
+
+// nextTurn says which path to offer a piece first. Paths take turns, but the first
+// workers are preferred: under a light load those stay awake, and the others asleep.
+func (b *bulk) nextTurn() int {
+	if b.turn++; b.workersUp > 0 {
+		b.turn = 0
+	}
+	return b.turn
+}
+
+// age reports whether the paths have been idle long enough to drop.
+func (b *bulk) age(elapsed time.Duration, busy bool) (drop bool) {
+	if !busy {
 		b.idle += elapsed
 	}
-	if b.idle < bulkLinger {
-		s.watch(slow)
-		return
+	if drop = b.idle >= bulkLinger; drop {
+		b.state, b.workersUp = bulkUnused, 0
 	}
-	for _, p := range s.paths {
-		if p.purpose == bulkPath && p.state <= up {
-			s.abandon(p, nil)
-		}
-	}
-	b.wanted, b.dialed, b.workersUp = false, false, 0
+	return drop
 }
 
-// missBulk carries on without a path, and has its route scouted.
-func (s *SendComm) missBulk(r route, cause error) {
-	if s.failover && s.primary != nil && r != s.primary.route && !slices.Contains(s.avoided, r) {
-		s.engine.routes.markDown(r, false, s.engine.now())
-		s.avoided = append(s.avoided, r)
-		s.watch(slow)
-	}
-	if !s.bulk.warned && !s.saidClose {
-		s.bulk.warned = true
-		s.warn(fmt.Sprintf("large messages will be slower: %v", cause))
-	}
+// claimWarning is true once.
+func (b *bulk) claimWarning() (first bool) {
+	first, b.warned = !b.warned, true
+	return first
 }

@@ -7,6 +7,10 @@ import (
 
 	"go.uber.org/atomic"
 
+	"weft/endpoint/internal/flow"
+	"weft/endpoint/internal/mr"
+	"weft/endpoint/internal/poll"
+	"weft/endpoint/transport"
 	"weft/internal/control"
 	"weft/internal/fault"
 	"weft/internal/log"
@@ -17,99 +21,75 @@ import (
 
 // comm is what the two ends of a connection have in common.
 type comm struct {
-	engine *Engine
-	device *Device
-	rails  []*rail // the device's, then its standbys
-	role   role
-	sends  bool
-	number uint64 // names it in messages
+	engine    *Engine
+	device    *Device
+	rails     []*rail // the device's, then its standbys
+	role      role
+	sends     bool
+	number    uint64 // names it in messages
+	peer      wire.Peer
+	protocols protocol.Terms
 	// trafficClass is the sender's, for both ends.
 	trafficClass int
-	protocols    protocol.Terms
+	primaryLane  int // see Device.nextPrimaryLane
 
-	primaryLane int // see Device.nextPrimaryLane
-	directFrom  int // see Device.directFrom
-
-	// lanes are those that the comm has used of the lanes that callers poll.
-	lanes     atomic.Pointer[[]*lane]
+	// NCCL's threads read these without the lock.
+	lanes     poll.Set
 	connected atomic.Bool
 	// failure is set last, when no request can complete any more.
-	failure atomic.Error
-	// parted is closed when the conversation is over.
-	parted chan struct{}
+	failure      atomic.Error
+	unregistered chan struct{}
 
 	mu           sys.SpinMutex
+	life         life
 	conversation control.Conversation
-	peer         control.Peer
-	smallLimit   int
-	failover     bool
+	failover     bool // both ends have it on
 	paths        []*path
 	primary      *path // nil while there is none
-	buffers      map[*Buffer]struct{}
-	standbyUse   standbyUse
-	watched      [paces]bool
-	tally        tally
-	ending
+	buffers      mr.Buffers
+	armed        [periods]bool
+	counters     counters
 }
 
-// role is what differs between the sending and the receiving end. Its methods
-// run with the comm locked, except for hear and tend.
+// role is what differs between the sending and the receiving end.
 type role interface {
-	// next fills op with the next thing for p to post, if there is one.
-	next(p *path, op *operation) (bool, error)
-	// awaitsWrites reports whether any buffer is granted and not yet filled.
-	awaitsWrites() bool
-	received(p *path, message []byte) error
-	landed(p *path, notice wire.PieceID, length int) error
-	// uses reports whether an unfinished request refers to b, or if b is nil,
-	// whether there is any.
-	uses(b *Buffer) bool
+	// nextLocked fills op with the next thing for p to post, if there is one.
+	nextLocked(p *path, op *flow.Op) (bool, error)
+	// handleDataLocked takes an event that is Received or Landed.
+	handleDataLocked(p *path, event *transport.Event) error
+	// retireLocked takes an operation that has completed, or has lost its path.
+	retireLocked(p *path, held flow.Hold, completed bool)
+	// usesLocked reports whether an unfinished request refers to b, or if b is
+	// nil, whether there is any.
+	usesLocked(b *mr.Buffer) bool
 
-	// hear takes the control messages other than Close.
-	hear(message *wire.Message) error
-	tend(at pace)
-	// recover takes the loss of a path that mattered, and missed that of one
-	// that never came up.
-	recover(p *path, cause error)
-	missed(p *path, cause error)
-	// ruleOut precedes recover if the same route would fail again.
-	ruleOut(p *path, cause error)
-	// fenced follows the close of p, and is given its error.
-	fenced(p *path, failure error)
-	// lostLink follows the loss of one of the host's links. The comm is not locked.
-	lostLink()
+	// handleControl takes the control messages other than Close.
+	handleControl(message *wire.Message) error
+	onTimer(period period)
+	// pathLostLocked takes a path that is down. If its route would fail again,
+	// ruledOut says why.
+	pathLostLocked(p *path, cause, ruledOut error)
 
-	// farewell tells the peer what it may still lack, and reports whether there
-	// was anything.
-	farewell(closing *wire.Close) bool
-	// settle completes what the peer's farewell allows, once all is fenced.
-	settle(peers *wire.Close)
+	// closeLocked adds to closing what the peer may still lack, and reports whether
+	// there was anything.
+	closeLocked(closing *wire.Close) bool
+	// finishLocked follows the fence of every path.
+	finishLocked()
 }
 
-func (c *comm) init(d *Device, r role, sends bool, protocols protocol.Terms) {
-	c.engine, c.device, c.role, c.sends, c.protocols = d.engine, d, r, sends, protocols
-	c.number = d.engine.lastComm.Inc()
-	c.primaryLane, c.directFrom = d.nextPrimaryLane(sends), d.directFrom()
+func (c *comm) init(d *Device, r role, peer wire.Peer, trafficClass int, protocols protocol.Terms) {
+	_, c.sends = r.(*SendComm)
+	c.engine, c.device, c.role, c.peer, c.trafficClass, c.protocols = d.engine, d, r, peer, trafficClass, protocols
+	c.number, c.primaryLane = d.engine.comms.lastNumber.Inc(), d.nextPrimaryLane(c.sends)
 	c.rails = slices.Concat(d.rails, d.standbys)
-	c.lanes.Store(new([]*lane))
-	c.parted = make(chan struct{})
-	c.buffers = map[*Buffer]struct{}{}
-	c.tally.byRail = make([]railTally, len(d.engine.rails))
+	c.unregistered = make(chan struct{})
+	c.counters = newCounters(peer, len(d.engine.rails))
 }
 
 func (c *comm) locked(do func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	do()
-}
-
-// describe says which connection err happened on.
-func (c *comm) describe(err error) error {
-	arrow := "<-"
-	if c.sends {
-		arrow = "->"
-	}
-	return CommError{c.peer.Host, fmt.Errorf("%s %s %s %v: %w", c.engine.config.Host, c.device.Name(), arrow, c.peer, err)}
 }
 
 // CommError is an error of one connection.
@@ -120,10 +100,24 @@ type CommError struct {
 
 func (e CommError) Unwrap() error { return e.error }
 
-func (c *comm) warn(news string) { c.tell(log.Warn, news) }
+// describe says which connection err happened on.
+func (c *comm) describe(err error) error {
+	arrow := "<-"
+	if c.sends {
+		arrow = "->"
+	}
+	return CommError{c.peer.Host, fmt.Errorf("%s %s %s %v: %w", c.engine.config.Host, c.device.Name(), arrow, c.peer, err)}
+}
 
-func (c *comm) tell(level log.Level, news string) {
-	c.engine.config.Log.Logf(level, "%v", c.describe(errors.New(news)))
+func (c *comm) log(level log.Level, line string) {
+	c.engine.config.Log.Logf(level, "%v", c.describe(errors.New(line)))
+}
+
+// warn logs an error, if there is one, that the comm survives.
+func (c *comm) warn(err error) {
+	if err != nil {
+		c.log(log.Warn, err.Error())
+	}
 }
 
 func (c *comm) terms() wire.Terms {
@@ -132,61 +126,54 @@ func (c *comm) terms() wire.Terms {
 	return terms
 }
 
-// agree takes in the other end's terms.
-func (c *comm) agree(theirs *wire.Terms) error {
+// agreeLocked takes in the other end's terms, and returns the size of the largest small message.
+func (c *comm) agreeLocked(theirs *wire.Terms) (smallLimit int, err error) {
 	ours := c.terms()
-	c.tally.peerProcess = theirs.Process.Clean()
+	c.counters.setPeer(theirs.Process.Clean())
 	if theirs.Transport != ours.Transport {
-		return fault.Usage.Errorf("the two ends use different transports: %s has %s, and %s has %s. "+
+		return 0, fault.Usage.Errorf("the two ends use different transports: %s has %s, and %s has %s. "+
 			"Give both the same NCCL_WEFT_BACKEND, and see in their start-up lines why they differ",
 			c.engine.config.Host, ours.Transport, c.peer.Host, theirs.Transport)
 	}
 	if theirs.DeviceRails < 1 || theirs.DeviceRails > min(len(theirs.Rails), wire.MaxRails) || len(theirs.Rails) > 2*wire.MaxRails {
-		return breach("it has %d rails, %d of them its device's", len(theirs.Rails), theirs.DeviceRails)
+		return 0, wire.ProtocolErrorf("it has %d rails, %d of them its device's", len(theirs.Rails), theirs.DeviceRails)
 	}
 	if err := protocol.Agree(c.engine.config.Host, ours.Protocols, c.peer.Host, theirs.Protocols); err != nil {
-		return err
+		return 0, err
 	}
 	c.failover = ours.Failover && theirs.Failover
-	c.smallLimit = max(0, min(ours.SmallLimit, theirs.SmallLimit))
-	return nil
+	return max(0, min(ours.SmallLimit, theirs.SmallLimit)), nil
 }
 
-func (c *comm) path(number uint32) *path {
-	for _, p := range c.paths {
-		if p.number == number {
-			return p
-		}
+func (c *comm) pathLocked(number uint32) *path {
+	if i := slices.IndexFunc(c.paths, func(p *path) bool { return p.number == number }); i >= 0 {
+		return c.paths[i]
 	}
 	return nil
 }
 
-// schedulePrimary has the comm's messages sent.
-func (c *comm) schedulePrimary() {
-	if c.primary != nil && c.primary.state == up {
-		c.primary.schedule()
+func (c *comm) primaryIsUpLocked() bool { return c.primary != nil && c.primary.state == up }
+
+// doLocked does what the comm's flow has asked for.
+func (c *comm) doLocked(work flow.Work, timer period) {
+	if work&flow.PostMessage != 0 && c.primaryIsUpLocked() {
+		c.primary.conn.Schedule()
+	}
+	if work&flow.StartTimer != 0 {
+		c.armLocked(timer)
 	}
 }
 
 // Handle implements control.Handler.
 func (c *comm) Handle(message *wire.Message) {
 	if message.Close != nil {
-		c.hearClose(message.Close)
-	} else if err := c.role.hear(message); err != nil {
-		c.locked(func() { c.fail(err) })
+		c.handleClose(message.Close)
+	} else if err := c.role.handleControl(message); err != nil {
+		c.locked(func() { c.failLocked(err) })
 	}
-}
-
-func breach(format string, args ...any) error {
-	return fault.Remote.Errorf("the peer or the network broke weft's protocol: %s", fmt.Sprintf(format, args...))
 }
 
 // peerReports passes on the peer's words, cut to what a log line holds.
 func peerReports(kind fault.Kind, cause string) error {
 	return kind.Errorf("the peer reports: %.700s", cause)
-}
-
-func oversized(key wire.Key, sent, room int) error {
-	return fault.Usage.Errorf("a send of %d bytes is larger than its receive of %d bytes (%v). "+
-		"Check that all ranks make the same calls with the same sizes and NCCL settings", sent, room, key)
 }

@@ -1,9 +1,9 @@
 package endpoint
 
 import (
+	"sync"
 	"time"
 
-	"weft/internal/control"
 	"weft/internal/protocol"
 	"weft/internal/wire"
 )
@@ -14,18 +14,11 @@ const abandonedAfter = time.Minute
 
 type rawHandle = [wire.HandleSize]byte
 
-// attempt is a connection that Connect has yet to hand over.
-type attempt struct {
-	comm    *SendComm
-	polled  bool
-	reclaim *time.Timer
-}
-
 // Connect returns the comm to the listener that made handle, or nil if it is to
 // be called again. It never waits.
 func (d *Device) Connect(raw *[wire.HandleSize]byte, trafficClass int, protocols protocol.Terms) (*SendComm, error) {
-	e := d.engine
-	s := e.resume(raw)
+	attempts := &d.engine.attempts
+	s := attempts.find(raw)
 	if s == nil {
 		handle, err := wire.DecodeHandle(raw)
 		if err != nil {
@@ -34,47 +27,66 @@ func (d *Device) Connect(raw *[wire.HandleSize]byte, trafficClass int, protocols
 		if s, err = d.call(handle, trafficClass, protocols); err != nil {
 			return nil, err
 		}
-		e.suspend(*raw, s)
+		attempts.add(*raw, s)
 	}
-	s.poll()
+	s.lanes.Poll()
 	switch err := s.failure.Load(); {
 	case s.connected.Load():
-		e.conclude(raw)
+		attempts.remove(raw)
 		return s, nil
 	case err != nil:
-		e.conclude(raw)
+		attempts.remove(raw)
 		return nil, err
 	}
 	return nil, nil
 }
 
+// Abandon ends the connection that Connect was making with handle, if any.
+func (e *Engine) Abandon(handle *[wire.HandleSize]byte) {
+	if s := e.attempts.find(handle); s != nil {
+		e.attempts.remove(handle)
+		s.closeLocal()
+	}
+}
+
 func (d *Device) call(handle wire.Handle, trafficClass int, protocols protocol.Terms) (*SendComm, error) {
-	s := &SendComm{sequences: sequences{}}
-	s.init(d, s, true, protocols)
-	s.trafficClass, s.tally.openedAt = trafficClass, d.engine.now()
-	s.peer = control.Peer{Host: handle.Host, Address: handle.Control.Addr()}
-	d.engine.enrol(&s.comm)
-	open := &wire.Open{Listener: handle.Listener, TrafficClass: trafficClass, Terms: s.terms()}
+	s := &SendComm{createdAt: d.engine.now()}
+	s.init(d, s, wire.Peer{Host: handle.Host, Address: handle.Control.Addr()}, trafficClass, protocols)
+	d.engine.comms.add(&s.comm)
+	request := &wire.Open{Listener: handle.Listener, TrafficClass: trafficClass, Terms: s.terms()}
 	var err error
 	s.locked(func() {
-		if s.verdict = protocols.Refusal; s.verdict != nil {
-			open.Refusal = s.verdict.Error() // the receiver's answer ends the comm
+		if protocols.Refusal != nil {
+			request.Refusal = protocols.Refusal.Error() // the receiver's answer ends the comm
+			s.life.advance(open, protocols.Refusal)
 		}
 		if s.conversation, err = d.engine.channel.Call(handle, &s.comm); err == nil {
-			s.conversation.Send(wire.Message{Open: open})
+			s.conversation.Send(wire.Message{Open: request})
 		}
 	})
 	if err != nil {
-		s.part()
+		s.unregister()
 		return nil, s.describe(err)
 	}
 	return s, nil
 }
 
-func (e *Engine) resume(handle *rawHandle) *SendComm {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	a := e.attempts[*handle]
+// attemptTable holds the connections that Connect has yet to hand over.
+type attemptTable struct {
+	mu       sync.Mutex
+	attempts map[rawHandle]*attempt
+}
+
+type attempt struct {
+	comm    *SendComm
+	polled  bool
+	reclaim *time.Timer
+}
+
+func (t *attemptTable) find(handle *rawHandle) *SendComm {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	a := t.attempts[*handle]
 	if a == nil {
 		return nil
 	}
@@ -82,49 +94,44 @@ func (e *Engine) resume(handle *rawHandle) *SendComm {
 	return a.comm
 }
 
-func (e *Engine) suspend(handle rawHandle, s *SendComm) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
+func (t *attemptTable) add(handle rawHandle, s *SendComm) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.attempts == nil {
+		t.attempts = map[rawHandle]*attempt{}
+	}
 	a := &attempt{comm: s, polled: true}
 	a.reclaim = time.AfterFunc(abandonedAfter, func() {
-		e.config.Guard.Run(func() {
-			if e.abandoned(&handle, a) {
-				s.leave()
+		s.engine.config.Guard.Run(func() {
+			if t.expire(&handle, a) {
+				s.closeLocal()
 			}
 		})
 	})
-	e.attempts[handle] = a
+	t.attempts[handle] = a
 }
 
-// abandoned forgets an attempt that nobody has polled for a whole period.
-func (e *Engine) abandoned(handle *rawHandle, a *attempt) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
+// expire forgets an attempt that nobody has polled for a whole period.
+func (t *attemptTable) expire(handle *rawHandle, a *attempt) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	switch {
-	case e.attempts[*handle] != a:
+	case t.attempts[*handle] != a:
 		return false
 	case a.polled:
 		a.polled = false
 		a.reclaim.Reset(abandonedAfter)
 		return false
 	}
-	delete(e.attempts, *handle)
+	delete(t.attempts, *handle)
 	return true
 }
 
-func (e *Engine) conclude(handle *rawHandle) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if a := e.attempts[*handle]; a != nil {
+func (t *attemptTable) remove(handle *rawHandle) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if a := t.attempts[*handle]; a != nil {
 		a.reclaim.Stop()
-		delete(e.attempts, *handle)
-	}
-}
-
-// Abandon ends the connection that Connect was making with handle, if any.
-func (e *Engine) Abandon(handle *[wire.HandleSize]byte) {
-	if s := e.resume(handle); s != nil {
-		e.conclude(handle)
-		s.leave()
+		delete(t.attempts, *handle)
 	}
 }

@@ -1,13 +1,17 @@
-// Package endpoint is weft's engine: it connects comms, matches sends with
-// receives, and spreads the bytes over the paths of any back end.
+// Package endpoint is weft's engine: it connects comms, and moves their messages
+// over the paths of any back end.
+//
+// The rules are in the packages beneath it: flow for messages, route for faults,
+// poll for completion queues and mr for memory. This package wires them together,
+// and is the only one with comm locks.
 //
 // A comm only decides what is to be sent. Each of its paths pulls that work
-// from it while the path's lane is locked, and hands the lane's events back.
-// So locks nest in one order, lane before comm, and no comm is locked during a
-// system call.
+// while the path's lane is locked, and hands the lane's events back. So locks
+// nest in one order, lane before comm, and no comm is locked while a path posts.
 package endpoint
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -16,7 +20,9 @@ import (
 
 	"go.uber.org/atomic"
 
-	"weft/endpoint/transport"
+	"weft/endpoint/internal/mr"
+	"weft/endpoint/internal/poll"
+	"weft/endpoint/internal/route"
 	"weft/internal/control"
 	"weft/internal/fault"
 	"weft/internal/log"
@@ -29,7 +35,7 @@ type Config struct {
 	Host string
 	// Process names this process to its peers.
 	Process wire.Process
-	// Workers is how many threads may copy large messages on software rails.
+	// Workers is how many threads may copy large messages, on rails that copy on the CPU.
 	Workers int
 	// Failover has comms ride out a fault for up to OutageTimeout.
 	Failover                                    bool
@@ -40,7 +46,7 @@ type Config struct {
 	// Channel opens the control channel, which reports to the given host.
 	Channel func(control.Host) control.Channel
 
-	// clock is set by a simulation, which then stands in for the engine's threads.
+	// clock is set by a simulation, which then does the work of the engine's threads.
 	clock func() time.Time
 }
 
@@ -50,84 +56,74 @@ type Engine struct {
 	channel control.Channel
 	devices []*Device
 	rails   []*rail
+	threads poll.Threads
+	timers  [periods]*timer
 
-	housekeepers [paces]housekeeper
-	routes       routeBook
-	totals       totals
-	lastComm     atomic.Uint64
-	awakeWorkers atomic.Int32
-	halted       atomic.Bool
-	threads      sync.WaitGroup
-
-	mu        sync.Mutex
-	listeners map[uint64]*Listener
-	attempts  map[rawHandle]*attempt
-	comms     map[*comm]struct{}
+	comms     commSet
+	listeners listenerTable
+	attempts  attemptTable
+	totals    totals
+	health    struct {
+		sync.Mutex
+		route.Health
+	}
 }
-
-var errHalted = fault.Internal.Errorf("weft has stopped")
 
 // New returns an engine with the given devices. It opens no lane and no port
 // before a comm needs it.
 func New(config Config, devices []DeviceSpec) *Engine {
-	e := &Engine{
-		config:    config,
-		listeners: map[uint64]*Listener{}, attempts: map[rawHandle]*attempt{}, comms: map[*comm]struct{}{},
+	simulated := config.clock != nil
+	if !simulated {
+		config.clock = time.Now
 	}
-	for at := range paces {
-		e.housekeepers[at].engine, e.housekeepers[at].pace = e, at
-	}
-	for _, spec := range devices {
-		for _, backend := range spec.Rails {
-			e.rails = append(e.rails, newRail(e, backend, len(e.rails)))
+	e := &Engine{config: config, threads: poll.Threads{Workers: config.Workers, Guard: config.Guard, Log: config.Log, Manual: simulated}}
+	for period := range periods {
+		if e.timers[period] = newTimer(period); !simulated {
+			config.Guard.Go(e.timers[period].run)
 		}
 	}
 	for _, spec := range devices {
-		e.devices = append(e.devices, &Device{
-			engine: e, rails: e.railsOf(spec.Rails), standbys: e.railsOf(spec.Standbys), far: e.railsOf(spec.Far),
-			registrations: map[memoryKey]*registration{},
-		})
+		for _, backend := range spec.Rails {
+			e.addRail(backend)
+		}
 	}
-	e.routes.engine, e.routes.of, e.routes.heard, e.routes.told = e, map[route]*health{}, map[route]hearing{}, map[route]telling{}
+	for _, r := range e.rails {
+		r.pool = mr.NewPool(len(e.rails))
+	}
+	for _, spec := range devices {
+		e.devices = append(e.devices, newDevice(e, spec))
+	}
 	if config.Failover {
 		e.watchLinks()
 	}
-	e.channel = config.Channel(reception{e})
+	e.channel = config.Channel(&e.listeners)
 	return e
 }
 
-func (e *Engine) railsOf(backends []transport.Rail) (rails []*rail) {
-	for _, backend := range backends {
-		rails = append(rails, e.rails[slices.IndexFunc(e.rails, func(r *rail) bool { return r.backend == backend })])
-	}
-	return rails
-}
+func (e *Engine) now() time.Time { return e.config.clock() }
 
-func (e *Engine) now() time.Time {
-	if e.simulated() {
-		return e.config.clock()
-	}
-	return time.Now()
+func (e *Engine) withHealth(do func(*route.Health)) {
+	e.health.Lock()
+	defer e.health.Unlock()
+	do(&e.health.Health)
 }
-
-func (e *Engine) simulated() bool { return e.config.clock != nil }
 
 // Devices returns the devices, in the order of their specs.
 func (e *Engine) Devices() []*Device { return e.devices }
 
-// Drain closes every comm, and waits up to patience for the peers that still
+// Drain closes every comm, and waits up to timeout for the peers that still
 // lack something which was reported done here.
-func (e *Engine) Drain(patience time.Duration) {
+func (e *Engine) Drain(timeout time.Duration) {
 	var owing []*comm
-	for _, c := range e.openComms() {
-		if c.leave() {
+	for _, c := range e.comms.list() {
+		if c.closeLocal() {
 			owing = append(owing, c)
 		}
 	}
-	deadline := time.After(patience)
+	deadline := time.After(timeout)
 	for _, c := range owing {
 		select {
-		case <-c.parted:
+		case <-c.unregistered:
 		case <-deadline:
 			return
 		}
@@ -137,10 +133,14 @@ func (e *Engine) Drain(patience time.Duration) {
 // Halt stops all polling, so that no back end is entered again, and hangs up on
 // every peer. It takes no lock of a comm, and is safe after a panic.
 func (e *Engine) Halt() {
-	e.halted.Store(true)
+	e.threads.Halt()
 	e.channel.Close()
+	for _, t := range e.timers {
+		t.stop()
+	}
 	for _, r := range e.rails {
-		r.halt()
+		r.lanes.Halt()
+		r.Halt()
 	}
 	e.threads.Wait()
 }
@@ -150,14 +150,15 @@ func (e *Engine) Halt() {
 // and so is the way to a fence after a panic.
 func (e *Engine) Fence() error {
 	e.Halt()
-	for _, c := range e.openComms() {
-		c.locked(func() { c.sealed = true }) // the control channel may be delivering a last message
+	for _, c := range e.comms.list() {
+		// The control channel may be delivering a last message.
+		c.locked(func() { c.life.advance(closed, poll.ErrHalted) })
 	}
 	// A shared endpoint can take half a second.
 	errs := make([]error, len(e.rails))
 	var closing sync.WaitGroup
 	for i, r := range e.rails {
-		closing.Go(func() { errs[i] = r.close() })
+		closing.Go(func() { errs[i] = r.lanes.Close() })
 	}
 	closing.Wait()
 	return errors.Join(errs...)
@@ -172,20 +173,35 @@ func (e *Engine) Close() error {
 	return err
 }
 
-func (e *Engine) openComms() []*comm {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return slices.Collect(maps.Keys(e.comms))
+// commSet holds the comms that still talk to their peers.
+type commSet struct {
+	lastNumber atomic.Uint64
+
+	mu    sync.Mutex
+	comms map[*comm]struct{}
 }
 
-func (e *Engine) enrol(c *comm) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.comms[c] = struct{}{}
+func (s *commSet) add(c *comm) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.comms == nil {
+		s.comms = map[*comm]struct{}{}
+	}
+	s.comms[c] = struct{}{}
 }
 
-func (e *Engine) forget(c *comm) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	delete(e.comms, c)
+// remove reports whether c was there.
+func (s *commSet) remove(c *comm) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, found := s.comms[c]
+	delete(s.comms, c)
+	return found
+}
+
+// list is in the order of their making, so that a simulation replays.
+func (s *commSet) list() []*comm {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.SortedFunc(maps.Keys(s.comms), func(a, b *comm) int { return cmp.Compare(a.number, b.number) })
 }

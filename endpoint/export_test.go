@@ -1,10 +1,6 @@
 package endpoint
 
-import (
-	"maps"
-	"slices"
-	"time"
-)
+import "time"
 
 // Tick is the step of a simulation's clock.
 const Tick = 5 * time.Millisecond
@@ -18,30 +14,21 @@ func Simulated(c Config, clock func() time.Time) Config {
 // Steppers returns, for each open lane, what its thread would do once.
 func (e *Engine) Steppers() (steps []func() bool) {
 	for _, r := range e.rails {
-		for _, number := range slices.Sorted(maps.Keys(r.lanes)) {
-			steps = append(steps, r.lanes[number].lockedStep)
+		for _, lane := range r.lanes.Lanes() {
+			steps = append(steps, lane.Step)
 		}
 	}
 	return steps
 }
 
-// Housekeep does the timed work that is due when the engine has run this long.
-func (e *Engine) Housekeep(running time.Duration) {
-	for at := range paces {
-		if running%periods[at] == 0 {
-			for _, c := range e.housekeepers[at].exchange(nil) {
-				c.tend(at)
-			}
+// FireTimers does the timed work that is due when the engine has run this long.
+func (e *Engine) FireTimers(running time.Duration) {
+	for _, t := range e.timers {
+		if running%lengths[t.period] == 0 {
+			t.fire()
 		}
 	}
 }
 
 // PrimaryLane returns the number of the lane that carries the comm's messages.
-func (c *comm) PrimaryLane() int {
-	for number, l := range c.primary.lane.rail.lanes {
-		if l == c.primary.lane {
-			return number
-		}
-	}
-	return -1
-}
+func (c *comm) PrimaryLane() int { return c.primary.laneNumber }

@@ -44,6 +44,21 @@ func TestAnOutageIsRiddenOut(t *testing.T) {
 	assert.Len(t, containing(s.a.warnings, "works again"), 1)
 }
 
+func TestTimeSpentDialingIsNotChargedToALaterOutage(t *testing.T) {
+	s := unconnected(t, oneRail, plan{sizes: []int{large}})
+	s.a.rails[0].Silence(true, true)
+	require.NoError(t, s.stepSender(s.random))
+	s.pass(simOutage * 7 / 10)
+	s.a.rails[0].Silence(false, false)
+	require.NoError(t, s.connect(s.random, s.settle))
+	s.pass(time.Hour)
+
+	s.a.rails[0].Silence(true, true)
+	s.run(simOutage / 2)
+	s.a.rails[0].Silence(false, false)
+	s.finish(3 * time.Second)
+}
+
 func TestALongOutageFailsBothEndsWithWhatWasTried(t *testing.T) {
 	s := newScenario(t, withStandby, large)
 	for _, rail := range s.a.rails {

@@ -52,9 +52,8 @@ func (s *scenario) requireDone(test func() (bool, error), want bool) {
 
 func TestAFlushThatCannotReadWaitsForTheFence(t *testing.T) {
 	for name, strike := range map[string]func(*scenario){
-		"the completion queue fails": func(s *scenario) { s.b.rails[0].FailQueue(errNIC) },
-		"the read fails":             func(s *scenario) { s.b.rails[0].FailRead(errNIC) },
-		"the link goes down":         func(s *scenario) { s.b.rails[0].FailRead(errNIC); s.b.setLink(0, false) },
+		"the read fails":     func(s *scenario) { s.b.rails[0].FailRead(errNIC) },
+		"the link goes down": func(s *scenario) { s.b.rails[0].FailRead(errNIC); s.b.setLink(0, false) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScenario(t, gpuWithStandby, large, large)
@@ -78,6 +77,26 @@ func TestAFlushThatCannotReadWaitsForTheFence(t *testing.T) {
 			assert.Equal(t, 1, s.b.rails[0].Flushes()+s.b.rails[1].Flushes())
 		})
 	}
+}
+
+func TestAFlushEndsWithTheCloseOfAFailedLane(t *testing.T) {
+	s := newScenario(t, gpuWithStandby, large, large)
+	first := s.deliverNext()
+	s.a.stopped = true
+	s.b.rails[0].FailQueue(errNIC)
+	flush := s.flush(first)
+	s.requireDone(flush, false)
+	s.settle()
+	s.requireDone(flush, true)
+	assert.False(t, s.b.rails[0].Unseen(first.destination))
+
+	// The error stays with the lane.
+	s.a.stopped = false
+	second := s.deliverNext()
+	flush = s.flush(second)
+	s.settle()
+	s.requireDone(flush, true)
+	assert.Equal(t, 2, s.b.rails[0].Flushes(), "the one whose completion was lost, and one on the new lane")
 }
 
 func TestReadsThatKeepFailingAreAnError(t *testing.T) {

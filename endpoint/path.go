@@ -1,13 +1,15 @@
 package endpoint
 
+// A path at work: it pulls operations from its comm and posts them, and hands its
+// lane's events to the comm. path_setup.go has its opening, failure and close.
+
 import (
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
-	"go.uber.org/atomic"
-
+	"weft/endpoint/internal/flow"
+	"weft/endpoint/internal/poll"
+	"weft/endpoint/internal/route"
 	"weft/endpoint/transport"
 	"weft/internal/fault"
 )
@@ -21,226 +23,134 @@ const (
 	down
 )
 
-type purpose uint8
-
-const (
-	primaryPath purpose = iota // carries the comm's messages
-	bulkPath                   // carries pieces and their acknowledgements
-	scoutPath                  // only shows that a failed route works again
-)
-
-// path is one comm's route over one lane.
+// path is one comm's connection over one lane.
 type path struct {
-	comm    *comm
-	lane    *lane
-	id      transport.PathID
-	number  uint32 // its name in the comm's conversation
-	purpose purpose
-	route   route // known to the sender only
-	// byStandby says that either end is on a standby.
-	byStandby bool
-	backend   transport.Path
-	// submitter is the back end again, if it batches.
-	submitter transport.Submitter
+	conn       poll.Conn
+	comm       *comm
+	rail       *rail
+	laneNumber int
+	number     uint32 // its name in the comm's conversation
+	purpose    route.Purpose
+	byStandby  bool // either end is on one
+	backend    transport.Path
+	submitter  transport.Submitter // the back end again, if it batches
 
-	scheduled atomic.Bool
+	// Guarded by the lane's lock.
+	staged   flow.Op        // entered in the ledger, and not yet taken by the back end
+	stagedID transport.OpID // zero if there is none
+	acks     flow.Acks
 
-	// Guarded by the lane's mutex.
-	closed   bool
-	staged   operation // entered in the ledger, and not yet taken by the back end
-	isStaged bool
-	settles  []*receive // complete once their acknowledgements are posted
+	// Guarded by the comm's lock.
+	state     pathState
+	upSince   time.Time
+	address   string
+	ledger    poll.Ledger[flow.Hold]
+	answered  bool // the receiver has made its end
+	owesProbe bool // or the reply to one
+	wroteGPU  bool // the receiver's: a piece has landed in GPU memory
 
-	// Guarded by the comm's mutex.
-	state           pathState
-	address         string
-	ledger          ledger
-	target          int           // which of a grant's targets it writes to
-	wroteGPU        bool          // a piece of its has landed in GPU memory
-	answered        bool          // the receiver has made its end
-	waited, timeout time.Duration // since then, while dialing
-	heard           bool          // since it was last tended
-	silence         time.Duration // since it was probed
-	dialedAt        time.Time
-	upSince         time.Time
-	owesHello       bool // a greeting, or the reply to one
-	ruledOut        bool // the receiver knows that its route would fail again
-	landed          []*destination
+	// The sender's, under the comm's lock too.
+	timing *route.Path
+	epoch  uint32
+	target int // which of a grant's targets it writes to
+	pieces int // in the ledger
 }
 
 // leftToWorker reports whether the comm's callers never poll for this path.
-func (p *path) leftToWorker() bool { return p.purpose == bulkPath && p.lane.worker }
+func (p *path) leftToWorker() bool { return p.purpose == route.Bulk && p.laneNumber != poll.CallerLane }
 
-func (p *path) schedule() { p.lane.schedule(p) }
+func (p *path) probeLocked() {
+	p.owesProbe = true
+	p.conn.Schedule()
+}
 
-// pump posts the comm's work until it has none for this path or the back end
-// has no room. It reports whether anything was posted.
-func (p *path) pump() (moved bool) {
-	for !p.closed && (p.isStaged || p.stage()) {
+// Pump implements poll.Handler. It posts until the comm has nothing more for this
+// path, or the back end has no room.
+func (p *path) Pump() (moved bool) {
+	for p.stagedID != 0 || p.stage() {
 		err := p.post(&p.staged)
 		if errors.Is(err, transport.ErrBusy) {
-			p.schedule()
+			p.conn.Schedule()
 			break
 		}
-		p.isStaged, moved = false, true
-		if err != nil {
-			p.handle(&transport.Event{Kind: transport.Down, Err: err})
+		if p.stagedID, moved = 0, true; err != nil {
+			p.HandleEvent(&transport.Event{Kind: transport.Down, Err: err})
 		}
 	}
 	if moved && p.submitter != nil {
 		if err := p.submitter.Submit(); err != nil {
-			p.handle(&transport.Event{Kind: transport.Down, Err: err})
+			p.HandleEvent(&transport.Event{Kind: transport.Down, Err: err})
 		}
 	}
-	if !p.isStaged {
-		p.settle()
+	if p.stagedID == 0 {
+		p.acks.Posted()
 	}
 	return moved
 }
 
 func (p *path) stage() bool {
-	c := p.comm
+	c, op := p.comm, &p.staged
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.sealed || p.state > up || p.ledger.full() {
+	if c.life.isSealed() || p.state > up || p.ledger.Full() {
 		return false
 	}
-	p.staged = operation{}
-	found, err := c.role.next(p, &p.staged)
+	found, err := c.role.nextLocked(p, op)
 	if err != nil {
-		c.fail(err)
+		c.failLocked(err)
 		return false
 	}
 	if found {
-		p.ledger.enter(&p.staged)
-		p.countPosted(&p.staged)
-		p.isStaged = true
-		c.watch(slow)
+		p.stagedID = p.ledger.Enter(op.Hold, op.Key, len(op.Data))
+		c.armLocked(slow)
 	}
 	return found
 }
 
-func (p *path) post(op *operation) error {
-	if op.send == nil {
-		region, err := op.slot.Slab.on(p.lane.rail)
-		if err != nil {
-			return err
-		}
-		return p.backend.Send(op.id, op.data, region)
-	}
-	region, err := op.send.buffer.on(p.lane.rail)
-	if err != nil {
+func (p *path) post(op *flow.Op) error {
+	region, err := op.Memory.On(p.rail.Rail)
+	switch {
+	case err != nil:
 		return err
+	case op.IsPiece():
+		return p.backend.Write(p.stagedID, op.Data, region, op.Target, op.Piece)
 	}
-	return p.backend.Write(op.id, op.data, region, op.target, op.notice)
+	return p.backend.Send(p.stagedID, op.Data, region)
 }
 
-// settle completes the receives whose acknowledgements have been posted.
-func (p *path) settle() {
-	for _, r := range p.settles {
-		r.pending.Dec()
-	}
-	p.settles = p.settles[:0]
-}
-
-// handle gives an event to the path's comm.
-func (p *path) handle(event *transport.Event) {
+// HandleEvent implements poll.Handler.
+func (p *path) HandleEvent(event *transport.Event) {
 	c := p.comm
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.sealed {
+	if c.life.isSealed() {
 		return
 	}
 	var err error
 	switch event.Kind {
 	case transport.Up:
-		p.owesHello = true
-		p.schedule()
+		p.probeLocked()
 	case transport.Down:
-		c.pathDown(p, event.Err)
+		p.failLocked(event.Err)
 	case transport.Completed:
-		err = p.complete(event.Op)
-	case transport.Received:
-		err = c.role.received(p, event.Message)
-	case transport.Landed:
-		err = c.role.landed(p, event.Piece, event.Length)
+		err = p.completeLocked(event.Op)
+	case transport.Received, transport.Landed:
+		err = c.role.handleDataLocked(p, event)
 	}
 	if err != nil {
-		c.fail(err)
+		c.failLocked(err)
 	}
 }
 
-func (p *path) complete(id transport.OpID) error {
-	wasFull := p.ledger.full()
-	piece, known := p.ledger.retire(id)
+func (p *path) completeLocked(id transport.OpID) error {
+	wasFull := p.ledger.Full()
+	held, known := p.ledger.Retire(id)
 	if !known {
-		return fault.System.Errorf("%s reported a completion that is unknown or came twice (%s); %s",
-			p.lane.rail.info.Name, p.ledger.name(id), p.outstanding())
+		return fault.System.Errorf("%s reported a completion that is unknown or came twice (%s); comm %d has %s",
+			p.rail.Info.Name, p.ledger.Name(id), p.comm.number, p.ledger.String())
 	}
-	if piece != nil {
-		p.heard, piece.stalled = true, 0
-		piece.retirePiece()
-	}
-	if wasFull || piece != nil && piece.comm.hasPieces() {
-		p.schedule()
+	if p.comm.role.retireLocked(p, held, true); wasFull {
+		p.conn.Schedule()
 	}
 	return nil
 }
-
-func (p *path) outstanding() string {
-	oldest, bytes := p.ledger.oldest()
-	if oldest == nil {
-		return fmt.Sprintf("comm %d has 0 bytes outstanding on that path", p.comm.number)
-	}
-	return fmt.Sprintf("comm %d has %d bytes outstanding in %d operations, the oldest for %v",
-		p.comm.number, bytes, p.ledger.open(), oldest.key)
-}
-
-// close fences the path and writes off what it had posted. The caller holds no
-// lock.
-func (p *path) close() (err error) {
-	l, c := p.lane, p.comm
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if p.closed || c.engine.halted.Load() {
-		return nil
-	}
-	p.closed = true
-	delete(l.paths, p.id)
-	if err = errors.Join(p.fence(), p.backend.Close()); err != nil {
-		err = fmt.Errorf("a data connection could not be fenced: %w", err)
-	}
-	p.settle()
-
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p.state = down
-	for _, d := range p.landed {
-		d.receive.pending.Dec()
-	}
-	p.landed = nil
-	for i := range p.ledger.entries {
-		if piece, _ := p.ledger.retire(p.ledger.entries[i].id); piece != nil {
-			piece.retirePiece()
-		}
-	}
-	c.paths = slices.DeleteFunc(c.paths, func(other *path) bool { return other == p })
-	c.role.fenced(p, err)
-	return err
-}
-
-// fence stops a peer's writes where closing the path would not.
-func (p *path) fence() error {
-	sharer, shared := p.backend.(transport.Sharer)
-	if !shared {
-		return nil
-	}
-	var exposed bool
-	p.comm.locked(func() { exposed = p.wasUp() && p.state != dropping && p.comm.role.awaitsWrites() })
-	if !exposed {
-		return nil
-	}
-	return sharer.Fence()
-}
-
-func (p *path) wasUp() bool { return !p.upSince.IsZero() }

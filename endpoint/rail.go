@@ -1,94 +1,68 @@
 package endpoint
 
 import (
-	"errors"
-	"fmt"
-	"maps"
 	"slices"
-	"sync"
 
-	"go.uber.org/atomic"
-
+	"weft/endpoint/internal/mr"
+	"weft/endpoint/internal/poll"
+	"weft/endpoint/internal/route"
 	"weft/endpoint/transport"
-	"weft/internal/fault"
-	"weft/internal/sys"
 )
 
-// callerLane is the number of the lane that has no worker. Workers' lanes
-// count from 1.
-const callerLane = 0
-
-// rail is the engine's side of a Rail: its lanes and message buffers.
+// rail is the engine's side of a transport.Rail.
 type rail struct {
-	engine  *Engine
+	*mr.Rail
 	backend transport.Rail
-	info    transport.RailInfo
-	index   int // among all of the engine's rails
-	pool    *sys.SlotPool[*registration]
-
-	linkDown atomic.Bool
-	// registering is held for reading while the back end pins memory.
-	registering sync.RWMutex
-
-	mu    sync.Mutex
-	lanes map[int]*lane
+	lanes   *poll.Rail
+	pool    *mr.Pool
+	link    route.Link
 }
 
-func newRail(e *Engine, backend transport.Rail, index int) *rail {
-	return &rail{engine: e, backend: backend, info: backend.Info(), index: index, pool: sys.NewSlotPool(4, func(slab []byte) (*registration, error) { return e.newRegistration(transport.Memory{Bytes: slab}), nil }), lanes: map[int]*lane{}}
+func (e *Engine) addRail(backend transport.Rail) {
+	e.rails = append(e.rails, &rail{
+		Rail: mr.NewRail(backend, len(e.rails)), backend: backend,
+		lanes: poll.NewRail(&e.threads, backend), link: route.Link{Name: backend.Info().Name},
+	})
 }
 
-// lane returns the lane of this number, which is opened on first use.
-func (r *rail) lane(number int) (*lane, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.engine.halted.Load() {
-		return nil, errHalted
+func (e *Engine) railsOf(backends []transport.Rail) (rails []*rail) {
+	for _, backend := range backends {
+		rails = append(rails, e.rails[slices.IndexFunc(e.rails, func(r *rail) bool { return r.backend == backend })])
 	}
-	if l := r.lanes[number]; l != nil {
-		return l, nil
-	}
-	backend, err := r.backend.OpenLane()
-	if err != nil {
-		return nil, fault.Explain(fmt.Errorf("open a lane on %s: %w", r.info.Name, err))
-	}
-	l := newLane(r, backend, number != callerLane)
-	r.lanes[number] = l
-	if !r.engine.simulated() {
-		r.engine.threads.Go(func() { r.engine.config.Guard.Run(l.serve) })
-	}
-	return l, nil
+	return rails
 }
 
-func (r *rail) register(m transport.Memory) (transport.Region, error) {
-	r.registering.RLock()
-	defer r.registering.RUnlock()
-	if r.engine.halted.Load() {
-		return nil, errHalted
+func (e *Engine) watchLinks() {
+	for _, r := range e.rails {
+		if watcher, watches := r.backend.(transport.LinkWatcher); watches {
+			watcher.WatchLink(func(isUp bool) { e.LinkChanged(r.Info.Name, isUp) })
+		}
 	}
-	return r.backend.Register(m)
 }
 
-func (r *rail) openLanes() []*lane {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Collect(maps.Values(r.lanes))
+// LinkChanged tells the engine that the named rail has lost or regained its
+// link, which spares its comms the wait for silence.
+func (e *Engine) LinkChanged(name string, isUp bool) {
+	i := slices.IndexFunc(e.rails, func(r *rail) bool { return r.Info.Name == name })
+	if i < 0 || !e.config.Failover {
+		return
+	}
+	if wasDown := e.rails[i].link.SetDown(!isUp); isUp || wasDown {
+		return
+	}
+	for _, c := range e.comms.list() {
+		c.linkLost(e.rails[i])
+	}
 }
 
-func (r *rail) halt() {
-	for _, l := range r.openLanes() {
-		l.halt()
+func (c *comm) linkLost(r *rail) {
+	var failover bool
+	c.locked(func() {
+		if failover = c.failover; failover {
+			c.leaveRailLocked(r, route.ErrLinkDown)
+		}
+	})
+	if receiver, receives := c.role.(*RecvComm); receives && failover {
+		receiver.flusher.CloseLoop(r.Rail, route.ErrLinkDown)
 	}
-	r.registering.Lock()
-	defer r.registering.Unlock()
-	r.backend.Halt()
-}
-
-// close goes on after a step that panics, as each is a fence for something.
-func (r *rail) close() error {
-	var errs []error
-	for _, l := range r.openLanes() {
-		errs = append(errs, l.close())
-	}
-	return errors.Join(append(errs, fault.Catch(r.backend.Close))...)
 }

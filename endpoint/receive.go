@@ -1,40 +1,30 @@
 package endpoint
 
-// A receive's buffer is filled one of two ways: a small message is copied into
-// it, or it is granted and the sender writes pieces into it. A buffer that only
-// a small message could fill is granted only if its send is announced. Small
-// messages that come before their receive are parked.
-
 import (
-	"time"
+	"go.uber.org/atomic"
 
+	"weft/endpoint/internal/flow"
+	"weft/endpoint/internal/mr"
+	"weft/endpoint/internal/route"
+	"weft/endpoint/transport"
 	"weft/internal/fault"
-	"weft/internal/protocol"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
-// RecvComm is the receiving end of a connection. Calls to Receive and Test must
-// not overlap each other or Close.
+// RecvComm is the receiving end of a connection. Calls to Receive, Flush and Test
+// must not overlap each other or Close.
 type RecvComm struct {
 	comm
-	requests requests[receive]
-	flusher  flusher
+	requests requests[flow.Receive]
+	flushes  requests[atomic.Int32] // each counts its unfinished reads
+	flusher  *mr.Flusher
 
-	// Guarded by the comm's mutex.
-	sequences sequences
-	posted    matchQueue[*destination] // not yet filled
-	parked    matchQueue[stored]
-	announced matchQueue[int] // sizes of sends that wait for a receive
-	toGrant   matchQueue[*destination]
-	granted   [maxSends]*destination
-	lastGrant uint8
-	lastKeys  [maxSends]wire.Key // what each name stood for last
-	smallRun  int                // small messages since the last large one
-	sawLarge  bool
-	account   account
-	epoch     uint32
-	targets   []*rail // the rails that grants name
-	report    wire.AckMsg
+	// Guarded by the comm's lock.
+	flow    flow.Receiver
+	epoch   uint32  // of the sender's last Reset
+	targets []*rail // the rails that grants name
+	ack     wire.AckMsg
 }
 
 // Posting is one buffer of a receive.
@@ -42,35 +32,6 @@ type Posting struct {
 	Buffer *Buffer
 	Data   []byte
 	Tag    int32
-}
-
-type receive struct {
-	progress
-	// flushes counts weft's own. They outlive the sender, and so have a count apart.
-	flushes      progress
-	count        int
-	destinations [MaxGroup]destination
-}
-
-type destination struct {
-	receive *receive
-	key     wire.Key
-	buffer  *Buffer
-	data    []byte
-	size    int       // bytes that have arrived
-	since   time.Time // see dateWaits
-
-	isGranted bool
-	name      uint8
-	seen      [wire.MaxPieces / 64]uint64
-	pieces    int // zero until the last has landed
-}
-
-func newRecvComm(d *Device, protocols protocol.Terms) *RecvComm {
-	r := &RecvComm{sequences: sequences{}}
-	r.init(d, r, false, protocols)
-	r.flusher.rails = make([]railFlush, len(d.engine.rails))
-	return r
 }
 
 // Receive posts a group of buffers, each for the next send with its tag.
@@ -83,19 +44,34 @@ func (r *RecvComm) Receive(group []Posting) (Request, error) {
 			return NoRequest, err
 		}
 	}
-	id, request := r.requests.take(MaxRequests)
+	id, request := r.requests.take(flow.MaxRequests)
 	if request == nil {
-		r.poll()
+		r.lanes.Poll()
 		return NoRequest, nil
 	}
-	r.accept(request, group)
+	r.start(request, group)
 	// Grants go with the next poll, and so share a message.
-	r.attend()
+	r.lanes.WillPoll()
 	return id, nil
 }
 
-// Test reports whether a receive is done. If so, it fills the start of sizes
-// with the bytes that each buffer got, and returns their count.
+func (r *RecvComm) start(request *flow.Receive, group []Posting) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	request.Start(len(group))
+	for i := range group {
+		if err := r.flow.Post(request, group[i].Buffer.memory(), group[i].Data, group[i].Tag); err != nil {
+			if r.failLocked(err); r.life.state == finished {
+				// The peer has closed, but that is not why this receive fails.
+				r.failure.Store(r.describe(err))
+			}
+		}
+	}
+	r.doLocked(r.flow.TakeWork()|flow.StartTimer, slow)
+}
+
+// Test reports whether a receive or a flush is done. For a receive it fills the
+// start of sizes with the bytes that each buffer got, and returns their count.
 func (r *RecvComm) Test(id Request, sizes *[MaxGroup]int32) (count int, done bool, err error) {
 	if id&flushRequest != 0 {
 		done, err = r.testFlush(id &^ flushRequest)
@@ -105,97 +81,131 @@ func (r *RecvComm) Test(id Request, sizes *[MaxGroup]int32) (count int, done boo
 	if err != nil {
 		return 0, false, err
 	}
-	if done, err = r.await(&request.progress, &r.failure); done {
-		done, err = r.await(&request.flushes, &r.flusher.failure)
-	}
-	if done {
-		count = request.count
-		for i := range count {
-			sizes[i] = int32(request.destinations[i].size)
+	if !request.Done() {
+		r.lanes.Poll()
+		// A request may complete up to the moment that the failure is set.
+		if failure := r.failure.Load(); !request.Done() {
+			return 0, false, failure
 		}
-		r.requests.put(id)
 	}
-	return count, done, err
+	if done, err = r.awaitReads(&request.Flushes); !done {
+		return 0, false, err
+	}
+	r.requests.put(id)
+	return request.Sizes(sizes), true, nil
 }
 
 // Close discards unfinished receives and messages that nobody asked for.
 func (r *RecvComm) Close() error {
-	r.leave() // so that nothing lands, and asks for a read, after the loops are gone
-	r.abortFlushes(nil)
-	err := r.close()
-	r.locked(func() {
-		for r.parked.len() > 0 {
-			r.parked.pop().value.Release()
-		}
-	})
+	r.closeLocal() // so that nothing lands, and asks for a read, after the loops are gone
+	r.warn(r.flusher.Abort(nil))
+	r.locked(r.flow.DropParked)
+	return r.close()
+}
+
+func (r *RecvComm) handleDataLocked(p *path, event *transport.Event) (err error) {
+	if event.Kind == transport.Landed {
+		err = r.handlePieceLocked(p, event)
+	} else {
+		err = r.handleMessageLocked(p, event.Message)
+	}
+	r.doLocked(r.flow.TakeWork(), slow)
+	// The path that brought a last piece acknowledges it, on its own thread.
+	if p.acks.Due() {
+		p.conn.Schedule()
+	}
 	return err
 }
 
-func (r *RecvComm) accept(request *receive, group []Posting) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.watch(slow)
-	request.count = len(group)
-	request.pending.Store(int32(len(group)))
-	for i, posting := range group {
-		d := &request.destinations[i]
-		*d = destination{
-			receive: request, key: r.sequences.next(posting.Tag),
-			buffer: posting.Buffer, data: posting.Data[:min(len(posting.Data), wire.MaxTransfer)],
-		}
-		if err := r.place(d); err != nil {
-			r.fail(err)
-			if r.failure.Load() != nil {
-				// The peer has closed, but that is not why this receive fails.
-				r.failure.Store(r.describe(err))
-			}
-		}
+func (r *RecvComm) handlePieceLocked(p *path, event *transport.Event) error {
+	b, err := r.flow.HandlePiece(event.Piece, event.Length, &p.acks)
+	if err != nil {
+		return fault.System.Errorf("on comm %d, %s reported %w", r.number, p.rail.Info.Name, err)
 	}
-}
-
-func (r *RecvComm) place(d *destination) error {
-	if parked, found := r.parked.take(d.key); found {
-		defer parked.Release()
-		return r.deliver(d, parked.message)
-	}
-	if r.sealed {
-		return nil
-	}
-	r.posted.add(d.key, d)
-	if size, found := r.announced.take(d.key); found {
-		return r.grant(d, size)
-	}
-	if r.expectsWrite(d) {
-		return r.grant(d, 0)
+	if r.counters.addBytes(p.rail, event.Length); b.Buffer.Memory.GPU {
+		r.noteGPUWriteLocked(p, b)
 	}
 	return nil
 }
 
-// retire takes a filled buffer off every list.
-func (r *RecvComm) retire(d *destination) {
-	r.posted.take(d.key)
-	if d.isGranted {
-		r.granted[d.name], r.lastKeys[d.name] = nil, d.key
-		r.toGrant.take(d.key)
+func (r *RecvComm) handleMessageLocked(p *path, encoded []byte) error {
+	var message wire.DataMsg
+	if err := message.Decode(encoded); err != nil {
+		return wire.ProtocolErrorf("%v", err)
 	}
+	switch message.Kind {
+	case wire.Small:
+		r.counters.addBytes(p.rail, len(message.Payload))
+		return r.flow.HandleSmall(&message)
+	case wire.ReadyToSend:
+		return r.flow.HandleReady(message.Key, int(message.Number))
+	}
+	if p.state == dialing {
+		p.comeUpLocked()
+	}
+	p.probeLocked()
+	return nil
 }
 
-func (r *RecvComm) uses(b *Buffer) bool {
-	for posted := range r.posted.all() {
-		if b == nil || posted.value.buffer == b {
-			return true
+// nextLocked composes one message of all that p owes the sender.
+func (r *RecvComm) nextLocked(p *path, op *flow.Op) (bool, error) {
+	primary, ack := p.purpose == route.Primary, &r.ack
+	if owes := p.owesProbe || p.acks.Due() || primary && r.flow.AckDue(); !owes || p.state != up {
+		return false, nil
+	}
+	p.owesProbe = false
+	about := r.flow.NextAck(ack, &p.acks, primary, len(r.targets))
+	for i := range ack.Grants {
+		if err := r.fillTargetsLocked(&ack.Grants[i]); err != nil {
+			return false, err
 		}
 	}
-	return false
-}
-
-func (r *RecvComm) farewell(closing *wire.Close) bool {
-	closing.Unfinished = r.unfinished()
-	return r.sawLarge
-}
-
-func (r *RecvComm) settle(*wire.Close) {
-	for r.posted.len() > 0 {
-		r.retire(r.posted.at(0).value)
+	slot, err := p.rail.pool.Take(ack.Size())
+	if err == nil {
+		op.SetMessage(about, slot, ack.Encode(slot.Space))
 	}
+	return true, err
 }
+
+func (r *RecvComm) fillTargetsLocked(grant *wire.Grant) error {
+	b := r.flow.Granted(grant)
+	if len(b.Data) == 0 {
+		return nil
+	}
+	offset, _ := sys.Offset(b.Buffer.Memory.Bytes, b.Data)
+	for i, rail := range r.targets {
+		region, err := b.Buffer.On(rail.Rail)
+		if err != nil {
+			return err
+		}
+		grant.Targets[i] = region.Target()
+		grant.Targets[i].Address += offset
+	}
+	return nil
+}
+
+func (r *RecvComm) retireLocked(_ *path, held flow.Hold, _ bool) { held.ReleaseMessage() }
+
+func (r *RecvComm) onTimer(period) {
+	r.locked(func() {
+		r.flow.DateWaits(r.engine.now())
+		r.flow.OnTimer()
+		r.doLocked(r.flow.TakeWork(), slow)
+	})
+}
+
+func (r *RecvComm) usesLocked(b *mr.Buffer) bool { return r.flow.Uses(b) }
+
+// isExposed reports whether the sender may still be writing through p.
+func (r *RecvComm) isExposed(p *path) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return p.wasUp() && p.state != dropping && r.flow.AwaitsWrites()
+}
+
+func (r *RecvComm) closeLocked(closing *wire.Close) (needed bool) {
+	closing.Unfinished, needed = r.flow.Close()
+	return needed
+}
+
+func (r *RecvComm) finishLocked() { r.flow.Finish() }

@@ -2,271 +2,121 @@ package endpoint
 
 // Whatever happens to a path, the comm recovers one way. The sender leads:
 //
-//  1. It stops posting and says Reset.
-//  2. The receiver fences all its paths, and says Resume with what it holds.
-//  3. The sender fences its own, and takes back each send that has not landed.
+//  1. It stops posting and sends Reset.
+//  2. The receiver fences all its paths, and sends Resume with what it holds.
+//  3. The sender fences its own, and rewinds each send that has not landed.
 //  4. It dials a new primary on the best route that is left. The receiver grants
 //     its open buffers anew, and the sender repeats what was not acknowledged.
 //
-// Nothing of an earlier attempt outlives step 2, and a buffer that is written
-// twice gets the same bytes. No clock runs while the sender waits for Resume: a
-// peer that does not answer is stopped, or the control channel will say that it
-// is lost.
+// Nothing of an earlier attempt outlives step 2.
 
 import (
-	"cmp"
-	"errors"
-	"slices"
-	"strings"
 	"time"
 
-	"weft/endpoint/transport"
+	"weft/endpoint/internal/route"
 	"weft/internal/fault"
 	"weft/internal/wire"
 )
 
-const (
-	// Each dial gets longer than the last. A new comm's are more patient, as
-	// thousands may be connecting at once.
-	firstDialTimeout   = 500 * time.Millisecond
-	longestDialTimeout = 2 * time.Second
-	longestPause       = 250 * time.Millisecond
-)
-
-type phase uint8
-
-const (
-	running   phase = iota
-	resetting       // waiting for Resume
-	pausing         // waiting to dial
-)
-
-// recovery is the sender's state between a fault and the next finished transfer.
-type recovery struct {
-	phase phase
-	epoch uint32
-	// broken is the path that began this reset, if a fault did.
-	broken      *path
-	brokenCause error
-	brokenAt    time.Time
-
-	firstCause    error
-	attempts      int
-	outage, pause time.Duration
-	// avoided lists the home routes that were unusable when the primary was dialed.
-	avoided []route
+// pathLostLocked leaves it to the sender, which may not have noticed.
+func (r *RecvComm) pathLostLocked(p *path, cause, ruledOut error) {
+	r.conversation.Send(wire.Message{Trouble: &wire.Drop{Path: p.number, Cause: cause.Error(), Permanent: ruledOut != nil}})
 }
 
-// recoverable is false for a cause that every other path would meet too. At a
-// resource limit, a comm that has worked may yet get its old route back.
-func (c *comm) recoverable(cause error) bool {
-	kind := fault.KindOf(cause)
-	lasting := transport.IsPermanent(cause) || kind == fault.Usage || kind == fault.Internal || fault.AtLimit(cause) && !c.connected.Load()
-	return c.failover && !lasting
-}
-
-func (s *SendComm) recover(p *path, cause error) {
-	if s.phase == running {
-		s.broken, s.brokenCause, s.brokenAt = p, cause, s.engine.now()
-		s.peerLinksDown, s.peerUnfit = nil, nil // until the next Resume
-		// Any other cause may only mean that the peer has left.
-		if errors.Is(cause, errLinkDown) {
-			s.holdOut()
-			s.tellOfWait() // the control channel may have gone with the link
-		}
-		s.reset()
-	}
-}
-
-func (s *SendComm) reset() {
-	if s.saidClose || s.verdict != nil {
+func (s *SendComm) handleTroubleLocked(trouble *wire.Drop) {
+	p := s.pathLocked(trouble.Path)
+	if p == nil {
 		return
 	}
-	s.phase = resetting
-	s.epoch++
+	if p.state == dialing && !p.answered {
+		s.router.DialRefused(p.timing, s.engine.now())
+	}
+	cause := peerReports(fault.Remote, trouble.Cause)
+	if trouble.Permanent && p.byStandby {
+		s.router.RuleOut(p.timing.Route, cause)
+	}
+	p.loseLocked(cause, nil)
+}
+
+func (s *SendComm) pathLostLocked(p *path, cause, ruledOut error) {
+	if ruledOut != nil {
+		s.router.RuleOut(p.timing.Route, ruledOut)
+	}
+	var reset bool
+	s.routeLocked(func(health *route.Health, now time.Time) {
+		reset = s.router.Fail(health, route.Failure{Route: p.timing.Route, Cause: cause, WasUp: p.wasUp(), At: now})
+	})
+	if reset {
+		s.resetLocked()
+	}
+}
+
+// resetLocked is step 1.
+func (s *SendComm) resetLocked() {
+	if !s.life.isOpen() {
+		return
+	}
 	for _, p := range s.paths {
 		p.state = down
 	}
-	s.primary, s.bulk, s.liveness = nil, bulk{warned: s.bulk.warned}, liveness{doubts: s.doubts}
-	s.conversation.Send(wire.Message{Reset: &wire.Reset{Epoch: s.epoch}})
+	s.primary = nil
+	s.flow.Pause()
+	s.bulk.reset()
+	s.conversation.Send(wire.Message{Reset: s.router.Reset()})
 }
 
-func (s *SendComm) hearResume(resume *wire.Resume) (err error) {
+// handleReset is step 2.
+func (r *RecvComm) handleReset(reset *wire.Reset) error {
+	if err := r.closePaths(); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.life.isOpen() {
+		return nil
+	}
+	resume := r.flow.Rewind()
+	r.epoch, resume.Epoch, resume.Unfit = reset.Epoch, reset.Epoch, map[int]string{}
+	for place, rail := range r.rails {
+		if rail.link.Down() {
+			resume.LinksDown = append(resume.LinksDown, place)
+		}
+		if cause := r.whyUnfitLocked(rail); cause != nil {
+			resume.Unfit[place] = cause.Error()
+		}
+	}
+	r.conversation.Send(wire.Message{Resume: resume})
+	return nil
+}
+
+// handleResume is steps 3 and 4.
+func (s *SendComm) handleResume(resume *wire.Resume) (err error) {
 	var expected bool
-	s.locked(func() { expected = s.phase == resetting && resume.Epoch == s.epoch && !s.saidClose })
+	s.locked(func() { expected = s.router != nil && s.router.Expects(resume) && s.life.isOpen() })
 	if !expected {
 		return nil
 	}
-	if err := s.closePaths(); err != nil {
-		return err
+	if err = s.closePaths(); err == nil {
+		s.locked(func() { err = s.rewindLocked(resume) })
 	}
-	s.locked(func() {
-		if s.saidClose {
-			return
-		}
-		s.peerLinksDown, s.peerUnfit = resume.LinksDown, resume.Unfit
-		if err = s.takeBack(resume); err == nil {
-			err = s.reckon()
-		}
-	})
 	if err == nil {
-		s.dialWhenDue(0)
+		s.dialPrimary(0)
 	}
 	return err
 }
 
-// takeBack returns every send that has not landed to where it began.
-func (s *SendComm) takeBack(resume *wire.Resume) error {
-	if err := s.copies.acknowledge(resume.Received, resume.Released); err != nil {
+func (s *SendComm) rewindLocked(resume *wire.Resume) (err error) {
+	if !s.life.isOpen() {
+		return nil
+	}
+	if err := s.flow.Rewind(resume); err != nil {
 		return err
 	}
-	s.copies.posted = 0
-	later := s.waiting
-	s.waiting, s.grants, s.cutting, s.announce = matchQueue[*send]{}, matchQueue[wire.Grant]{}, queue[*send]{}, queue[wire.DataMsg]{}
-	for s.writing.len() > 0 {
-		r := s.writing.pop().value
-		switch {
-		case slices.Contains(resume.Unfinished, r.key):
-			if s.waiting.add(r.key, r); s.isSmall(r) {
-				s.starved++
-			}
-		case r.cut < len(r.data):
-			return breach("it holds all of %v, which was not all sent", r.key)
-		default:
-			r.pending.Store(0)
-		}
+	s.scheduleLocked()
+	var failure *route.Failure
+	s.routeLocked(func(health *route.Health, now time.Time) { failure, err = s.router.Resume(health, now, resume) })
+	if failure != nil && failure.WasUp {
+		s.counters.addFailover(s.rails[failure.Route.Local])
 	}
-	for w := range later.all() {
-		s.waiting.push(w)
-	}
-	for w := range s.waiting.all() {
-		s.announceSend(w.value)
-	}
-	s.spendCredit()
-	return nil
-}
-
-// reckon books the fault, now that the peer has shown that it lives, and gives
-// up if the outage has lasted too long.
-func (s *SendComm) reckon() error {
-	s.phase, s.pause = pausing, 0
-	p := s.broken
-	if p == nil {
-		return nil
-	}
-	s.holdOut()
-	s.broken, s.firstCause = nil, cmp.Or(s.firstCause, s.brokenCause)
-	p.countFailure()
-	if s.attempts++; s.attempts > len(s.routes) {
-		s.pause = min(periods[quick]<<min(s.attempts-len(s.routes), 16), longestPause)
-	}
-	return s.outlasted()
-}
-
-// holdOut takes the broken path's route out of use for all comms, unless its
-// failure says nothing about the route.
-func (s *SendComm) holdOut() {
-	p := s.broken
-	if s.isRuledOut(p.route) || !p.wasUp() && p.route.standbys > 0 && s.peerLinkIsDown(p.route) {
-		return
-	}
-	if failures := s.engine.routes.markDown(p.route, p.wasUp(), s.brokenAt); worthALine(failures) {
-		s.news.untold = &routeFailure{p.route, s.brokenCause, failures}
-	}
-}
-
-func (s *SendComm) outageLimit() time.Duration {
-	if s.connected.Load() {
-		return s.engine.config.OutageTimeout
-	}
-	return s.engine.config.ConnectTimeout
-}
-
-// outlasted returns the comm's final error once its time is up.
-func (s *SendComm) outlasted() error {
-	if s.outage < s.outageLimit() {
-		return nil
-	}
-	var tried []string
-	for _, r := range s.routes {
-		if !s.isRuledOut(r) {
-			tried = append(tried, s.engine.routes.verdict(r, s.peerLinkIsDown(r)))
-		}
-	}
-	cause, routes := cmp.Or(s.firstCause, errLinkDown), strings.Join(tried, ", ")+s.describeRuledOut()
-	if !s.connected.Load() {
-		return fault.Remote.Errorf("%w. Tried for %v (NCCL_WEFT_CONNECT_TIMEOUT): %s", cause, s.outageLimit(), routes)
-	}
-	return fault.Remote.Errorf("gave up after an outage of %v (NCCL_WEFT_OUTAGE_TIMEOUT) and %d attempts, on %s. It began so: %w",
-		s.outageLimit(), s.attempts, routes, cause)
-}
-
-func (s *SendComm) dialTimeout() time.Duration {
-	left := max(s.outageLimit()-s.outage, periods[slow])
-	switch {
-	case !s.failover, !s.connected.Load() && len(s.routes) == 1:
-		return s.engine.config.ConnectTimeout
-	case !s.connected.Load():
-		return min(longestDialTimeout<<min(s.attempts/len(s.routes), 16), left)
-	}
-	return min(firstDialTimeout<<min(s.attempts/len(s.routes), 16), longestDialTimeout, left)
-}
-
-// dialWhenDue dials the primary once the pause is over.
-func (s *SendComm) dialWhenDue(elapsed time.Duration) {
-	var order *dialOrder
-	s.locked(func() {
-		if s.phase != pausing || s.saidClose {
-			return
-		}
-		s.pause, s.outage = s.pause-elapsed, s.outage+elapsed
-		s.tellOfWait()
-		r, found := s.chooseRoute()
-		if found && s.pause <= 0 {
-			s.phase = running
-			s.avoided = slices.DeleteFunc(slices.Clone(s.homeRoutes()), func(home route) bool {
-				return home == r || !s.failover || s.promising(home)
-			})
-			for _, home := range s.avoided {
-				if s.peerLinkIsDown(home) {
-					s.engine.routes.markDown(home, false, s.engine.now()) // so that it is scouted
-				}
-			}
-			s.planBulk(r)
-			order = s.order(place{r, s.primaryLane}, primaryPath, s.dialTimeout())
-		} else if err := s.outlasted(); err != nil {
-			s.fail(err)
-		} else {
-			s.watch(quick)
-		}
-	})
-	if order != nil {
-		s.dial(order)
-	}
-}
-
-// recovered ends an outage. A path that only comes up proves too little: it may
-// lose every large packet.
-func (s *SendComm) recovered() {
-	if s.attempts > 0 && s.phase == running {
-		s.firstCause, s.attempts, s.outage, s.doubts = nil, 0, 0, 0
-	}
-}
-
-// tendFailback sends a scout down each avoided route, and goes home when one works.
-func (s *SendComm) tendFailback() (orders []*dialOrder) {
-	if len(s.avoided) == 0 || s.primary == nil || s.primary.state != up {
-		return nil
-	}
-	for _, r := range s.avoided {
-		if s.engine.routes.usable(r) {
-			s.reset()
-			return nil
-		}
-		if s.engine.routes.claimScout(r) {
-			orders = append(orders, s.order(place{r, callerLane}, scoutPath, longestDialTimeout))
-		}
-	}
-	s.watch(slow)
-	return orders
+	return err
 }

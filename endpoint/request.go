@@ -1,44 +1,18 @@
 package endpoint
 
 import (
-	"go.uber.org/atomic"
-
+	"weft/endpoint/internal/flow"
 	"weft/internal/fault"
 )
 
-// Limits of one comm, as NCCL's contract sets them.
-const (
-	MaxRequests = 32
-	// MaxGroup is the most buffers in one receive.
-	MaxGroup = 8
-	maxSends = MaxRequests * MaxGroup
-)
+// MaxGroup is the most buffers in one receive.
+const MaxGroup = flow.MaxGroup
 
-// Request names an unfinished send or receive within its comm.
+// Request names an unfinished send, receive or flush within its comm.
 type Request uint16
 
 // NoRequest means that nothing was taken, and the call is to be made again.
 const NoRequest Request = 0
-
-// progress is how a request's end reaches its caller without a lock. Whoever
-// lowers pending to zero must not touch the request afterwards.
-type progress struct {
-	pending atomic.Int32
-}
-
-// await polls once if need be, and reports whether the request is done.
-func (c *comm) await(r *progress, cause *atomic.Error) (bool, error) {
-	if r.pending.Load() == 0 {
-		return true, nil
-	}
-	c.poll()
-	// A request may complete up to the moment that its failure is set.
-	failure := cause.Load()
-	if r.pending.Load() == 0 {
-		return true, nil
-	}
-	return false, failure
-}
 
 // requests lends out a comm's request records. It has no lock, because the data
 // calls of one comm never overlap.

@@ -43,9 +43,7 @@ func unconnected(t *testing.T, both shape, p plan) *scenario {
 	t.Helper()
 	s := &scenario{world: newWorld(1, memnet.Options{}, both, both), t: t}
 	t.Cleanup(func() { require.NoError(t, s.world.close()) })
-	var err error
-	s.traffic, err = s.newTraffic(s.random, p)
-	require.NoError(t, err)
+	s.restart(p)
 	return s
 }
 
@@ -97,4 +95,12 @@ func once(rail *memnet.Rail, kind transport.EventKind, copies int) {
 		}
 		return events
 	})
+}
+
+// restart makes a new comm the scenario's.
+func (s *scenario) restart(p plan) {
+	s.t.Helper()
+	var err error
+	s.traffic, err = s.newTraffic(s.random, p)
+	require.NoError(s.t, err)
 }

@@ -1,19 +1,13 @@
 package endpoint
 
-// A send goes one of two ways.
-//
-// A small one, given credit, is copied and is done at once. The copy is kept
-// until the receiver reports that it has the message.
-//
-// Any other waits for its grant, is cut into pieces that the paths write
-// straight into the buffer, and is done when the receiver says that all have
-// landed. If no grant comes it is announced, since a small receive sends none
-// unasked.
-
 import (
 	"slices"
 	"time"
 
+	"weft/endpoint/internal/flow"
+	"weft/endpoint/internal/mr"
+	"weft/endpoint/internal/route"
+	"weft/endpoint/transport"
 	"weft/internal/fault"
 	"weft/internal/wire"
 )
@@ -22,49 +16,15 @@ import (
 // overlap each other or Close.
 type SendComm struct {
 	comm
-	requests requests[send]
+	requests  requests[flow.Send]
+	createdAt time.Time
 
-	// Guarded by the comm's mutex.
-	sequences sequences
-	waiting   matchQueue[*send]      // for a grant or for credit
-	starved   int                    // how many of those are small
-	grants    matchQueue[wire.Grant] // for a send
-	writing   matchQueue[*send]      // granted, and not yet done
-	cutting   queue[*send]           // those of writing with pieces to post
-	announce  queue[wire.DataMsg]
-	copies    copies
-	bulk      bulk
-	report    wire.AckMsg
-
-	lastWasSmall bool
-	holdback     holdback
-
-	routes      []route
-	peerWorkers int
-	lastNumber  uint32 // of a path
-	obstacles
-	news routeNews
-	recovery
-	liveness
-}
-
-type send struct {
-	progress
-	comm   *SendComm
-	key    wire.Key
-	buffer *Buffer
-	data   []byte
-
-	announced, wasGranted bool
-	waited                bool // through a tending, in its present queue
-	stalled               time.Duration
-	since                 time.Time // see dateWaits
-
-	grant     wire.Grant
-	pieceSize int
-	cut       int // bytes handed to paths
-	inFlight  int // pieces whose completion is to come
-	arrived   bool
+	// Guarded by the comm's lock.
+	flow     flow.Sender
+	router   *route.Router // nil until the receiver's terms have come
+	bulk     bulk
+	ack      wire.AckMsg
+	lastPath uint32
 }
 
 // Send posts data, which lies in buffer, to the next receive with this tag.
@@ -75,187 +35,184 @@ func (s *SendComm) Send(buffer *Buffer, data []byte, tag int32) (Request, error)
 	if err := s.check(buffer, data); err != nil {
 		return NoRequest, err
 	}
-	if len(data) >= s.directFrom && len(data) <= wire.MaxSmall {
-		s.poll() // its grant may have come
-	}
-	id, r := s.requests.take(maxSends)
-	if r != nil {
-		if s.accept(r, buffer, data, tag) {
-			s.post()
+	if id, request := s.requests.take(flow.MaxSends); request != nil {
+		if s.start(request, buffer.memory(), data, tag) {
+			s.lanes.Post()
 			return id, nil
 		}
 		s.requests.put(id)
 	}
-	s.poll()
+	s.lanes.Poll()
 	return NoRequest, s.failure.Load()
+}
+
+func (s *SendComm) start(request *flow.Send, buffer *mr.Buffer, data []byte, tag int32) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.life.isOpen() {
+		return false
+	}
+	if err := s.flow.Send(request, buffer, data, tag); err != nil {
+		s.failLocked(err)
+	}
+	s.scheduleLocked()
+	s.armLocked(slow)
+	return true
 }
 
 // Test returns a send's size once its data may be overwritten.
 func (s *SendComm) Test(id Request) (size int, done bool, err error) {
-	r, err := s.requests.get(id)
+	request, err := s.requests.get(id)
 	if err != nil {
 		return 0, false, err
 	}
-	if s.holdback.holding {
-		s.locked(s.letGo)
-		s.post()
+	if s.flow.Corked() {
+		s.locked(func() {
+			s.flow.Uncork()
+			s.scheduleLocked()
+		})
+		s.lanes.Post()
 	}
-	if done, err = s.await(&r.progress, &s.failure); done {
-		size = len(r.data)
-		s.requests.put(id)
+	if !request.Done() {
+		s.lanes.Poll()
+		// A request may complete up to the moment that the failure is set.
+		if failure := s.failure.Load(); !request.Done() {
+			return 0, false, failure
+		}
 	}
-	return size, done, err
+	s.requests.put(id)
+	return request.Size(), true, nil
 }
 
 // Close discards unfinished sends. Finished ones still arrive.
 func (s *SendComm) Close() error { return s.close() }
 
-func (s *SendComm) accept(r *send, buffer *Buffer, data []byte, tag int32) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.saidClose || s.verdict != nil {
-		return false
-	}
-	r.comm, r.key, r.buffer, r.data = s, s.sequences.next(tag), buffer, data
-	r.announced, r.wasGranted, r.waited, r.stalled = false, false, false, 0
-	r.since = time.Time{}
-	r.pending.Store(1)
-
-	hold := s.holdsBack(len(data))
-	s.letGo()
-	grant, granted := s.grants.take(r.key)
-	switch small := s.isSmall(r); {
-	case granted && len(data) > int(grant.Size):
-		s.fail(oversized(r.key, len(data), int(grant.Size)))
-	case granted && len(data) >= s.directFrom:
-		s.start(r, &grant)
-	case small && s.starved == 0 && s.copies.hasCredit(len(data)):
-		s.keepCopy(r)
-		if s.holdback.holding = hold; hold {
-			s.watch(quick) // in case no call follows
-		} else {
-			s.schedulePrimary()
+// scheduleLocked follows each call into the flow, and has its work posted.
+func (s *SendComm) scheduleLocked() {
+	s.doLocked(s.flow.TakeWork(), fast)
+	for s.flow.NeedsCut() {
+		if s.bulk.want() {
+			s.armLocked(fast)
 		}
-	case granted:
-		s.start(r, &grant)
-	default:
-		s.waiting.add(r.key, r)
-		if small {
-			s.starved++
-		}
-		// With one tag, credit comes back as surely as the receive is posted.
-		// After small sends, the receiver may have stopped granting unasked.
-		if small && len(s.sequences) > 1 || !small && s.lastWasSmall {
-			s.announceSend(r)
-		}
-		s.watch(quick)
+		s.schedulePathsLocked(s.flow.Cut(s.bulk.width()))
 	}
-	s.watch(slow)
-	s.lastWasSmall = s.isSmall(r) && s.smallLimit > 0
-	return true
 }
 
-func (s *SendComm) isSmall(r *send) bool { return len(r.data) <= s.smallLimit }
-
-func (s *SendComm) sendSmall(r *send) {
-	s.keepCopy(r)
-	s.schedulePrimary()
-}
-
-func (s *SendComm) keepCopy(r *send) {
-	if err := s.copies.add(s.device.rails[0].pool, r.key, r.data); err != nil {
-		s.fail(err)
-		return
+// schedulePathsLocked schedules a free path for each piece. Busy ones come back
+// for more by themselves.
+func (s *SendComm) schedulePathsLocked(pieces int) {
+	paths, turn := s.paths, s.bulk.nextTurn()
+	if workers := s.bulk.workersUp; workers > 1 && workers == len(paths)-1 && pieces == 1 && len(s.device.rails) == 1 {
+		// Waking another worker takes longer than waiting for one of these.
+		paths = paths[:1+workers/2]
 	}
-	s.tally.copiedAt = time.Time{}
-	r.pending.Store(0)
-}
-
-func (s *SendComm) announceSend(r *send) {
-	r.announced = true
-	s.announce.push(wire.DataMsg{Kind: wire.ReadyToSend, Key: r.key, Number: uint32(len(r.data))})
-	s.schedulePrimary()
-}
-
-// tendWaiting sends what was held back, and announces sends that have waited a
-// whole period. Most get their grant long before, and so cost no message.
-func (s *SendComm) tendWaiting() {
-	if s.copies.posted < s.copies.kept.len() {
-		s.schedulePrimary()
-	}
-	for w := range s.waiting.all() {
-		switch r := w.value; {
-		case r.announced:
-		case r.waited:
-			s.announceSend(r)
-		default:
-			r.waited = true
-			s.watch(quick)
+	for _, idleOnly := range [...]bool{true, false} {
+		for i := 0; i < len(paths) && pieces > 0; i++ {
+			p := paths[(turn+i)%len(paths)]
+			if s.takesPieceLocked(p) && !p.conn.Scheduled() && (!idleOnly || !p.conn.Lane().IsPosting()) {
+				p.conn.Schedule()
+				pieces--
+			}
 		}
 	}
 }
 
-func (s *SendComm) landed(*path, wire.PieceID, int) error { return breach("a write to a sender") }
+// takesPieceLocked reports whether p may carry one more. NCCL's thread copies
+// only while no worker can.
+func (s *SendComm) takesPieceLocked(p *path) bool {
+	return p.pieces < p.rail.Info.WriteDepth && p.state == up && p.purpose != route.Probe && (s.bulk.workersUp == 0 || p.leftToWorker())
+}
 
-func (s *SendComm) next(p *path, op *operation) (bool, error) {
-	switch {
-	case p.owesHello:
-		p.owesHello = false
-		return true, op.carry(p, &wire.DataMsg{Kind: wire.Probe})
-	case p.state != up:
+// yieldsLocked keeps the first path that is served from taking a whole message. A
+// busy path leaves the next piece to a less busy one that is scheduled, and looks
+// again when its own piece completes.
+func (s *SendComm) yieldsLocked(p *path) bool {
+	return p.pieces > 0 && slices.ContainsFunc(s.paths, func(other *path) bool {
+		return other.pieces < p.pieces && other.conn.Scheduled() && s.takesPieceLocked(other)
+	})
+}
+
+func (s *SendComm) nextLocked(p *path, op *flow.Op) (bool, error) {
+	if p.owesProbe {
+		p.owesProbe = false
+		return true, p.encode(op, &wire.DataMsg{Kind: wire.Probe})
+	}
+	if p.state == up && p.purpose == route.Primary {
+		if s.flow.NextSmall(op) {
+			s.counters.addBytes(p.rail, len(op.Data)-wire.HeaderSize)
+			return true, nil
+		}
+		if s.flow.HasReady() {
+			return true, p.encode(op, new(s.flow.NextReady()))
+		}
+	}
+	if !s.flow.HasPieces() || !s.takesPieceLocked(p) || s.yieldsLocked(p) {
 		return false, nil
-	case p.purpose == primaryPath && s.copies.next(op):
-		return true, nil
-	case p.purpose == primaryPath && s.announce.len() > 0:
-		parcel := s.announce.pop()
-		return true, op.carry(p, &parcel)
 	}
-	return s.nextPiece(p, op), nil
+	s.flow.NextPiece(op, p.target)
+	p.pieces++
+	s.counters.addBytes(p.rail, len(op.Data))
+	return true, nil
 }
 
-// carry makes op a message with no payload.
-func (op *operation) carry(p *path, parcel *wire.DataMsg) (err error) {
-	if op.slot, err = p.lane.rail.pool.Take(wire.HeaderSize); err == nil {
-		op.key, op.data = parcel.Key, parcel.Encode(op.slot.Space)
+// encode makes op a message with no payload.
+func (p *path) encode(op *flow.Op, message *wire.DataMsg) error {
+	slot, err := p.rail.pool.Take(wire.HeaderSize)
+	if err == nil {
+		op.SetMessage(message.Key, slot, message.Encode(slot.Space))
 	}
 	return err
 }
 
-func (s *SendComm) uses(b *Buffer) bool {
-	for _, sends := range []*matchQueue[*send]{&s.waiting, &s.writing} {
-		for w := range sends.all() {
-			if b == nil || w.value.buffer == b {
-				return true
-			}
+func (s *SendComm) retireLocked(p *path, held flow.Hold, completed bool) {
+	if !held.IsPiece() {
+		held.ReleaseMessage()
+		return
+	}
+	p.pieces--
+	if s.flow.RetirePiece(held, completed); completed {
+		if p.timing.Heard(); s.flow.HasPieces() {
+			p.conn.Schedule()
 		}
 	}
-	return false
 }
 
-// farewell sends the unacknowledged copies by the control channel, so they
+func (s *SendComm) handleDataLocked(p *path, event *transport.Event) error {
+	if event.Kind == transport.Landed {
+		return wire.ProtocolErrorf("a write to a sender")
+	}
+	if err := s.ack.Decode(event.Message); err != nil {
+		return wire.ProtocolErrorf("%v", err)
+	}
+	if p.timing.Heard(); p.state == dialing {
+		s.pathUpLocked(p)
+	}
+	if s.router.InOutage() && s.flow.IsProgress(&s.ack) {
+		s.router.Progress()
+	}
+	err := s.flow.HandleAck(&s.ack)
+	s.scheduleLocked()
+	return err
+}
+
+func (s *SendComm) usesLocked(b *mr.Buffer) bool { return s.flow.Uses(b) }
+
+// closeLocked sends the unacknowledged copies by the control channel, so they
 // arrive whatever has become of the paths.
-func (s *SendComm) farewell(*wire.Close) bool {
-	if s.peerClose != nil && s.peerClose.Fault == nil {
+func (s *SendComm) closeLocked(*wire.Close) bool {
+	unacked := s.flow.Close()
+	if peers := s.life.peerClose; peers != nil && peers.Fault == nil {
 		return false
 	}
-	for kept := range s.copies.kept.all() {
-		s.conversation.Send(wire.Message{Leftover: slices.Clone(kept.value.message)})
+	for _, message := range unacked {
+		s.conversation.Send(wire.Message{Leftover: message})
 	}
-	return s.copies.kept.len() > 0
+	return len(unacked) > 0
 }
 
-func (s *SendComm) fenced(*path, error) {}
-
-func (s *SendComm) lostLink() {}
-
-func (s *SendComm) settle(peers *wire.Close) {
-	s.tellOfFailure("The connection ended before another route came up")
-	for s.writing.len() > 0 {
-		r := s.writing.pop().value
-		if peers != nil && r.cut == len(r.data) && !slices.Contains(peers.Unfinished, r.key) {
-			r.pending.Store(0)
-		}
+func (s *SendComm) finishLocked() {
+	if s.router != nil {
+		s.routeLocked(func(*route.Health, time.Time) { s.router.Close() })
 	}
-	s.waiting, s.cutting = matchQueue[*send]{}, queue[*send]{}
-	s.copies.discard()
+	s.flow.Finish(s.life.peerClose)
 }

@@ -122,6 +122,6 @@ func (c simConversation) Send(message wire.Message) {
 
 func (c simConversation) End() { delete(c.host.handlers, c.comm) }
 
-func (c simConversation) Peer() control.Peer {
-	return control.Peer{Host: c.host.peer.name, Address: netip.MustParseAddr("192.0.2.1")}
+func (c simConversation) Peer() wire.Peer {
+	return wire.Peer{Host: c.host.peer.name, Address: netip.MustParseAddr("192.0.2.1")}
 }

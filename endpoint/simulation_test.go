@@ -22,7 +22,7 @@ var (
 )
 
 // TestSimulation runs the real engine through seeded schedules that cut, delay,
-// reorder and revive paths between any two steps of the protocol.
+// reorder and revive paths, and fail lanes, between any two steps of the protocol.
 func TestSimulation(t *testing.T) {
 	recoveries := 0
 	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
@@ -164,7 +164,7 @@ func (w *world) storm(flows []*traffic) error {
 
 func (w *world) fault(h *simHost) {
 	rail := w.random.IntN(len(h.rails))
-	switch w.random.IntN(9) {
+	switch w.random.IntN(10) {
 	case 0, 1:
 		w.network.Break(w.random.IntN)
 	case 2:
@@ -177,6 +177,8 @@ func (w *world) fault(h *simHost) {
 		for range w.random.IntN(200) {
 			w.tick()
 		}
+	case 6:
+		h.rails[rail].FailQueue(errNIC)
 	default:
 		h.setLink(rail, true)
 	}

@@ -19,7 +19,7 @@ type world struct {
 }
 
 func newWorld(seed uint64, options memnet.Options, a, b shape) *world {
-	options.Stepped = true
+	options.Stepped = !options.NoCopy // which is for measuring, as stepping allocates
 	w := &world{random: rand.New(rand.NewPCG(seed, 1)), network: memnet.New(options), now: time.Unix(1e9, 0)}
 	clock := func() time.Time { return w.now }
 	w.a, w.b = newSimHost("a", w.network, a, clock), newSimHost("b", w.network, b, clock)
@@ -46,7 +46,7 @@ func (w *world) tick() {
 	for _, h := range w.hosts() {
 		if !h.stopped {
 			h.running += endpoint.Tick
-			h.engine.Housekeep(h.running)
+			h.engine.FireTimers(h.running)
 		}
 	}
 }

@@ -2,11 +2,11 @@ package endpoint
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
-	"time"
 
+	"weft/endpoint/internal/flow"
+	"weft/endpoint/internal/route"
 	"weft/internal/monitor"
 	"weft/internal/wire"
 )
@@ -14,12 +14,10 @@ import (
 // Snapshot describes the engine's traffic. It locks one comm at a time and no
 // lane, so traffic goes on.
 func (e *Engine) Snapshot() monitor.Traffic {
-	comms, oldest := e.openComms(), oldestWaits{}
+	comms, oldest := e.comms.list(), oldestWaits{}
 	for _, c := range comms {
-		c.bankTally()
-		for _, w := range c.summariseWaits(e.now()) {
-			oldest.add(w)
-		}
+		c.flushCounters()
+		c.locked(func() { c.addWaitsLocked(oldest) })
 	}
 	traffic := monitor.Traffic{Comms: len(comms), Rails: e.railHealth(), Flows: e.totals.list()}
 	slices.SortFunc(traffic.Flows, func(a, b monitor.Flow) int { return cmp.Or(a.Peer.Compare(b.Peer), cmp.Compare(a.Rail, b.Rail)) })
@@ -47,60 +45,56 @@ func (o oldestWaits) add(w monitor.Wait) {
 	o[key] = known
 }
 
-// summariseWaits returns the comm's oldest wait of each need.
-func (c *comm) summariseWaits(now time.Time) (oldest []monitor.Wait) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.sealed {
-		return nil
+func (c *comm) addWaitsLocked(oldest oldestWaits) {
+	if c.life.isSealed() {
+		return
 	}
-	c.waits(func(w wait) {
-		w.date(now)
-		i := slices.IndexFunc(oldest, func(known monitor.Wait) bool { return known.Need == w.need })
-		if i < 0 {
-			i, oldest = len(oldest), append(oldest, monitor.Wait{Peer: c.peerProcess(), Need: w.need, Via: c.via(), Comm: c.number})
+	now, via := c.engine.now(), c.viaLocked()
+	add := func(need monitor.Need, w flow.Wait) {
+		oldest.add(monitor.Wait{
+			Peer: c.counters.peer, Need: need, Via: via, Comm: c.number, Count: 1,
+			Seconds: max(now.Sub(w.Since).Seconds(), 0), Tag: w.Key.Tag, Seq: w.Key.Seq, Bytes: w.Bytes,
+		})
+	}
+	switch end := c.role.(type) {
+	case *RecvComm:
+		end.flow.Waits(now, func(w flow.Wait) { add(monitor.PeersSend, w) })
+	case *SendComm:
+		if !c.connected.Load() {
+			add(monitor.Route, flow.Wait{Since: end.createdAt})
 		}
-		o := &oldest[i]
-		if age := now.Sub(*w.since).Seconds(); o.Count == 0 || age > o.Seconds {
-			o.Seconds, o.Tag, o.Seq, o.Bytes = max(age, 0), w.key.Tag, w.key.Seq, w.bytes
-		}
-		o.Count++
-	})
-	return oldest
+		end.flow.Waits(now, func(w flow.Wait) { add(end.needLocked(w), w) })
+	}
 }
 
-func (c *comm) via() string {
+func (s *SendComm) needLocked(w flow.Wait) monitor.Need {
+	switch {
+	case !s.primaryIsUpLocked():
+		return monitor.Route
+	case w.Matched:
+		return monitor.Delivery
+	}
+	return monitor.PeersReceive
+}
+
+func (c *comm) viaLocked() string {
 	if c.sends && c.primary != nil {
-		return c.primary.route.String()
+		return c.primary.timing.Route.String()
 	}
 	return c.device.Name()
 }
 
 func (e *Engine) railHealth() []monitor.Rail {
-	rails := make([]monitor.Rail, len(e.rails))
-	for i, r := range e.rails {
-		rails[i] = monitor.Rail{Name: r.info.Name, Watched: e.config.Failover, LinkDown: r.linkDown.Load()}
-	}
-	for _, r := range e.routes.failed() {
-		rail := &rails[r.rail.index]
-		rail.FailedRoutes = append(rail.FailedRoutes, fmt.Sprintf("%s %s", r.peer.Host, r.peerRail))
-	}
-	for i := range rails {
-		slices.Sort(rails[i].FailedRoutes)
-		rails[i].FailedRoutes = slices.Compact(rails[i].FailedRoutes)
-	}
-	return rails
-}
-
-// failed leaves out routes between unlike rails that never worked: on many
-// fabrics they are not meant to.
-func (b *routeBook) failed() (routes []route) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for r, h := range b.of {
-		if h.down && (h.failures > 0 || r.peerRail == r.rail.info.Name) {
-			routes = append(routes, r)
+	var failed []route.ID
+	e.withHealth(func(health *route.Health) { failed = health.Failed() })
+	return each(e.rails, func(r *rail) monitor.Rail {
+		var routes []string
+		for _, id := range failed {
+			if id.Link == &r.link {
+				routes = append(routes, id.Peer.Host+" "+id.PeerRail)
+			}
 		}
-	}
-	return routes
+		slices.Sort(routes)
+		return monitor.Rail{Name: r.Info.Name, Watched: e.config.Failover, LinkDown: r.link.Down(), FailedRoutes: slices.Compact(routes)}
+	})
 }

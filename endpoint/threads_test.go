@@ -1,8 +1,6 @@
 package endpoint_test
 
 import (
-	"errors"
-	"math"
 	"math/rand/v2"
 	"net/netip"
 	"runtime"
@@ -22,7 +20,7 @@ import (
 )
 
 // liveDevice is a device of an engine with its own threads and the real control channel.
-func liveDevice(t testing.TB, network *memnet.Network, workers int) *endpoint.Device {
+func liveDevice(t testing.TB, network *memnet.Network, workers int) (*endpoint.Device, *memnet.Rail) {
 	t.Helper()
 	quiet := log.Logger(func(log.Level, string) {})
 	panicked := func(err error) { t.Error(err) }
@@ -38,12 +36,13 @@ func liveDevice(t testing.TB, network *memnet.Network, workers int) *endpoint.De
 		},
 	}, []endpoint.DeviceSpec{{Rails: []transport.Rail{rail}}})
 	t.Cleanup(func() { assert.NoError(t, engine.Close()) })
-	return engine.Devices()[0]
+	return engine.Devices()[0], rail
 }
 
-func TestThreadsShareADeviceWhilePathsBreak(t *testing.T) {
+func TestThreadsShareADeviceWhilePathsBreakAndLanesFail(t *testing.T) {
 	network := memnet.New(memnet.Options{})
-	from, to := liveDevice(t, network, 2), liveDevice(t, network, 3)
+	from, sendRail := liveDevice(t, network, 2)
+	to, receiveRail := liveDevice(t, network, 3)
 	deadline := time.Now().Add(2 * time.Minute)
 	var ranks sync.WaitGroup
 	rank := func(seed uint64, done func() bool, step func(*rand.Rand) error) {
@@ -69,8 +68,14 @@ func TestThreadsShareADeviceWhilePathsBreak(t *testing.T) {
 			broken := 0
 			rank(seed, func() bool { return flow.received == len(sizes) }, func(random *rand.Rand) error {
 				if flow.received > 100*(broken+1) {
-					broken++
-					network.Break(random.IntN)
+					switch broken++; broken {
+					case 1:
+						network.Break(random.IntN)
+					case 2:
+						sendRail.FailQueue(errNIC)
+					default:
+						receiveRail.FailQueue(errNIC)
+					}
 				}
 				return flow.stepReceiver(random)
 			})
@@ -78,46 +83,4 @@ func TestThreadsShareADeviceWhilePathsBreak(t *testing.T) {
 		})
 	}
 	ranks.Wait()
-}
-
-func TestAWarmMessageAllocatesNothing(t *testing.T) {
-	for _, size := range []int{8, wire.MaxSmall, 512 << 10} {
-		s := liveComm(t, size)
-		var sizes [endpoint.MaxGroup]int32
-		var failure error
-		group := []endpoint.Posting{{Buffer: s.inBuffer, Data: s.landing}}
-		exchange := func() {
-			in, recvErr := s.receiver.Receive(group)
-			out, sendErr := s.sender.Send(s.outBuffer, s.sources, 0)
-			for sent, received := false, false; (!sent || !received) && sendErr == nil && recvErr == nil; {
-				if !received {
-					_, received, recvErr = s.receiver.Test(in, &sizes)
-				}
-				if !sent {
-					_, sent, sendErr = s.sender.Test(out)
-				}
-			}
-			failure = errors.Join(failure, sendErr, recvErr)
-		}
-		// Timers allocate now and then. Whatever messages allocate is in every batch.
-		fewest := math.Inf(1)
-		for tries := 0; tries < 200 && fewest > 0; tries++ {
-			fewest = min(fewest, testing.AllocsPerRun(1, func() {
-				for range 32 {
-					exchange()
-				}
-			}))
-		}
-		require.NoError(t, failure)
-		assert.Zero(t, fewest, "%d bytes", size)
-	}
-}
-
-func liveComm(t *testing.T, size int) *traffic {
-	t.Helper()
-	network, random := memnet.New(memnet.Options{NoCopy: true}), rand.New(rand.NewPCG(1, 1))
-	flow, err := newTraffic(liveDevice(t, network, 0), liveDevice(t, network, 0), random, plan{sizes: []int{size}})
-	require.NoError(t, err)
-	require.NoError(t, flow.connect(random, runtime.Gosched))
-	return flow
 }

@@ -13,7 +13,8 @@ import (
 // bytes and decides nothing. A Rail's methods may be called concurrently.
 type Rail interface {
 	Info() RailInfo
-	// Register makes memory usable on all of the rail's lanes, later ones too.
+	// Register makes memory usable on all of the rail's lanes, later ones too,
+	// under the same Target.
 	Register(memory Memory) (Region, error)
 	OpenLane() (Lane, error)
 	// Halt stops any thread of the rail's own. The process may be exiting, so
@@ -132,6 +133,9 @@ type Region interface {
 
 // Lane is one completion queue and the paths on it. The engine serialises the
 // calls to a lane and its paths, except for Wait and Wake.
+//
+// After an error from Poll, Arm or Wait, the engine closes the lane's paths and
+// then the lane. Only then may it open another in its place.
 type Lane interface {
 	// NewPath makes one end of a path.
 	NewPath(spec PathSpec) (Path, error)

@@ -44,7 +44,7 @@ type caller struct {
 
 func (n *Node) call(handle wire.Handle) *session {
 	hello := n.helloFor(handle)
-	s := n.newSession(sessionKey{hello.Session, true}, Peer{Host: handle.Host, Address: handle.Control.Addr()})
+	s := n.newSession(sessionKey{hello.Session, true}, wire.Peer{Host: handle.Host, Address: handle.Control.Addr()})
 	s.hello, n.dialed[handle.Secret] = hello, s
 	s.learn(handle.Control, handle.Standby)
 	s.dial(s.ways[0], n.config.DialTimeout)

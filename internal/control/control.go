@@ -4,8 +4,6 @@
 package control
 
 import (
-	"net/netip"
-
 	"weft/internal/wire"
 )
 
@@ -25,7 +23,7 @@ type Conversation interface {
 	Send(message wire.Message)
 	// End stops listening. What was said is still sent.
 	End()
-	Peer() Peer
+	Peer() wire.Peer
 }
 
 // Handler is one end of a conversation. Calls to it do not overlap.
@@ -48,11 +46,3 @@ type Host interface {
 // AnyListener stands for every waiting listener, when a peer cannot even be
 // asked which one it wants.
 const AnyListener = 0
-
-// Peer names the other process in messages.
-type Peer struct {
-	Host    string
-	Address netip.Addr
-}
-
-func (p Peer) String() string { return p.Host + " (" + p.Address.String() + ")" }

@@ -137,7 +137,7 @@ func (n *Node) admit(conn *net.TCPConn) bool {
 		return false
 	}
 	if s == nil {
-		s = n.newSession(key, Peer{Host: hello.Host, Address: addressOf(conn.RemoteAddr()).Addr()})
+		s = n.newSession(key, wire.Peer{Host: hello.Host, Address: addressOf(conn.RemoteAddr()).Addr()})
 		s.firstListener = hello.Listener
 	}
 	return s.attach(conn, nil)

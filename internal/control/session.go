@@ -27,7 +27,7 @@ type sessionKey struct {
 type session struct {
 	node *Node
 	key  sessionKey
-	peer Peer
+	peer wire.Peer
 
 	handlers map[uint64]Handler
 	lastComm uint64
@@ -46,7 +46,7 @@ type session struct {
 	firstListener uint64 // on the side that was dialed
 }
 
-func (n *Node) newSession(key sessionKey, peer Peer) *session {
+func (n *Node) newSession(key sessionKey, peer wire.Peer) *session {
 	s := &session{node: n, key: key, peer: peer, handlers: map[uint64]Handler{}}
 	n.sessions[key] = s
 	if !n.tending {
@@ -162,7 +162,7 @@ type conversation struct {
 	comm    uint64
 }
 
-func (c conversation) Peer() Peer { return c.session.peer }
+func (c conversation) Peer() wire.Peer { return c.session.peer }
 
 func (c conversation) Send(message wire.Message) {
 	c.session.node.mu.Lock()

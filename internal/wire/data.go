@@ -93,3 +93,6 @@ func (m *DataMsg) Decode(from []byte) error {
 
 // Cost returns the credit that a small message of this size takes.
 func Cost(size int) uint32 { return uint32(size) + Overhead }
+
+// Before compares counters that wrap.
+func Before(a, b uint32) bool { return int32(a-b) < 0 }

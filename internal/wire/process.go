@@ -3,6 +3,7 @@ package wire
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 
 	"weft/internal/log"
 )
@@ -40,3 +41,11 @@ func (p Process) String() string {
 	}
 	return fmt.Sprintf("rank %s (%s:%d)", p.Rank, p.Host, p.PID)
 }
+
+// Peer names the other process in messages.
+type Peer struct {
+	Host    string
+	Address netip.Addr
+}
+
+func (p Peer) String() string { return p.Host + " (" + p.Address.String() + ")" }

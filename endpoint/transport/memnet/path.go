@@ -39,6 +39,7 @@ func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
 	defer n.mu.Unlock()
 	p := &path{lane: l, id: spec.ID, serial: n.nextSerial(), dials: spec.Dials}
 	n.paths[p.serial] = p
+	l.paths++
 	return p, nil
 }
 
@@ -141,6 +142,7 @@ func (p *path) Close() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	p.closed = true
+	p.lane.paths--
 	p.lane.rail.gpu.fence(p)
 	delete(n.paths, p.serial)
 	err := p.lane.rail.closeError

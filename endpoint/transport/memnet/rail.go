@@ -3,6 +3,8 @@ package memnet
 import (
 	"time"
 
+	"go.uber.org/atomic"
+
 	"weft/endpoint/transport"
 	"weft/internal/wire"
 )
@@ -16,6 +18,7 @@ type Rail struct {
 	refusal    error
 	queueError error
 	closeError error
+	lanes      int
 	tamper     func(transport.Event) []transport.Event
 }
 
@@ -53,7 +56,7 @@ func (r *Rail) RefuseMemory(cause error) {
 	r.refusal = cause
 }
 
-// FailQueue has the next poll of one of the rail's lanes fail.
+// FailQueue has the next of the rail's lanes that polls fail for good, and lose its events.
 func (r *Rail) FailQueue(cause error) {
 	r.network.mu.Lock()
 	defer r.network.mu.Unlock()
@@ -65,6 +68,13 @@ func (r *Rail) FailClose(cause error) {
 	r.network.mu.Lock()
 	defer r.network.mu.Unlock()
 	r.closeError = cause
+}
+
+// OpenLanes counts the lanes that have not been closed.
+func (r *Rail) OpenLanes() int {
+	r.network.mu.Lock()
+	defer r.network.mu.Unlock()
+	return r.lanes
 }
 
 // Info implements endpoint.Rail.
@@ -115,6 +125,9 @@ type lane struct {
 	filling, polled batch
 	taken           int
 	armed           bool
+	paths           int
+	failure         error
+	closed          atomic.Bool
 	bell            chan struct{}
 }
 
@@ -125,6 +138,9 @@ type batch struct {
 
 // OpenLane implements endpoint.Rail.
 func (r *Rail) OpenLane() (transport.Lane, error) {
+	r.network.mu.Lock()
+	defer r.network.mu.Unlock()
+	r.lanes++
 	return &lane{rail: r, bell: make(chan struct{}, 1)}, nil
 }
 
@@ -139,7 +155,7 @@ func (l *lane) post(event transport.Event) {
 	}
 	if l.armed {
 		l.armed = false
-		l.Wake()
+		l.ring()
 	}
 }
 
@@ -148,11 +164,13 @@ func (l *lane) Poll(events []transport.Event) (int, error) {
 		n := l.rail.network
 		n.mu.Lock()
 		l.polled, l.filling = l.filling, batch{l.polled.events[:0], l.polled.messages[:0]}
-		failure := l.rail.queueError
-		l.rail.queueError = nil
+		if l.failure == nil {
+			l.failure, l.rail.queueError = l.rail.queueError, nil
+		}
 		n.mu.Unlock()
-		if l.taken = 0; failure != nil {
-			return 0, failure
+		if l.taken = 0; l.failure != nil {
+			l.polled.events = nil
+			return 0, l.failure
 		}
 	}
 	count := copy(events, l.polled.events[l.taken:])
@@ -180,10 +198,26 @@ func (l *lane) Wait(timeout time.Duration) error {
 }
 
 func (l *lane) Wake() {
+	if l.closed.Load() {
+		panic("a closed lane was woken")
+	}
+	l.ring()
+}
+
+func (l *lane) ring() {
 	select {
 	case l.bell <- struct{}{}:
 	default:
 	}
 }
 
-func (l *lane) Close() error { return nil }
+func (l *lane) Close() error {
+	l.rail.network.mu.Lock()
+	defer l.rail.network.mu.Unlock()
+	if l.paths > 0 {
+		panic("a lane was closed before its paths")
+	}
+	l.rail.lanes--
+	l.closed.Store(true)
+	return nil
+}

@@ -1,0 +1,41 @@
+package flow
+
+import (
+	"weft/endpoint/internal/mr"
+	"weft/internal/wire"
+)
+
+// Op is one post to a back end: a message, or a piece of a send.
+type Op struct {
+	Hold
+	Key  wire.Key
+	Data []byte
+	// Memory is the registration that Data lies in.
+	Memory *mr.Registration
+	// Target and Piece are a piece's.
+	Target wire.Target
+	Piece  wire.PieceID
+}
+
+// Hold is what an Op keeps in use until it is retired.
+type Hold struct {
+	slot *mr.Slot
+	send *Send
+}
+
+// SetMessage makes op a message that lies in slot. It takes over one hold of the slot.
+func (op *Op) SetMessage(key wire.Key, slot *mr.Slot, message []byte) {
+	op.Hold, op.Key, op.Data, op.Memory = Hold{slot: slot}, key, message, slot.Slab
+}
+
+// IsPiece tells a piece from a message.
+func (h Hold) IsPiece() bool { return h.send != nil }
+
+// ReleaseMessage retires a message. Sender.RetirePiece retires a piece.
+func (h Hold) ReleaseMessage() { h.slot.Release() }
+
+// stored is a message in a slot.
+type stored struct {
+	slot    *mr.Slot
+	message []byte
+}

@@ -1,0 +1,96 @@
+package flow
+
+import (
+	"iter"
+
+	"weft/internal/wire"
+)
+
+// queue is a ring that grows, and so allocates nothing once it is warm. The
+// zero value is empty.
+type queue[T any] struct {
+	items       []T // its length is a power of two
+	head, count int
+}
+
+func (q *queue[T]) len() int { return q.count }
+
+// at returns the i-th oldest item in place.
+func (q *queue[T]) at(i int) *T { return &q.items[(q.head+i)&(len(q.items)-1)] }
+
+func (q *queue[T]) push(item T) {
+	if q.count == len(q.items) {
+		grown := make([]T, max(2*q.count, 4))
+		for i := range q.count {
+			grown[i] = *q.at(i)
+		}
+		q.items, q.head = grown, 0
+	}
+	*q.at(q.count) = item
+	q.count++
+}
+
+// remove takes out the i-th oldest item. It is quick near the head, where
+// matches nearly always are.
+func (q *queue[T]) remove(i int) T {
+	item := *q.at(i)
+	for ; i > 0; i-- {
+		*q.at(i) = *q.at(i - 1)
+	}
+	var zero T
+	*q.at(0) = zero
+	q.head, q.count = (q.head+1)&(len(q.items)-1), q.count-1
+	return item
+}
+
+func (q *queue[T]) pop() T { return q.remove(0) }
+
+func (q *queue[T]) all() iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for i := range q.count {
+			if !yield(*q.at(i)) {
+				return
+			}
+		}
+	}
+}
+
+// keyed is an item that waits for its match.
+type keyed[T any] struct {
+	key   wire.Key
+	value T
+}
+
+// matchQueue holds items in posting order and finds them by key.
+type matchQueue[T any] struct{ queue[keyed[T]] }
+
+func (q *matchQueue[T]) add(key wire.Key, value T) { q.push(keyed[T]{key, value}) }
+
+// find returns the position of key, or -1.
+func (q *matchQueue[T]) find(key wire.Key) int {
+	for i := range q.count {
+		if q.at(i).key == key {
+			return i
+		}
+	}
+	return -1
+}
+
+func (q *matchQueue[T]) take(key wire.Key) (value T, found bool) {
+	if i := q.find(key); i >= 0 {
+		return q.remove(i).value, true
+	}
+	return value, false
+}
+
+// sequences counts the sends, or the receives, of each tag.
+type sequences map[int32]uint32
+
+func (s sequences) next(tag int32) wire.Key {
+	seq := s[tag]
+	s[tag] = seq + 1
+	return wire.Key{Tag: tag, Seq: seq}
+}
+
+// issued reports whether next has returned key.
+func (s sequences) issued(key wire.Key) bool { return wire.Before(key.Seq, s[key.Tag]) }

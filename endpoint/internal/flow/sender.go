@@ -1,0 +1,248 @@
+package flow
+
+import (
+	"time"
+
+	"go.uber.org/atomic"
+
+	"weft/endpoint/internal/mr"
+	"weft/internal/wire"
+)
+
+// Send is one send request.
+type Send struct {
+	// pending is how its end reaches NCCL without a lock. Whoever clears it must
+	// not touch the request afterwards.
+	pending atomic.Bool
+	key     wire.Key
+	buffer  *mr.Buffer
+	data    []byte
+
+	saidReady, wasGranted bool
+	waited                bool // through a timer period, in its present queue
+	stalled               time.Duration
+	since                 time.Time // see Waits
+
+	grant     wire.Grant
+	pieceSize int
+	cut       int // bytes handed to paths
+	inFlight  int // pieces not yet retired
+	arrived   bool
+}
+
+// Done reports whether the send's data may be overwritten. It needs no lock.
+func (r *Send) Done() bool { return !r.pending.Load() }
+
+// Size returns the length of the send's data.
+func (r *Send) Size() int { return len(r.data) }
+
+func (r *Send) complete() { r.pending.Store(false) }
+
+// SenderConfig is what a Sender needs.
+type SenderConfig struct {
+	// SmallLimit is the largest send that travels without a grant.
+	SmallLimit int
+	// PieceSize is transport.RailInfo's.
+	PieceSize int
+	// Cork lets a small message wait for the empty one that follows it.
+	Cork bool
+	Pool *mr.Pool
+}
+
+type senderState uint8
+
+const (
+	sending senderState = iota
+	paused              // until Rewind
+	closed
+)
+
+// Sender is the sending end. The zero value has nothing to send.
+type Sender struct {
+	config SenderConfig
+	state  senderState
+	work   Work
+
+	sequences sequences
+	waiting   matchQueue[*Send]      // for a grant or for credit
+	starved   int                    // how many of those are small
+	grants    matchQueue[wire.Grant] // for a send
+	ready     queue[wire.DataMsg]    // ReadyToSend messages to post
+	writing   matchQueue[*Send]      // granted, and not yet done
+	cutting   queue[*Send]           // those of writing with pieces to post
+	uncut     int                    // how many of those, the last, await Cut
+	unacked   unacked
+
+	lastWasSmall bool
+	cork         cork
+}
+
+// NewSender returns a sender with its full credit.
+func NewSender(config SenderConfig) Sender { return Sender{config: config, sequences: sequences{}} }
+
+// TakeWork returns what has become due since the last call.
+func (s *Sender) TakeWork() Work { return s.work.take() }
+
+// Send starts r, which carries data to the next receive with this tag.
+func (s *Sender) Send(r *Send, buffer *mr.Buffer, data []byte, tag int32) error {
+	r.key, r.buffer, r.data = s.sequences.next(tag), buffer, data
+	r.saidReady, r.wasGranted, r.waited, r.stalled, r.since = false, false, false, 0, time.Time{}
+	r.pending.Store(true)
+
+	small, afterSmall := s.isSmall(r), s.lastWasSmall
+	s.lastWasSmall = small && s.config.SmallLimit > 0
+	hold := s.config.Cork && s.cork.shouldHold(len(data))
+	s.Uncork()
+
+	grant, granted := s.grants.take(r.key)
+	switch {
+	case granted && len(data) > int(grant.Size):
+		return oversized(r.key, len(data), int(grant.Size))
+	case small && s.starved == 0 && s.unacked.hasCredit(len(data)):
+		if s.cork.holding = hold; hold {
+			s.work |= StartTimer // in case no call follows
+			return s.keepCopy(r)
+		}
+		return s.sendSmall(r)
+	case granted:
+		return s.startWrite(r, &grant)
+	}
+	s.wait(r)
+	// With one tag, credit comes back as surely as the receive is posted.
+	// After small sends, the receiver may have stopped granting unasked.
+	if small && len(s.sequences) > 1 || !small && afterSmall {
+		s.sayReady(r)
+	}
+	s.work |= StartTimer
+	return nil
+}
+
+func (s *Sender) isSmall(r *Send) bool { return len(r.data) <= s.config.SmallLimit }
+
+func (s *Sender) wait(r *Send) {
+	if s.waiting.add(r.key, r); s.isSmall(r) {
+		s.starved++
+	}
+}
+
+func (s *Sender) sendSmall(r *Send) error {
+	s.work |= PostMessage
+	return s.keepCopy(r)
+}
+
+func (s *Sender) keepCopy(r *Send) error {
+	err := s.unacked.add(s.config.Pool, r.key, r.data)
+	if err == nil {
+		r.complete()
+	}
+	return err
+}
+
+func (s *Sender) sayReady(r *Send) {
+	r.saidReady = true
+	s.ready.push(wire.DataMsg{Kind: wire.ReadyToSend, Key: r.key, Number: uint32(len(r.data))})
+	s.work |= PostMessage
+}
+
+// HasReady reports whether NextReady may be called.
+func (s *Sender) HasReady() bool { return s.ready.len() > 0 }
+
+// NextReady returns the next ReadyToSend for the primary path.
+func (s *Sender) NextReady() wire.DataMsg { return s.ready.pop() }
+
+// OnTimer releases a corked message, and says ReadyToSend for the sends that have
+// waited a whole period. Most get their grant long before, and so cost no message.
+func (s *Sender) OnTimer() {
+	if s.unacked.hasUnposted() {
+		s.work |= PostMessage
+	}
+	for w := range s.waiting.all() {
+		switch r := w.value; {
+		case r.saidReady:
+		case r.waited:
+			s.sayReady(r)
+		default:
+			r.waited = true
+			s.work |= StartTimer
+		}
+	}
+}
+
+// IsProgress reports whether ack, not yet handled, finishes a transfer. A small
+// message counts only if no granted send waits: a path may lose every large packet.
+func (s *Sender) IsProgress(ack *wire.AckMsg) bool {
+	return len(ack.Done) > 0 || wire.Before(s.unacked.first, ack.Received) && s.oldestGranted() == nil
+}
+
+// HandleAck takes the receiver's acknowledgements, credit and grants.
+func (s *Sender) HandleAck(ack *wire.AckMsg) error {
+	if err := s.unacked.acknowledge(ack.Received, ack.Released); err != nil {
+		return err
+	}
+	for _, key := range ack.Done {
+		if err := s.handleDone(key); err != nil {
+			return err
+		}
+	}
+	if err := s.spendCredit(); err != nil {
+		return err
+	}
+	for i := 0; i < len(ack.Grants) && s.state == sending; i++ {
+		if err := s.handleGrant(&ack.Grants[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// spendCredit sends waiting small messages, oldest first.
+func (s *Sender) spendCredit() (err error) {
+	for i := 0; s.starved > 0 && s.state != closed && err == nil; {
+		r := s.waiting.at(i).value
+		switch {
+		case !s.isSmall(r):
+			i++
+		case s.unacked.hasCredit(len(r.data)):
+			s.waiting.remove(i)
+			s.starved--
+			err = s.sendSmall(r)
+		default:
+			return nil
+		}
+	}
+	return err
+}
+
+func (s *Sender) handleGrant(grant *wire.Grant) error {
+	r, found := s.waiting.take(grant.Key)
+	switch {
+	case found:
+		if s.isSmall(r) {
+			s.starved--
+		}
+		if len(r.data) > int(grant.Size) {
+			return oversized(r.key, len(r.data), int(grant.Size))
+		}
+		return s.startWrite(r, grant)
+	case s.sequences.issued(grant.Key):
+		// A small send crossed it, and fills that buffer.
+	case s.grants.len() >= 2*MaxSends:
+		return wire.ProtocolErrorf("more grants than it can have buffers")
+	default:
+		s.grants.add(grant.Key, *grant)
+	}
+	return nil
+}
+
+// Uses reports whether an unfinished send refers to b, or if b is nil, whether
+// there is any.
+func (s *Sender) Uses(b *mr.Buffer) bool {
+	for _, sends := range []*matchQueue[*Send]{&s.waiting, &s.writing} {
+		for w := range sends.all() {
+			if b == nil || w.value.buffer == b {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,89 @@
+package poll
+
+import (
+	"io"
+
+	"go.uber.org/atomic"
+
+	"weft/endpoint/transport"
+)
+
+// Handler is the owner of a Conn.
+type Handler interface {
+	// HandleEvent runs with the lane locked.
+	HandleEvent(event *transport.Event)
+	// Pump posts what is ready, and reports whether there was anything. It follows
+	// Schedule, and runs with the lane locked.
+	Pump() bool
+	// Abort closes the Conn of a lane that has failed. No lock is held.
+	Abort()
+}
+
+// Conn is the place of a path or a flush loop on its lane.
+type Conn struct {
+	lane      *Lane
+	id        transport.PathID
+	handler   Handler
+	backend   io.Closer
+	scheduled atomic.Bool
+	closed    bool // guarded by the lane's lock
+}
+
+// NewPathLocked makes one end of a path, and attaches c to it. It fills in spec.ID.
+func (l *Lane) NewPathLocked(c *Conn, handler Handler, spec transport.PathSpec) (transport.Path, error) {
+	spec.ID = l.unusedIDLocked()
+	path, err := l.backend.NewPath(spec)
+	if err == nil {
+		l.attachLocked(c, spec.ID, handler, path)
+	}
+	return path, err
+}
+
+// NewLoopLocked connects the lane to itself, and attaches c to that.
+func (l *Lane) NewLoopLocked(c *Conn, handler Handler) (transport.Loop, error) {
+	id := l.unusedIDLocked()
+	loop, err := l.backend.(transport.Flusher).NewLoop(id)
+	if err == nil {
+		l.attachLocked(c, id, handler, loop)
+	}
+	return loop, err
+}
+
+func (l *Lane) attachLocked(c *Conn, id transport.PathID, handler Handler, backend io.Closer) {
+	c.lane, c.id, c.handler, c.backend = l, id, handler, backend
+	l.conns[id] = c
+}
+
+// unusedIDLocked goes round, so that a late event cannot reach a new connection.
+func (l *Lane) unusedIDLocked() transport.PathID {
+	for {
+		l.lastID = (l.lastID + 1) % (1 << transport.PathIDBits)
+		if l.lastID != 0 && l.conns[l.lastID] == nil {
+			return l.lastID
+		}
+	}
+}
+
+// Lane returns the lane that c is attached to.
+func (c *Conn) Lane() *Lane { return c.lane }
+
+// Schedule has the handler's Pump called soon, by whichever thread serves the lane.
+func (c *Conn) Schedule() {
+	if !c.scheduled.Swap(true) {
+		c.lane.schedule(c)
+	}
+}
+
+// Scheduled reports whether a Pump is on its way.
+func (c *Conn) Scheduled() bool { return c.scheduled.Load() }
+
+// IsOpenLocked is false once c is closed. It is false after a halt too, which
+// leaves the closing to the lane.
+func (c *Conn) IsOpenLocked() bool { return !c.closed && !c.lane.threads.halted.Load() }
+
+// CloseLocked closes the back end, which is a fence.
+func (c *Conn) CloseLocked() error {
+	c.closed = true
+	delete(c.lane.conns, c.id)
+	return c.backend.Close()
+}

@@ -1,0 +1,231 @@
+package endpoint
+
+// A path's opening, failure and close.
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"weft/endpoint/internal/flow"
+	"weft/endpoint/internal/route"
+	"weft/endpoint/transport"
+	"weft/internal/fault"
+	"weft/internal/wire"
+)
+
+// open makes this end of the path. For the sender it returns the offer to dial
+// with. The caller holds no lock.
+func (p *path) open() (offer []byte, err error) {
+	c := p.comm
+	if err := c.checkLink(p.rail); err != nil {
+		return nil, err
+	}
+	if p.purpose == route.Primary {
+		if err := c.enterRail(p.rail); err != nil {
+			return nil, err
+		}
+	}
+	lane, err := p.rail.lanes.Lane(p.laneNumber)
+	if err != nil {
+		return nil, err
+	}
+	lane.Lock()
+	defer lane.Unlock()
+	if err := lane.ErrLocked(); err != nil {
+		return nil, err
+	}
+	spec := transport.PathSpec{Dials: c.sends, TrafficClass: c.trafficClass, Host: c.engine.config.Host, PeerHost: c.peer.Host}
+	if p.backend, err = lane.NewPathLocked(&p.conn, p, spec); err != nil {
+		return nil, fault.Explain(fmt.Errorf("open a data connection: %w", err))
+	}
+	p.submitter, _ = p.backend.(transport.Submitter)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err = c.whyUnfitLocked(p.rail); c.life.isSealed() { // memory may have been registered meanwhile
+		err = c.life.closeErr
+	}
+	if err != nil {
+		return nil, errors.Join(err, p.conn.CloseLocked())
+	}
+	if c.paths = append(c.paths, p); !p.leftToWorker() {
+		c.lanes.Add(lane)
+	}
+	if c.sends {
+		offer = p.backend.Offer()
+	}
+	return offer, nil
+}
+
+// checkLink spares a comm that can fail over the wait for a rail without a link.
+func (c *comm) checkLink(r *rail) error {
+	if c.failover && r.link.Down() {
+		return route.ErrLinkDown
+	}
+	return nil
+}
+
+// connect joins the path to the end that made offer. If that works, it calls
+// joined with the lane and the comm locked. The control channel's thread does not
+// wait for a back end that needs time.
+func (p *path) connect(offer []byte, joined func()) {
+	if preparer, slow := p.backend.(transport.Preparer); slow {
+		p.comm.engine.config.Guard.Go(func() { p.join(offer, preparer.Prepare(offer), joined) })
+	} else {
+		p.join(offer, nil, joined)
+	}
+}
+
+func (p *path) join(offer []byte, err error, joined func()) {
+	lane := p.conn.Lane()
+	lane.Lock()
+	defer lane.Unlock()
+	if !p.conn.IsOpenLocked() || lane.ErrLocked() != nil {
+		return
+	}
+	if err == nil {
+		err = p.backend.Connect(offer)
+	}
+	p.comm.locked(func() {
+		if p.address = p.backend.Route(); err != nil {
+			p.failLocked(fault.Explain(err))
+		} else {
+			joined()
+		}
+	})
+}
+
+// comeUpLocked marks a path whose ends have heard each other.
+func (p *path) comeUpLocked() {
+	c := p.comm
+	p.state, p.upSince = up, c.engine.now()
+	if p.purpose == route.Primary {
+		if c.connected.Store(true); !p.byStandby {
+			c.buffers.ForgetStandbys()
+		}
+	}
+	p.conn.Schedule()
+}
+
+func (p *path) wasUp() bool { return !p.upSince.IsZero() }
+
+// recoverable is false for a cause that every other path would meet too. At a
+// resource limit, a comm that has worked may yet get its old route back.
+func (c *comm) recoverable(cause error) bool {
+	kind := fault.KindOf(cause)
+	permanent := transport.IsPermanent(cause) || kind == fault.Usage || kind == fault.Internal || fault.AtLimit(cause) && !c.connected.Load()
+	return c.failover && !permanent
+}
+
+// failLocked takes the loss of the path, for a cause seen at this end.
+func (p *path) failLocked(cause error) {
+	switch c := p.comm; {
+	case p.state > up:
+	case c.recoverable(cause) || p.isSpareLocked():
+		p.loseLocked(p.explainLocked(cause), nil)
+	case p.byStandby && c.failover && fault.KindOf(cause) != fault.Internal:
+		// Without the standby the comm would have waited for its own link.
+		p.loseLocked(p.explainLocked(cause), cause)
+	default:
+		c.askToCloseLocked(p.explainLocked(cause))
+		p.state = down
+	}
+}
+
+// isSpareLocked reports whether nothing depends on the path yet.
+func (p *path) isSpareLocked() bool { return p.state == dialing && p.purpose != route.Primary }
+
+// loseLocked has the comm carry on without the path.
+func (p *path) loseLocked(cause, ruledOut error) {
+	switch c := p.comm; {
+	case p.state > up:
+	case p.isSpareLocked():
+		if sender, sends := c.role.(*SendComm); sends && p.purpose == route.Bulk {
+			sender.bulkFailedLocked(p, cause)
+		}
+		p.dropLocked(cause.Error())
+	case c.failover:
+		p.state = down
+		c.role.pathLostLocked(p, cause, ruledOut)
+	default:
+		p.state = down
+		c.askToCloseLocked(cause)
+	}
+}
+
+func (p *path) explainLocked(cause error) error {
+	if p.state == up {
+		now := p.comm.engine.now()
+		return fault.Remote.Errorf("the data connection %s was working for %v, and was lost at %s: %w",
+			p.address, now.Sub(p.upSince).Round(time.Second), now.Format(time.TimeOnly), cause)
+	}
+	if p.backend == nil || fault.AtLimit(cause) || fault.KindOf(cause) == fault.Usage {
+		return cause
+	}
+	advice := "Check that the two NICs can reach each other; if only those of equal number can, set NCCL_CROSS_NIC=0"
+	if p.rail.Info.KernelRoutes {
+		advice = "The control port answers, so a firewall may block the data ports: open a range of ports and name it in NCCL_WEFT_PORT_RANGE"
+	}
+	return fault.Remote.Errorf("the data connection %s never reached the peer: %w. %s", p.address, cause, advice)
+}
+
+// dropLocked gives up a path that carries nothing.
+func (p *path) dropLocked(cause string) {
+	p.state = dropping
+	p.comm.conversation.Send(wire.Message{Drop: &wire.Drop{Path: p.number, Cause: cause}})
+}
+
+// leaveRailLocked gives up the comm's paths on r.
+func (c *comm) leaveRailLocked(r *rail, cause error) {
+	for _, p := range c.paths {
+		if p.rail == r && !c.life.isSealed() {
+			p.failLocked(cause)
+		}
+	}
+}
+
+// closePaths fences every path. The caller holds no lock.
+func (c *comm) closePaths() (err error) {
+	var paths []*path
+	c.locked(func() { paths, c.primary = slices.Clone(c.paths), nil })
+	for _, p := range paths {
+		err = errors.Join(err, p.close())
+	}
+	return err
+}
+
+// Abort implements poll.Handler.
+func (p *path) Abort() {
+	if err := p.close(); err != nil {
+		p.comm.locked(func() { p.comm.failLocked(err) })
+	}
+}
+
+// close fences the path and writes off what it had posted. The caller holds no lock.
+func (p *path) close() (err error) {
+	lane, c := p.conn.Lane(), p.comm
+	lane.Lock()
+	defer lane.Unlock()
+	if !p.conn.IsOpenLocked() {
+		return nil
+	}
+	receiver, receives := c.role.(*RecvComm)
+	// Closing one path of a shared endpoint does not stop the peer's writes.
+	if sharer, shared := p.backend.(transport.Sharer); shared && receives && receiver.isExposed(p) {
+		err = sharer.Fence()
+	}
+	if err = errors.Join(err, p.conn.CloseLocked()); err != nil {
+		err = fmt.Errorf("a data connection could not be fenced: %w", err)
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p.state = down
+	p.acks.Abandon()
+	p.ledger.RetireAll(func(held flow.Hold) { c.role.retireLocked(p, held, false) })
+	if c.paths = slices.DeleteFunc(c.paths, func(other *path) bool { return other == p }); receives {
+		receiver.pathFencedLocked(p, err)
+	}
+	return err
+}

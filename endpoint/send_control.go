@@ -1,0 +1,181 @@
+package endpoint
+
+// The sender's side of a comm's conversation: it dials the paths.
+
+import (
+	"time"
+
+	"weft/endpoint/internal/flow"
+	"weft/endpoint/internal/poll"
+	"weft/endpoint/internal/route"
+	"weft/internal/fault"
+	"weft/internal/wire"
+)
+
+func (s *SendComm) handleControl(message *wire.Message) (err error) {
+	switch {
+	case message.Opened != nil:
+		s.locked(func() { err = s.handleOpenedLocked(message.Opened) })
+		s.dialPrimary(0)
+	case message.Answer != nil:
+		return s.handleAnswer(message.Answer)
+	case message.Drop != nil:
+		s.handleDrop(message.Drop)
+	case message.Trouble != nil:
+		s.locked(func() { s.handleTroubleLocked(message.Trouble) })
+	case message.Resume != nil:
+		return s.handleResume(message.Resume)
+	case message.Pong:
+		s.locked(func() {
+			if s.router != nil {
+				s.router.Pong()
+			}
+		})
+	}
+	return err
+}
+
+func (s *SendComm) handleOpenedLocked(theirs *wire.Terms) error {
+	if s.router != nil || s.protocols.Refusal != nil {
+		return wire.ProtocolErrorf("it opened the connection twice, or after a refusal")
+	}
+	smallLimit, err := s.agreeLocked(theirs)
+	if err != nil || !s.life.isOpen() {
+		return err
+	}
+	d, config := s.device, &s.engine.config
+	s.flow = flow.NewSender(flow.SenderConfig{
+		SmallLimit: smallLimit, PieceSize: d.info().PieceSize, Pool: d.rails[0].pool,
+		Cork: d.info().SyscallPerPost && s.primaryLane == poll.CallerLane,
+	})
+	s.router = route.NewRouter(route.Config{
+		Host: config.Host, Peer: s.peer, Comm: s.number,
+		Links: each(s.rails, func(r *rail) *route.Link { return &r.link }), DeviceRails: len(d.rails),
+		PeerRails: theirs.Rails, PeerDeviceRails: theirs.DeviceRails,
+		Failover: s.failover, KernelRoutes: d.info().KernelRoutes,
+		ConnectTimeout: config.ConnectTimeout, OutageTimeout: config.OutageTimeout,
+		Unfit: func(local int) error { return s.whyUnfitLocked(s.rails[local]) },
+	})
+	s.bulk = bulk{workers: min(d.Workers(), theirs.Workers), extraPaths: d.info().ExtraPaths}
+	return nil
+}
+
+// routeLocked lends the engine's knowledge of routes to a call into the router,
+// and then logs what the router has to report.
+func (s *SendComm) routeLocked(call func(health *route.Health, now time.Time)) {
+	e := s.engine
+	e.withHealth(func(health *route.Health) { call(health, e.now()) })
+	for _, report := range s.router.TakeReports() {
+		if s.log(report.Level, report.Line); report.Alert != "" {
+			e.config.Alert.Alertf(report.Level, report.Cause, "%s", report.Alert)
+		}
+	}
+}
+
+// dialPrimary dials the primary path, if the router wants one now.
+func (s *SendComm) dialPrimary(elapsed time.Duration) {
+	var p *path
+	s.locked(func() {
+		if s.router == nil || !s.router.Pausing() || !s.life.isOpen() {
+			return
+		}
+		var next *route.Path
+		var err error
+		s.routeLocked(func(health *route.Health, now time.Time) { next, err = s.router.NextDial(health, now, elapsed) })
+		switch {
+		case err != nil:
+			s.failLocked(err)
+		case next == nil:
+			s.armLocked(fast)
+		default:
+			s.bulk.planOver(s.router.BulkRoutes())
+			p = s.newPathLocked(next, s.primaryLane)
+		}
+	})
+	if p != nil {
+		s.dial(p)
+	}
+}
+
+// newPathLocked returns a path to dial, once the comm is unlocked.
+func (s *SendComm) newPathLocked(timing *route.Path, lane int) *path {
+	s.lastPath++
+	return &path{
+		comm: &s.comm, rail: s.rails[timing.Route.Local], laneNumber: lane, number: s.lastPath, purpose: timing.Purpose,
+		byStandby: timing.Route.Standbys > 0, address: "over " + timing.Route.String(), timing: timing, epoch: s.router.Epoch(),
+	}
+}
+
+func (s *SendComm) dial(p *path) {
+	offer, err := p.open()
+	var outdated bool
+	s.locked(func() {
+		if outdated = p.epoch != s.router.Epoch() || !s.life.isOpen(); outdated {
+			return
+		}
+		if p.purpose == route.Primary {
+			s.primary = p
+		}
+		if err != nil {
+			p.failLocked(err)
+			return
+		}
+		s.conversation.Send(wire.Message{Dial: &wire.Dial{
+			Epoch: p.epoch, Path: p.number, Primary: p.purpose == route.Primary, Rail: uint8(p.timing.Route.Remote),
+			Standby: p.byStandby, Worker: uint8(p.laneNumber), Offer: offer, Timeout: p.timing.Timeout,
+		}})
+	})
+	if outdated && err == nil {
+		s.warn(p.close())
+	}
+}
+
+func (s *SendComm) handleAnswer(answer *wire.Answer) error {
+	if answer.Target >= wire.MaxRails {
+		return wire.ProtocolErrorf("a path to rail %d", answer.Target)
+	}
+	var p *path
+	s.locked(func() {
+		if p = s.pathLocked(answer.Path); p == nil || p.answered || p.state != dialing {
+			p = nil
+			return
+		}
+		p.answered, p.target = true, int(answer.Target)
+		s.armLocked(slow)
+	})
+	if p != nil {
+		p.connect(answer.Offer, func() {})
+	}
+	return nil
+}
+
+// handleDrop closes a path whose other end is gone.
+func (s *SendComm) handleDrop(drop *wire.Drop) {
+	var p *path
+	var dropped bool
+	s.locked(func() {
+		if p = s.pathLocked(drop.Path); p != nil {
+			p.loseLocked(peerReports(fault.Remote, drop.Cause), nil)
+			dropped = p.state == dropping
+		}
+	})
+	if dropped {
+		s.warn(p.close())
+	}
+}
+
+func (s *SendComm) pathUpLocked(p *path) {
+	p.comeUpLocked()
+	s.routeLocked(func(health *route.Health, now time.Time) { s.router.Up(health, now, p.timing) })
+	switch {
+	case p.purpose == route.Probe:
+		p.dropLocked("")
+	case p.leftToWorker():
+		s.bulk.addWorker()
+	case p.purpose == route.Primary:
+		if !s.flow.InTransit() {
+			s.router.Progress()
+		}
+		s.armLocked(slow)
+	}
+}

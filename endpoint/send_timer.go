@@ -1,0 +1,179 @@
+package endpoint
+
+// The sender's timed work: dials, bulk paths, stalls, silence and failback.
+
+import (
+	"fmt"
+	"time"
+
+	"weft/endpoint/internal/flow"
+	"weft/endpoint/internal/poll"
+	"weft/endpoint/internal/route"
+	"weft/internal/log"
+	"weft/internal/wire"
+)
+
+func (s *SendComm) onTimer(p period) {
+	var toDial []*path
+	if p == fast {
+		s.dialPrimary(lengths[fast])
+	}
+	s.locked(func() {
+		if p == fast {
+			s.flow.OnTimer()
+			s.scheduleLocked()
+			toDial = s.newBulkPathsLocked()
+			return
+		}
+		s.flow.DateWaits(s.engine.now())
+		s.ageDialsLocked()
+		s.ageBulkLocked()
+		s.checkStallLocked()
+		if s.failover {
+			s.checkSilenceLocked()
+			toDial = s.failbackLocked()
+		}
+	})
+	for _, p := range toDial {
+		s.dial(p)
+	}
+}
+
+// ageDialsLocked times the paths that the receiver has answered.
+func (s *SendComm) ageDialsLocked() {
+	for _, p := range s.paths {
+		if p.state != dialing || !p.answered {
+			continue
+		}
+		if err := s.router.AgeDial(p.timing, lengths[slow]); err != nil {
+			p.failLocked(err)
+		} else {
+			s.armLocked(slow)
+		}
+	}
+}
+
+func (s *SendComm) newBulkPathsLocked() (paths []*path) {
+	for _, where := range s.bulk.takePlan() {
+		paths = append(paths, s.newPathLocked(s.router.BulkPath(where.route, s.engine.now()), where.lane))
+		s.armLocked(slow)
+	}
+	return paths
+}
+
+func (s *SendComm) ageBulkLocked() {
+	if s.bulk.state != bulkDialed {
+		return
+	}
+	if !s.bulk.age(lengths[slow], s.flow.IsWriting()) {
+		s.armLocked(slow)
+		return
+	}
+	for _, p := range s.paths {
+		if p.purpose == route.Bulk && p.state <= up {
+			p.dropLocked("")
+		}
+	}
+}
+
+// bulkFailedLocked carries on without a bulk path that never came up.
+func (s *SendComm) bulkFailedLocked(p *path, cause error) {
+	s.routeLocked(func(health *route.Health, now time.Time) { s.router.BulkFailed(health, now, p.timing) })
+	if s.router.AwayFromHome() {
+		s.armLocked(slow)
+	}
+	if s.life.isOpen() && s.bulk.claimWarning() {
+		s.warn(fmt.Errorf("large messages will be slower: %w", cause))
+	}
+}
+
+// checkStallLocked reports a transfer that waits only for the network and does not
+// move. It is no error, since the peer may only be stopped.
+func (s *SendComm) checkStallLocked() {
+	if !s.flow.InTransit() {
+		return
+	}
+	s.armLocked(slow)
+	config := &s.engine.config
+	stall, reached := s.flow.AgeStall(lengths[slow], config.StallTimeout)
+	if !reached {
+		return
+	}
+	line := fmt.Sprintf("stall of %v on %s: comm %d, %v, has %d bytes outstanding; %s",
+		config.StallTimeout, s.viaLocked(), s.number, stall.Key, stall.Bytes, s.explainStallLocked(stall))
+	s.log(log.Stall, line)
+	config.Alert.Alertf(log.Stall, "stall "+s.peer.Host, "a transfer from %s to %s is stuck: %s", config.Host, s.peer.Host, line)
+	s.conversation.Send(wire.Message{Stall: line})
+	if s.failover && s.router.Running() {
+		s.resetLocked() // which cures a lost completion
+	}
+}
+
+func (s *SendComm) explainStallLocked(stall flow.Stall) string {
+	switch host, peer := s.engine.config.Host, s.peer.Host; {
+	case stall.Small:
+		return fmt.Sprintf("%s waits for %s to acknowledge; the receiver may be stopped, the link lose everything, or a completion be lost there", host, peer)
+	case s.router.Resetting():
+		return fmt.Sprintf("%s waits for %s to answer on the control channel; it may be stopped or cut off", host, peer)
+	case !s.primaryIsUpLocked():
+		return "both wait for a route that works"
+	case stall.Arrived:
+		return fmt.Sprintf("%s has it all, and %s waits for %d completions from its own provider", peer, host, stall.InFlight)
+	case stall.InFlight > 0:
+		return fmt.Sprintf("%s waits for the data, and %s for %d pieces to leave; the receiver may be stopped, or the link lose everything", peer, host, stall.InFlight)
+	default:
+		return fmt.Sprintf("%s has sent it and waits for %s to acknowledge; the receiver may be stopped, or a completion lost there", host, peer)
+	}
+}
+
+// checkSilenceLocked probes the paths that something has been waiting on.
+func (s *SendComm) checkSilenceLocked() {
+	writeIsOld, busy := s.flow.AgeWrites(), s.flow.Busy()
+	var quietest *path
+	var ping bool
+	var err error
+	s.routeLocked(func(health *route.Health, now time.Time) {
+		var timing *route.Path
+		for _, p := range s.paths {
+			if p.state != up {
+				continue
+			}
+			if s.router.Listen(health, now, lengths[slow], p.timing, writeIsOld || busy && p == s.primary) {
+				p.probeLocked()
+			}
+			if timing == nil || p.timing.Silence() > timing.Silence() {
+				quietest, timing = p, p.timing
+			}
+		}
+		ping, err = s.router.CheckSilence(health, now, lengths[slow], timing)
+	})
+	if ping {
+		s.conversation.Send(wire.Message{Ping: true})
+	}
+	if err != nil {
+		quietest.failLocked(err)
+	}
+	if busy {
+		s.armLocked(slow)
+	}
+}
+
+// failbackLocked returns paths that probe the avoided home routes, and goes home
+// when one works.
+func (s *SendComm) failbackLocked() (toDial []*path) {
+	if !s.router.AwayFromHome() || !s.primaryIsUpLocked() {
+		return nil
+	}
+	var reset bool
+	var probes []*route.Path
+	s.routeLocked(func(health *route.Health, now time.Time) { reset, probes = s.router.Failback(health, now) })
+	if reset {
+		s.resetLocked()
+		return nil
+	}
+	for _, probe := range probes {
+		toDial = append(toDial, s.newPathLocked(probe, poll.CallerLane))
+	}
+	s.armLocked(slow)
+	return toDial
+}
