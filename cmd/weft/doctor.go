@@ -50,7 +50,7 @@ The default port is ` + doctorPort + `. --listen serves the first weft doctor th
 	}
 	set := command.Flags()
 	set.BoolVar(&flags.json, "json", false, "print JSON")
-	set.StringVar(&flags.sysroot, "sysroot", "", "examine a snapshot instead of this host: its file, or a `DIR` with its sys and proc")
+	set.StringVar(&flags.sysroot, "sysroot", "", "check a snapshot instead of this host: its file, or a `DIR` with its sys and proc")
 	set.StringVar(&flags.save, "save", "", "also write a snapshot to `FILE`, a gzipped tar archive")
 	set.BoolVar(&flags.listen, "listen", false, "wait for another host's --connect, at the [HOST][:PORT] that may follow")
 	set.StringVar(&flags.connect, "connect", "", "try every pair of rails with the `HOST[:PORT]` that listens")
@@ -79,7 +79,7 @@ func (f *doctorFlags) run(cmd *cobra.Command, arguments []string) error {
 	if err != nil {
 		return err
 	}
-	report := doctor.Examine(root, facts)
+	report := doctor.Check(root, facts)
 	if err := printDoctor(cmd.OutOrStdout(), report, f.json); err != nil {
 		return err
 	}
@@ -143,5 +143,5 @@ func doctorOutcome(findings finding.List) error {
 	if findings.Count(finding.Problem) == 0 {
 		return nil
 	}
-	return fmt.Errorf("first mend this: %s", log.Printable(findings[0].Title))
+	return fmt.Errorf("fix this first: %s", log.Printable(findings[0].Title))
 }

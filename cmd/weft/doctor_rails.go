@@ -30,7 +30,7 @@ func (f *doctorFlags) tryRails(cmd *cobra.Command, arguments []string) error {
 	}
 	facts, environ := probeHost(cmd.Context(), append(os.Environ(), matrix.Overrides(f.timeout)...))
 	options := bench.Options{Log: cmd.ErrOrStderr(), Environ: environ}
-	trial, err := matrix.NewTrial(options, facts, doctor.Examine(sysroot.Live, facts), f.timeout)
+	trial, err := matrix.NewTrial(options, facts, doctor.Check(sysroot.Live, facts), f.timeout)
 	if err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func (f *doctorFlags) tryRails(cmd *cobra.Command, arguments []string) error {
 	if err != nil {
 		return err
 	}
-	report := matrix.Judge(pairs, facts.Env.Lookup)
+	report := matrix.NewReport(pairs, facts.Env.Lookup)
 	if err := printDoctor(cmd.OutOrStdout(), report, f.json); err != nil {
 		return err
 	}

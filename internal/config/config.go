@@ -116,12 +116,12 @@ func (d Setting) read(env Lookup, s *Settings) Reading {
 	if got.spelling != "" {
 		r.Value = got.spelling
 	}
-	if got.slip != "" {
+	if got.mismatch != "" {
 		cure := "unset it"
 		if got.spelling != "" {
 			cure = "write " + Show(d.Name, got.spelling)
 		}
-		r.Warning = fmt.Sprintf("%s: %s. weft reads it as meant; %s", Show(d.Name, r.Raw), got.slip, cure)
+		r.Warning = fmt.Sprintf("%s: %s. weft reads it as meant; %s", Show(d.Name, r.Raw), got.mismatch, cure)
 	}
 	switch {
 	case got.caution == "":

@@ -46,7 +46,7 @@ type storeFunc func(s *Settings, raw string) (stored, error)
 
 type stored struct {
 	spelling string // the clean way to write the value; empty if that is to unset it
-	slip     string // why another reader of the variable would take it differently
+	mismatch string // why another reader of the variable would take it differently
 	caution  string // why the value may not do what the user hopes
 }
 

@@ -70,8 +70,8 @@ func (e NameEntry) String() string {
 }
 
 // ParseNameFilter reads a list as it was meant. If NCCL would read it
-// differently, slip says why.
-func ParseNameFilter(raw string) (f NameFilter, slip string, err error) {
+// differently, mismatch says why.
+func ParseNameFilter(raw string) (f NameFilter, mismatch string, err error) {
 	if word := keyword(raw); word == "auto" || word == "*" {
 		return NameFilter{}, "NCCL itself takes that as a name", nil
 	}
@@ -95,7 +95,7 @@ func ParseNameFilter(raw string) (f NameFilter, slip string, err error) {
 	if wildcard && f.Exact {
 		return NameFilter{}, "", errors.New("= asks for exact names but * for a prefix")
 	}
-	return f, listSlip(raw), nil
+	return f, listMismatch(raw), nil
 }
 
 func isListSeparator(r rune) bool {
@@ -136,7 +136,7 @@ func parseNameEntry(text string) (entry NameEntry, starred bool, err error) {
 	return entry, starred, nil
 }
 
-func listSlip(raw string) string {
+func listMismatch(raw string) string {
 	// NCCL reads a number up to its last digit, so white space after a final port is harmless.
 	if trimmed := strings.TrimRightFunc(raw, unicode.IsSpace); strings.HasSuffix(strings.TrimRight(trimmed, "0123456789"), ":") {
 		raw = trimmed

@@ -12,7 +12,7 @@ func TestNameFilter(t *testing.T) {
 	for _, c := range []struct {
 		typed, spelling string
 		want            []string
-		slip            string
+		mismatch        string
 	}{
 		{"", "", devices, ""},
 		{"mlx5_1:1", "mlx5_1:1", []string{"mlx5_1", "mlx5_10"}, ""},
@@ -35,7 +35,7 @@ func TestNameFilter(t *testing.T) {
 		{"auto", "", devices, "a name"},
 	} {
 		t.Run(c.typed, func(t *testing.T) {
-			filter, slip, err := ParseNameFilter(c.typed)
+			filter, mismatch, err := ParseNameFilter(c.typed)
 			require.NoError(t, err)
 			var got []string
 			for _, device := range devices {
@@ -45,8 +45,8 @@ func TestNameFilter(t *testing.T) {
 			}
 			assert.Equal(t, c.want, got)
 			assert.Equal(t, c.spelling, filter.String())
-			assert.Contains(t, slip, c.slip)
-			assert.Equal(t, c.slip == "", slip == "", slip)
+			assert.Contains(t, mismatch, c.mismatch)
+			assert.Equal(t, c.mismatch == "", mismatch == "", mismatch)
 		})
 	}
 }

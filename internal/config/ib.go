@@ -96,12 +96,12 @@ func classMeaning(class int) string {
 }
 
 func storeHCA(s *Settings, raw string) (stored, error) {
-	filter, slip, err := ParseNameFilter(raw)
+	filter, mismatch, err := ParseNameFilter(raw)
 	if err != nil {
 		return stored{}, err
 	}
 	s.IB.HCA = filter
-	return stored{spelling: filter.String(), slip: slip}, nil
+	return stored{spelling: filter.String(), mismatch: mismatch}, nil
 }
 
 func storeAddrFamily(s *Settings, raw string) (stored, error) {
@@ -117,7 +117,7 @@ func storeAddrRange(s *Settings, raw string) (stored, error) {
 	got := stored{spelling: s.IB.AddrRange.String()}
 	switch {
 	case raw[0] != Clean(raw)[0]: // what follows the length does NCCL no harm
-		got.slip = "NCCL itself ignores a range with the " + strayText(raw)
+		got.mismatch = "NCCL itself ignores a range with the " + strayText(raw)
 	case prefix.Addr().Is6() && s.IB.AddrFamily != FamilyIPv6:
 		got.caution = "weft uses this range, but NCCL itself would not without " + EnvIBAddrFamily + "=AF_INET6"
 	case prefix.Addr().Is4() && s.IB.AddrFamily == FamilyIPv6:
@@ -177,7 +177,7 @@ func storeARThreshold(s *Settings, raw string) (stored, error) {
 	}
 	shift, scaled := map[string]int{"k": 10, "kb": 10, "kib": 10, "m": 20, "mb": 20, "mib": 20}[n.rest]
 	if s.IB.ARThreshold = max(n.value, 0) << shift; scaled {
-		got = stored{spelling: fmt.Sprint(s.IB.ARThreshold), slip: "NCCL itself ignores the unit"}
+		got = stored{spelling: fmt.Sprint(s.IB.ARThreshold), mismatch: "NCCL itself ignores the unit"}
 	}
 	return got, nil
 }

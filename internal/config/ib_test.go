@@ -38,46 +38,46 @@ func shown(name, value string) string {
 	return reading.Value
 }
 
-func TestN1EmptyOrMinusOneIsTheAutomaticGID(t *testing.T) {
+func TestEmptyOrMinusOneIsTheAutomaticGID(t *testing.T) {
 	for _, value := range []string{"", "-1"} {
 		assert.Equal(t, Auto, quietly(t, EnvIBGIDIndex, value).GIDIndex)
 		assert.Equal(t, "auto", shown(EnvIBGIDIndex, value))
 	}
 }
 
-func TestN2GIDIndexIsTheLeadingNumber(t *testing.T) {
+func TestGIDIndexIsTheLeadingNumber(t *testing.T) {
 	for _, value := range []string{"3", " 3", "3\r"} {
 		assert.Equal(t, 3, quietly(t, EnvIBGIDIndex, value).GIDIndex)
 	}
 	assert.Equal(t, 3, warned(t, EnvIBGIDIndex, "3,5", "only the leading 3 counts").GIDIndex)
 }
 
-func TestN3GIDIndexThatNCCLReadsAsZero(t *testing.T) {
+func TestGIDIndexThatNCCLReadsAsZero(t *testing.T) {
 	assert.Equal(t, Auto, warned(t, EnvIBGIDIndex, "auto", "reads this as 0. weft reads it as meant; unset it").GIDIndex)
 	assert.Equal(t, 3, warned(t, EnvIBGIDIndex, `"3"`, `write NCCL_IB_GID_INDEX="3"`).GIDIndex)
 }
 
-func TestN4TrafficClassIsShownAsDSCP(t *testing.T) {
+func TestTrafficClassIsShownAsDSCP(t *testing.T) {
 	assert.Equal(t, 106, quietly(t, EnvIBTC, "106").TC)
 	assert.Equal(t, 106, quietly(t, EnvIBTC, "0x6a").TC)
 	assert.Equal(t, 106, warned(t, EnvIBTC, `"106"`, "reads this as 0").TC)
 	assert.Equal(t, "106 (DSCP 26, ECN 2)", shown(EnvIBTC, "0x6a"))
 }
 
-func TestN5TrafficClassOutOfRange(t *testing.T) {
+func TestTrafficClassOutOfRange(t *testing.T) {
 	ib, _ := readOne(EnvIBTC, "300")
 	require.ErrorContains(t, ib.Err, `NCCL_IB_TC="300": out of range; expected a number in the range 0-255`)
 	assert.Equal(t, Unset, ib.TC)
 }
 
-func TestN6TimeoutIsShownAsAWait(t *testing.T) {
+func TestTimeoutIsShownAsAWait(t *testing.T) {
 	assert.Equal(t, 22, quietly(t, EnvIBTimeout, "22").Timeout)
 	assert.Equal(t, 18, quietly(t, EnvIBTimeout, "022").Timeout)
 	assert.Equal(t, "22 (17s a try, 2m0s for 7 retries)", shown(EnvIBTimeout, "22"))
 	assert.Equal(t, "18 (1.1s a try, 7.5s for 7 retries)", shown(EnvIBTimeout, "022"))
 }
 
-func TestN7NoTimeout(t *testing.T) {
+func TestNoTimeoutGetsAWarning(t *testing.T) {
 	for _, value := range []string{"0", "32"} {
 		ib := warned(t, EnvIBTimeout, value, "never report a dead link")
 		assert.Zero(t, ib.Timeout)
@@ -85,23 +85,23 @@ func TestN7NoTimeout(t *testing.T) {
 	}
 }
 
-func TestN8TimeoutIsNotSeconds(t *testing.T) {
+func TestTimeoutIsNotSeconds(t *testing.T) {
 	assert.Equal(t, 20, warned(t, EnvIBTimeout, "20s", "an exponent (4.096 us x 2^n), not seconds").Timeout)
 }
 
-func TestN9RetryCountIsCappedAndNeverRefused(t *testing.T) {
+func TestRetryCountIsCappedAndNeverRefused(t *testing.T) {
 	for _, value := range []string{"10", "15"} {
 		assert.Equal(t, 7, warned(t, EnvIBRetryCount, value, "only 0-7").RetryCount)
 	}
 }
 
-func TestN10DisableByNumber(t *testing.T) {
+func TestAnyNumberButZeroDisablesVerbs(t *testing.T) {
 	for value, want := range map[string]bool{"1": true, "2": true, "0": false, "false": false} {
 		assert.Equal(t, want, quietly(t, EnvIBDisable, value).Disable, value)
 	}
 }
 
-func TestN11DisableByWord(t *testing.T) {
+func TestAWordDisablesVerbsWithAWarning(t *testing.T) {
 	for _, value := range []string{"true", "yes"} {
 		assert.True(t, warned(t, EnvIBDisable, value, "NCCL itself takes only a bare number").Disable)
 	}
@@ -155,7 +155,7 @@ func TestDeclaredNumbersAreTheDefaults(t *testing.T) {
 	}
 }
 
-func TestOtherSlipsWithOneMeaning(t *testing.T) {
+func TestOtherMistakesWithOneMeaning(t *testing.T) {
 	assert.Equal(t, 18, warned(t, EnvIBTimeout, "018", "reads this as 1").Timeout)
 	assert.Equal(t, 8192, warned(t, EnvIBARThreshold, "8K", "ignores the unit").ARThreshold)
 	assert.Equal(t, 1, warned(t, EnvIBRoCEVersion, "v1", "reads this as 0").RoCEVersion)

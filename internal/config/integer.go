@@ -71,7 +71,7 @@ func parseInteger(raw string, spelt words, low, high int) (integer, stored, erro
 	}
 	got := stored{spelling: strconv.Itoa(n.value)}
 	if stock, _ := leadingInteger(raw); stock.value != n.value {
-		got.slip = fmt.Sprintf("NCCL itself takes only a bare number, and reads this as %d", stock.value)
+		got.mismatch = fmt.Sprintf("NCCL itself takes only a bare number, and reads this as %d", stock.value)
 	}
 	if n.rest != "" {
 		got.caution = fmt.Sprintf("only the leading %d counts, not %s", n.value, Quote(n.rest))

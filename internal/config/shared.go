@@ -40,7 +40,7 @@ func parseFamily(family *Family, raw string) (stored, error) {
 	}
 	got := stored{spelling: string(*family)}
 	if raw != got.spelling {
-		got.slip = "NCCL itself ignores this spelling"
+		got.mismatch = "NCCL itself ignores this spelling"
 	}
 	return got, nil
 }
@@ -49,12 +49,12 @@ func storeInterfaces(s *Settings, raw string) (stored, error) {
 	if len(raw) == 1 { // NCCL ignores a value this short
 		return stored{}, nil
 	}
-	filter, slip, err := ParseNameFilter(raw)
+	filter, mismatch, err := ParseNameFilter(raw)
 	if err != nil {
 		return stored{}, err
 	}
 	s.Interfaces = filter
-	return stored{spelling: filter.String(), slip: slip}, nil
+	return stored{spelling: filter.String(), mismatch: mismatch}, nil
 }
 
 func storeCommID(s *Settings, raw string) (stored, error) {
@@ -73,7 +73,7 @@ func storeProvider(s *Settings, raw string) (stored, error) {
 		list = strings.ReplaceAll(list, ",^", ",")
 	}
 	if list == "auto" {
-		return stored{slip: "libfabric itself takes that as a provider's name"}, nil
+		return stored{mismatch: "libfabric itself takes that as a provider's name"}, nil
 	}
 	if !providerPattern.MatchString(list) {
 		return stored{}, errors.New("not a list of providers")
@@ -81,7 +81,7 @@ func storeProvider(s *Settings, raw string) (stored, error) {
 	s.Provider = list
 	got := stored{spelling: list}
 	if stray := strayText(raw); stray != "" {
-		got.slip = "libfabric itself takes the " + stray + " as part of a name"
+		got.mismatch = "libfabric itself takes the " + stray + " as part of a name"
 	}
 	return got, nil
 }

@@ -13,27 +13,27 @@ import (
 	"weft/internal/host/sysroot/systree"
 )
 
-func TestD1NvidiaPeermem(t *testing.T) {
+func TestNvidiaPeermemGivesPeerMemory(t *testing.T) {
 	r := check(t, nvidiaGPU, closedModule, peermem)
 	assert.Equal(t, "GPUDirect on mlx5_0: yes. Peer memory: yes (/sys/module/nvidia_peermem/version exists). "+
 		"dma-buf: no (NVIDIA's closed kernel module is loaded; the NIC's driver takes dma-bufs)", r.String())
 	assert.False(t, r.Warn)
 }
 
-func TestD2TheOlderPeerMemoryModule(t *testing.T) {
+func TestTheOlderPeerMemoryModule(t *testing.T) {
 	for _, name := range []string{"nv_mem", "nv_mem_nc"} {
 		path := "/sys/kernel/mm/memory_peers/" + name + "/version"
 		answers(t, check(t, nvidiaGPU, closedModule, modules, systree.Files{path: "1.3"}), Yes, No, path)
 	}
 }
 
-func TestD3OpenModuleAndDMABuf(t *testing.T) {
+func TestTheOpenKernelModuleGivesDMABuf(t *testing.T) {
 	r := check(t, nvidiaGPU, modules, openModule)
 	answers(t, r, No, Yes, "mlx5_0: yes")
 	assert.NotContains(t, r.String(), "modprobe")
 }
 
-func TestD4EachNICIsCheckedAlone(t *testing.T) {
+func TestEachNICIsCheckedAlone(t *testing.T) {
 	host := inspect(t, nil, nvidiaGPU, modules, openModule)
 	for _, errno := range []unix.Errno{unix.EOPNOTSUPP, unix.EPROTONOSUPPORT} {
 		answers(t, host.CheckNIC(nicWith(errno), nil), No, No, "the kernel, the NIC's driver or rdma-core is too old")
@@ -43,14 +43,14 @@ func TestD4EachNICIsCheckedAlone(t *testing.T) {
 	answers(t, host.CheckNIC(NIC{}, nil), No, Unknown, "not asked")
 }
 
-func TestD5ClosedModuleAndNoPeerMemory(t *testing.T) {
+func TestClosedModuleAndNoPeerMemory(t *testing.T) {
 	r := check(t, nvidiaGPU, modules, closedModule)
 	answers(t, r, No, No)
 	assert.Equal(t, "run modprobe nvidia_peermem on the host, or install NVIDIA's open kernel module", r.Cure())
 	assert.True(t, r.Warn)
 }
 
-func TestD6PeerMemoryOutlivesAFailedDMABuf(t *testing.T) {
+func TestPeerMemoryOutlivesAFailedDMABuf(t *testing.T) {
 	r := inspect(t, nil, nvidiaGPU, peermem).CheckNIC(registering(map[Method]error{DMABuf: unix.EINVAL}), &fakeRuntime{vendor: NVIDIA})
 	answers(t, r, Yes, No, "mlx5_0: yes", "test registration of GPU memory failed")
 
@@ -58,7 +58,7 @@ func TestD6PeerMemoryOutlivesAFailedDMABuf(t *testing.T) {
 	assert.True(t, r.Offers(DMABuf) && r.Offers(PeerMemory), "a back end needs both to fall back")
 }
 
-func TestD7AMDPeerMemory(t *testing.T) {
+func TestAMDPeerMemory(t *testing.T) {
 	for _, dir := range []string{"/sys/kernel/mm", "/sys/kernel", "/sys"} {
 		amdkfd := systree.Files{dir + "/memory_peers/amdkfd/version": "1.0"}
 		answers(t, check(t, amdGPU, symbols(""), amdkfd), Yes, Unknown, dir+"/memory_peers/amdkfd")
@@ -66,7 +66,7 @@ func TestD7AMDPeerMemory(t *testing.T) {
 	}
 }
 
-func TestD8TheKernelSymbol(t *testing.T) {
+func TestTheKernelSymbolGivesPeerMemoryOnlyOnAMD(t *testing.T) {
 	for line, want := range map[string]Answer{
 		"0000000000000000 t ib_register_peer_memory_client\t[ib_core]\n":                                           Yes,
 		"0000000000000000 b pfn_ib_register_peer_memory_client\nffffffffc0a01230 T ib_register_peer_memory_client": Yes,
@@ -79,7 +79,7 @@ func TestD8TheKernelSymbol(t *testing.T) {
 	answers(t, check(t, nvidiaGPU, modules, closedModule, peerAPI), No, No)
 }
 
-func TestD9AzureHyperVGuest(t *testing.T) {
+func TestAHyperVGuestIsRefusedOnlyWhereRCCLRefusesIt(t *testing.T) {
 	azure := []systree.Files{amdGPU, hyperV, peerAPI, kernelConfig("/boot/config-6.5.0-1025-azure", "# CONFIG_PCI_P2PDMA is not set\n")}
 	answers(t, check(t, azure...), Yes, No, "/proc/kallsyms has ib_register_peer_memory_client")
 	answers(t, check(t, amdGPU, hyperV, systree.Files{amdPeerModules[0]: ""}), Yes, Unknown)
@@ -93,7 +93,7 @@ func TestD9AzureHyperVGuest(t *testing.T) {
 	answers(t, strict(amdGPU, peerAPI, systree.Files{numaBalancing: "1\n"}), Yes, Yes)
 }
 
-func TestD10AContainerHidesTheFiles(t *testing.T) {
+func TestAContainerHidesTheFiles(t *testing.T) {
 	for _, hidden := range []systree.Files{nil, {kallsyms: ""}, {kallsyms + "/unreadable": ""}} {
 		r := check(t, amdGPU, hidden)
 		answers(t, r, Unknown, Unknown, "/proc/kallsyms is hidden", "/boot/config-*")
@@ -110,7 +110,7 @@ func TestD10AContainerHidesTheFiles(t *testing.T) {
 		Unknown, Unknown, "no test registration was possible: no context")
 }
 
-func TestD11KernelConfigurationInAnyPlace(t *testing.T) {
+func TestKernelConfigurationInAnyPlace(t *testing.T) {
 	const path = "/lib/modules/6.5.0-1025-azure/config"
 	emptyBoot := systree.Files{"/boot/config-6.5.0-1025-azure": ""}
 	answers(t, check(t, amdGPU, symbols(""), emptyBoot, kernelConfig(path, fitKernel)), No, Yes, path, "NCCL_DMABUF_ENABLE=1")
@@ -125,7 +125,7 @@ func TestD11KernelConfigurationInAnyPlace(t *testing.T) {
 	answers(t, check(t, amdGPU, symbols(""), kernelConfig("/proc/config.gz", zipped.String())), No, Yes)
 }
 
-func TestD12GPUAndNICMeetOnlyAtTheCPU(t *testing.T) {
+func TestGPUAndNICMeetOnlyAtTheCPU(t *testing.T) {
 	host, far := inspect(t, nil, nvidiaGPU, closedModule, peermem), nicWith(unix.EBADF)
 	assert.Empty(t, host.CheckNIC(far, nil).Notes)
 	far.PCIPath = "/sys/devices/pci0000:00/0000:00:02.0/0000:09:00.0"

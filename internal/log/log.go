@@ -40,9 +40,9 @@ func (l Logger) Logf(level Level, format string, args ...any) {
 	l(level, Printable(fmt.Sprintf(format, args...)))
 }
 
-// Alerter receives the few lines that change a job's fate, for a user whose NCCL
-// hides warnings. Each starts with its verdict. Lines with equal causes are the
-// same news. It must be safe for concurrent use, and may be nil.
+// Alerter receives the few lines that change the outcome of a job, for a user whose NCCL
+// hides warnings. Each starts with the outcome. Lines with equal causes report the
+// same event. It must be safe for concurrent use, and may be nil.
 type Alerter func(level Level, cause, line string)
 
 // Alertf passes on one line. It adds to the log, and does not replace it.

@@ -80,7 +80,7 @@ func (t Terms) Including(other Terms) Terms {
 	return t
 }
 
-// Terms judges the settings as they are.
+// Terms returns what the current settings mean for a connection.
 func (n Network) Terms(env config.Lookup) (terms Terms) {
 	raw, _ := env(config.EnvProto)
 	given, malformed := parse(raw)

@@ -23,10 +23,10 @@ func TestMain(m *testing.M) {
 	if os.Getenv("FAKE_GPU") == "" {
 		os.Exit(m.Run())
 	}
-	fmt.Print(borrow())
+	fmt.Print(allocateSample())
 }
 
-func borrow() string {
+func allocateSample() string {
 	loaded := Loaded()
 	if loaded == nil {
 		return "no runtime"
@@ -92,10 +92,10 @@ func expect(t *testing.T, library string, cases []expectation) {
 }
 
 func TestCUDA(t *testing.T) {
-	const lent = "NVIDIA: 2097152 bytes, offset 0, descriptor true then false"
+	const allocated = "NVIDIA: 2097152 bytes, offset 0, descriptor true then false"
 	expect(t, buildFake(t, "libcuda.so.1"), []expectation{
-		{"current", lent, "relax alloc free restore"},
-		{"elsewhere", lent, "retain push relax alloc free restore pop release"},
+		{"current", allocated, "relax alloc free restore"},
+		{"elsewhere", allocated, "retain push relax alloc free restore pop release"},
 		{"current unexportable", "NVIDIA: 2097152 bytes, offset 0, descriptor false then false", "relax alloc free restore"},
 		{"elsewhere full", "cuMemAlloc_v2 returned 2", "retain push relax restore pop release"},
 		{"idle", "the process has no CUDA context", ""},

@@ -37,7 +37,7 @@ func selects(t *testing.T, value, want string, words ...string) {
 	}
 }
 
-func TestH1Everything(t *testing.T) {
+func TestAnOpenListSelectsEveryDevice(t *testing.T) {
 	selection, err := choose(t, []systree.Files{addressed(four...)})
 	require.NoError(t, err)
 	assert.Equal(t, allFour, selection.names())
@@ -45,56 +45,58 @@ func TestH1Everything(t *testing.T) {
 	selects(t, "mlx5", allFour)
 }
 
-func TestH2ANameIsAPrefix(t *testing.T) {
+func TestANameIsAPrefix(t *testing.T) {
 	selects(t, "mlx5_1", "mlx5_1 mlx5_10", "also selects mlx5_10", `"=mlx5_1"`)
 	selects(t, "mlx5_1:1", "mlx5_1 mlx5_10", `"=mlx5_1:1"`)
 	selects(t, "mlx5_1,mlx5_10", "mlx5_1 mlx5_10")
 }
 
-func TestH3ExactName(t *testing.T) { selects(t, "=mlx5_1:1", "mlx5_1") }
+func TestAnExactNameSelectsOneDevice(t *testing.T) { selects(t, "=mlx5_1:1", "mlx5_1") }
 
-func TestH4Exclusion(t *testing.T) {
+func TestACaretExcludesDevices(t *testing.T) {
 	selects(t, "^mlx5_1", "mlx5_0 mlx5_2")
 	selects(t, "^=mlx5_1", "mlx5_0 mlx5_2 mlx5_10")
 }
 
-func TestH5RepeatedEquals(t *testing.T) {
+func TestARepeatedEqualsSignIsReadAsMeant(t *testing.T) {
 	selects(t, "=mlx5_0,=mlx5_1", "mlx5_0 mlx5_1", `"=mlx5_0,mlx5_1"`)
 }
 
-func TestH6RepeatedCaret(t *testing.T) {
+func TestARepeatedCaretIsReadAsMeant(t *testing.T) {
 	selects(t, "^mlx5_0,^mlx5_2", "mlx5_1 mlx5_10", `"^mlx5_0,mlx5_2"`)
 }
 
-func TestH7SpareCommas(t *testing.T) {
+func TestSpareCommasAreIgnored(t *testing.T) {
 	selects(t, "mlx5_0,mlx5_2,", "mlx5_0 mlx5_2")
 	selects(t, "mlx5_0,,mlx5_2", "mlx5_0 mlx5_2")
 }
 
-func TestH8SpaceOrCarriageReturnInAList(t *testing.T) {
+func TestSpaceOrCarriageReturnInAList(t *testing.T) {
 	selects(t, "mlx5_0, mlx5_2", "mlx5_0 mlx5_2", "the space")
 	selects(t, "mlx5_0,mlx5_2\r", "mlx5_0 mlx5_2", "the carriage return")
 }
 
-func TestH9CarriageReturnAfterAPort(t *testing.T) { selects(t, "mlx5_0:1\r", "mlx5_0") }
+func TestCarriageReturnAfterAPort(t *testing.T) { selects(t, "mlx5_0:1\r", "mlx5_0") }
 
-func TestH10WhiteSpaceThatHidesEveryDevice(t *testing.T) {
+func TestWhiteSpaceThatHidesEveryDevice(t *testing.T) {
 	selects(t, "mlx5_0\r", "mlx5_0", "carriage return")
 	selects(t, " mlx5_0", "mlx5_0", "space")
 	selects(t, "mlx5_0 mlx5_2", "mlx5_0 mlx5_2", "space")
 }
 
-func TestH11Quotes(t *testing.T) { selects(t, `"mlx5_0,mlx5_2"`, "mlx5_0 mlx5_2", "quotes") }
+func TestAQuotedListIsReadAsMeant(t *testing.T) {
+	selects(t, `"mlx5_0,mlx5_2"`, "mlx5_0 mlx5_2", "quotes")
+}
 
-func TestH12WildcardAutoAndSwappedMarks(t *testing.T) {
+func TestWildcardAutoAndSwappedMarks(t *testing.T) {
 	selects(t, "mlx5_*", allFour, "the *")
 	selects(t, "auto", allFour, "unset it")
 	selects(t, "=^mlx5_0", "mlx5_1 mlx5_2 mlx5_10", `"^=mlx5_0"`)
 }
 
-func TestH13PCIOrderNotListOrder(t *testing.T) { selects(t, "mlx5_2,mlx5_0", "mlx5_0 mlx5_2") }
+func TestPCIOrderNotListOrder(t *testing.T) { selects(t, "mlx5_2,mlx5_0", "mlx5_0 mlx5_2") }
 
-func TestH14RailAndPlane(t *testing.T) {
+func TestAnEntryGivesItsRailAndPlane(t *testing.T) {
 	selection, err := chooseHCA(t, "mlx5_0:1:0:1,mlx5_2")
 	require.NoError(t, err)
 	require.Equal(t, "mlx5_0 mlx5_2", selection.names())
@@ -102,7 +104,7 @@ func TestH14RailAndPlane(t *testing.T) {
 	assert.Equal(t, []int{config.Unset, config.Unset}, []int{selection.Chosen[1].Rail, selection.Chosen[1].Plane})
 }
 
-func TestH15NamesFromAnotherCluster(t *testing.T) {
+func TestNamesThatMatchNothingAreReported(t *testing.T) {
 	_, err := chooseHCA(t, "rdma0,rdma1")
 	require.EqualError(t, err, `NCCL_IB_HCA="rdma0,rdma1" matches nothing: there is no device "rdma0"; `+
 		`there is no device "rdma1". This host has mlx5_0, mlx5_1, mlx5_2, mlx5_10`)
@@ -110,13 +112,13 @@ func TestH15NamesFromAnotherCluster(t *testing.T) {
 	selects(t, "^rdma1", allFour)
 }
 
-func TestH16AnInterfaceName(t *testing.T) {
+func TestAnInterfaceNameIsTracedToItsDevice(t *testing.T) {
 	_, err := chooseHCA(t, "ens1f0np0")
 	require.ErrorContains(t, err, "ens1f0np0 is a network interface; its device is mlx5_0")
 	selects(t, "^ens1f0np0", allFour, "its device is mlx5_0")
 }
 
-func TestH17AListedPortIsNotActive(t *testing.T) {
+func TestAListedPortIsNotActive(t *testing.T) {
 	for state, words := range map[string]string{"1: DOWN": "DOWN. Check that ens3f0np0 is up", "2: INIT": "INIT: it has a link, but no subnet manager"} {
 		inactive := four[2].with(systree.Files{"ports/1/state": state})
 		selection, err := chooseHCA(t, "mlx5_0,mlx5_2", inactive)

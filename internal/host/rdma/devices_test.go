@@ -45,7 +45,7 @@ func TestFunctionsOfACardShareAPathAndDifferInPort(t *testing.T) {
 		identities(t, []systree.Files{addressed(nic{"mlx5_0", "0000:3b:00.0", "a", 0}, nic{"mlx5_1", "0000:3b:00.1", "b", 0})}))
 }
 
-func TestT3NICsOfAFlatGuestKeepTheirSlots(t *testing.T) {
+func TestNICsOfAFlatGuestKeepTheirSlots(t *testing.T) {
 	assert.Equal(t, []Identity{{"mlx5_0", guid, 1, bus + "0000:00:09.0"}, {"mlx5_1", guid + 2, 1, bus + "0000:00:11.0"}, {"mlx5_2", guid + 4, 1, bus + "0000:00:1f.4"}},
 		identities(t, []systree.Files{
 			addressed(nic{"mlx5_0", "0000:00:09.0", "a", 0}, nic{"mlx5_1", "0000:00:11.0", "b", 2}, nic{"mlx5_2", "0000:00:1f.4", "c", 4}),

@@ -12,7 +12,7 @@ import (
 	"weft/internal/host/sysroot/systree"
 )
 
-func TestF2NoProviderAndNoNodeAreToldApart(t *testing.T) {
+func TestNoProviderAndNoNodeAreToldApart(t *testing.T) {
 	why := func(layers ...systree.Files) string {
 		root := systree.Build(t, append(layers, card.files())...)
 		return WhyUnlisted(root, ListDevices(root)[0]).Error()
@@ -41,7 +41,7 @@ func process(t *testing.T, limit, capabilities, users string) sysroot.Root {
 	})
 }
 
-func TestF10LockedMemoryLimit(t *testing.T) {
+func TestTheLockedMemoryLimitIsExplained(t *testing.T) {
 	for limit, words := range map[string]string{"65536": "only 64 KiB", "8388608": "only 8 MiB"} {
 		err := ExplainLockedMemory(process(t, limit, "0", "4294967295"), fmt.Errorf("register: %w", unix.ENOMEM), 24<<20)
 		require.ErrorIs(t, err, unix.ENOMEM)

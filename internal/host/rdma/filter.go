@@ -9,7 +9,7 @@ import (
 	"weft/internal/host/sysroot"
 )
 
-// This file holds NCCL_IB_HCA against the devices that are really there.
+// This file compares NCCL_IB_HCA with the devices that are really there.
 
 func showFilter(filter config.NameFilter) string {
 	return config.Show(config.EnvIBHCA, filter.String())

@@ -45,20 +45,22 @@ func picksAndWarns(t *testing.T, table []string, want int, words string, assignm
 	assert.Contains(t, selection.Warnings[0], words)
 }
 
-func TestG1IPv4AndRoCEv2(t *testing.T) {
+func TestIPv4AndRoCEv2ArePreferred(t *testing.T) {
 	picks(t, plain, 3)
 	picks(t, plain, 2, "NCCL_IB_ROCE_VERSION_NUM=1")
 }
 
-func TestG2OnlyRoCEv2(t *testing.T) {
+func TestATableMayHaveOnlyRoCEv2(t *testing.T) {
 	table := []string{"fe80::1 v2", "10.0.0.5 v2", "198.51.100.5 v2"}
 	picks(t, table, 1)
 	picks(t, table, 1, "NCCL_IB_ROCE_VERSION_NUM=1")
 }
 
-func TestG3MacvlanPod(t *testing.T) { picks(t, slices.Concat(holes(4), plain), 7) }
+func TestHolesInAMacvlanPodsTableAreSkipped(t *testing.T) {
+	picks(t, slices.Concat(holes(4), plain), 7)
+}
 
-func TestG4TheEndsNeedNotAgree(t *testing.T) {
+func TestTheEndsNeedNotAgree(t *testing.T) {
 	picks(t, slices.Concat(holes(6), pair("10.0.0.5"), linkLocal), 7)
 	picks(t, slices.Concat(holes(8), linkLocal, pair("10.0.0.6")), 11)
 }
@@ -67,16 +69,18 @@ func TestTheLowerIndexWinsThoughItsNameSortsLater(t *testing.T) {
 	picks(t, slices.Concat(plain, holes(6), pair("10.0.0.6")), 3)
 }
 
-func TestG5OnlyIPv6(t *testing.T) { picks(t, slices.Concat(linkLocal, pair("fd00::5")), 3) }
+func TestIPv6IsUsedWhereThereIsNoIPv4(t *testing.T) {
+	picks(t, slices.Concat(linkLocal, pair("fd00::5")), 3)
+}
 
-func TestG6BothFamilies(t *testing.T) {
+func TestTheFamilySettingChoosesBetweenBoth(t *testing.T) {
 	table := slices.Concat(linkLocal, pair("fd00::5"), pair("10.0.0.5"))
 	picks(t, table, 5)
 	picks(t, table, 3, "NCCL_IB_ADDR_FAMILY=AF_INET6")
 	picksAndWarns(t, plain, 3, "no address fits", "NCCL_IB_ADDR_FAMILY=AF_INET6")
 }
 
-func TestG7AVLANBesideTheInterface(t *testing.T) {
+func TestAVLANBesideTheInterface(t *testing.T) {
 	assert.Equal(t, "10.0.0.5 at index 3 (RoCE v2, ens1f0np0), passing over 10.1.0.5 at index 5 (RoCE v2, vlan7)",
 		picks(t, withVLAN, 3).GID.String())
 	choice := picks(t, withVLAN, 5, "NCCL_IB_ADDR_RANGE=10.1.0.0/16")
@@ -84,17 +88,17 @@ func TestG7AVLANBesideTheInterface(t *testing.T) {
 	assert.Equal(t, 1500, choice.NetdevMTU)
 }
 
-func TestG8NoAddressInTheRange(t *testing.T) {
+func TestNoAddressInTheRangeIsAnError(t *testing.T) {
 	_, err := choose(t, withTable(withVLAN), "NCCL_IB_ADDR_RANGE=10.9.0.0/16")
 	require.ErrorContains(t, err, `mlx5_0:1: NCCL_IB_ADDR_RANGE="10.9.0.0/16": no address in that range; the port has 10.0.0.5`)
 	require.ErrorContains(t, err, "10.1.0.5")
 }
 
-func TestG9OnlyLinkLocal(t *testing.T) {
+func TestALinkLocalGIDIsTheLastResort(t *testing.T) {
 	picksAndWarns(t, linkLocal, 0, "mlx5_0:1: ens1f0np0 has no IP address")
 }
 
-func TestG10FunctionsOfOtherPods(t *testing.T) {
+func TestFunctionsOfOtherPodsAreLeftOut(t *testing.T) {
 	selection, err := choose(t, append(withTable(plain), four[1].files(), four[1].gids(holes(8)...)))
 	require.NoError(t, err)
 	assert.Equal(t, "mlx5_0", selection.names())
@@ -104,7 +108,7 @@ func TestG10FunctionsOfOtherPods(t *testing.T) {
 	assert.Contains(t, selection.LeftOut[0].Reason, "GID table is empty")
 }
 
-func TestG11TheSameAddressAfterAFlap(t *testing.T) {
+func TestTheSameAddressAfterAFlap(t *testing.T) {
 	was := picks(t, plain, 3)
 	find := func(table []string) (GID, error) {
 		return FindGID(systree.Build(t, withTable(table)...), was.Port, was.GID.GID)
@@ -118,7 +122,7 @@ func TestG11TheSameAddressAfterAFlap(t *testing.T) {
 	require.ErrorContains(t, err, "mlx5_0:1 no longer has the address 10.0.0.5")
 }
 
-func TestG12AFixedIndexThatIsEmpty(t *testing.T) {
+func TestAFixedIndexThatIsEmpty(t *testing.T) {
 	_, err := choose(t, withTable(flapped), "NCCL_IB_GID_INDEX=3")
 	require.ErrorContains(t, err, "entry 3 is empty, and the address is 10.0.0.5 at index 4")
 	require.ErrorContains(t, err, "Unset the variable")
@@ -136,7 +140,7 @@ func infiniBandGID(t *testing.T, table []string, assignments ...string) GID {
 	return selection.Chosen[0].GID.GID
 }
 
-func TestG13InfiniBandIgnoresTheIndex(t *testing.T) {
+func TestInfiniBandIgnoresTheIndex(t *testing.T) {
 	assert.Zero(t, infiniBandGID(t, []string{"fe80::1 v1", "fe80:: v1", "fe80:: v1", "fe80:: v1"}, "NCCL_IB_GID_INDEX=3").Index)
 }
 

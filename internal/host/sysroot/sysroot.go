@@ -103,7 +103,7 @@ func (r Root) Text(path string) string {
 }
 
 // Texts yields each name in a directory, in order, with its Text. It takes far
-// fewer system calls and path walks, which tells in a GID table of 1024 files.
+// fewer system calls and path walks, which matters in a GID table of 1024 files.
 func (r Root) Texts(dir string) iter.Seq2[string, string] {
 	return func(yield func(name, text string) bool) {
 		parent, err := r.Open(dir)

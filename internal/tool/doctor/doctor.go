@@ -1,6 +1,6 @@
-// Package doctor says what weft and NCCL will use on a host, and what is amiss.
+// Package doctor says what weft and NCCL will use on a host, and what is wrong.
 // It decides nothing itself that the plugin decides: it calls the plugin's code,
-// and reads what the plugin library said when it was started. A running host and
+// and reads what the plugin library logged when it was started. A running host and
 // its snapshot go through the same steps.
 package doctor
 
@@ -17,8 +17,8 @@ import (
 	topotool "weft/internal/tool/topo"
 )
 
-// examination is the state that the checks share. Each may use what those before it found.
-type examination struct {
+// checker is the state that the checks share. Each may use what those before it found.
+type checker struct {
 	Report
 	root  sysroot.Root
 	facts probe.Facts
@@ -30,40 +30,40 @@ type examination struct {
 	interfaces []netif.Interface
 	devices    []rdma.Device
 	ports      []rdma.Choice // those that open
-	verdicts   []gdr.Result  // one for each
+	gdrResults []gdr.Result  // one for each
 	// cited has the messages that findings rest on, which the plugin's log need not repeat.
 	cited []string
 }
 
-// Examine judges a host by its files and its facts.
-func Examine(root sysroot.Root, facts probe.Facts) Report {
-	e := examination{
+// Check checks a host by its files and its facts.
+func Check(root sysroot.Root, facts probe.Facts) Report {
+	c := checker{
 		Report: Report{Host: facts.Host, Release: facts.Release, Findings: finding.List{}},
 		root:   root, facts: facts, rccl: probe.UsesRCCL(root), devices: rdma.ListDevices(root), machine: topotool.ReadMachine(root),
 	}
-	e.checkSettings()
-	e.gpus = gdr.Inspect(root, e.settings)
-	e.checkPlugin()
-	e.checkInterfaces()
-	e.checkPorts()
-	file := e.checkTopologyFile()
-	e.checkGPUDirect(e.checkTopology(file))
-	e.checkStandbys(file)
-	e.checkLimits()
-	e.checkStartUp()
-	return e.Report
+	c.checkSettings()
+	c.gpus = gdr.Inspect(root, c.settings)
+	c.checkPlugin()
+	c.checkInterfaces()
+	c.checkPorts()
+	file := c.checkTopologyFile()
+	c.checkGPUDirect(c.checkTopology(file))
+	c.checkStandbys(file)
+	c.checkLimits()
+	c.checkStartUp()
+	return c.Report
 }
 
-func (e *examination) cite(f finding.Finding, messages ...string) {
+func (c *checker) cite(f finding.Finding, messages ...string) {
 	for _, message := range messages {
-		e.cited = append(e.cited, message)
-		e.Findings.Add(f.Citing(message))
+		c.cited = append(c.cited, message)
+		c.Findings.Add(f.Citing(message))
 	}
 }
 
 // shown formats a variable, with the file that it comes from.
-func (e *examination) shown(name string) string {
-	variable, isSet := e.facts.Env[name]
+func (c *checker) shown(name string) string {
+	variable, isSet := c.facts.Env[name]
 	switch {
 	case !isSet:
 		return name + " is not set"
@@ -73,16 +73,16 @@ func (e *examination) shown(name string) string {
 	return config.Show(name, variable.Value) + " from " + variable.Source
 }
 
-func (e *examination) value(name string) string { return e.facts.Env[name].Value }
+func (c *checker) value(name string) string { return c.facts.Env[name].Value }
 
 // library is the collective library that the host's GPUs call for.
-func (e *examination) library() string {
-	if e.rccl {
+func (c *checker) library() string {
+	if c.rccl {
 		return "RCCL"
 	}
 	return "NCCL"
 }
 
-func (e *examination) deviceOf(port rdma.Choice) rdma.Device {
-	return e.devices[slices.IndexFunc(e.devices, func(d rdma.Device) bool { return d.Name == port.Device })]
+func (c *checker) deviceOf(port rdma.Choice) rdma.Device {
+	return c.devices[slices.IndexFunc(c.devices, func(d rdma.Device) bool { return d.Name == port.Device })]
 }

@@ -42,27 +42,27 @@ func iommu(mode string) systree.Files {
 func TestNVIDIAGPUDirect(t *testing.T) {
 	const no = "warning gpudirect"
 	oldNIC := func(f *probe.Facts) { f.Libraries.Devices["mlx5_0"] = probe.VerbsDevice{DMABuf: unix.EOPNOTSUPP} }
-	play(t, layers{topotest.Host("ff"), pciSwitch, topotest.GPU.On(0).At(slot(0)), addressedNIC("mlx5_0", slot(1))}, []scene{
-		{name: "D1", files: layers{peermem}, words: says("yes, by peer memory", "GPU 0000:13:00.0: mlx5_0 PIX yes", "ACS unknown")},
-		{name: "D2", files: layers{{"/sys/kernel/mm/memory_peers/nv_mem/version": "1.0"}}, words: says("yes, by peer memory")},
-		{name: "D3", files: layers{modules, nvidiaDriver("Open")}, words: says("yes, by dma-buf")},
-		{name: "D4", files: layers{modules, nvidiaDriver("Open")}, facts: oldNIC, findings: no, words: says("too old", "PIX no")},
-		{name: "D5", files: layers{modules, nvidiaDriver("x86_64")}, findings: no, words: says("modprobe nvidia_peermem", "open kernel module")},
-		{name: "D8 on NVIDIA", files: layers{modules, nvidiaDriver("x86_64"), peerAPI}, findings: no},
-		{name: "D10", findings: "note gpudirect-unknown", words: says("/sys/module is hidden")},
-		{name: "turned off", env: "NCCL_WEFT_GDR=off", words: says("no (NCCL_WEFT_GDR=off)")},
-		{name: "level 0", env: "NCCL_NET_GDR_LEVEL=0", files: layers{peermem}, findings: "warning distance", words: says("Unset NCCL_NET_GDR_LEVEL")},
+	runCases(t, layers{topotest.Host("ff"), pciSwitch, topotest.GPU.On(0).At(slot(0)), addressedNIC("mlx5_0", slot(1))}, []hostCase{
+		{name: "nvidia_peermem", files: layers{peermem}, output: texts("yes, by peer memory", "GPU 0000:13:00.0: mlx5_0 PIX yes", "ACS unknown")},
+		{name: "the older peer memory module", files: layers{{"/sys/kernel/mm/memory_peers/nv_mem/version": "1.0"}}, output: texts("yes, by peer memory")},
+		{name: "open kernel module", files: layers{modules, nvidiaDriver("Open")}, output: texts("yes, by dma-buf")},
+		{name: "NIC without dma-buf", files: layers{modules, nvidiaDriver("Open")}, facts: oldNIC, findings: no, output: texts("too old", "PIX no")},
+		{name: "closed kernel module", files: layers{modules, nvidiaDriver("x86_64")}, findings: no, output: texts("modprobe nvidia_peermem", "open kernel module")},
+		{name: "the kernel's peer memory symbol is not enough", files: layers{modules, nvidiaDriver("x86_64"), peerAPI}, findings: no},
+		{name: "files hidden by a container", findings: "note gpudirect-unknown", output: texts("/sys/module is hidden")},
+		{name: "turned off", env: "NCCL_WEFT_GDR=off", output: texts("no (NCCL_WEFT_GDR=off)")},
+		{name: "level 0", env: "NCCL_NET_GDR_LEVEL=0", files: layers{peermem}, findings: "warning distance", output: texts("Unset NCCL_NET_GDR_LEVEL")},
 		{name: "level mistyped", env: "NCCL_NET_GDR_LEVEL=phb", files: layers{peermem}, findings: "warning mistyped"},
 		{
-			name: "F8 ACS", files: layers{peermem, bridgeConfig(slot(0), 0x1d), bridgeConfig(slot(1), 0)},
-			findings: "warning acs", words: says("bridge 0000:12:00.0 has ACS control 0x001d", "on 1 bridge", "NCCL_NET_GDR_LEVEL=0"),
+			name: "ACS redirects", files: layers{peermem, bridgeConfig(slot(0), 0x1d), bridgeConfig(slot(1), 0)},
+			findings: "warning acs", output: texts("bridge 0000:12:00.0 has ACS control 0x001d", "on 1 bridge", "NCCL_NET_GDR_LEVEL=0"),
 		},
-		{name: "F8 IOMMU", files: layers{peermem, iommu("DMA-FQ")}, findings: "warning iommu", words: says("iommu=pt")},
+		{name: "IOMMU translates", files: layers{peermem, iommu("DMA-FQ")}, findings: "warning iommu", output: texts("iommu=pt")},
 		{
-			name: "F8 neither", files: layers{peermem, iommu("identity"), bridgeConfig(slot(0), 1), bridgeConfig(slot(1), 0)},
-			words: says("ACS redirects nothing", "pass-through"),
+			name: "no ACS and no translation", files: layers{peermem, iommu("identity"), bridgeConfig(slot(0), 1), bridgeConfig(slot(1), 0)},
+			output: texts("ACS redirects nothing", "pass-through"),
 		},
-		{name: "F8 in a VM", files: layers{peermem, topotest.Guest("ff"), bridgeConfig(slot(0), 0x1d)}, findings: "note ats", words: says("leave ACS on")},
+		{name: "ACS in a VM", files: layers{peermem, topotest.Guest("ff"), bridgeConfig(slot(0), 0x1d)}, findings: "note ats", output: texts("leave ACS on")},
 	})
 }
 
@@ -72,13 +72,13 @@ func TestAMDGPUDirect(t *testing.T) {
 		"/proc/kallsyms": "0 T pfn_ib_register_peer_memory_client\n", "/proc/sys/kernel/osrelease": "6.5.0", "/lib": systree.Link("usr/lib"),
 		"/usr/lib/modules/6.5.0/config": "CONFIG_PCI_P2PDMA=y\nCONFIG_DMABUF_MOVE_NOTIFY=y\n",
 	}
-	play(t, layers{topotest.Host("ff"), pciSwitch, topotest.AMDGPU.On(0).At(slot(0)), addressedNIC("mlx5_0", slot(1))}, []scene{
-		{name: "D7", files: layers{{"/sys/memory_peers/amdkfd/version": "1"}}, words: says("RCCL will use weft", "yes, by peer memory")},
-		{name: "D8", files: layers{peerAPI}, words: says("yes, by peer memory")},
-		{name: "D9", files: layers{peerAPI, hyperV}, words: says("PIX yes")},
-		{name: "D9 veto", env: "NCCL_IB_PCI_RELAXED_ORDERING=0", files: layers{peerAPI, hyperV}, findings: "warning gpudirect", words: says("numa_balancing=0")},
-		{name: "D11", files: layers{fitKernel}, findings: "warning dmabuf", words: says("Set NCCL_DMABUF_ENABLE=1")},
-		{name: "D11 enabled", env: "NCCL_DMABUF_ENABLE=1", files: layers{fitKernel}, words: says("yes, by dma-buf")},
+	runCases(t, layers{topotest.Host("ff"), pciSwitch, topotest.AMDGPU.On(0).At(slot(0)), addressedNIC("mlx5_0", slot(1))}, []hostCase{
+		{name: "amdkfd peer memory", files: layers{{"/sys/memory_peers/amdkfd/version": "1"}}, output: texts("RCCL will use weft", "yes, by peer memory")},
+		{name: "the kernel's peer memory symbol", files: layers{peerAPI}, output: texts("yes, by peer memory")},
+		{name: "Hyper-V guest", files: layers{peerAPI, hyperV}, output: texts("PIX yes")},
+		{name: "Hyper-V guest without relaxed ordering", env: "NCCL_IB_PCI_RELAXED_ORDERING=0", files: layers{peerAPI, hyperV}, findings: "warning gpudirect", output: texts("numa_balancing=0")},
+		{name: "dma-buf alone", files: layers{fitKernel}, findings: "warning dmabuf", output: texts("Set NCCL_DMABUF_ENABLE=1")},
+		{name: "dma-buf alone and enabled", env: "NCCL_DMABUF_ENABLE=1", files: layers{fitKernel}, output: texts("yes, by dma-buf")},
 	})
 }
 
@@ -92,18 +92,18 @@ func TestDistancesAndTheTopologyFile(t *testing.T) {
 </cpu></system>`}}
 	}
 	const env, here = "NCCL_TOPO_FILE=/etc/topo.xml", "0000:00:09.0"
-	play(t, layers{topotest.Host("ff"), peermem, topotest.GPU.At(onBus + "05.0"), addressedNIC("mlx5_0", onBus+"09.0")}, []scene{
-		{name: "D12", findings: "warning distance", words: says("mlx5_0 PHB no", "NCCL_NET_GDR_LEVEL=PHB")},
-		{name: "D12 allowed", env: "NCCL_NET_GDR_LEVEL=PHB", words: says("mlx5_0 PHB yes")},
-		{name: "T1 flat", files: layers{guest}, findings: "warning topology-flat", words: says("weft topo generate")},
-		{name: "T3 with a file", env: env, facts: named, files: file("", here), findings: "note ats", words: says("mlx5_0 PIX yes")},
+	runCases(t, layers{topotest.Host("ff"), peermem, topotest.GPU.At(onBus + "05.0"), addressedNIC("mlx5_0", onBus+"09.0")}, []hostCase{
+		{name: "NIC reached through the CPU", findings: "warning distance", output: texts("mlx5_0 PHB no", "NCCL_NET_GDR_LEVEL=PHB")},
+		{name: "that distance allowed", env: "NCCL_NET_GDR_LEVEL=PHB", output: texts("mlx5_0 PHB yes")},
+		{name: "flat guest", files: layers{guest}, findings: "warning topology-flat", output: texts("weft topo generate")},
+		{name: "flat guest with a file", env: env, facts: named, files: file("", here), findings: "note ats", output: texts("mlx5_0 PIX yes")},
 		{
-			name: "T4", files: layers{topotest.Function{Class: "0x030200", Vendor: "0x10de", Speed: "2.5 GT/s PCIe", Width: "1", NUMA: -1}.At(onBus + "05.0")},
-			findings: "warning topology-slow-link, warning distance", words: says("real link_speed"),
+			name: "emulated link", files: layers{topotest.Function{Class: "0x030200", Vendor: "0x10de", Speed: "2.5 GT/s PCIe", Width: "1", NUMA: -1}.At(onBus + "05.0")},
+			findings: "warning topology-slow-link, warning distance", output: texts("real link_speed"),
 		},
-		{name: "T11", env: env, facts: named, files: file("<?xml version=\"1.0\"?>\n", here), findings: "problem topology-declaration, warning topology-flat", words: says("will refuse")},
-		{name: "T13 missing", env: env, facts: named, files: layers{guest}, findings: "problem topology-missing, warning topology-flat"},
-		{name: "T13 other ids", env: env, facts: named, files: file("", "0000:00:0a.0"), findings: "problem topology-unmatched, warning topology-unlisted, warning topology-flat", words: says("0000:00:0a.0")},
+		{name: "file that NCCL refuses", env: env, facts: named, files: file("<?xml version=\"1.0\"?>\n", here), findings: "problem topology-declaration, warning topology-flat", output: texts("will refuse")},
+		{name: "missing file", env: env, facts: named, files: layers{guest}, findings: "problem topology-missing, warning topology-flat"},
+		{name: "file of another machine", env: env, facts: named, files: file("", "0000:00:0a.0"), findings: "problem topology-unmatched, warning topology-unlisted, warning topology-flat", output: texts("0000:00:0a.0")},
 		{name: "another kind of file", env: env, facts: named, files: layers{{"/etc/topo.xml": "private"}}, findings: "problem topology-unreadable, warning distance"},
 	})
 }
@@ -115,10 +115,10 @@ func TestStandbysForGPUMemory(t *testing.T) {
 		otherSwitch, topotest.GPU.On(1).At(otherSlot(0)), addressedNIC("mlx5_1", otherSlot(1)),
 		topotest.GPU.On(1).At(otherSlot(2)), addressedNIC("mlx5_2", otherSlot(3)),
 	}
-	play(t, host, []scene{
-		{name: "LL128 can run", findings: "note standby", words: says(
+	runCases(t, host, []hostCase{
+		{name: "LL128 can run", findings: "note standby", output: texts(
 			"mlx5_0 has no standby for receiving GPU memory", "mlx5_1 receives GPU memory by the standbys mlx5_2 mlx5_2", "set NCCL_PROTO=^LL128 on every rank")},
-		{name: "it cannot", env: "NCCL_PROTO=^LL128", words: says("mlx5_0 receives GPU memory by the standbys mlx5_1 mlx5_2")},
+		{name: "it cannot", env: "NCCL_PROTO=^LL128", output: texts("mlx5_0 receives GPU memory by the standbys mlx5_1 mlx5_2")},
 		{name: "failover is off", env: "NCCL_WEFT_FAILOVER=0"},
 	})
 }

@@ -17,22 +17,22 @@ import (
 
 const envGDRLevel = "NCCL_NET_GDR_LEVEL"
 
-// judgedNIC is a NIC that weft uses, and whether it reaches GPU memory.
-type judgedNIC struct {
+// checkedNIC is a NIC that weft uses, and whether it reaches GPU memory.
+type checkedNIC struct {
 	name, pciPath string
 	able          gdr.Answer
 }
 
-func (e *examination) checkGPUDirect(view *topo.View) {
-	nics, gpus := e.judgeNICs(), e.machine.GPUs()
+func (c *checker) checkGPUDirect(view *topo.View) {
+	nics, gpus := c.checkNICs(), c.machine.GPUs()
 	switch {
 	case len(nics) == 0:
-		e.tell(topicGPUDirect, "no: it takes an RDMA NIC (%s here)", finding.Counted(len(gpus), "GPU"))
+		c.describe(topicGPUDirect, "no: it takes an RDMA NIC (%s here)", finding.Counted(len(gpus), "GPU"))
 		return
 	case len(gpus) == 0:
 		return
 	}
-	level := e.gdrLevel()
+	level := c.gdrLevel()
 	var routes []route
 	for _, gpu := range gpus {
 		pairs := make([]Pair, len(nics))
@@ -43,79 +43,79 @@ func (e *examination) checkGPUDirect(view *topo.View) {
 				routes = append(routes, route{gpu.Path, nic.pciPath})
 			}
 		}
-		e.Pairs = append(e.Pairs, pairs...)
-		e.tell(topicGPUDirect, "GPU %s: %s", gpu.ID, describePairs(pairs))
-		e.checkReach(pairs, level)
+		c.Pairs = append(c.Pairs, pairs...)
+		c.describe(topicGPUDirect, "GPU %s: %s", gpu.ID, describePairs(pairs))
+		c.checkReach(pairs, level)
 	}
-	e.checkIsolation(routes)
+	c.checkIsolation(routes)
 }
 
-// judgeNICs gives the verdict for verbs ports, and takes the plugin's word for libfabric's NICs.
-func (e *examination) judgeNICs() (nics []judgedNIC) {
+// checkNICs gives the result for verbs ports, and takes the plugin's word for libfabric's NICs.
+func (c *checker) checkNICs() (nics []checkedNIC) {
 	var summaries []string
 	names := map[string][]string{}
-	for _, port := range e.ports {
-		verdict := e.judge(port)
-		e.verdicts = append(e.verdicts, verdict)
-		nics = append(nics, judgedNIC{verdict.NIC, e.deviceOf(port).PCIPath, verdict.Answer()})
-		summary := summarise(verdict)
+	for _, port := range c.ports {
+		result := c.checkNIC(port)
+		c.gdrResults = append(c.gdrResults, result)
+		nics = append(nics, checkedNIC{result.NIC, c.deviceOf(port).PCIPath, result.Answer()})
+		summary := summarise(result)
 		if names[summary] == nil {
 			summaries = append(summaries, summary)
 		}
-		names[summary] = append(names[summary], verdict.NIC)
+		names[summary] = append(names[summary], result.NIC)
 	}
 	for _, summary := range summaries {
-		e.tell(topicGPUDirect, "%s: %s", strings.Join(names[summary], " "), summary)
+		c.describe(topicGPUDirect, "%s: %s", strings.Join(names[summary], " "), summary)
 	}
-	for _, device := range e.facts.Weft.Devices {
-		if len(e.ports) == 0 && device.TakesGPU {
-			nics = append(nics, judgedNIC{device.Name, device.PCIPath, gdr.Yes})
+	for _, device := range c.facts.Weft.Devices {
+		if len(c.ports) == 0 && device.TakesGPU {
+			nics = append(nics, checkedNIC{device.Name, device.PCIPath, gdr.Yes})
 		}
 	}
 	return nics
 }
 
-func (e *examination) judge(port rdma.Choice) gdr.Result {
-	nic := gdr.NIC{Name: port.Identity.Name, PCIPath: e.deviceOf(port).PCIPath}
-	if errno := e.facts.Libraries.Devices[port.Device].DMABuf; errno != 0 {
+func (c *checker) checkNIC(port rdma.Choice) gdr.Result {
+	nic := gdr.NIC{Name: port.Identity.Name, PCIPath: c.deviceOf(port).PCIPath}
+	if errno := c.facts.Libraries.Devices[port.Device].DMABuf; errno != 0 {
 		nic.ProbeDMABuf = func() error { return errno }
 	}
-	verdict := e.gpus.CheckNIC(nic, nil)
-	e.cited = append(e.cited, "GPUDirect on "+verdict.NIC+":")
-	evidence := []string{"peer memory: " + verdict.PeerMemory.String(), "dma-buf: " + verdict.DMABuf.String()}
+	result := c.gpus.CheckNIC(nic, nil)
+	c.cited = append(c.cited, "GPUDirect on "+result.NIC+":")
+	evidence := []string{"peer memory: " + result.PeerMemory.String(), "dma-buf: " + result.DMABuf.String()}
 	switch {
-	case verdict.Warn && verdict.Answer() == gdr.No:
-		e.Findings.Add(finding.Finding{
+	case result.Warn && result.Answer() == gdr.No:
+		c.Findings.Add(finding.Finding{
 			Severity: finding.Warning, ID: "gpudirect", Title: "without GPUDirect all data is copied through host memory",
-			Evidence: evidence, Cure: "To get it, " + verdict.Cure(),
+			Evidence: evidence, Cure: "To get it, " + result.Cure(),
 		})
-	case verdict.Answer() == gdr.Unknown:
-		e.Findings.Add(finding.Finding{
+	case result.Answer() == gdr.Unknown:
+		c.Findings.Add(finding.Finding{
 			Severity: finding.Note, ID: "gpudirect-unknown", Title: "the files do not show whether GPUDirect works", Evidence: evidence,
-			Cure: "In a job weft tries real GPU memory, and logs the verdict with NCCL_DEBUG=INFO. If that stays unknown, " +
-				cmp.Or(verdict.Cure(), "set "+config.EnvGDR+"=on"),
+			Cure: "In a job weft tries real GPU memory, and logs the result with NCCL_DEBUG=INFO. If that stays unknown, " +
+				cmp.Or(result.Cure(), "set "+config.EnvGDR+"=on"),
 		})
-	case e.rccl && verdict.Offers(gdr.DMABuf) && !verdict.Offers(gdr.PeerMemory) && e.value("NCCL_DMABUF_ENABLE") != "1":
-		e.Findings.Add(finding.Finding{
+	case c.rccl && result.Offers(gdr.DMABuf) && !result.Offers(gdr.PeerMemory) && c.value("NCCL_DMABUF_ENABLE") != "1":
+		c.Findings.Add(finding.Finding{
 			Severity: finding.Warning, ID: "dmabuf", Title: "GPUDirect needs dma-buf here, which RCCL 2.21 uses only if told to",
 			Evidence: evidence, Cure: "Set NCCL_DMABUF_ENABLE=1",
 		})
 	}
-	return verdict
+	return result
 }
 
-func summarise(verdict gdr.Result) string {
+func summarise(result gdr.Result) string {
 	switch {
-	case verdict.Offers(gdr.PeerMemory) && verdict.Offers(gdr.DMABuf):
+	case result.Offers(gdr.PeerMemory) && result.Offers(gdr.DMABuf):
 		return "yes, by dma-buf and by peer memory"
-	case verdict.Offers(gdr.PeerMemory):
-		return "yes, by peer memory (" + verdict.PeerMemory.Evidence[0] + ")"
-	case verdict.Offers(gdr.DMABuf):
-		return "yes, by dma-buf (" + verdict.DMABuf.Evidence[0] + ")"
-	case verdict.Answer() == gdr.No && !verdict.Warn:
-		return "no (" + verdict.PeerMemory.Evidence[0] + ")"
+	case result.Offers(gdr.PeerMemory):
+		return "yes, by peer memory (" + result.PeerMemory.Evidence[0] + ")"
+	case result.Offers(gdr.DMABuf):
+		return "yes, by dma-buf (" + result.DMABuf.Evidence[0] + ")"
+	case result.Answer() == gdr.No && !result.Warn:
+		return "no (" + result.PeerMemory.Evidence[0] + ")"
 	}
-	return verdict.Answer().String()
+	return result.Answer().String()
 }
 
 // describePairs lists one GPU's NICs from near to far.
@@ -141,16 +141,16 @@ func describePairs(pairs []Pair) string {
 }
 
 // checkReach finds a GPU that only distance keeps from GPUDirect.
-func (e *examination) checkReach(pairs []Pair, level topo.Distance) {
+func (c *checker) checkReach(pairs []Pair, level topo.Distance) {
 	able := slices.DeleteFunc(slices.Clone(pairs), func(p Pair) bool { return p.Able != gdr.Yes.String() })
 	if len(able) == 0 || slices.ContainsFunc(able, func(p Pair) bool { return p.Used }) {
 		return
 	}
 	nearest := slices.MinFunc(able, func(a, b Pair) int { return cmp.Compare(a.Distance, b.Distance) })
 	f := finding.Finding{
-		Severity: finding.Warning, ID: "distance", Title: "GPUDirect works, but " + e.library() + " will not use it at this distance",
+		Severity: finding.Warning, ID: "distance", Title: "GPUDirect works, but " + c.library() + " will not use it at this distance",
 		Evidence: []string{
-			fmt.Sprintf("the limit is %v (%s)", level, e.shown(envGDRLevel)),
+			fmt.Sprintf("the limit is %v (%s)", level, c.shown(envGDRLevel)),
 			fmt.Sprintf("GPU %s is at %v from its nearest NIC, %s", nearest.GPU, nearest.Distance, nearest.NIC),
 		},
 		Cure: fmt.Sprintf("Try %s=%v, and compare the speed. NVLink or C2C, which sysfs does not show, may already give a nearer path", envGDRLevel, nearest.Distance),
@@ -158,15 +158,15 @@ func (e *examination) checkReach(pairs []Pair, level topo.Distance) {
 	switch {
 	case nearest.Distance <= topo.DefaultGDRLevel:
 		f.Cure = "Unset " + envGDRLevel
-	case e.machine.Guest: // the topology has the finding, with the better cure
+	case c.machine.Guest: // the topology has the finding, with the better cure
 		return
 	}
-	e.Findings.Add(f)
+	c.Findings.Add(f)
 }
 
 // gdrLevel reads the limit as NCCL does: a name in capitals, or a leading number.
-func (e *examination) gdrLevel() topo.Distance {
-	raw := e.value(envGDRLevel)
+func (c *checker) gdrLevel() topo.Distance {
+	raw := c.value(envGDRLevel)
 	named := map[string]topo.Distance{
 		"LOC": 0, "NVL": 0, "NVB": 0, "C2C": 0, "PIX": topo.PIX, "PXB": topo.PXB, "P2C": topo.PXB, "PXN": topo.PXB, "PHB": topo.PHB, "SYS": topo.SYS,
 	}
@@ -177,9 +177,9 @@ func (e *examination) gdrLevel() topo.Distance {
 		return min(topo.Distance(number), topo.SYS)
 	}
 	if raw != "" {
-		e.Findings.Add(finding.Finding{
-			Severity: finding.Warning, ID: "mistyped", Title: e.library() + " ignores this " + envGDRLevel,
-			Evidence: []string{e.shown(envGDRLevel)}, Cure: "Write LOC, PIX, PXB, PHB or SYS, in capitals and with nothing around it",
+		c.Findings.Add(finding.Finding{
+			Severity: finding.Warning, ID: "mistyped", Title: c.library() + " ignores this " + envGDRLevel,
+			Evidence: []string{c.shown(envGDRLevel)}, Cure: "Write LOC, PIX, PXB, PHB or SYS, in capitals and with nothing around it",
 		})
 	}
 	return topo.DefaultGDRLevel

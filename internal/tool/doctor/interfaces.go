@@ -10,69 +10,69 @@ import (
 	"weft/internal/tool/finding"
 )
 
-func (e *examination) checkInterfaces() {
-	if !e.facts.Probed {
+func (c *checker) checkInterfaces() {
+	if !c.facts.Probed {
 		return
 	}
-	if e.facts.LinksError != "" {
-		e.cite(finding.Finding{
+	if c.facts.LinksError != "" {
+		c.cite(finding.Finding{
 			Severity: finding.Problem, ID: "interface", Title: "the interfaces cannot be listed", Cure: "Let the job open netlink sockets",
-		}, e.facts.LinksError)
+		}, c.facts.LinksError)
 		return
 	}
-	chosen, warnings, err := netif.Select(e.facts.Links, e.settings, e.facts.Resolve)
-	e.cite(finding.Finding{
+	chosen, warnings, err := netif.Select(c.facts.Links, c.settings, c.facts.Resolve)
+	c.cite(finding.Finding{
 		Severity: finding.Warning, ID: "interface", Title: "the choice of interfaces may not be as meant",
 		Cure: "Name the interfaces in " + config.EnvInterfaces,
 	}, warnings...)
 	if err != nil {
-		e.tell(topicInterfaces, "none")
-		e.cite(finding.Finding{
+		c.describe(topicInterfaces, "none")
+		c.cite(finding.Finding{
 			Severity: finding.Problem, ID: "interface", Title: "weft finds no interface",
 			Cure: "Name a running interface with an address in " + config.EnvInterfaces + ", or unset it",
 		}, err.Error())
 	}
 	for _, nic := range chosen {
-		nic.Describe(e.root)
-		e.interfaces = append(e.interfaces, nic)
-		mtu := e.facts.LinkMTU(nic.Name)
-		e.Rails = append(e.Rails, Rail{Name: nic.Name, Address: nic.Addr.String(), MTU: mtu, SpeedMbps: nic.SpeedMbps})
-		e.tell(topicInterfaces, "%s %s, MTU %d, %s", nic.Name, nic.Addr, mtu, speed(nic.SpeedMbps))
-		e.checkFlaps(nic.Name, "/sys/class/net/"+nic.Name+"/carrier_down_count")
+		nic.Describe(c.root)
+		c.interfaces = append(c.interfaces, nic)
+		mtu := c.facts.LinkMTU(nic.Name)
+		c.Rails = append(c.Rails, Rail{Name: nic.Name, Address: nic.Addr.String(), MTU: mtu, SpeedMbps: nic.SpeedMbps})
+		c.describe(topicInterfaces, "%s %s, MTU %d, %s", nic.Name, nic.Addr, mtu, speed(nic.SpeedMbps))
+		c.checkFlaps(nic.Name, "/sys/class/net/"+nic.Name+"/carrier_down_count")
 	}
-	e.checkBootstrap()
+	c.checkBootstrap()
 }
 
 // checkBootstrap covers the connections that NCCL makes by itself, before any plugin has a say.
-func (e *examination) checkBootstrap() {
-	reason := e.shown(config.EnvInterfaces)
-	_, hasCommID := e.facts.Env[config.EnvCommID]
+func (c *checker) checkBootstrap() {
+	reason := c.shown(config.EnvInterfaces)
+	_, hasCommID := c.facts.Env[config.EnvCommID]
 	if hasCommID {
-		reason = e.shown(config.EnvCommID)
+		reason = c.shown(config.EnvCommID)
 	}
-	pick, err := netif.Bootstrap(e.facts.Links, e.facts.Env.Lookup, e.facts.Resolve)
+	pick, err := netif.Bootstrap(c.facts.Links, c.facts.Env.Lookup, c.facts.Resolve)
 	if err != nil {
-		e.tell(topicBootstrap, "%s itself finds no interface", e.library())
-		e.Findings.Add(finding.Finding{
-			Severity: finding.Problem, ID: "bootstrap", Title: e.library() + " itself finds no interface, and will fail to start",
-			Evidence: []string{err.Error()}, Cure: e.bootstrapCure(),
+		c.describe(topicBootstrap, "%s itself finds no interface", c.library())
+		c.Findings.Add(finding.Finding{
+			Severity: finding.Problem, ID: "bootstrap", Title: c.library() + " itself finds no interface, and will fail to start",
+			Evidence: []string{err.Error()}, Cure: c.bootstrapCure(),
 		})
 		return
 	}
-	e.tell(topicBootstrap, "%s itself will use %s %s (%s)", e.library(), pick.Name, pick.Addr, reason)
-	f := finding.Finding{ID: "bootstrap", Evidence: []string{fmt.Sprintf("%s: it picks %s %s", reason, pick.Name, pick.Addr)}, Cure: e.bootstrapCure()}
-	unmeant := !hasCommID && len(e.interfaces) > 0 && !slices.ContainsFunc(e.interfaces, func(i netif.Interface) bool { return i.Name == pick.Name })
+	c.describe(topicBootstrap, "%s itself will use %s %s (%s)", c.library(), pick.Name, pick.Addr, reason)
+	f := finding.Finding{ID: "bootstrap", Evidence: []string{fmt.Sprintf("%s: it picks %s %s", reason, pick.Name, pick.Addr)}, Cure: c.bootstrapCure()}
+	unintended := !hasCommID && len(c.interfaces) > 0 && !slices.ContainsFunc(c.interfaces, func(i netif.Interface) bool { return i.Name == pick.Name })
 	switch {
-	case unmeant && isLocal(pick):
-		f.Severity, f.Title = finding.Problem, e.library()+" itself picks an interface that peers cannot reach"
-	case unmeant:
-		f.Severity, f.Title = finding.Warning, e.library()+" itself picks an interface that was not meant"
+	case unintended && isLocal(pick):
+		f.Severity, f.Title = finding.Problem, c.library()+" itself picks an interface that peers cannot reach"
+	case unintended:
+		f.Severity, f.Title = finding.Warning, c.library()+" itself picks an interface that was not meant"
 	case isLocal(pick):
 		f.Severity, f.Title = finding.Warning, "a job can run on this host only"
 	default:
 		return
 	}
-	e.Findings.Add(f)
+	c.Findings.Add(f)
 }
 
 // isLocal is true of loopback and of the bridges behind which a host keeps its containers and guests.
@@ -80,20 +80,20 @@ func isLocal(nic netif.Interface) bool {
 	return nic.Loopback || strings.HasPrefix(nic.Name, "docker") || strings.HasPrefix(nic.Name, "virbr")
 }
 
-func (e *examination) bootstrapCure() string {
-	if _, isSet := e.facts.Env[config.EnvCommID]; isSet {
+func (c *checker) bootstrapCure() string {
+	if _, isSet := c.facts.Env[config.EnvCommID]; isSet {
 		return "Set " + config.EnvCommID + " to HOST:PORT, on a subnet that all hosts share, or unset it"
 	}
-	if len(e.interfaces) > 0 && !isLocal(e.interfaces[0]) {
-		if e.settings.Interfaces.IsEmpty() {
+	if len(c.interfaces) > 0 && !isLocal(c.interfaces[0]) {
+		if c.settings.Interfaces.IsEmpty() {
 			return "Unset " + config.EnvInterfaces
 		}
-		if clean := e.settings.Interfaces; clean.Match(e.interfaces[0].Name) {
+		if clean := c.settings.Interfaces; clean.Match(c.interfaces[0].Name) {
 			return "Set " + config.EnvInterfaces + "=" + clean.String()
 		}
-		return "Set " + config.EnvInterfaces + "=" + e.interfaces[0].Name
+		return "Set " + config.EnvInterfaces + "=" + c.interfaces[0].Name
 	}
-	automatic, _, _ := netif.Select(e.facts.Links, config.Settings{}, e.facts.Resolve)
+	automatic, _, _ := netif.Select(c.facts.Links, config.Settings{}, c.facts.Resolve)
 	if len(automatic) > 0 && !isLocal(automatic[0]) {
 		return "Name an interface that other hosts reach, such as " + config.EnvInterfaces + "=" + automatic[0].Name
 	}

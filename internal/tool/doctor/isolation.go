@@ -27,13 +27,13 @@ const (
 // route is a GPU and a NIC, by their resolved PCI paths, between which NCCL will use GPUDirect.
 type route struct{ gpu, nic string }
 
-func (e *examination) checkIsolation(routes []route) {
+func (c *checker) checkIsolation(routes []route) {
 	if len(routes) == 0 {
 		return
 	}
-	if e.machine.Guest {
-		e.tell(topicPCI, "a virtual machine: ACS and the IOMMU are the hypervisor's")
-		e.Findings.Add(finding.Finding{
+	if c.machine.Guest {
+		c.describe(topicPCI, "a virtual machine: ACS and the IOMMU are the hypervisor's")
+		c.Findings.Add(finding.Finding{
 			Severity: finding.Note, ID: "ats", Title: "in a virtual machine GPUDirect passes through the hypervisor's IOMMU",
 			Evidence: []string{"the CPU reports a hypervisor, and passing devices through needs ACS"},
 			Cure:     "If GPU transfers are slow or fail with a protection error, have ATS enabled on the NIC and leave ACS on. " + confirmIsolation,
@@ -44,7 +44,7 @@ func (e *examination) checkIsolation(routes []route) {
 	for _, r := range routes {
 		bridges, devices = slices.Concat(bridges, r.bridges()), append(devices, r.gpu, r.nic)
 	}
-	e.tell(topicPCI, "%s; %s", e.checkACS(distinct(bridges)), e.checkIOMMU(distinct(devices)))
+	c.describe(topicPCI, "%s; %s", c.checkACS(distinct(bridges)), c.checkIOMMU(distinct(devices)))
 }
 
 func distinct(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }
@@ -67,11 +67,11 @@ func (r route) bridges() (below []string) {
 	return below
 }
 
-func (e *examination) checkACS(bridges []string) (state string) {
+func (c *checker) checkACS(bridges []string) (state string) {
 	state = "ACS redirects nothing between GPUs and NICs"
 	var evidence []string
 	for _, bridge := range bridges {
-		control, readable := readACSControl(e.root, bridge)
+		control, readable := readACSControl(c.root, bridge)
 		if !readable {
 			state = "ACS unknown (only root can read it)"
 		} else if control&acsRedirection != 0 {
@@ -81,7 +81,7 @@ func (e *examination) checkACS(bridges []string) (state string) {
 	if len(evidence) == 0 {
 		return state
 	}
-	e.Findings.Add(finding.Finding{
+	c.Findings.Add(finding.Finding{
 		Severity: finding.Warning, ID: "acs", Title: "ACS sends GPUDirect traffic through the CPU, which slows it or breaks it",
 		Evidence: evidence,
 		Cure:     "Turn ACS off in the BIOS, or after each boot run setpci -s BRIDGE ECAP_ACS+6.w=0 on each of these. " + confirmIsolation,
@@ -114,23 +114,23 @@ func readACSControl(root sysroot.Root, bridge string) (control uint16, readable 
 	return 0, true
 }
 
-func (e *examination) checkIOMMU(devices []string) (state string) {
+func (c *checker) checkIOMMU(devices []string) (state string) {
 	state = "IOMMU off"
 	var evidence []string
 	for _, device := range devices {
-		switch mode := e.root.Text(device + "/iommu_group/type"); {
+		switch mode := c.root.Text(device + "/iommu_group/type"); {
 		case strings.HasPrefix(mode, "DMA"):
 			evidence = append(evidence, fmt.Sprintf("the IOMMU group of %s has the type %s", path.Base(device), mode))
 		case mode == "identity":
 			state = "IOMMU in pass-through mode"
-		case e.root.Exists(device + "/iommu_group"):
+		case c.root.Exists(device + "/iommu_group"):
 			state = "IOMMU on, mode unknown"
 		}
 	}
 	if len(evidence) == 0 {
 		return state
 	}
-	e.Findings.Add(finding.Finding{
+	c.Findings.Add(finding.Finding{
 		Severity: finding.Warning, ID: "iommu", Title: "the IOMMU translates addresses, which can fail GPU transfers with a protection error",
 		Evidence: evidence, Cure: "Boot with iommu=pt. " + confirmIsolation,
 	})

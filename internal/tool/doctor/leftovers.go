@@ -13,12 +13,12 @@ var othersSetting = regexp.MustCompile(`^(OFI_NCCL_.*|NCCL_NSOCKS_PERTHREAD|NCCL
 	`PREPOST_RECEIVE_WORK_REQUESTS|RECEIVER_SIDE_MATCHING_SCHEME|MQP_RETRY_ALL|WARN_RAIL_LOCAL))$`)
 
 // checkLeftovers finds the tuning that a job script has kept from another transport.
-func (e *examination) checkLeftovers() {
-	for _, name := range e.facts.Env.Names() {
+func (c *checker) checkLeftovers() {
+	for _, name := range c.facts.Env.Names() {
 		if othersSetting.MatchString(name) {
-			e.Findings.Add(finding.Finding{
+			c.Findings.Add(finding.Finding{
 				Severity: finding.Note, ID: "leftover", Title: "settings for another transport have no effect on weft",
-				Evidence: []string{config.Show(name, e.facts.Env[name].Value)},
+				Evidence: []string{config.Show(name, c.facts.Env[name].Value)},
 				Cure:     "See docs/migrating.md for what takes their place",
 			})
 		}

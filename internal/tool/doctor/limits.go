@@ -20,18 +20,18 @@ const (
 // Only the hard limit counts: NCCL raises the soft one to it.
 var descriptorLimit = regexp.MustCompile(`Max open files\s+\S+\s+(\d+)`)
 
-func (e *examination) checkLimits() {
-	e.checkPortRange()
-	limits := e.root.Text("/proc/self/limits")
+func (c *checker) checkLimits() {
+	c.checkPortRange()
+	limits := c.root.Text("/proc/self/limits")
 	if limits == "" {
-		e.tell(topicLimits, "unknown: /proc/self/limits is hidden")
+		c.describe(topicLimits, "unknown: /proc/self/limits is hidden")
 		return
 	}
-	memory := rdma.ReadLockedMemory(e.root)
+	memory := rdma.ReadLockedMemory(c.root)
 	memory.Pinned = 0 // by this command, not by a job
-	pins := len(e.ports) > 0 || e.wantsVerbs()
+	pins := len(c.ports) > 0 || c.wantsVerbs()
 	if err := memory.Check(modestJob); err != nil && pins {
-		e.cite(finding.Finding{Severity: finding.Problem, ID: "memlock", Title: "too little memory may be locked for RDMA"}, err.Error())
+		c.cite(finding.Finding{Severity: finding.Problem, ID: "memlock", Title: "too little memory may be locked for RDMA"}, err.Error())
 	}
 	locked := fmt.Sprintf("%d KiB", memory.Limit>>10)
 	switch {
@@ -44,9 +44,9 @@ func (e *examination) checkLimits() {
 	if parts := descriptorLimit.FindStringSubmatch(limits); parts != nil {
 		descriptors = parts[1]
 	}
-	e.tell(topicLimits, "locked memory %s, open files %s", locked, descriptors)
+	c.describe(topicLimits, "locked memory %s, open files %s", locked, descriptors)
 	if count, err := strconv.Atoi(descriptors); err == nil && count < fewDescriptors {
-		e.Findings.Add(finding.Finding{
+		c.Findings.Add(finding.Finding{
 			Severity: finding.Warning, ID: "descriptors", Title: "a large job may run out of file descriptors",
 			Evidence: []string{fmt.Sprintf("the hard limit is %d open files, and each connection takes some", count)},
 			Cure:     "Raise it with ulimit -n 65536, Docker's --ulimit nofile=65536 or systemd's LimitNOFILE=65536",
@@ -54,19 +54,19 @@ func (e *examination) checkLimits() {
 	}
 }
 
-func (e *examination) checkPortRange() {
-	ports := e.settings.Ports
+func (c *checker) checkPortRange() {
+	ports := c.settings.Ports
 	if ports == (config.PortRange{}) {
 		return
 	}
-	ranks, each := max(len(e.machine.GPUs()), 1), 1
-	if len(e.ports) == 0 {
-		each += len(e.interfaces)
+	ranks, each := max(len(c.machine.GPUs()), 1), 1
+	if len(c.ports) == 0 {
+		each += len(c.interfaces)
 	}
 	if size := int(ports.High-ports.Low) + 1; size < ranks*each {
-		e.Findings.Add(finding.Finding{
+		c.Findings.Add(finding.Finding{
 			Severity: finding.Warning, ID: "port-range", Title: "the range of TCP ports is too small",
-			Evidence: []string{fmt.Sprintf("%s has %s, for %s with %d each", e.shown(config.EnvPortRange),
+			Evidence: []string{fmt.Sprintf("%s has %s, for %s with %d each", c.shown(config.EnvPortRange),
 				finding.Counted(size, "port"), finding.Counted(ranks, "rank"), each)},
 			Cure: fmt.Sprintf("Widen it to %d ports or more, in the firewall too", ranks*each),
 		})

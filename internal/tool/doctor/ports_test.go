@@ -21,31 +21,31 @@ func TestDeviceLists(t *testing.T) {
 		four = append(four, addressedNIC(device, onBus+[]string{"03.0", "04.0", "05.0", "06.0"}[i]))
 	}
 	const hostHas = ". This host has mlx5_0, mlx5_1, mlx5_2, mlx5_10"
-	play(t, four, []scene{
-		{name: "H1", env: hca + "mlx5", words: says("mlx5_0:1 Ethernet, 400 Gb/s, MTU 4096", "mlx5_10:1 Ethernet")},
-		{name: "H2", env: hca + "mlx5_1", findings: "warning port", words: says("also selects mlx5_10:1", "NCCL_IB_HCA==mlx5_1")},
-		{name: "H3", env: hca + "=mlx5_1:1", words: says("mlx5_0:1 mlx5_2:1 mlx5_10:1 left out")},
-		{name: "H4", env: hca + "^mlx5_1", words: says("mlx5_1:1 mlx5_10:1 left out")},
-		{name: "H5", env: hca + "=mlx5_0,=mlx5_1", findings: mistyped, words: says("Write NCCL_IB_HCA==mlx5_0,mlx5_1")},
-		{name: "H6", env: hca + "^mlx5_0,^mlx5_2", findings: mistyped, words: says("Write NCCL_IB_HCA=^mlx5_0,mlx5_2")},
-		{name: "H7", env: hca + "mlx5_0,,mlx5_2,", words: says("mlx5_1:1 mlx5_10:1 left out")},
-		{name: "H8", env: hca + "mlx5_0, mlx5_2", findings: mistyped, words: says("the space")},
-		{name: "H9", env: hca + "mlx5_0:1\r", words: says("mlx5_0:1 Ethernet")},
-		{name: "H10", env: hca + "mlx5_0\r", findings: mistyped, words: says("carriage return")},
-		{name: "H11", env: hca + `"mlx5_0,mlx5_2"`, findings: mistyped, words: says("the quotes")},
-		{name: "H12", env: hca + "mlx5_*", findings: mistyped, words: says("Write NCCL_IB_HCA=mlx5_")},
-		{name: "H13", env: hca + "mlx5_2,mlx5_0", words: says("RDMA ports mlx5_0:1")},
-		{name: "H14", env: hca + "mlx5_0:1:0:1", words: says("mlx5_0:1 Ethernet")},
+	runCases(t, four, []hostCase{
+		{name: "prefix of every device", env: hca + "mlx5", output: texts("mlx5_0:1 Ethernet, 400 Gb/s, MTU 4096", "mlx5_10:1 Ethernet")},
+		{name: "name that is also a prefix", env: hca + "mlx5_1", findings: "warning port", output: texts("also selects mlx5_10:1", "NCCL_IB_HCA==mlx5_1")},
+		{name: "exact name", env: hca + "=mlx5_1:1", output: texts("mlx5_0:1 mlx5_2:1 mlx5_10:1 left out")},
+		{name: "exclusion", env: hca + "^mlx5_1", output: texts("mlx5_1:1 mlx5_10:1 left out")},
+		{name: "repeated equals sign", env: hca + "=mlx5_0,=mlx5_1", findings: mistyped, output: texts("Write NCCL_IB_HCA==mlx5_0,mlx5_1")},
+		{name: "repeated caret", env: hca + "^mlx5_0,^mlx5_2", findings: mistyped, output: texts("Write NCCL_IB_HCA=^mlx5_0,mlx5_2")},
+		{name: "spare commas", env: hca + "mlx5_0,,mlx5_2,", output: texts("mlx5_1:1 mlx5_10:1 left out")},
+		{name: "space in the list", env: hca + "mlx5_0, mlx5_2", findings: mistyped, output: texts("the space")},
+		{name: "carriage return after a port", env: hca + "mlx5_0:1\r", output: texts("mlx5_0:1 Ethernet")},
+		{name: "carriage return after a name", env: hca + "mlx5_0\r", findings: mistyped, output: texts("carriage return")},
+		{name: "quotes", env: hca + `"mlx5_0,mlx5_2"`, findings: mistyped, output: texts("the quotes")},
+		{name: "wildcard", env: hca + "mlx5_*", findings: mistyped, output: texts("Write NCCL_IB_HCA=mlx5_")},
+		{name: "PCI order wins", env: hca + "mlx5_2,mlx5_0", output: texts("RDMA ports mlx5_0:1")},
+		{name: "rail and plane", env: hca + "mlx5_0:1:0:1", output: texts("mlx5_0:1 Ethernet")},
 		{
-			name: "H15", env: hca + "rdma0", findings: "problem no-port", words: says(hostHas),
+			name: "unknown device", env: hca + "rdma0", findings: "problem no-port", output: texts(hostHas),
 			facts: fellBack(`NCCL_IB_HCA="rdma0" matches nothing: there is no device "rdma0"` + hostHas),
 		},
-		{name: "H15 beside EFA", env: hca + "rdma0", findings: "warning no-port"},
-		{name: "H16", env: hca + "ens_mlx5_0", facts: onTCP, findings: "problem no-port, problem fallback", words: says("its device is mlx5_0")},
-		{name: "H17", env: hca + "mlx5_0,mlx5_2", files: layers{portFile("mlx5_2", "state", "2: INIT")}, findings: "warning port", words: says("no subnet manager")},
-		{name: "G10", files: layers{gids("mlx5_2", "")}, words: says("mlx5_2:1 left out: its GID table is empty")},
+		{name: "unknown device beside EFA", env: hca + "rdma0", findings: "warning no-port"},
+		{name: "interface name", env: hca + "ens_mlx5_0", facts: onTCP, findings: "problem no-port, problem fallback", output: texts("its device is mlx5_0")},
+		{name: "listed port is not active", env: hca + "mlx5_0,mlx5_2", files: layers{portFile("mlx5_2", "state", "2: INIT")}, findings: "warning port", output: texts("no subnet manager")},
+		{name: "empty GID table", files: layers{gids("mlx5_2", "")}, output: texts("mlx5_2:1 left out: its GID table is empty")},
 		{
-			name: "unequal MTUs", findings: "warning mtu, note mtu", words: says("mlx5_0 has 4096, mlx5_1 has 1024", "ens_mlx5_1 of mlx5_1:1 has MTU 1500"),
+			name: "unequal MTUs", findings: "warning mtu, note mtu", output: texts("mlx5_0 has 4096, mlx5_1 has 1024", "ens_mlx5_1 of mlx5_1:1 has MTU 1500"),
 			files: layers{{"/sys/class/net/ens_mlx5_1/mtu": "1500"}},
 			facts: func(f *probe.Facts) { f.Libraries.Devices["mlx5_1"] = probe.VerbsDevice{MTU: map[int]int{1: 1024}} },
 		},
@@ -56,46 +56,46 @@ func TestGIDTables(t *testing.T) {
 	const ll1, ll2, v1, v2, noPort = "fe80::1 v1", "fe80::1 v2", "10.0.0.5 v1", "10.0.0.5 v2", "problem no-port, problem fallback"
 	table := func(entries ...string) layers { return layers{gids("mlx5_0", entries...)} }
 	vlan, flapped := table(ll1, ll2, v1, v2, "10.1.0.5 v1", "10.1.0.5 v2"), table(ll1, ll2, v1, "", v2)
-	play(t, layers{roceNIC("mlx5_0", onBus+"03.0")}, []scene{
-		{name: "G1", files: table(ll1, ll2, v1, v2), words: says("GID 10.0.0.5 at index 3")},
-		{name: "G2", files: table(ll2, v2), words: says("at index 1")},
-		{name: "G3", files: table("", "", "", "", ll1, ll2, v1, v2), words: says("at index 7")},
-		{name: "G4", files: table("", "", "", "", "", "", v1, v2, ll1, ll2), words: says("at index 7")},
-		{name: "G5", files: table(ll1, ll2, "fd00::5 v1", "fd00::5 v2"), words: says("fd00::5 at index 3")},
-		{name: "G6", files: table(ll1, ll2, "fd00::5 v1", "fd00::5 v2", v1, v2), words: says("GID 10.0.0.5 at index 5")},
-		{name: "G7", files: vlan, words: says("passing over 10.1.0.5 at index 5")},
-		{name: "G8", env: "NCCL_IB_ADDR_RANGE=10.9.0.0/16", files: vlan, facts: onTCP, findings: noPort, words: says("no address in that range")},
-		{name: "G9", files: table(ll1, ll2), findings: "warning port", words: says("has no IP address", "cure Give it an address")},
-		{name: "G11", files: flapped, words: says("at index 4")},
-		{name: "G12", env: "NCCL_IB_GID_INDEX=3", files: flapped, facts: onTCP, findings: noPort, words: says("entry 3 is empty", "cure Unset the variable")},
-		{name: "G13", env: "NCCL_IB_GID_INDEX=3", files: append(table(ll1), portFile("mlx5_0", "link_layer", "InfiniBand")), words: says("InfiniBand, 400 Gb/s")},
+	runCases(t, layers{roceNIC("mlx5_0", onBus+"03.0")}, []hostCase{
+		{name: "IPv4 and RoCE v2 are preferred", files: table(ll1, ll2, v1, v2), output: texts("GID 10.0.0.5 at index 3")},
+		{name: "only RoCE v2", files: table(ll2, v2), output: texts("at index 1")},
+		{name: "holes before the entries", files: table("", "", "", "", ll1, ll2, v1, v2), output: texts("at index 7")},
+		{name: "link-local entries last", files: table("", "", "", "", "", "", v1, v2, ll1, ll2), output: texts("at index 7")},
+		{name: "only IPv6", files: table(ll1, ll2, "fd00::5 v1", "fd00::5 v2"), output: texts("fd00::5 at index 3")},
+		{name: "both families", files: table(ll1, ll2, "fd00::5 v1", "fd00::5 v2", v1, v2), output: texts("GID 10.0.0.5 at index 5")},
+		{name: "VLAN beside the interface", files: vlan, output: texts("passing over 10.1.0.5 at index 5")},
+		{name: "no address in the range", env: "NCCL_IB_ADDR_RANGE=10.9.0.0/16", files: vlan, facts: onTCP, findings: noPort, output: texts("no address in that range")},
+		{name: "only link-local", files: table(ll1, ll2), findings: "warning port", output: texts("has no IP address", "cure Give it an address")},
+		{name: "address moved by a flap", files: flapped, output: texts("at index 4")},
+		{name: "fixed index is empty", env: "NCCL_IB_GID_INDEX=3", files: flapped, facts: onTCP, findings: noPort, output: texts("entry 3 is empty", "cure Unset the variable")},
+		{name: "InfiniBand ignores the index", env: "NCCL_IB_GID_INDEX=3", files: append(table(ll1), portFile("mlx5_0", "link_layer", "InfiniBand")), output: texts("InfiniBand, 400 Gb/s")},
 	})
 }
 
 func TestFaultsThatAHostShows(t *testing.T) {
 	warns := func(line string) func(*probe.Facts) { return func(f *probe.Facts) { f.Weft.Warnings = []string{line} } }
 	limited := func(locked, files string) layers { return layers{{"/proc/self/limits": limits(locked, files)}} }
-	play(t, layers{addressedNIC("mlx5_0", onBus+"03.0")}, []scene{
-		{name: "F1 libibverbs", findings: "problem verbs", words: says("rdma-core does not load", "cure Install the package"), facts: func(f *probe.Facts) {
+	runCases(t, layers{addressedNIC("mlx5_0", onBus+"03.0")}, []hostCase{
+		{name: "libibverbs is missing", findings: "problem verbs", output: texts("rdma-core does not load", "cure Install the package"), facts: func(f *probe.Facts) {
 			f.Libraries.Verbs.Error = "cannot load libibverbs.so.1. Install the package"
 			onTCP(f)
 		}},
-		{name: "F2 provider", findings: "problem verbs", words: says("no provider library"), facts: func(f *probe.Facts) {
+		{name: "provider is missing", findings: "problem verbs", output: texts("no provider library"), facts: func(f *probe.Facts) {
 			f.Libraries.Devices["mlx5_0"] = probe.VerbsDevice{Error: "libibverbs has no provider library"}
 			onTCP(f)
 		}},
 		{
-			name: "F2 node", files: layers{{"/dev/infiniband/umlx5_0": systree.Link("gone")}}, findings: "problem verbs",
-			words: says("cure Pass the device into the container"), facts: func(f *probe.Facts) { *f = probe.Facts{} },
+			name: "device node is missing", files: layers{{"/dev/infiniband/umlx5_0": systree.Link("gone")}}, findings: "problem verbs",
+			output: texts("cure Pass the device into the container"), facts: func(f *probe.Facts) { *f = probe.Facts{} },
 		},
-		{name: "F6", files: layers{portFile("mlx5_0", "counters/link_downed", "100")}, findings: "warning flaps", words: says("100 times")},
-		{name: "F6 interface", files: layers{{"/sys/class/net/eth1/carrier_down_count": "100"}}, findings: "warning flaps", words: says("eth1 has lost")},
-		{name: "F10 64 KiB", files: limited("65536", "524288"), findings: "problem memlock", words: says("only 64 KiB", "Docker", "systemd", "Slurm")},
-		{name: "F10 8 MiB", files: limited("8388608", "524288"), findings: "problem memlock", words: says("only 8 MiB")},
-		{name: "F10 on TCP", env: "NCCL_IB_DISABLE=1", files: limited("65536", "524288"), words: says("only RDMA needs it")},
-		{name: "F11", files: limited("unlimited", "1024"), findings: "warning descriptors", words: says("1024 open files")},
-		{name: "F18", findings: "problem fallback", words: says("single_node_vni"), facts: warns("node1 has hardware for cxi, but cannot use it: --network=single_node_vni")},
-		{name: "F20", env: "NCCL_IB_DISABLE=1|NCCL_WEFT_PORT_RANGE=50000-50001", findings: "warning port-range", words: says("Widen it to 4 ports")},
-		{name: "any other warning", findings: "warning start-up", words: says("evidence odd cure Set X"), facts: warns("odd. Set X")},
+		{name: "flapping port", files: layers{portFile("mlx5_0", "counters/link_downed", "100")}, findings: "warning flaps", output: texts("100 times")},
+		{name: "flapping interface", files: layers{{"/sys/class/net/eth1/carrier_down_count": "100"}}, findings: "warning flaps", output: texts("eth1 has lost")},
+		{name: "64 KiB of locked memory", files: limited("65536", "524288"), findings: "problem memlock", output: texts("only 64 KiB", "Docker", "systemd", "Slurm")},
+		{name: "8 MiB of locked memory", files: limited("8388608", "524288"), findings: "problem memlock", output: texts("only 8 MiB")},
+		{name: "locked memory on TCP", env: "NCCL_IB_DISABLE=1", files: limited("65536", "524288"), output: texts("only RDMA needs it")},
+		{name: "few descriptors", files: limited("unlimited", "1024"), findings: "warning descriptors", output: texts("1024 open files")},
+		{name: "unusable libfabric provider", findings: "problem fallback", output: texts("single_node_vni"), facts: warns("node1 has hardware for cxi, but cannot use it: --network=single_node_vni")},
+		{name: "small port range", env: "NCCL_IB_DISABLE=1|NCCL_WEFT_PORT_RANGE=50000-50001", findings: "warning port-range", output: texts("Widen it to 4 ports")},
+		{name: "any other warning", findings: "warning start-up", output: texts("evidence odd cure Set X"), facts: warns("odd. Set X")},
 	})
 }

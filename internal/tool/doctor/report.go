@@ -9,7 +9,7 @@ import (
 	"weft/internal/tool/finding"
 )
 
-// Report is the outcome of an examination.
+// Report is the outcome of Check.
 type Report struct {
 	Host    string `json:"host"`
 	Release string `json:"weft_version,omitzero"`
@@ -52,7 +52,7 @@ type Rail struct {
 	SpeedMbps int    `json:"speed_mbps"`
 }
 
-// Pair is the GPUDirect verdict for a GPU and a NIC.
+// Pair is the GPUDirect result for a GPU and a NIC.
 type Pair struct {
 	GPU      string        `json:"gpu"`
 	NIC      string        `json:"nic"`
@@ -62,7 +62,7 @@ type Pair struct {
 	Used bool   `json:"used"`
 }
 
-func (r *Report) tell(topic Topic, format string, args ...any) {
+func (r *Report) describe(topic Topic, format string, args ...any) {
 	if r.Overview == nil {
 		r.Overview = map[Topic][]string{}
 	}

@@ -29,7 +29,7 @@ var ownPaths = []string{
 // serialLine is how a CPU or a GPU shows its own number.
 var serialLine = regexp.MustCompile(`(?mi)^(Serial|GPU UUID)\s*:.*\n?`)
 
-// Save writes all that Examine and weft topo read to a new archive, and returns a description of it.
+// Save writes all that Check and weft topo read to a new archive, and returns a description of it.
 func Save(name string, root sysroot.Root, facts probe.Facts) (contents string, err error) {
 	saved := snapshot.New(root)
 	saved.Copy(slices.Concat(rdma.Paths(root), gdr.Paths(), topotool.Paths, ownPaths)...)

@@ -16,37 +16,37 @@ import (
 
 // checkStandbys says which standbys may receive into GPU memory. The plugin's own
 // line is not enough: it was started with no GPU runtime, and a bare tree has none.
-func (e *examination) checkStandbys(file *topo.Element) {
-	nics, wanted := e.gpuNICs(), e.settings.Rails
-	if !e.settings.Failover || len(nics) < 2 || len(e.machine.GPUs()) == 0 {
+func (c *checker) checkStandbys(file *topo.Element) {
+	nics, wanted := c.gpuNICs(), c.settings.Rails
+	if !c.settings.Failover || len(nics) < 2 || len(c.machine.GPUs()) == 0 {
 		return
 	}
-	if len(e.ports) == 0 { // the plugin has grouped them already
+	if len(c.ports) == 0 { // the plugin has grouped them already
 		wanted.Groups = nil
 	}
-	wanted.Listed = wanted.Listed || len(e.ports) == 0 || !e.settings.IB.MergeNICs
-	groups, err := rails.Arrange(e.root, nics, wanted)
+	wanted.Listed = wanted.Listed || len(c.ports) == 0 || !c.settings.IB.MergeNICs
+	groups, err := rails.Arrange(c.root, nics, wanted)
 	if err != nil {
 		return // the plugin reports that
 	}
 	network := protocol.Network{TakesGPU: true, Vendor: gdr.NVIDIA}
-	if e.rccl {
+	if c.rccl {
 		network.Vendor = gdr.AMD
 	}
-	protocols := network.Terms(e.facts.Env.Lookup)
-	for _, d := range rails.WithStandbys(nics, groups, rails.NewLayout(e.machine.Machine, file, nics)) {
+	protocols := network.Terms(c.facts.Env.Lookup)
+	for _, d := range rails.WithStandbys(nics, groups, rails.NewLayout(c.machine.Machine, file, nics)) {
 		if !transport.TakesGPU(rails.Pick(d.Rails, nics)) || len(d.Standbys) == 0 {
 			continue
 		}
 		name := d.Rails.Names(nics, "+")
 		fit, cure := d.GPUStandbys(nics, protocols)
 		if len(fit) > 0 {
-			e.tell(topicFailover, "%s receives GPU memory by the standbys %s", name, fit.Names(nics, " "))
+			c.describe(topicFailover, "%s receives GPU memory by the standbys %s", name, fit.Names(nics, " "))
 			continue
 		}
-		e.tell(topicFailover, "%s has no standby for receiving GPU memory", name)
+		c.describe(topicFailover, "%s has no standby for receiving GPU memory", name)
 		if len(d.Rails) == 1 {
-			e.Findings.Add(finding.Finding{
+			c.Findings.Add(finding.Finding{
 				Severity: finding.Note, ID: "standby", Title: "after the loss of a link, a receiver of GPU memory will wait for it to return",
 				Evidence: []string{fmt.Sprintf("%s: %s may not write the memory of its GPU from so far", name, d.Far.Names(nics, " "))},
 				Cure:     "To let farther NICs stand in, at some cost in speed, " + cure + " on every rank",
@@ -56,17 +56,17 @@ func (e *examination) checkStandbys(file *topo.Element) {
 }
 
 // gpuNICs describes the verbs ports or, without any, libfabric's devices on NICs.
-func (e *examination) gpuNICs() (nics []transport.RailInfo) {
-	for i, port := range e.ports {
-		verdict := e.verdicts[i]
+func (c *checker) gpuNICs() (nics []transport.RailInfo) {
+	for i, port := range c.ports {
+		result := c.gdrResults[i]
 		nics = append(nics, transport.RailInfo{
 			Name: port.Identity.Name, Transport: fmt.Sprint(port.LinkLayer), PCIPath: port.Identity.PCIPath, Port: port.Identity.Port, SpeedMbps: port.RateMbps,
-			// In a job, a trial may well turn an unknown into a yes.
-			GPU: verdict.Answer() != gdr.No, StrictOrder: true,
+			// In a job, a test registration may well turn an unknown into a yes.
+			GPU: result.Answer() != gdr.No, StrictOrder: true,
 		})
 	}
-	for _, device := range e.facts.Weft.Devices {
-		if len(e.ports) == 0 && e.settings.GDR.Or(true) && !e.isInterface(device.Name) {
+	for _, device := range c.facts.Weft.Devices {
+		if len(c.ports) == 0 && c.settings.GDR.Or(true) && !c.isInterface(device.Name) {
 			nics = append(nics, transport.RailInfo{Name: device.Name, PCIPath: device.PCIPath, GPU: true})
 		}
 	}
@@ -74,7 +74,7 @@ func (e *examination) gpuNICs() (nics []transport.RailInfo) {
 }
 
 // isInterface reports whether a device, such as eth0+eth1, is made of IP interfaces.
-func (e *examination) isInterface(device string) bool {
+func (c *checker) isInterface(device string) bool {
 	first, _, _ := strings.Cut(device, "+")
-	return slices.ContainsFunc(e.facts.Links, func(l netif.Link) bool { return l.Name == first })
+	return slices.ContainsFunc(c.facts.Links, func(l netif.Link) bool { return l.Name == first })
 }

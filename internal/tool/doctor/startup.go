@@ -11,30 +11,30 @@ import (
 
 // The plugin's warnings that mean a failed job, a slow network or wrong data, by the words that mark them.
 const (
-	saysNoDevice = "offers no device"
-	saysFellBack = "has RDMA hardware but uses"
-	saysNarrowed = "narrowed NCCL_PROTO"
+	loggedNoDevice = "offers no device"
+	loggedFellBack = "has RDMA hardware but uses"
+	loggedNarrowed = "narrowed NCCL_PROTO"
 )
 
-var graveWarnings = []struct{ words, id, title string }{
-	{saysNoDevice, "no-device", "weft offers no device"},
-	{saysFellBack, "fallback", "weft cannot use the RDMA hardware"},
+var severeWarnings = []struct{ words, id, title string }{
+	{loggedNoDevice, "no-device", "weft offers no device"},
+	{loggedFellBack, "fallback", "weft cannot use the RDMA hardware"},
 	{"but cannot use it", "fallback", "weft cannot use a NIC's libfabric provider"},
 	{"may corrupt data", "protocol", "NCCL_PROTO allows a protocol that is unsafe here, or another variable forces it"},
 }
 
 // checkStartUp reports what the plugin library itself did, as far as no other check has.
-func (e *examination) checkStartUp() {
-	if !e.facts.Probed {
+func (c *checker) checkStartUp() {
+	if !c.facts.Probed {
 		return
 	}
-	e.tell(topicLibraries, "%s", describeLibrary("libfabric", e.facts.Libraries.Libfabric))
-	e.tell(topicLibraries, "%s", describeLibrary("rdma-core", e.facts.Libraries.Verbs))
+	c.describe(topicLibraries, "%s", describeLibrary("libfabric", c.facts.Libraries.Libfabric))
+	c.describe(topicLibraries, "%s", describeLibrary("rdma-core", c.facts.Libraries.Verbs))
 
-	weft := e.facts.Weft
+	weft := c.facts.Weft
 	if weft.Error != "" || weft.Name != probe.WeftName {
-		e.tell(topicWeft, "not loaded")
-		e.Findings.Add(finding.Finding{
+		c.describe(topicWeft, "not loaded")
+		c.Findings.Add(finding.Finding{
 			Severity: finding.Problem, ID: "library", Title: "weft's library does not load",
 			Evidence: []string{cmp.Or(weft.Error, weft.Path+" is another plugin")},
 			Cure:     "Install it beside this command, in ../lib, or in a folder of LD_LIBRARY_PATH",
@@ -42,16 +42,16 @@ func (e *examination) checkStartUp() {
 		return
 	}
 	if len(weft.Devices) == 0 {
-		e.tell(topicWeft, "offers no device")
+		c.describe(topicWeft, "offers no device")
 	}
 	for _, line := range weft.Info {
 		if strings.HasPrefix(line, "version ") {
-			e.tell(topicWeft, "%s", line)
+			c.describe(topicWeft, "%s", line)
 		}
 	}
 	for _, warning := range weft.Warnings {
-		if !slices.ContainsFunc(e.cited, func(message string) bool { return strings.Contains(warning, message) }) {
-			e.Findings.Add(classify(warning).Citing(warning))
+		if !slices.ContainsFunc(c.cited, func(message string) bool { return strings.Contains(warning, message) }) {
+			c.Findings.Add(classify(warning).Citing(warning))
 		}
 	}
 }
@@ -60,13 +60,13 @@ func classify(warning string) finding.Finding {
 	f := finding.Finding{
 		Severity: finding.Warning, ID: "start-up", Title: "weft warns as it starts", Cure: "Remove the cause that the message names",
 	}
-	if strings.HasPrefix(warning, saysNarrowed) {
+	if strings.HasPrefix(warning, loggedNarrowed) {
 		f.ID, f.Title = "protocol", "weft narrows NCCL_PROTO"
 		return f
 	}
-	for _, grave := range graveWarnings {
-		if strings.Contains(warning, grave.words) {
-			f.Severity, f.ID, f.Title = finding.Problem, grave.id, grave.title
+	for _, severe := range severeWarnings {
+		if strings.Contains(warning, severe.words) {
+			f.Severity, f.ID, f.Title = finding.Problem, severe.id, severe.title
 			break
 		}
 	}
@@ -81,8 +81,8 @@ func describeLibrary(name string, library probe.Library) string {
 }
 
 // runsOnOtherNICs reports whether the plugin found a network as good as verbs, such as EFA.
-func (e *examination) runsOnOtherNICs() bool {
-	weft := e.facts.Weft
-	return len(weft.Devices) > 0 && len(e.ports) == 0 &&
-		!slices.ContainsFunc(weft.Warnings, func(warning string) bool { return strings.Contains(warning, saysFellBack) })
+func (c *checker) runsOnOtherNICs() bool {
+	weft := c.facts.Weft
+	return len(weft.Devices) > 0 && len(c.ports) == 0 &&
+		!slices.ContainsFunc(weft.Warnings, func(warning string) bool { return strings.Contains(warning, loggedFellBack) })
 }

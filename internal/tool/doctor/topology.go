@@ -16,45 +16,45 @@ import (
 )
 
 // checkTopology returns the PCI tree as NCCL will see it.
-func (e *examination) checkTopology(file *topo.Element) *topo.View {
-	view := e.machine.View(file)
-	for _, f := range topotool.CheckTree(e.machine, view) {
-		e.addTopologyFinding(f, "NCCL's picture of the PCI tree will slow the job", "")
+func (c *checker) checkTopology(file *topo.Element) *topo.View {
+	view := c.machine.View(file)
+	for _, f := range topotool.CheckTree(c.machine, view) {
+		c.addTopologyFinding(f, "NCCL's picture of the PCI tree will slow the job", "")
 	}
 	return view
 }
 
 // checkTopologyFile returns the file as NCCL reads it, or nil if NCCL gets nothing from it.
-func (e *examination) checkTopologyFile() *topo.Element {
-	name := topologyFile(e.facts)
-	data, err := readTopology(e.root, name)
-	if err != nil && e.facts.TopologyFile == "" {
-		e.tell(topicTopology, "from sysfs, with no topology file")
+func (c *checker) checkTopologyFile() *topo.Element {
+	name := topologyFile(c.facts)
+	data, err := readTopology(c.root, name)
+	if err != nil && c.facts.TopologyFile == "" {
+		c.describe(topicTopology, "from sysfs, with no topology file")
 		return nil
 	} else if err != nil {
-		e.tell(topicTopology, "from sysfs: the topology file cannot be read")
-		e.Findings.Add(finding.Finding{
-			Severity: finding.Problem, ID: "topology-missing", Title: e.library() + " will carry on without the topology file, and without a warning",
-			Evidence: []string{fmt.Sprintf("%s: %v", e.shown(topo.EnvFile), err)},
+		c.describe(topicTopology, "from sysfs: the topology file cannot be read")
+		c.Findings.Add(finding.Finding{
+			Severity: finding.Problem, ID: "topology-missing", Title: c.library() + " will carry on without the topology file, and without a warning",
+			Evidence: []string{fmt.Sprintf("%s: %v", c.shown(topo.EnvFile), err)},
 			Cure:     "Correct the path, or mount the file in the container",
 		})
 		return nil
 	}
-	report := topotool.Check(data, e.machine, topotool.Library(e.library()))
+	report := topotool.Check(data, c.machine, topotool.Library(c.library()))
 	for _, f := range report.Findings {
-		e.addTopologyFinding(f, "the topology file does not do its job", config.Quote(name))
+		c.addTopologyFinding(f, "the topology file does not do its job", config.Quote(name))
 	}
 	if !report.Loads {
-		e.tell(topicTopology, "%s, which %s will refuse", name, e.library())
+		c.describe(topicTopology, "%s, which %s will refuse", name, c.library())
 		return nil
 	}
-	e.tell(topicTopology, "%s, completed from sysfs", name)
+	c.describe(topicTopology, "%s, completed from sysfs", name)
 	unrepaired, _ := topo.Parse(data) // Check has parsed it already
 	return unrepaired
 }
 
 // addTopologyFinding gathers findings under one title, with their own titles as the evidence.
-func (e *examination) addTopologyFinding(f finding.Finding, title, file string) {
+func (c *checker) addTopologyFinding(f finding.Finding, title, file string) {
 	evidence := f.Title
 	if file != "" && f.Line > 0 {
 		file += fmt.Sprintf(", line %d", f.Line)
@@ -62,7 +62,7 @@ func (e *examination) addTopologyFinding(f finding.Finding, title, file string) 
 	if file != "" {
 		evidence = file + ": " + evidence
 	}
-	e.Findings.Add(finding.Finding{Severity: f.Severity, ID: "topology-" + f.ID, Title: title, Evidence: []string{evidence}, Cure: f.Cure})
+	c.Findings.Add(finding.Finding{Severity: f.Severity, ID: "topology-" + f.ID, Title: title, Evidence: []string{evidence}, Cure: f.Cure})
 }
 
 func topologyFile(facts probe.Facts) string { return cmp.Or(facts.TopologyFile, topo.DefaultFile) }

@@ -42,7 +42,7 @@ func TestWhatNCCLReadsPassesUnchanged(t *testing.T) {
 	assert.Empty(t, check(t, edited("a note", "weft topo generate --pair a=b")).Findings)
 }
 
-func TestT11WhatNCCLCannotParseIsNamedAndRepaired(t *testing.T) {
+func TestWhatNCCLCannotParseIsNamedAndRepaired(t *testing.T) {
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(good)
 	require.NoError(t, err)
 	for code, text := range map[string]string{
@@ -71,7 +71,7 @@ func TestT11WhatNCCLCannotParseIsNamedAndRepaired(t *testing.T) {
 	assert.Equal(t, good, topotool.Format(report.File))
 }
 
-func TestT11Limits(t *testing.T) {
+func TestNCCLsLimitsAreReported(t *testing.T) {
 	var attributes, switches strings.Builder
 	for i := range 250 {
 		if i < 9 {
@@ -91,7 +91,7 @@ func TestT11Limits(t *testing.T) {
 	assert.Empty(t, check(t, edited("<system ", `<system name="`+strings.Repeat("x", 253)+`" `)).Findings)
 }
 
-func TestT12LinkSpeeds(t *testing.T) {
+func TestLinkSpeedsAreReadAsNCCLDoes(t *testing.T) {
 	planned := func(text string) float64 { return flatGuest(t).View(parse(t, text)).NodeOf(gpu).Parent().Link.GBs() }
 	for speed, want := range map[string]float64{"16 GT/s": 24, "16.0 GT/s PCIe": 24, "16.0 GT/s": 12, "Unknown": 12} {
 		text := edited("16.0 GT/s PCIe", speed)
@@ -102,7 +102,7 @@ func TestT12LinkSpeeds(t *testing.T) {
 	assert.False(t, check(t, edited("16.0 GT/s PCIe", "Unknown")).Findings[0].Repaired)
 }
 
-func TestT13MissingFileAndUnmatchedIDs(t *testing.T) {
+func TestMissingFileAndUnmatchedIDs(t *testing.T) {
 	report := topotool.CheckFile(filepath.Join(t.TempDir(), "none.xml"), flatGuest(t), topotool.NCCL)
 	assert.Equal(t, []string{"missing"}, codes(report.Findings))
 	assert.True(t, report.Failed() && report.Loads)

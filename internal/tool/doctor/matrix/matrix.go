@@ -1,4 +1,4 @@
-// Package matrix tries every pair of rails between two hosts, and judges the outcome.
+// Package matrix tries every pair of rails between two hosts, and reports what is wrong.
 package matrix
 
 import (
@@ -26,7 +26,7 @@ func Overrides(timeout time.Duration) []string {
 	}
 }
 
-// NewTrial prepares this host's part, from an examination under Overrides.
+// NewTrial prepares this host's part, from a check under Overrides.
 func NewTrial(options bench.Options, facts probe.Facts, report doctor.Report, timeout time.Duration) (bench.Trial, error) {
 	weft := facts.Weft
 	if len(weft.Devices) == 0 {
@@ -48,14 +48,14 @@ func NewTrial(options bench.Options, facts probe.Facts, report doctor.Report, ti
 	return trial, nil
 }
 
-// Report is the outcome of a trial, and what to make of it.
+// Report is the result for each pair of rails, and the findings.
 type Report struct {
 	bench.Pairs
 	Findings finding.List `json:"findings"`
 }
 
-// Judge finds what is amiss. Rails at the same place in the two lists are taken to belong together, as NCCL takes them.
-func Judge(pairs bench.Pairs, env config.Lookup) Report {
+// NewReport finds what is wrong. Rails at the same place in the two lists are taken to belong together, as NCCL takes them.
+func NewReport(pairs bench.Pairs, env config.Lookup) Report {
 	report := Report{Pairs: pairs, Findings: finding.List{}}
 	crossNIC, _ := env("NCCL_CROSS_NIC")
 	if here, there := pairs.Here, pairs.There; len(here.Rails) != len(there.Rails) {

@@ -9,7 +9,7 @@ import (
 	"weft/internal/tool/bench"
 )
 
-func TestJudge(t *testing.T) {
+func TestEachKindOfFailureHasItsFinding(t *testing.T) {
 	good, dead := bench.PairResult{Reachable: true, Latency: 2, Bandwidth: 24}, bench.PairResult{Error: "never reached"}
 	two := bench.Inventory{Host: "node1", Rails: []bench.Rail{{Name: "mlx5_0"}, {Name: "mlx5_1\x1b[2J"}}}
 	for _, c := range []struct {
@@ -27,7 +27,7 @@ func TestJudge(t *testing.T) {
 	} {
 		there := bench.Inventory{Host: "node2", Rails: two.Rails[:len(c.results[0])]}
 		env := config.Environment{"NCCL_CROSS_NIC": {Value: c.crossNIC}}
-		text := Judge(bench.Pairs{Here: two, There: there, Results: c.results}, env.Lookup).Text(false)
+		text := NewReport(bench.Pairs{Here: two, There: there, Results: c.results}, env.Lookup).Text(false)
 		assert.Contains(t, text, c.wanted)
 		assert.NotContains(t, text, "\x1b")
 	}

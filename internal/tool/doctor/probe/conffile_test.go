@@ -18,7 +18,7 @@ func writeFile(t *testing.T, name, content string) string {
 	return path
 }
 
-func TestN12EnvironmentThenUserFileThenSystemFile(t *testing.T) {
+func TestEnvironmentThenUserFileThenSystemFile(t *testing.T) {
 	user := writeFile(t, ".nccl.conf", "# comment=1\n\nA=user\nB=user\nB=later\n")
 	system := writeFile(t, "nccl.conf", "A=system\nB=system\nC==system")
 	environ := []string{"A=real", "HOME=" + filepath.Dir(user)}

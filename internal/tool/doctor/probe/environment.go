@@ -32,8 +32,8 @@ func shareable(env config.Environment) config.Environment {
 	return kept
 }
 
-// discreet takes out of warnings the lines of a configuration file that are none of weft's business.
-func discreet(warnings []string) []string {
+// redact takes out of warnings the lines of a configuration file that are unrelated to weft.
+func redact(warnings []string) []string {
 	for i, warning := range warnings {
 		if parts := quotedLine.FindStringSubmatch(warning); parts != nil && !related(parts[2]) {
 			warnings[i] = parts[1] + ": NCCL does not read this line as meant; write NAME=VALUE and nothing else"

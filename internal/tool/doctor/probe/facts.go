@@ -1,4 +1,4 @@
-// Package probe finds out what a host's files cannot tell: the environment, the
+// Package probe finds out what a host's files do not show: the environment, the
 // interfaces, and what its libraries do when they are loaded. The result is plain
 // data, so that a snapshot can carry it.
 package probe
@@ -102,11 +102,11 @@ func (f Facts) LinkMTU(name string) int {
 }
 
 // Saved returns the facts in a snapshot. A bare tree of files has none, and is
-// judged with the given environment.
+// checked with the given environment.
 func Saved(root sysroot.Root, environ []string) (Facts, error) {
 	if !root.Exists(SavedPath) {
 		env, warnings := ReadEnvironment(only(environ, related), "")
-		return Facts{Host: "a saved tree", Env: shareable(env), ConfWarnings: discreet(warnings), TopologyFile: env[topo.EnvFile].Value}, nil
+		return Facts{Host: "a saved tree", Env: shareable(env), ConfWarnings: redact(warnings), TopologyFile: env[topo.EnvFile].Value}, nil
 	}
 	file, err := root.Open(SavedPath)
 	if err != nil {

@@ -19,9 +19,9 @@ import (
 	"weft/internal/tool/child"
 )
 
-const childPatience = time.Minute
+const childTimeout = time.Minute
 
-// Prober examines the running host. Libraries are loaded in child processes,
+// Prober probes the running host. Libraries are loaded in child processes,
 // where a broken one can crash or hang without harm.
 type Prober struct {
 	// Library is weft's own, for when NCCL would not find it.
@@ -34,7 +34,7 @@ func (p Prober) Gather(ctx context.Context) (facts Facts, environ []string) {
 	rccl := UsesRCCL(sysroot.Live)
 	env, warnings := libraryEnvironment(p.Environ, rccl)
 	p.Environ = slices.Concat(fromFiles(env), p.Environ)
-	facts = Facts{Release: config.Release, Probed: true, Env: shareable(env), ConfWarnings: discreet(warnings)}
+	facts = Facts{Release: config.Release, Probed: true, Env: shareable(env), ConfWarnings: redact(warnings)}
 	facts.Host, _ = os.Hostname()
 	facts.Host, _, _ = strings.Cut(cmp.Or(facts.Host, "this host"), ".")
 
@@ -48,7 +48,7 @@ func (p Prober) Gather(ctx context.Context) (facts Facts, environ []string) {
 	if name, _, err := net.SplitHostPort(config.Clean(env[config.EnvCommID].Value)); err == nil {
 		facts.CommIDAddrs, _ = netif.Resolve(name) // none says that it failed
 	}
-	if facts.Libraries, err = ask[Libraries](ctx, p); err != nil {
+	if facts.Libraries, err = runInChild[Libraries](ctx, p); err != nil {
 		facts.Libraries = Libraries{Libfabric: Library{Error: err.Error()}, Verbs: Library{Error: err.Error()}}
 	}
 	for _, names := range searchList(env.Lookup, rccl) {
@@ -63,28 +63,28 @@ func (p Prober) Gather(ctx context.Context) (facts Facts, environ []string) {
 }
 
 func (p Prober) load(ctx context.Context, names ...string) Plugin {
-	plugin, err := ask[Plugin](ctx, p, names...)
+	plugin, err := runInChild[Plugin](ctx, p, names...)
 	if err != nil {
 		return Plugin{Asked: names[len(names)-1], Error: err.Error()}
 	}
 	return plugin
 }
 
-func ask[A Libraries | Plugin](ctx context.Context, p Prober, arguments ...string) (answer A, err error) {
-	ctx, cancel := context.WithTimeout(ctx, childPatience)
+func runInChild[A Libraries | Plugin](ctx context.Context, p Prober, arguments ...string) (answer A, err error) {
+	ctx, cancel := context.WithTimeout(ctx, childTimeout)
 	defer cancel()
 	process, err := child.Start(ctx, child.Spec{Role: Role, Args: arguments, Env: p.Environ})
 	if err != nil {
 		return answer, fmt.Errorf("cannot start a process to load it in: %w", err)
 	}
 	defer process.Close()
-	answer, unread := child.Receive[A](ctx, process.Link, 0)
-	ended := process.Wait()
+	answer, readErr := child.Receive[A](ctx, process.Link, 0)
+	waitErr := process.Wait()
 	switch {
-	case unread == nil:
+	case readErr == nil:
 		return answer, nil
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return answer, fmt.Errorf("the process that loaded it hung for %v", childPatience)
+		return answer, fmt.Errorf("the process that loaded it hung for %v", childTimeout)
 	}
-	return answer, fmt.Errorf("the process that loaded it died: %w", cmp.Or(ended, unread))
+	return answer, fmt.Errorf("the process that loaded it died: %w", cmp.Or(waitErr, readErr))
 }

@@ -46,7 +46,7 @@ func domainsOf(result generate.Result) string {
 	return strings.ReplaceAll(outline(result.File), ":00:00.0", "")
 }
 
-func TestT5Azure(t *testing.T) {
+func TestAzureSizesGetThePublishedLayout(t *testing.T) {
 	assert.Equal(t, "0:[0001 0101] [0002 0102] [0003 0103] [0008 0104] 1:[0009 0105] [000a 0106] [000b 0107] [000c 0108]",
 		domainsOf(generateIn(t, read(t, azure("0x2330", h100Domains)...))))
 	assert.Equal(t, "0:[0001 0101 0002 0102] [0003 0103 0004 0104] 1:[000b 0105 000c 0106] [000d 0107 000e 0108]",
@@ -58,7 +58,7 @@ func TestT5Azure(t *testing.T) {
 	}
 }
 
-func TestT6AWSP4d(t *testing.T) {
+func TestAWSP4dGetsThePublishedLayout(t *testing.T) {
 	layers := []systree.Files{topotest.Guest(lowCPUs, highCPUs), firmware("Amazon EC2", "p4d.24xlarge")}
 	for _, bus := range []string{"10", "20", "90", "a0"} {
 		at := "pci0000:" + bus + "/0000:" + bus
@@ -69,7 +69,7 @@ func TestT6AWSP4d(t *testing.T) {
 		outline(generateIn(t, read(t, layers...)).File))
 }
 
-func TestT7AWSP5ComesFromTheLiveTree(t *testing.T) {
+func TestAWSP5ComesFromTheLiveTree(t *testing.T) {
 	layers := []systree.Files{topotest.Guest(lowCPUs, highCPUs), firmware("Amazon EC2", "p5.48xlarge")}
 	for gpu := range 8 {
 		bridges, slot := topotest.Switch(topotest.Bridge.On(gpu/4), 0x10+gpu*0x11, 5)
@@ -94,7 +94,7 @@ func TestT7AWSP5ComesFromTheLiveTree(t *testing.T) {
 	}
 }
 
-func TestT8ContainerWithHalfTheGPUs(t *testing.T) {
+func TestContainerWithHalfTheGPUs(t *testing.T) {
 	driver := systree.Files{}
 	for minor, domain := range h100Domains {
 		driver[fmt.Sprintf("/proc/driver/nvidia/gpus/%04x:00:00.0/information", domain)] = fmt.Sprint("Device Minor: \t ", minor)

@@ -42,7 +42,7 @@ func (p *plan) writeGroups(groups []group) (Result, error) {
 		}
 		node, known := p.numaOf(g)
 		if !known {
-			p.note("The guest does not tell the NUMA node of some devices. They are under node 0, whose affinity is every CPU.")
+			p.note("The guest does not report the NUMA node of some devices. They are under node 0, whose affinity is every CPU.")
 		}
 		if _, exists := p.affinity[node]; !known || !exists {
 			p.affinity[node] = p.guest.AllCPUs()

@@ -27,13 +27,13 @@ func InGuest(m *topotool.Machine, options Options) (Result, error) {
 	case p.Force:
 		p.note("The tree is the machine's own, as NCCL would find it.")
 	case m.Guest:
-		return p.needless("this guest shows the switches that its GPUs and NICs share")
+		return p.emptyFile("this guest shows the switches that its GPUs and NICs share")
 	default:
-		return p.needless("this is no virtual machine, so NCCL sees the true tree; for a VM of this host, give its configuration")
+		return p.emptyFile("this is no virtual machine, so NCCL sees the true tree; for a VM of this host, give its configuration")
 	}
 	p.cpus, p.affinity = view.CPUs, m.Affinity
 	for _, cpu := range p.cpus {
-		if err := p.restate(cpu); err != nil {
+		if err := p.repairLinks(cpu); err != nil {
 			return Result{}, err
 		}
 	}
@@ -67,11 +67,11 @@ func hasSlowLink(nodes []*topo.Node) bool {
 	return slices.ContainsFunc(nodes, func(n *topo.Node) bool { return n.Link.Implausible() || hasSlowLink(n.Children) })
 }
 
-// restate keeps the machine's own tree and mends its links.
-func (p *plan) restate(node *topo.Node) (err error) {
+// repairLinks keeps the machine's own tree and repairs its links.
+func (p *plan) repairLinks(node *topo.Node) (err error) {
 	node.Names = nil // an address outlasts a name
 	for _, child := range node.Children {
-		if err := p.restate(child); err != nil {
+		if err := p.repairLinks(child); err != nil {
 			return err
 		}
 	}
@@ -88,10 +88,10 @@ func (p *plan) restate(node *topo.Node) (err error) {
 func (p *plan) flat() (Result, error) {
 	gpus, nics := p.guest.GPUs(), p.guest.FastNICs()
 	if len(nics) == 0 {
-		return p.needless("no NIC is on the PCI bus")
+		return p.emptyFile("no NIC is on the PCI bus")
 	}
 	if !p.Guess {
-		return Result{}, errors.New(`this guest's PCI tree is flat, and nothing in it tells which NIC is near which GPU. Choose one:
+		return Result{}, errors.New(`this guest's PCI tree is flat, and nothing in it shows which NIC is near which GPU. Choose one:
   on the hypervisor:  weft topo generate --vm CONFIG
   if you know:        weft topo generate --pair GPU=NIC,...
   at your own risk:   weft topo generate --guess`)

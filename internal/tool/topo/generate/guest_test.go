@@ -14,10 +14,10 @@ import (
 	"weft/internal/tool/topo/generate"
 )
 
-func TestT2NothingKnownIsRefusedOrMarked(t *testing.T) {
+func TestNothingKnownIsRefusedOrMarked(t *testing.T) {
 	guest := q35Guest(t, 1, "ff")
 	_, err := generate.InGuest(guest, forNCCL)
-	require.ErrorContains(t, err, "nothing in it tells which NIC is near which GPU")
+	require.ErrorContains(t, err, "nothing in it shows which NIC is near which GPU")
 
 	result, err := generate.InGuest(guest, generate.Options{Library: topotool.NCCL, Guess: true})
 	require.NoError(t, err)
@@ -25,7 +25,7 @@ func TestT2NothingKnownIsRefusedOrMarked(t *testing.T) {
 	assert.Regexp(t, "^<!-- GUESS", topotool.Format(result.File))
 }
 
-func TestT2BridgesForSlotsAreNoSwitch(t *testing.T) {
+func TestBridgesForSlotsAreNoSwitch(t *testing.T) {
 	const dmi = "pci0000:00/0000:00:1e.0"
 	const bridge = dmi + "/0000:05:01.0"
 	guest := read(t, topotest.Guest("ff"),
@@ -36,7 +36,7 @@ func TestT2BridgesForSlotsAreNoSwitch(t *testing.T) {
 	require.ErrorContains(t, err, "flat")
 }
 
-func TestT3NICsKeepTheirSlots(t *testing.T) {
+func TestNICsKeepTheirSlots(t *testing.T) {
 	guest := read(t, topotest.Guest("ff"), topotest.Disk.At("pci0000:00/0000:00:00.0"),
 		topotest.GPU.At("pci0000:00/0000:00:08.0"), topotest.ConnectX.At("pci0000:00/0000:00:09.0", "mlx5_0"),
 		topotest.GPU.At("pci0000:00/0000:00:10.0"), topotest.ConnectX.At("pci0000:00/0000:00:11.0", "mlx5_1"))
@@ -54,7 +54,7 @@ func switched(t *testing.T, machine systree.Files, bridge, gpu topotest.Function
 	return read(t, machine, bridges, gpu.At(slot(0)), topotest.ConnectX.At(slot(1), "mlx5_0"))
 }
 
-func TestT4EmulatedSwitchGetsTheRealLink(t *testing.T) {
+func TestEmulatedSwitchGetsTheRealLink(t *testing.T) {
 	guest := switched(t, topotest.Guest("ff"), topotest.Emulated, topotest.GPU)
 	assert.Contains(t, topotool.CheckTree(guest, guest.View(nil))[0].Title, "2.5 GT/s x1, 0.188 GB/s")
 	result, err := generate.InGuest(guest, forNCCL)
@@ -72,7 +72,7 @@ func TestT4EmulatedSwitchGetsTheRealLink(t *testing.T) {
 	assert.InDelta(t, 24, load(t, result, guest).NodeOf("0000:03:00.0").Parent().Link.GBs(), 0)
 }
 
-func TestT10TrueTreeNeedsNoFile(t *testing.T) {
+func TestTrueTreeNeedsNoFile(t *testing.T) {
 	for _, machine := range []systree.Files{topotest.Host("ff"), topotest.Guest("ff")} {
 		result, err := generate.InGuest(switched(t, machine, topotest.Bridge, topotest.GPU), forNCCL)
 		require.NoError(t, err)

@@ -43,9 +43,9 @@ func OnHypervisor(host *topotool.Machine, config *vm.Config, guest *topotool.Mac
 	p.cpus = view.CPUs
 	isSwitch := func(n *topo.Node) bool { return n.Kind == topo.Switch }
 	if len(p.cpus) == 1 && !slices.ContainsFunc(p.cpus[0].Children, isSwitch) && !p.Force && !looksSwitched(devices) {
-		return p.needless("on the hypervisor these devices are on one NUMA node and behind no switch")
+		return p.emptyFile("on the hypervisor these devices are on one NUMA node and behind no switch")
 	}
-	if err := p.locate(devices, view, config.Unsettled); err != nil {
+	if err := p.locate(devices, view, config.WhyUnknown); err != nil {
 		return Result{}, err
 	}
 	for _, d := range devices {

@@ -65,7 +65,7 @@ func onHypervisor(t *testing.T, host []systree.Files, text string, guest *topoto
 	return generate.OnHypervisor(topotool.ReadMachine(root), config, guest, options)
 }
 
-func TestT1FlatGuestGetsTheHostsPairs(t *testing.T) {
+func TestFlatGuestGetsTheHostsPairs(t *testing.T) {
 	result, err := onHypervisor(t, twoSockets(), crossed+"hostpci7: 00:05.0", nil, forNCCL)
 	require.NoError(t, err)
 	assert.Equal(t, "0:[01:00.0 04:00.0] 1:[02:00.0 03:00.0]", outline(result.File))
@@ -80,7 +80,7 @@ func TestT1FlatGuestGetsTheHostsPairs(t *testing.T) {
 	assert.Equal(t, guest.AllCPUs(), result.File.Children[1].Get("affinity"))
 }
 
-func TestT9AffinityIsTheGuestsOwn(t *testing.T) {
+func TestAffinityIsTheGuestsOwn(t *testing.T) {
 	guest := q35Guest(t, 1, lowCPUs, highCPUs)
 	seen, err := onHypervisor(t, twoSockets(), crossed+boundInReverse, guest, forNCCL)
 	require.NoError(t, err)
@@ -97,7 +97,7 @@ func TestT9AffinityIsTheGuestsOwn(t *testing.T) {
 	assert.Equal(t, []string{lowCPUs, highCPUs}, []string{paired.File.Children[0].Get("affinity"), paired.File.Children[1].Get("affinity")})
 }
 
-func TestT10OneNodeAndNoSwitchNeedsNoFile(t *testing.T) {
+func TestOneNodeAndNoSwitchNeedsNoFile(t *testing.T) {
 	host := []systree.Files{topotest.Host("ff"), topotest.GPU.At("pci0000:00/0000:00:01.0"), topotest.ConnectX.At("pci0000:00/0000:00:02.0")}
 	result, err := onHypervisor(t, host, "hostpci0: 00:01.0\nhostpci1: 00:02.0", nil, forNCCL)
 	require.NoError(t, err)
@@ -129,7 +129,7 @@ func TestOrderOfLikeDevicesIsAGuess(t *testing.T) {
 	}
 	all, guest := unplaced(0x13, 0x14, 0x93, 0x94), q35Guest(t, 1, "ff")
 	_, err := onHypervisor(t, twoSockets(), all, guest, forNCCL)
-	require.ErrorContains(t, err, "nothing tells which of the guest's 0000:01:00.0, 0000:02:00.0")
+	require.ErrorContains(t, err, "nothing shows which of the guest's 0000:01:00.0, 0000:02:00.0")
 	result, err := onHypervisor(t, twoSockets(), all, guest, generate.Options{Library: topotool.NCCL, Guess: true})
 	require.NoError(t, err)
 	assert.Contains(t, topotool.Format(result.File), "<!-- GUESS")

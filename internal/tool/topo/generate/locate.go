@@ -9,11 +9,11 @@ import (
 	"weft/internal/tool/topo/vm"
 )
 
-// locate settles each device's address in the guest. A snapshot overrules what was derived.
-func (p *plan) locate(devices []passed, host *topo.View, unsettled string) error {
+// locate finds each device's address in the guest. A snapshot overrules what was derived.
+func (p *plan) locate(devices []passed, host *topo.View, whyUnknown string) error {
 	if p.guest == nil {
 		if i := slices.IndexFunc(devices, func(d passed) bool { return d.Guest == "" }); i >= 0 {
-			return fmt.Errorf("cannot derive the guest's address of %s: %s. Or save the guest with weft doctor --save, and name that snapshot with --guest", devices[i], unsettled)
+			return fmt.Errorf("cannot derive the guest's address of %s: %s. Or save the guest with weft doctor --save, and name that snapshot with --guest", devices[i], whyUnknown)
 		}
 		p.note("The guest's addresses are derived from that configuration. Confirm them in the guest with weft topo check.")
 		return nil
@@ -51,7 +51,7 @@ func sameProduct(a, b *topo.Device) bool {
 	return a.Model.Vendor == b.Model.Vendor && a.Model.Device == b.Model.Device
 }
 
-// locateByModel deals out the guest's devices of one model. Their order does
+// locateByModel assigns the guest's devices of one model. Their order does
 // not matter if all are in one place on the hypervisor; otherwise it is a guess.
 func (p *plan) locateByModel(alike []*passed, all []passed, host *topo.View) error {
 	free := p.guest.Select(func(g *topo.Device) bool {
@@ -63,7 +63,7 @@ func (p *plan) locateByModel(alike []*passed, all []passed, host *topo.View) err
 	place := host.NodeOf(alike[0].Host).Parent()
 	if slices.ContainsFunc(alike, func(d *passed) bool { return host.NodeOf(d.Host).Parent() != place }) {
 		if !p.Guess {
-			return fmt.Errorf("nothing tells which of the guest's %s is %s; give the XML that virsh dumpxml prints, or use --guess", labels(free), alike[0])
+			return fmt.Errorf("nothing shows which of the guest's %s is %s; give the XML that virsh dumpxml prints, or use --guess", labels(free), alike[0])
 		}
 		p.note(topotool.GuessMark + "devices of one model are taken to be in the guest in the order of the configuration. Nothing confirms it; a wrong pair is slow.")
 	}

@@ -33,7 +33,7 @@ func FromPairs(m *topotool.Machine, list string, options Options) (Result, error
 		return Result{}, fmt.Errorf("%s names no pair such as 0=mlx5_0", config.Quote(list))
 	}
 	p := newPlan(options, m.Processor, m)
-	p.note("The pairs are as given to weft topo generate, and were not held against the hardware.")
+	p.note("The pairs are as given to weft topo generate, and were not checked against the hardware.")
 	return p.writeGroups(groups)
 }
 

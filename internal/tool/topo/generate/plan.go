@@ -76,8 +76,8 @@ func (p *plan) system() *topo.Element {
 	return &topo.Element{Name: "system", Attrs: []topo.Attr{{Key: "version", Value: p.Library.Version()}}}
 }
 
-// needless is a file that changes nothing, so that a script may install it all the same.
-func (p *plan) needless(why string) (Result, error) {
+// emptyFile is a file that changes nothing, so that a script may install it all the same.
+func (p *plan) emptyFile(why string) (Result, error) {
 	file := p.system()
 	file.Comments = []string{"No topology file is needed: " + why + "."}
 	return Result{File: file, Notes: file.Comments}, nil
@@ -116,7 +116,7 @@ func (p *plan) writeChildren(outer *topo.Element, parent *topo.Node) {
 		// NCCL fills in nothing above a NIC that it finds by name.
 		if !link.Known() && (node.Kind == topo.Switch || byName) {
 			link = assumed
-			p.note("Some links do not tell their speed. They are written as 8 GT/s x16, which is NCCL's assumption.")
+			p.note("Some links do not report their speed. They are written as 8 GT/s x16, which is NCCL's assumption.")
 		}
 		if link.Known() {
 			e.Set("link_speed", link.Speed())

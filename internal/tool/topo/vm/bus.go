@@ -76,17 +76,17 @@ func (b *bus) route(at position) Route {
 // bridges shift every bus but the roots.
 func (c *Config) place(p *Passed, on *bus, at position) {
 	p.Route = on.route(at)
-	if c.Unsettled == "" || on.parent == nil {
+	if c.WhyUnknown == "" || on.parent == nil {
 		p.Guest = topotool.NewBusID(0, on.number, at.slot, at.function)
 	}
 }
 
 var addsBridges = regexp.MustCompile(`bridge|root-port|ioh3420|stream|pxb|readconfig|bus-reserve`)
 
-// readArguments heeds arguments that go to QEMU past the configuration.
+// readArguments looks at arguments that go to QEMU past the configuration.
 func (c *Config) readArguments(label, arguments string) {
 	if addsBridges.MatchString(arguments) {
-		c.Unsettled = label + " adds PCI bridges of its own"
+		c.WhyUnknown = label + " adds PCI bridges of its own"
 	}
 	if strings.Contains(arguments, "vfio-pci") {
 		c.Notes = append(c.Notes, "Devices passed through by "+label+" are left out.")

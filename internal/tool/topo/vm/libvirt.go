@@ -98,7 +98,7 @@ func parseLibvirt(text string) (*Config, error) {
 	if len(c.Passed) == 0 {
 		return nil, errors.New("no hostdev element passes a PCI device through")
 	}
-	c.Unsettled = cmp.Or(c.Unsettled, unplaced(c.Passed))
+	c.WhyUnknown = cmp.Or(c.WhyUnknown, unplaced(c.Passed))
 	return c, nil
 }
 

@@ -21,12 +21,12 @@ type controller struct {
 // It leaves out those whose place the XML does not give.
 func (c *Config) readControllers(d domain) (map[int]*bus, error) {
 	if arch := d.Type.Arch; !slices.Contains([]string{"", "x86_64", "i686", "aarch64"}, arch) {
-		c.Unsettled = "only the layout of x86 and Arm guests is known"
+		c.WhyUnknown = "only the layout of x86 and Arm guests is known"
 		return nil, nil
 	}
 	controllers := slices.DeleteFunc(d.Controllers, func(k controller) bool { return k.Type != "pci" || strings.HasSuffix(k.Model, "-root") })
 	if slices.ContainsFunc(controllers, func(k controller) bool { return k.Index == nil }) {
-		c.Unsettled = "a PCI controller has no index" + cureByDump
+		c.WhyUnknown = "a PCI controller has no index" + cureByDump
 		controllers = nil
 	}
 	// libvirt requires a controller's index to be above that of its bus.
@@ -42,7 +42,7 @@ func (c *Config) readControllers(d domain) (map[int]*bus, error) {
 		case err != nil:
 			return nil, fmt.Errorf("PCI controller %d: %w", *k.Index, err)
 		case behind == nil:
-			c.Unsettled = fmt.Sprintf("the XML gives PCI controller %d no place%s", *k.Index, cureByDump)
+			c.WhyUnknown = fmt.Sprintf("the XML gives PCI controller %d no place%s", *k.Index, cureByDump)
 		case k.Model == "pci-expander-bus":
 			// This expander brings a bridge of its own.
 			roots, buses[*k.Index] = append(roots, behind), behind.bridge(0, 0)

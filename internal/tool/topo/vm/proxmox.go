@@ -84,9 +84,9 @@ func parseProxmox(text string, root sysroot.Root, host *topotool.Machine) (*Conf
 		return nil, err
 	}
 	c.readArguments("args", all["args"])
-	board, source := newBoard(all), newHostSource(root, host, all)
+	chipset, source := newChipset(all), newHostSource(root, host, all)
 	if all["arch"] == "aarch64" || host.Processor.Arch == "arm64" {
-		c.Unsettled, board = "only the layout of x86 guests is known", nil
+		c.WhyUnknown, chipset = "only the layout of x86 guests is known", nil
 	}
 	for index := range maxHostPCI {
 		label := fmt.Sprintf("hostpci%d", index)
@@ -101,8 +101,8 @@ func parseProxmox(text string, root sysroot.Root, host *topotool.Machine) (*Conf
 		}
 		for function, p := range functions {
 			p.Label = label
-			if board != nil {
-				on, slot, err := board.slotOf(index, parts)
+			if chipset != nil {
+				on, slot, err := chipset.slotOf(index, parts)
 				if err != nil {
 					return nil, fmt.Errorf("%s: %w", label, err)
 				}

@@ -19,19 +19,19 @@ type Passed struct {
 	Host  topo.BusID
 	// Alternatives are the functions that the hypervisor may take in place of Host.
 	Alternatives []topo.BusID
-	// Guest is empty if the configuration does not settle it; Config.Unsettled says why.
+	// Guest is empty if the configuration does not determine it; Config.WhyUnknown says why.
 	Guest topo.BusID
-	// Route is empty if not even the slot is settled.
+	// Route is empty if not even the slot is known.
 	Route Route
 	MAC   string
 }
 
 // Config is what matters here of a virtual machine.
 type Config struct {
-	Format    string
-	Passed    []Passed
-	Unsettled string
-	CPUs      int // 0 if unknown
+	Format     string
+	Passed     []Passed
+	WhyUnknown string
+	CPUs       int // 0 if unknown
 	// Nodes counts the guest's NUMA nodes; HostNode has the hypervisor's node
 	// for those that are bound to exactly one.
 	Nodes    int

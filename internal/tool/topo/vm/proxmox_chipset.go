@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// board is the set of bridges that Proxmox gives an x86 guest.
-type board struct {
+// chipset is the set of bridges that Proxmox gives an x86 guest.
+type chipset struct {
 	root *bus
 	// first and third are the conventional buses that Proxmox calls pci.0 and pci.2.
 	first, third *bus
@@ -29,33 +29,33 @@ const (
 	igdSlot      = 2
 )
 
-func newBoard(all settings) *board {
-	b := &board{root: &bus{}, portless: all["ostype"] == "win7"}
+func newChipset(all settings) *chipset {
+	c := &chipset{root: &bus{}, portless: all["ostype"] == "win7"}
 	var second *bus
 	if strings.Contains(partsOf(all["machine"], "type")["type"], "q35") {
-		second = b.buildQ35(all)
+		second = c.buildQ35(all)
 	} else {
-		second = b.buildI440FX(all)
+		second = c.buildI440FX(all)
 	}
 	if needsFifthBus(all) {
 		second.bridge(0x1c, 0)
 	}
-	b.root.enumerate()
-	return b
+	c.root.enumerate()
+	return c
 }
 
-func (b *board) buildQ35(all settings) (second *bus) {
-	b.ports = map[int]*bus{}
+func (c *chipset) buildQ35(all settings) (second *bus) {
+	c.ports = map[int]*bus{}
 	for index := range maxHostPCI {
 		if extra := index - builtInPorts; extra < 0 {
-			b.ports[index] = b.root.bridge(0x1c, index)
-		} else if hostPCI(all, index).isOn("pcie") && hostPCI(all, firstInSlot(index)).isOn("pcie") && !b.portless {
+			c.ports[index] = c.root.bridge(0x1c, index)
+		} else if hostPCI(all, index).isOn("pcie") && hostPCI(all, firstInSlot(index)).isOn("pcie") && !c.portless {
 			// These come before the built-in ports, and so move hostpci0 to hostpci3.
-			b.ports[index] = b.root.bridge(0x10+extra/maxFunctions, extra%maxFunctions)
+			c.ports[index] = c.root.bridge(0x10+extra/maxFunctions, extra%maxFunctions)
 		}
 	}
-	dmi := b.root.bridge(0x1e, 0)
-	b.first, second, b.third = dmi.bridge(1, 0), dmi.bridge(2, 0), dmi.bridge(3, 0)
+	dmi := c.root.bridge(0x1e, 0)
+	c.first, second, c.third = dmi.bridge(1, 0), dmi.bridge(2, 0), dmi.bridge(3, 0)
 	return second
 }
 
@@ -63,18 +63,18 @@ func (b *board) buildQ35(all settings) (second *bus) {
 // Without it, firmware and Linux skip the whole slot.
 func firstInSlot(index int) int { return index - (index-builtInPorts)%maxFunctions }
 
-func (b *board) buildI440FX(all settings) (second *bus) {
+func (c *chipset) buildI440FX(all settings) (second *bus) {
 	if all["scsihw"] == "virtio-scsi-single" {
-		b.root.bridge(5, 0)
+		c.root.bridge(5, 0)
 	}
-	b.first, second = b.root, b.root.bridge(0x1e, 0)
+	c.first, second = c.root, c.root.bridge(0x1e, 0)
 	for index := range maxHostPCI {
 		if hostPCI(all, index).isOn("legacy-igd") {
-			b.third = second.bridge(0x1e, 0)
+			c.third = second.bridge(0x1e, 0)
 			return second
 		}
 	}
-	b.third = b.root.bridge(0x1f, 0)
+	c.third = c.root.bridge(0x1f, 0)
 	return second
 }
 
@@ -95,20 +95,20 @@ func needsFifthBus(all settings) bool {
 	return false
 }
 
-func (b *board) slotOf(index int, parts settings) (on *bus, slot int, err error) {
+func (c *chipset) slotOf(index int, parts settings) (on *bus, slot int, err error) {
 	switch pcie := parts.isOn("pcie"); {
-	case pcie && b.ports == nil:
+	case pcie && c.ports == nil:
 		return nil, 0, errors.New("pcie=1 needs machine: q35")
-	case pcie && b.portless:
-		return b.root, portlessSlots[index], nil
-	case pcie && b.ports[index] == nil:
+	case pcie && c.portless:
+		return c.root, portlessSlots[index], nil
+	case pcie && c.ports[index] == nil:
 		return nil, 0, fmt.Errorf("the guest does not see its root port unless hostpci%d has pcie=1 too; number the devices without gaps", firstInSlot(index))
 	case pcie:
-		return b.ports[index], 0, nil
+		return c.ports[index], 0, nil
 	case parts.isOn("legacy-igd"):
-		return b.first, igdSlot, nil
+		return c.first, igdSlot, nil
 	case index < len(firstBusSlots):
-		return b.first, firstBusSlots[index], nil
+		return c.first, firstBusSlots[index], nil
 	}
-	return b.third, thirdBusSlot + index - len(firstBusSlots), nil
+	return c.third, thirdBusSlot + index - len(firstBusSlots), nil
 }

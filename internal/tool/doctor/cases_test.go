@@ -24,35 +24,35 @@ import (
 
 type layers = []systree.Files
 
-// scene is a host, and what doctor must say of it.
-type scene struct {
+// hostCase is a host, and what doctor must report of it.
+type hostCase struct {
 	name  string
 	env   string // assignments, split at |
 	files layers
 	facts func(*probe.Facts)
-	// findings has the severity and ID of every finding, and words some of what is printed.
+	// findings has the severity and ID of every finding, and output some of what is printed.
 	findings string
-	words    []string
+	output   []string
 }
 
-func says(words ...string) []string { return words }
+func texts(words ...string) []string { return words }
 
-// play examines each scene, and then its snapshot, which must give the same report.
-func play(t *testing.T, base layers, scenes []scene) {
+// runCases checks each host, and then its snapshot, which must give the same report.
+func runCases(t *testing.T, base layers, cases []hostCase) {
 	t.Helper()
-	for _, s := range scenes {
-		t.Run(s.name, func(t *testing.T) {
+	for _, c := range cases {
+		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			files := systree.Files{"/proc/self/limits": limits("unlimited", "524288")}
-			for _, layer := range slices.Concat(base, s.files) {
+			for _, layer := range slices.Concat(base, c.files) {
 				maps.Copy(files, layer)
 			}
-			root, facts := systree.Build(t, files), healthyFacts(s.env)
-			if s.facts != nil {
-				s.facts(&facts)
+			root, facts := systree.Build(t, files), healthyFacts(c.env)
+			if c.facts != nil {
+				c.facts(&facts)
 			}
-			report := doctor.Examine(root, facts)
-			s.check(t, report)
+			report := doctor.Check(root, facts)
+			c.check(t, report)
 
 			name := filepath.Join(t.TempDir(), "host.tar.gz")
 			_, err := doctor.Save(name, root, facts)
@@ -62,12 +62,12 @@ func play(t *testing.T, base layers, scenes []scene) {
 			defer release()
 			facts, err = probe.Saved(saved, nil)
 			require.NoError(t, err)
-			assert.Equal(t, report, doctor.Examine(saved, facts), "the snapshot gives another report")
+			assert.Equal(t, report, doctor.Check(saved, facts), "the snapshot gives another report")
 		})
 	}
 }
 
-func (s scene) check(t *testing.T, report doctor.Report) {
+func (c hostCase) check(t *testing.T, report doctor.Report) {
 	t.Helper()
 	var found []string
 	for _, f := range report.Findings {
@@ -76,8 +76,8 @@ func (s scene) check(t *testing.T, report doctor.Report) {
 		assert.NotEmpty(t, f.Cure, f.Title)
 	}
 	text := report.Text(false)
-	assert.Equal(t, s.findings, strings.Join(found, ", "), text)
-	for _, word := range s.words {
+	assert.Equal(t, c.findings, strings.Join(found, ", "), text)
+	for _, word := range c.output {
 		assert.Contains(t, strings.Join(strings.Fields(text), " "), word)
 	}
 }
