@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"strings"
 	"testing"
 
@@ -33,4 +34,15 @@ func TestDoctorCompletesAnAddress(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, wanted, address)
 	}
+}
+
+func TestDoctorFindingsKeepTheirJSON(t *testing.T) {
+	t.Setenv("NCCL_WEFT_WORKERS", "64")
+	output, err := runInProcess("doctor", "--json", topoGuest(t))
+	require.EqualError(t, err, "fix this first: NCCL_WEFT_WORKERS is malformed")
+	var report struct{ Findings []json.RawMessage }
+	require.NoError(t, json.Unmarshal([]byte(output), &report))
+	assert.JSONEq(t, `{"severity": "problem", "id": "malformed", "title": "NCCL_WEFT_WORKERS is malformed",
+		"evidence": ["NCCL_WEFT_WORKERS=\"64\": out of range; expected auto, or a number from 0 to 32"],
+		"cure": "Correct the value, or unset the variable"}`, string(report.Findings[0]))
 }

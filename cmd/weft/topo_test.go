@@ -111,3 +111,17 @@ func TestEveryTopoCommandHasAnExample(t *testing.T) {
 		assert.Contains(t, cmd.Example, "weft "+cmd.CommandPath())
 	}
 }
+
+func TestTopoFindingsKeepTheirJSON(t *testing.T) {
+	output, _, err := runTopo(`<system version="2"/>`, "check", topoGuest(t), "--json", "-")
+	require.Error(t, err)
+	assert.JSONEq(t, `{"file": "-", "library": "NCCL", "ok": false, "findings": [
+		{"severity": "warning", "code": "unlisted", "repaired": false, "cure": "add those that jobs use",
+		 "problem": "not in the file, so NCCL places them by sysfs: 0000:00:10.0, mlx5_0 (0000:00:11.0)"},
+		{"severity": "error", "code": "version", "line": 1, "repaired": true, "cure": "weft topo check --fix repairs this",
+		 "problem": "the version is \"2\", and NCCL takes only 1 (NCCL's is 1, RCCL's 2)"}]}`, output)
+
+	output, _, err = runTopo(`<system version="1"/>`, "check", "--no-machine", "--json", "-")
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"file": "-", "library": "NCCL", "ok": true, "findings": []}`, output)
+}

@@ -133,3 +133,14 @@ func TestASavedReportMayBeUTF16(t *testing.T) {
 	require.NoError(t, saved.Read(strings.NewReader(file)))
 	assert.Equal(t, []monitor.Snapshot{rank(0, on(1))}, saved.Snapshots())
 }
+
+func TestAReportKeepsItsJSON(t *testing.T) {
+	report := NewReport([]monitor.Snapshot{rank(0, on(1)), unresponsive(1, monitor.Stopped)}, time.Second)
+	report.Snapshots = nil
+	text, err := json.Marshal(report)
+	require.NoError(t, err)
+	const first, second = `{"id": "id0", "host": "node0", "pid": 1, "rank": "0"}`, `{"id": "id1", "host": "node1", "pid": 1, "rank": "1"}`
+	assert.JSONEq(t, `{"snapshots": null, "findings": [{
+		"cause": "stopped", "process": `+second+`, "waiting": 1, "seconds": 5, "chain": [`+first+`, `+second+`],
+		"summary": "rank 0 (node0:1) waits for rank 1 (node1:1), for 5.0s now. It is stopped, by a signal or a debugger."}]}`, string(text))
+}
