@@ -32,7 +32,7 @@ func newTopoGenerateCommand(shared *topoFlags) *cobra.Command {
 
 On the hypervisor, --vm carries the true tree over to the guest's addresses. In the guest,
 --pair says what shares a switch; Azure's ND A100 v4 and H100 v5 and AWS's p4d need no flag.
-A GPU is an address or its number in bus order, from 0. A NIC is an address or a name.
+A GPU is an address or its number in bus order, from 0 (also written GPU0). A NIC is an address or a name.
 Join several with +, and add @NODE for the guest's NUMA node.
 
 Where the pairs cannot be known the command fails, unless --guess is given.`,

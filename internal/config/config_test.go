@@ -38,14 +38,16 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 		apply  func(*Settings)
 	}{
 		{EnvBackend, []string{"auto"}, func(*Settings) {}},
-		{EnvBackend, []string{"ofi", "libfabric"}, func(s *Settings) { s.Backend = BackendOFI }},
+		{EnvBackend, []string{"ofi"}, func(s *Settings) { s.Backend = BackendOFI }},
 		{EnvBackend, []string{"ib"}, func(s *Settings) { s.Backend = BackendIB }},
-		{EnvPortRange, []string{"any", "0"}, func(*Settings) {}},
+		{EnvPortRange, []string{"any"}, func(*Settings) {}},
 		{EnvPortRange, []string{"50000-50100", "50000:50100", "50000 - 50100", "50000\t50100", "50000–50100"},
 			func(s *Settings) { s.Ports = PortRange{50000, 50100} }},
 		{EnvPortRange, []string{"65535"}, func(s *Settings) { s.Ports = PortRange{65535, 65535} }},
-		{EnvWorkers, []string{"auto", "-1", "true", "yes", "on"}, func(*Settings) {}},
-		{EnvWorkers, []string{"0", "off", "no", "false"}, func(s *Settings) { s.Workers = 0 }},
+		{EnvWorkers, []string{"auto"}, func(*Settings) {}},
+		{EnvWorkers, []string{"0"}, func(s *Settings) { s.Workers = 0 }},
+		{EnvFailover, []string{"1", "on", "true", "yes"}, func(*Settings) {}},
+		{EnvFailover, []string{"0", "off", "false", "no"}, func(s *Settings) { s.Failover = false }},
 		{EnvWorkers, []string{"32", "+32"}, func(s *Settings) { s.Workers = 32 }},
 		{EnvConnectTimeout, []string{"90", "90s", "90 seconds", "1.5min", "1m30s"}, func(s *Settings) { s.ConnectTimeout = 90 * time.Second }},
 		{EnvConnectTimeout, []string{"0.5", "500ms", "500 ms"}, func(s *Settings) { s.ConnectTimeout = time.Second / 2 }},
@@ -89,9 +91,12 @@ func TestSharedVariablesWarnOnlyWhenTheirOtherReaderWouldDiffer(t *testing.T) {
 
 func TestMalformedValuesNameVariableValueAndWhatIsAccepted(t *testing.T) {
 	malformed := map[string][]string{
-		EnvBackend:        {"tcp", "ofi,ib", "1"},
+		EnvBackend:        {"tcp", "ofi,ib", "1", "libfabric"},
+		EnvFailover:       {"auto", "2"},
+		EnvOFIEndpoint:    {"shared"},
+		EnvOFITransfer:    {"rdma"},
 		EnvPortRange:      {"50100-50000", "0-10", "50000-70000", "50000,50100", "50000-", "-5", "1-2-3", "high\r"},
-		EnvWorkers:        {"33", "-2", "2.5", "4 # four", "99999999999999999999"},
+		EnvWorkers:        {"33", "-1", "on", "2.5", "4 # four", "99999999999999999999"},
 		EnvConnectTimeout: {"0", "-1", "20000", "1,5", "soon", "5 days"},
 		EnvInterfaces:     {"eth0,^eth1", "eth0,=eth1", "e*0", "=eth*", "eth0:x"},
 		EnvFamily:         {"AF_UNIX"},

@@ -56,84 +56,86 @@ func Declared() []Setting {
 		{
 			Name: EnvBackend, Type: "choice", Default: "auto", store: storeBackend,
 			Accepts: "auto, ofi or ib",
-			Help:    "The back end that moves the data: ofi is libfabric, ib is ibverbs.",
+			Help:    "The library that moves the data: ofi is libfabric, and ib is ibverbs. With auto, weft chooses by the hardware.",
 		},
 		railsSetting,
 		{
 			Name: EnvPortRange, Type: "port range", Default: "any", store: storePorts,
 			Accepts: "a range within 1-65535 such as 50000-50100, or any",
-			Help: "The ports of every TCP listener, for firewalls. " +
-				"Each process needs one port for control and one for each tcp interface it uses.",
+			Help: "The TCP ports that weft listens on. Set it if a firewall is in the way. " +
+				"Each process needs one port for control messages, and one for each interface that it uses for TCP.",
 		},
 		{
 			Name: EnvWorkers, Type: "number", Default: "auto", store: storeWorkers,
 			Accepts: fmt.Sprintf("auto, or a number from 0 to %d", MaxWorkers),
-			Help: "Threads that send and receive on tcp, and spin for 2 ms after each message. " +
-				"With auto, their number follows the cores that this rank may use.",
+			Help: "The number of threads that send and receive over TCP. Each thread keeps a core busy for 2 ms after a message. " +
+				"With auto, the number depends on the cores that this rank may use.",
 		},
 		{
 			Name: EnvConnectTimeout, Type: "duration", Default: defaultConnectTimeout.String(),
 			store:   duration(func(s *Settings) *time.Duration { return &s.ConnectTimeout }),
 			Accepts: durationSyntax,
-			Help:    "How long to try to reach a peer before reporting it unreachable.",
+			Help:    "How long weft tries to connect to a peer before it reports the peer as unreachable.",
 		},
 		{
-			Name: EnvFailover, Type: "switch", Default: "1", store: onUnlessOff(func(s *Settings) *bool { return &s.Failover }),
+			Name: EnvFailover, Type: "switch", Default: "1", store: onOrOff(func(s *Settings) *bool { return &s.Failover }),
 			Accepts: "1 or 0",
-			Help:    "Whether a connection whose path fails moves to another, or waits for it to return. With 0 it fails.",
+			Help:    "With 1, a connection whose path fails moves to another path, or waits for a path to work again. With 0, the connection fails.",
 		},
 		{
 			Name: EnvOutageTimeout, Type: "duration", Default: defaultOutageTimeout.String(),
 			store:   duration(func(s *Settings) *time.Duration { return &s.OutageTimeout }),
 			Accepts: durationSyntax,
-			Help:    "How long to ride out the loss of every path to a peer before both ends get an error.",
+			Help:    "How long a connection waits when no path to its peer works. After that, both ends get an error.",
 		},
 		{
 			Name: EnvStallTimeout, Type: "duration", Default: defaultStallTimeout.String(),
 			store:   duration(func(s *Settings) *time.Duration { return &s.StallTimeout }),
 			Accepts: durationSyntax,
-			Help:    "How long a transfer that both ends have posted may stand still before both warn of it.",
+			Help:    "How long a transfer may make no progress, once both ends have started it, before both ends log a warning.",
 		},
 		{
 			Name: EnvEventDir, Type: "path", Default: "unset", store: storeEventDir,
 			Accepts: "a directory, which is made if it is missing",
-			Help:    "Where each process records its stalls, failovers, errors and other warnings, as JSON lines.",
+			Help:    "A directory for the event log. Each process writes its stalls, failovers, errors and other warnings there as JSON lines.",
 		},
 		{
-			Name: EnvStderr, Type: "switch", Default: "1", store: onUnlessOff(func(s *Settings) *bool { return &s.Stderr }),
+			Name: EnvStderr, Type: "switch", Default: "1", store: onOrOff(func(s *Settings) *bool { return &s.Stderr }),
 			Accepts: "1 or 0",
-			Help:    "Whether failovers, fallbacks, refusals and errors go to standard error while NCCL_DEBUG hides warnings.",
+			Help:    "With 1, weft prints failovers, fallbacks, refused connections and errors on standard error when NCCL_DEBUG hides warnings.",
 		},
 		{
 			Name: EnvGDR, Type: "choice", Default: "auto", store: storeGDR,
 			Accepts: "auto, on or off",
-			Help:    "Whether RDMA devices take GPU memory (GPUDirect). With auto, weft detects it for each NIC.",
+			Help:    "Whether RDMA NICs read and write GPU memory directly (GPUDirect). With auto, weft detects this for each NIC.",
 		},
 		{
 			Name: EnvOFIEndpoint, Type: "choice", Default: "auto", store: storeOFIEndpoint,
 			Accepts: "auto, msg or rdm",
-			Help: "The kind of libfabric endpoint: msg is one for each connection, rdm is one that all share. " +
-				"tcp takes only msg, and every other provider only rdm.",
+			Help: "The kind of libfabric endpoint. With msg, each connection has its own. With rdm, all connections share one. " +
+				"The tcp provider supports only msg, and every other provider only rdm.",
 		},
 		{
 			Name: EnvOFITransfer, Type: "choice", Default: "auto", store: storeOFITransfer,
 			Accepts: "auto, write or tagged",
-			Help:    "How a shared libfabric endpoint carries large messages. With auto, as suits the provider. ofi_rxm takes only write.",
+			Help: "How a shared libfabric endpoint sends large messages: as RDMA writes, or as tagged messages. " +
+				"With auto, weft chooses for the provider. The ofi_rxm provider supports only write.",
 		},
 		{
 			Name: EnvInterfaces, Type: "name list", Default: "auto", store: storeInterfaces,
 			Accepts: "name prefixes such as eth0,eth1; a leading ^ excludes them, a leading = makes them exact",
-			Help:    "The interfaces for tcp traffic and the control channel. Each becomes one rail.",
+			Help:    "The network interfaces for TCP traffic and for control messages. Over TCP, each interface is one rail.",
 		},
 		{
 			Name: EnvFamily, Type: "choice", Default: "either", store: storeFamily,
 			Accepts: "AF_INET or AF_INET6",
-			Help:    "Use only IPv4 or only IPv6 addresses.",
+			Help:    "Limits weft to IPv4 addresses (AF_INET) or to IPv6 addresses (AF_INET6).",
 		},
 		{
 			Name: EnvCommID, Type: "address", Default: "unset", store: storeCommID,
 			Accepts: "host:port",
-			Help:    "NCCL's bootstrap address. The automatic choice of interface prefers its subnet.",
+			Help: "The address at which NCCL's ranks first meet. " +
+				"When weft chooses an interface by itself, it prefers one on the subnet of this address.",
 		},
 		{
 			Name: EnvProvider, Type: "name list", Default: "auto", store: storeProvider,
@@ -143,13 +145,13 @@ func Declared() []Setting {
 		{
 			Name: EnvProto, Type: "text", Default: "unset", store: storeProto,
 			Accepts: "what NCCL accepts",
-			Help: "NCCL's protocols. Where a transport cannot keep LL or LL128 safe, as tcp cannot LL128, " +
-				"weft takes them out of the value, or refuses network connections. All ranks must agree.",
+			Help: "The protocols that NCCL may use. It must be the same on all ranks. " +
+				"If LL or LL128 is unsafe on the network, as LL128 is over TCP, weft removes it from the value or refuses network connections.",
 		},
 		{
 			Name: EnvNet, Type: "text", Default: "unset", store: storeNet,
 			Accepts: "a network name",
-			Help:    "The network that NCCL must use. Set it to weft to make a fallback to another network an error.",
+			Help:    "The network that NCCL must use. Set it to weft, so that NCCL fails instead of falling back to another network.",
 		},
 	}, declaredIB()...)
 }

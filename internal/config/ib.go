@@ -36,15 +36,12 @@ type IB struct {
 	AdaptiveRouting  Switch // automatic: on for InfiniBand only
 	ARThreshold      int    // bytes
 	RelaxedOrdering  bool
-	UseInline        bool
 	ECE              bool
 	FlushDisable     bool
 
 	ReturnAsyncEvents bool
 	ModifyRetryCount  int
 	ModifyRetrySleep  time.Duration
-	PortFailover      bool
-	PortRecovery      bool
 }
 
 const (

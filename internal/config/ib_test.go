@@ -127,7 +127,6 @@ func TestEachVerbsVariableSetsItsOwnField(t *testing.T) {
 		EnvIBAdaptiveRouting + "=0":      func(ib *IB) { ib.AdaptiveRouting = SwitchOff },
 		EnvIBARThreshold + "=0":          func(ib *IB) { ib.ARThreshold = 0 },
 		EnvIBRelaxedOrdering + "=0":      func(ib *IB) { ib.RelaxedOrdering = false },
-		EnvIBUseInline + "=1":            func(ib *IB) { ib.UseInline = true },
 		EnvIBECE + "=0":                  func(ib *IB) { ib.ECE = false },
 		EnvFlushDisable + "=1":           func(ib *IB) { ib.FlushDisable = true },
 		EnvIBTimeout + "=14":             func(ib *IB) { ib.Timeout = 14 },
@@ -135,8 +134,6 @@ func TestEachVerbsVariableSetsItsOwnField(t *testing.T) {
 		EnvIBReturnAsyncEvents + "=0":    func(ib *IB) { ib.ReturnAsyncEvents = false },
 		EnvIBModifyRetryCount + "=3":     func(ib *IB) { ib.ModifyRetryCount = 3 },
 		EnvIBModifyRetrySleep + "=5":     func(ib *IB) { ib.ModifyRetrySleep = 5 * time.Millisecond },
-		EnvIBPortFailover + "=1":         func(ib *IB) { ib.PortFailover = true },
-		EnvIBPortRecovery + "=1":         func(ib *IB) { ib.PortRecovery = true },
 	}
 	require.Len(t, cases, len(declaredIB()))
 	for assignment, apply := range cases {
@@ -162,7 +159,6 @@ func TestOtherMistakesWithOneMeaning(t *testing.T) {
 	assert.Equal(t, SwitchAuto, warned(t, EnvIBAdaptiveRouting, "auto", "unset it").AdaptiveRouting)
 	assert.True(t, warned(t, EnvIBAddrRange, `"10.0.0.0/8"`, "quotes").AddrRange.IsValid())
 	assert.True(t, warned(t, EnvIBAddrRange, "fd00::/8", "AF_INET6").AddrRange.IsValid())
-	assert.Equal(t, defaultIB(), warned(t, EnvIBUseInline, "maybe", "no use for this variable"))
 }
 
 func TestAMalformedVerbsVariableLeavesOtherTransportsAlone(t *testing.T) {
@@ -192,4 +188,16 @@ func TestGDR(t *testing.T) {
 	}
 	_, _, err := Load(only(EnvGDR, "dmabuf"))
 	require.ErrorContains(t, err, "auto, on or off")
+}
+
+func TestVariablesWithNoEffectTakeAnyValue(t *testing.T) {
+	for _, name := range []string{"NCCL_IB_USE_INLINE", "NCCL_IB_RESILIENCY_PORT_FAILOVER", "NCCL_IB_RESILIENCY_PORT_RECOVERY"} {
+		for _, value := range []string{"0", "1", "maybe"} {
+			s, warnings, err := Load(only(name, value))
+			require.NoError(t, err)
+			assert.Empty(t, warnings)
+			assert.Equal(t, defaults(), s)
+		}
+		assert.Empty(t, Misspelt([]string{name}))
+	}
 }

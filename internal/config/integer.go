@@ -107,14 +107,3 @@ func nonZero(field func(*IB) *bool) storeFunc {
 		return got, err
 	}
 }
-
-// harmless makes a malformed value a warning, for a variable that changes nothing in weft.
-func harmless(store storeFunc) storeFunc {
-	return func(s *Settings, raw string) (stored, error) {
-		got, err := store(s, raw)
-		if err != nil {
-			got.caution = err.Error() + "; weft has no use for this variable, so unset it"
-		}
-		return got, nil
-	}
-}

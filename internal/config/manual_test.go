@@ -5,25 +5,37 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 )
 
-var update = flag.Bool("update", false, "rewrite the table in docs/settings.md")
+var update = flag.Bool("update", false, "rewrite the tables in docs/settings.md")
 
 func TestManualListsEverySetting(t *testing.T) {
 	const path = "../../docs/settings.md"
-	table := "| Variable | Default | Values | Meaning |\n|---|---|---|---|\n"
+	var own, shared, verbs string
 	for _, s := range Declared() {
-		table += fmt.Sprintf("| `%s` | %s | %s | %s |\n", s.Name, s.Default, s.Accepts, s.Help)
+		row := fmt.Sprintf("| `%s` | %s | %s | %s |\n", s.Name, s.Default, s.Accepts, s.Help)
+		switch {
+		case strings.HasPrefix(s.Name, ownPrefix):
+			own += row
+		case s.VerbsOnly:
+			verbs += row
+		default:
+			shared += row
+		}
 	}
-	manual, err := os.ReadFile(path)
+	content, err := os.ReadFile(path)
 	require.NoError(t, err)
-	tablePattern := regexp.MustCompile(`\| Variable \|.*\n(\|.*\n)*`)
+	const heading = "| Variable | Default | Values | Meaning |\n|---|---|---|---|\n"
+	prose := regexp.MustCompile(regexp.QuoteMeta(heading)+`(\|.*\n)*`).Split(string(content), -1)
+	require.Len(t, prose, 4, "the page must have three tables of settings")
+	want := prose[0] + heading + own + prose[1] + heading + shared + prose[2] + heading + verbs + prose[3]
 	if *update {
-		manual = tablePattern.ReplaceAllLiteral(manual, []byte(table))
-		require.NoError(t, os.WriteFile(path, manual, 0o600))
+		require.NoError(t, os.WriteFile(path, []byte(want), 0o600))
+		return
 	}
-	require.Equal(t, table, string(tablePattern.Find(manual)), "run: go test ./internal/config -update")
+	require.Equal(t, want, string(content), "run: go test ./internal/config -update")
 }

@@ -15,9 +15,9 @@ const (
 func storeOFIEndpoint(s *Settings, raw string) (stored, error) {
 	switch keyword(raw) {
 	case "auto":
-	case "msg", "fi_ep_msg", "connected":
+	case "msg":
 		s.OFIEndpoint = EndpointConnected
-	case "rdm", "fi_ep_rdm", "shared":
+	case "rdm":
 		s.OFIEndpoint = EndpointShared
 	default:
 		return stored{}, errors.New("no such kind of endpoint")
@@ -38,9 +38,9 @@ const (
 func storeOFITransfer(s *Settings, raw string) (stored, error) {
 	switch keyword(raw) {
 	case "auto":
-	case "write", "rma", "rdma":
+	case "write":
 		s.OFITransfer = TransferWrite
-	case "tagged", "send", "sendrecv":
+	case "tagged":
 		s.OFITransfer = TransferTagged
 	default:
 		return stored{}, errors.New("no such way to transfer")

@@ -30,9 +30,9 @@ func storeBackend(s *Settings, raw string) (stored, error) {
 	switch keyword(raw) {
 	case "auto":
 		s.Backend = BackendAuto
-	case "ofi", "libfabric":
+	case "ofi":
 		s.Backend = BackendOFI
-	case "ib", "ibverbs":
+	case "ib":
 		s.Backend = BackendIB
 	default:
 		return stored{}, errors.New("no such back end")
@@ -55,8 +55,6 @@ func (s Switch) Or(automatic bool) bool { return s == SwitchOn || s == SwitchAut
 
 func parseSwitch(raw string) (Switch, error) {
 	switch keyword(raw) {
-	case "auto":
-		return SwitchAuto, nil
 	case "on", "1", "true", "yes":
 		return SwitchOn, nil
 	case "off", "0", "false", "no":
@@ -66,6 +64,9 @@ func parseSwitch(raw string) (Switch, error) {
 }
 
 func storeGDR(s *Settings, raw string) (_ stored, err error) {
+	if keyword(raw) == "auto" {
+		return stored{}, nil
+	}
 	if s.GDR, err = parseSwitch(raw); err != nil {
 		return stored{}, err
 	}
@@ -83,11 +84,11 @@ func (r PortRange) String() string {
 }
 
 // A comma is no separator here: it could as well list two ports.
-var portRangePattern = regexp.MustCompile(`^(\d+)(?:(?:\s*(?:-|–|:|\.\.)\s*|\s+)(\d+))?$`)
+var portRangePattern = regexp.MustCompile(`^(\d+)(?:(?:\s*[-–:]\s*|\s+)(\d+))?$`)
 
 func storePorts(s *Settings, raw string) (stored, error) {
 	text := keyword(raw)
-	if text == "any" || text == "auto" || text == "0" {
+	if text == "any" {
 		return stored{}, nil
 	}
 	ends := portRangePattern.FindStringSubmatch(text)
@@ -118,11 +119,8 @@ const (
 
 func storeWorkers(s *Settings, raw string) (stored, error) {
 	text := keyword(raw)
-	switch text {
-	case "auto", "-1", "true", "yes", "on":
+	if text == "auto" {
 		return stored{}, nil
-	case "none", "false", "no", "off":
-		text = "0"
 	}
 	count, err := strconv.Atoi(text)
 	switch {
@@ -157,13 +155,13 @@ func duration(field func(*Settings) *time.Duration) storeFunc {
 	}
 }
 
-func onUnlessOff(field func(*Settings) *bool) storeFunc {
+func onOrOff(field func(*Settings) *bool) storeFunc {
 	return func(s *Settings, raw string) (stored, error) {
 		choice, err := parseSwitch(raw)
 		if err != nil {
 			return stored{}, err
 		}
-		if *field(s) = choice.Or(true); *field(s) {
+		if *field(s) = choice == SwitchOn; *field(s) {
 			return stored{spelling: "1"}, nil
 		}
 		return stored{spelling: "0"}, nil

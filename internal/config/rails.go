@@ -24,7 +24,9 @@ type Rails struct {
 var railsSetting = Setting{
 	Name: EnvRails, Type: "name groups", Default: "auto", store: storeRails,
 	Accepts: fmt.Sprintf("auto, none, or groups of up to %d exact names such as eth0+eth1,eth2+eth3", wire.MaxRails),
-	Help:    "The NICs that work together as one device. With auto, those are the ports of a card, and like NICs that serve one GPU.",
+	Help: "Which NICs work together as one device. " +
+		"With auto, weft groups the ports of one card, and NICs of the same kind that serve one GPU. " +
+		"With none, each NIC is its own device.",
 }
 
 var (
@@ -36,7 +38,7 @@ func storeRails(s *Settings, raw string) (stored, error) {
 	switch keyword(raw) {
 	case "auto":
 		return stored{}, nil
-	case "none", "off", "0":
+	case "none":
 		s.Rails = Rails{Listed: true}
 		return stored{spelling: "none"}, nil
 	}

@@ -54,6 +54,10 @@ func TestNumbersAndNames(t *testing.T) {
 			name: "left from other transports", env: "OFI_NCCL_PROTOCOL=RDMA|NCCL_NSOCKS_PERTHREAD=4|NCCL_IB_RESILIENCY_PORT_FAILOVER=1",
 			findings: "note leftover", output: texts("OFI_NCCL_PROTOCOL=", "NCCL_NSOCKS_PERTHREAD=", "NCCL_IB_RESILIENCY_PORT_FAILOVER="),
 		},
+		{
+			name: "leftovers with odd values", env: "NCCL_IB_USE_INLINE=maybe|NCCL_IB_RESILIENCY_PORT_RECOVERY=-",
+			findings: "note leftover", output: texts("no effect on weft", "NCCL_IB_USE_INLINE=", "NCCL_IB_RESILIENCY_PORT_RECOVERY="),
+		},
 		{name: "still read by NCCL itself", env: "NCCL_SOCKET_RETRY_CNT=5|NCCL_MIN_NCHANNELS=4"},
 		{name: "control characters", env: "NCCL_PROTO=\x1b[2J", output: texts(`NCCL_PROTO=\x1b[2J`)},
 	})
