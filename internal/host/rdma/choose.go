@@ -20,8 +20,6 @@ type Choice struct {
 	Port
 	GID      GIDChoice
 	Identity Identity
-	// Rail and Plane come from NCCL_IB_HCA, or are config.Unset.
-	Rail, Plane int
 }
 
 // Omission is a port that is not used.
@@ -79,8 +77,7 @@ type chooser struct {
 
 func (c *chooser) consider(device Device, port Port) {
 	filter := c.settings.HCA
-	entry, listed := entryFor(filter, port)
-	named := listed && namesExactly(filter, port)
+	named := !filter.Exclude && namesExactly(filter, port)
 	switch {
 	case !filter.MatchPort(port.Device, port.Number):
 		c.LeftOut = append(c.LeftOut, Omission{port, "not selected by " + showFilter(filter)})
@@ -103,7 +100,7 @@ func (c *chooser) consider(device Device, port Port) {
 	if gid.Netdev != "" {
 		port.setNetdev(c.root, gid.Netdev)
 	}
-	c.Chosen = append(c.Chosen, Choice{Port: port, GID: gid, Rail: entry.Rail, Plane: entry.Plane})
+	c.Chosen = append(c.Chosen, Choice{Port: port, GID: gid})
 }
 
 // omit leaves a port out, with a warning if the user is likely to expect it.

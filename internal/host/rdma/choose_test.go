@@ -96,12 +96,8 @@ func TestWildcardAutoAndSwappedMarks(t *testing.T) {
 
 func TestPCIOrderNotListOrder(t *testing.T) { selects(t, "mlx5_2,mlx5_0", "mlx5_0 mlx5_2") }
 
-func TestAnEntryGivesItsRailAndPlane(t *testing.T) {
-	selection, err := chooseHCA(t, "mlx5_0:1:0:1,mlx5_2")
-	require.NoError(t, err)
-	require.Equal(t, "mlx5_0 mlx5_2", selection.names())
-	assert.Equal(t, []int{0, 1}, []int{selection.Chosen[0].Rail, selection.Chosen[0].Plane})
-	assert.Equal(t, []int{config.Unset, config.Unset}, []int{selection.Chosen[1].Rail, selection.Chosen[1].Plane})
+func TestAnEntryMayNameARailAndAPlane(t *testing.T) {
+	selects(t, "mlx5_0:1:0:1,mlx5_2", "mlx5_0 mlx5_2")
 }
 
 func TestNamesThatMatchNothingAreReported(t *testing.T) {

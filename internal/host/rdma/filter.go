@@ -19,15 +19,6 @@ func covers(entry config.NameEntry, exact bool, port Port) bool {
 	return config.NameFilter{Exact: exact, Entries: []config.NameEntry{entry}}.MatchPort(port.Device, port.Number)
 }
 
-// entryFor returns the first entry that asks for the port.
-func entryFor(filter config.NameFilter, port Port) (entry config.NameEntry, listed bool) {
-	at := slices.IndexFunc(filter.Entries, func(e config.NameEntry) bool { return covers(e, filter.Exact, port) })
-	if at < 0 || filter.Exclude {
-		return config.NameEntry{Rail: config.Unset, Plane: config.Unset}, false
-	}
-	return filter.Entries[at], true
-}
-
 func namesExactly(filter config.NameFilter, port Port) bool {
 	return slices.ContainsFunc(filter.Entries, func(e config.NameEntry) bool { return covers(e, true, port) })
 }

@@ -81,7 +81,7 @@ func TestAWSP5ComesFromTheLiveTree(t *testing.T) {
 	guest := read(t, layers...)
 	unforced, err := generate.InGuest(guest, forNCCL)
 	require.NoError(t, err)
-	assert.False(t, unforced.Needed)
+	assert.Empty(t, unforced.File.Children)
 
 	result, err := generate.InGuest(guest, generate.Options{Library: topotool.NCCL, Force: true})
 	require.NoError(t, err)

@@ -76,7 +76,7 @@ func TestTrueTreeNeedsNoFile(t *testing.T) {
 	for _, machine := range []systree.Files{topotest.Host("ff"), topotest.Guest("ff")} {
 		result, err := generate.InGuest(switched(t, machine, topotest.Bridge, topotest.GPU), forNCCL)
 		require.NoError(t, err)
-		assert.False(t, result.Needed)
+		assert.Empty(t, result.File.Children)
 		assert.Contains(t, topotool.Format(result.File), "No topology file is needed")
 	}
 }

@@ -42,6 +42,6 @@ func load(t *testing.T, result generate.Result, guest *topotool.Machine) *topo.V
 	t.Helper()
 	report := topotool.Check([]byte(topotool.Format(result.File)), guest, topotool.NCCL)
 	require.Empty(t, report.Findings, topotool.Format(result.File))
-	assert.True(t, result.Needed)
+	assert.NotEmpty(t, result.File.Children)
 	return guest.View(report.File)
 }

@@ -101,7 +101,7 @@ func TestOneNodeAndNoSwitchNeedsNoFile(t *testing.T) {
 	host := []systree.Files{topotest.Host("ff"), topotest.GPU.At("pci0000:00/0000:00:01.0"), topotest.ConnectX.At("pci0000:00/0000:00:02.0")}
 	result, err := onHypervisor(t, host, "hostpci0: 00:01.0\nhostpci1: 00:02.0", nil, forNCCL)
 	require.NoError(t, err)
-	assert.False(t, result.Needed)
+	assert.Empty(t, result.File.Children)
 	assert.Contains(t, result.Notes[0], "No topology file is needed")
 	assert.Empty(t, result.File.Children)
 }

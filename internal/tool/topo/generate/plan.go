@@ -25,9 +25,8 @@ type Options struct {
 
 // Result is a file, and what its reader should know. The notes are in it too.
 type Result struct {
-	File   *topo.Element
-	Notes  []string
-	Needed bool
+	File  *topo.Element
+	Notes []string
 }
 
 // plan is a tree with the guest's addresses. A switch or NIC without an id gets an invented one.
@@ -101,7 +100,7 @@ func (p *plan) write() (Result, error) {
 			return Result{}, fmt.Errorf("%s could not use the file: %s", p.Library, f.Title)
 		}
 	}
-	return Result{File: file, Notes: p.notes, Needed: true}, nil
+	return Result{File: file, Notes: p.notes}, nil
 }
 
 // assumed is what NCCL takes an unknown link for.
