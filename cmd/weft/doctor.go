@@ -44,9 +44,7 @@ The default port is ` + doctorPort + `. --listen serves the first weft doctor th
   weft doctor --sysroot node1.tar.gz
   weft doctor --listen                 # on node2, and then on node1:
   weft doctor --connect node2`,
-		RunE: func(cmd *cobra.Command, arguments []string) error {
-			return flags.run(cmd, arguments)
-		},
+		RunE: flags.run,
 	}
 	set := command.Flags()
 	set.BoolVar(&flags.json, "json", false, "print JSON")

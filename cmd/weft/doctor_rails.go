@@ -30,7 +30,7 @@ func (f *doctorFlags) tryRails(cmd *cobra.Command, arguments []string) error {
 	}
 	facts, environ := probeHost(cmd.Context(), append(os.Environ(), matrix.Overrides(f.timeout)...))
 	options := bench.Options{Log: cmd.ErrOrStderr(), Environ: environ}
-	trial, err := matrix.NewTrial(options, facts, doctor.Check(sysroot.Live, facts), f.timeout)
+	pairTest, err := matrix.Prepare(options, facts, doctor.Check(sysroot.Live, facts), f.timeout)
 	if err != nil {
 		return err
 	}
@@ -40,9 +40,9 @@ func (f *doctorFlags) tryRails(cmd *cobra.Command, arguments []string) error {
 			return err
 		}
 		fmt.Fprintf(options.Log, "waiting at %v for 'weft doctor --connect'\n", listener.Addr())
-		return trial.Serve(cmd.Context(), listener.(*net.TCPListener))
+		return pairTest.Serve(cmd.Context(), listener.(*net.TCPListener))
 	}
-	pairs, err := trial.Connect(cmd.Context(), address)
+	pairs, err := pairTest.Connect(cmd.Context(), address)
 	if err != nil {
 		return err
 	}

@@ -26,14 +26,14 @@ func Overrides(timeout time.Duration) []string {
 	}
 }
 
-// NewTrial prepares this host's part, from a check under Overrides.
-func NewTrial(options bench.Options, facts probe.Facts, report doctor.Report, timeout time.Duration) (bench.Trial, error) {
+// Prepare returns this host's part, from a check under Overrides.
+func Prepare(options bench.Options, facts probe.Facts, report doctor.Report, timeout time.Duration) (bench.Trial, error) {
 	weft := facts.Weft
 	if len(weft.Devices) == 0 {
 		return bench.Trial{}, fmt.Errorf("weft has no rail to try: %s. See 'weft doctor'", cmp.Or(weft.Error, strings.Join(weft.Warnings, "; ")))
 	}
 	options.Libraries = []string{weft.Path}
-	trial := bench.Trial{Options: options, Inventory: bench.Inventory{Host: facts.Host}, StepLimit: 2*timeout + stepMargin}
+	pairTest := bench.Trial{Options: options, Inventory: bench.Inventory{Host: facts.Host}, StepLimit: 2*timeout + stepMargin}
 	for _, device := range weft.Devices {
 		rail := bench.Rail{Name: device.Name}
 		if at := slices.IndexFunc(report.Rails, func(r doctor.Rail) bool { return r.Name == device.Name }); at >= 0 {
@@ -43,9 +43,9 @@ func NewTrial(options bench.Options, facts probe.Facts, report doctor.Report, ti
 				rail.Environ = []string{config.EnvInterfaces + "==" + known.Name}
 			}
 		}
-		trial.Rails = append(trial.Rails, rail)
+		pairTest.Rails = append(pairTest.Rails, rail)
 	}
-	return trial, nil
+	return pairTest, nil
 }
 
 // Report is the result for each pair of rails, and the findings.
