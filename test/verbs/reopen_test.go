@@ -72,6 +72,46 @@ func TestLaneIsReplacedAfterItsCompletionQueueFails(t *testing.T) {
 	}
 }
 
+// breakQueue fails the completion queue of rxe0b, and returns once the lane has closed.
+func breakQueue(t *testing.T) {
+	change(t, "ip address add 10.99.0.1/32 dev rail0b", "ip address del 10.99.0.1/32 dev rail0b")
+	await(t, "the failed queue's end", func() bool { return len(peekCalls().like("rxe0b broken queue closed")) > 0 })
+}
+
+func TestCommSurvivesACompletionQueueError(t *testing.T) {
+	scene{double: "queue-error=rxe0b"}.play(t, func() {
+		p := load(t)
+		p.expectsWarnings = true
+		l := p.connect()
+		m := l.newMessage(64 << 10)
+		l.carry(8, 64<<10)
+		var err error
+		m.receiving, err = l.recv.Irecv(m.destination)
+		require.NoError(t, err)
+		breakQueue(t)
+		l.deliver(m)
+		p.connect().carry(8, 64<<10)
+		warnings := p.takeWarnings()
+		assert.NotEmpty(t, containing(warnings, "the completion queue of rxe0b failed"))
+		assert.Empty(t, containing(warnings, "could not be fenced"))
+	})
+}
+
+func TestNewCommsWorkAfterACompletionQueueErrorWithoutFailover(t *testing.T) {
+	scene{double: "queue-error=rxe0b", env: []string{noFailover}}.play(t, func() {
+		p := load(t)
+		p.expectsWarnings = true
+		l := p.connect()
+		m := l.newMessage(64 << 10)
+		l.carry(8)
+		breakQueue(t)
+		_, recvErr := l.try(m)
+		require.Error(t, recvErr)
+		assert.NotEmpty(t, containing(p.takeWarnings(), "the completion queue of rxe0b failed"))
+		p.connect().carry(8, 64<<10)
+	})
+}
+
 func TestPortIsNotLeftDownWhenEventsCannotBeRead(t *testing.T) {
 	scene{double: "nothing", env: []string{"NCCL_IB_HCA=rxe0b"}}.play(t, func() {
 		var warnings atomic.Int32

@@ -81,7 +81,10 @@ static struct ibv_cq *create_cq(struct ibv_context *context, int entries, void *
 }
 
 static int destroy_cq(struct ibv_cq *cq) {
-	if (cq == broken_queue) broken_queue = NULL;
+	if (cq == broken_queue) {
+		broken_queue = NULL;
+		record(cq->context, "broken queue closed");
+	}
 	return real.destroy_cq(cq);
 }
 
