@@ -12,11 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/tool/nccl"
-)
-
-const (
-	patience = 15 * time.Second
-	pause    = time.Millisecond
+	"weft/test/internal/harness"
 )
 
 func listen(t *testing.T, net *nccl.Net) (*nccl.ListenComm, *nccl.Handle) {
@@ -34,7 +30,7 @@ func await[C nccl.SendComm | nccl.RecvComm](t *testing.T, call func() (*C, error
 	require.Eventually(t, func() bool {
 		comm, err = call()
 		return comm != nil || err != nil
-	}, patience, pause)
+	}, harness.Timeout, time.Millisecond)
 	return comm, err
 }
 
@@ -77,7 +73,7 @@ func TestFinalizeEndsHalfMadeConnections(t *testing.T) {
 	require.Eventually(t, func() bool {
 		_, err = request.Test(nil)
 		return err != nil
-	}, patience, pause)
+	}, harness.Timeout, time.Millisecond)
 	require.ErrorIs(t, err, nccl.RemoteError)
 	require.NoError(t, recv.Close())
 }

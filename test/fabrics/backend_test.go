@@ -21,11 +21,11 @@ import (
 	"weft/internal/sys"
 	"weft/internal/wire"
 	"weft/ofi"
-	"weft/test/fabrics/strict"
+	"weft/test/internal/harness"
 )
 
-// bench is a lane with a path to itself.
-type bench struct {
+// selfLane is a lane with a path to itself.
+type selfLane struct {
 	transport.Lane
 	t                *testing.T
 	sender, receiver transport.Path
@@ -48,12 +48,12 @@ func openRail(t *testing.T, provider string, shape config.OFIEndpoint, transfer 
 	return backend.Rails[0]
 }
 
-func newBench(t *testing.T) *bench {
-	return newBenchOn(t, openRail(t, "", config.EndpointAuto, config.TransferAuto))
+func newSelfLane(t *testing.T) *selfLane {
+	return newSelfLaneOn(t, openRail(t, "", config.EndpointAuto, config.TransferAuto))
 }
 
-func newBenchOn(t *testing.T, rail transport.Rail) *bench {
-	b := &bench{t: t}
+func newSelfLaneOn(t *testing.T, rail transport.Rail) *selfLane {
+	b := &selfLane{t: t}
 	memory, err := sys.Map(2 * mib)
 	require.NoError(t, err)
 	b.source, b.sink = memory[:mib], memory[mib:]
@@ -72,7 +72,7 @@ func newBenchOn(t *testing.T, rail transport.Rail) *bench {
 	return b
 }
 
-func (b *bench) connect() {
+func (b *selfLane) connect() {
 	var err error
 	b.sender, err = b.NewPath(transport.PathSpec{ID: 1, Dials: true})
 	require.NoError(b.t, err)
@@ -82,7 +82,7 @@ func (b *bench) connect() {
 }
 
 // poll, post and await must not allocate.
-func (b *bench) poll() {
+func (b *selfLane) poll() {
 	count, err := b.Poll(b.events[:])
 	if err != nil {
 		b.t.Fatal(err)
@@ -93,7 +93,7 @@ func (b *bench) poll() {
 	}
 }
 
-func (b *bench) post(try func() error) {
+func (b *selfLane) post(try func() error) {
 	err := try()
 	for ; errors.Is(err, transport.ErrBusy); err = try() {
 		b.poll()
@@ -103,8 +103,8 @@ func (b *bench) post(try func() error) {
 	}
 }
 
-func (b *bench) await(kind transport.EventKind, count int) {
-	for deadline := time.Now().Add(patience); b.seen[kind] < count; b.poll() {
+func (b *selfLane) await(kind transport.EventKind, count int) {
+	for deadline := time.Now().Add(timeout); b.seen[kind] < count; b.poll() {
 		if time.Now().After(deadline) {
 			b.t.Fatalf("%d of %d events of kind %d came", b.seen[kind], count, kind)
 		}
@@ -113,7 +113,7 @@ func (b *bench) await(kind transport.EventKind, count int) {
 
 func TestWarmTransfersDoNotAllocate(t *testing.T) {
 	onEachProvider(t, nil, func(t *testing.T) {
-		b, rounds := newBench(t), 0
+		b, rounds := newSelfLane(t), 0
 		round := func() {
 			const burst = 8 // so that some overtake others
 			for range burst {
@@ -133,8 +133,8 @@ func TestWarmTransfersDoNotAllocate(t *testing.T) {
 }
 
 func TestTaggedPieceOutsideItsRegion(t *testing.T) {
-	inside(t, layer(t).Env(strict.CXI), func() {
-		b := newBench(t)
+	isolate(t, layer(t).Env(harness.CXI), func() {
+		b := newSelfLane(t)
 		good := b.to.Target()
 		for i, target := range []wire.Target{{Key: good.Key, Address: 1}, {Key: good.Key, Address: 1<<64 - 1}, {Key: good.Key + 1}, b.from.Target()} {
 			b.post(func() error { return b.sender.Write(1, b.source, b.from, target, 0) })
@@ -157,8 +157,8 @@ func TestTaggedPieceOutsideItsRegion(t *testing.T) {
 func withWrongSecret(offer []byte) []byte { return slices.Concat([]byte{^offer[0]}, offer[1:]) }
 
 func TestBadOffers(t *testing.T) {
-	inside(t, layer(t).Env(strict.OPX), func() {
-		b := newBench(t)
+	isolate(t, layer(t).Env(harness.OPX), func() {
+		b := newSelfLane(t)
 		offer := b.receiver.Offer()
 		stranger, err := b.NewPath(transport.PathSpec{ID: 3, Dials: true})
 		require.NoError(t, err)
@@ -178,12 +178,12 @@ func TestBadOffers(t *testing.T) {
 }
 
 // libfabric's tcp keeps an accepted socket when its endpoint closes, and uses the
-// freed endpoint once the caller speaks. The strict layer runs over tcp too.
+// freed endpoint once the caller sends. The strict layer runs over tcp too.
 func TestEndpointIsReplacedWhileAPeerConnects(t *testing.T) {
-	for provider, env := range map[string][]string{"efa": layer(t).Env(strict.EFA), "tcp": nil, "tcp;ofi_rxm": nil} {
+	for provider, env := range map[string][]string{"efa": layer(t).Env(harness.EFA), "tcp": nil, "tcp;ofi_rxm": nil} {
 		t.Run(provider, func(t *testing.T) {
-			inside(t, append(env, spoilFreedMemory), func() {
-				b := newBenchOn(t, openRail(t, provider, config.EndpointShared, config.TransferWrite))
+			isolate(t, append(env, spoilFreedMemory), func() {
+				b := newSelfLaneOn(t, openRail(t, provider, config.EndpointShared, config.TransferWrite))
 				route := b.sender.Route()
 				_, address, _ := strings.Cut(route, "://")
 				caller, err := new(net.Dialer).DialContext(t.Context(), "tcp", address)
@@ -200,19 +200,19 @@ func TestEndpointIsReplacedWhileAPeerConnects(t *testing.T) {
 	}
 }
 
-// replaceEndpoint fences a path that nobody answers, and connects the bench to the new endpoint.
-func (b *bench) replaceEndpoint() {
-	unheard, err := b.NewPath(transport.PathSpec{ID: 3})
+// replaceEndpoint fences a path that nobody answers, and connects the selfLane to the new endpoint.
+func (b *selfLane) replaceEndpoint() {
+	unanswered, err := b.NewPath(transport.PathSpec{ID: 3})
 	require.NoError(b.t, err)
-	require.NoError(b.t, unheard.Connect(withWrongSecret(b.receiver.Offer())))
-	require.NoError(b.t, unheard.(transport.Sharer).Fence())
-	require.NoError(b.t, errors.Join(unheard.Close(), b.sender.Close(), b.receiver.Close()))
+	require.NoError(b.t, unanswered.Connect(withWrongSecret(b.receiver.Offer())))
+	require.NoError(b.t, unanswered.(transport.Sharer).Fence())
+	require.NoError(b.t, errors.Join(unanswered.Close(), b.sender.Close(), b.receiver.Close()))
 	b.connect()
 }
 
 // The engine refuses a peer whose transport has another name.
 func TestTransportsThatCannotTalkDiffer(t *testing.T) {
-	inside(t, nil, func() {
+	isolate(t, nil, func() {
 		names := map[string]bool{}
 		rails := []transport.Rail{openRail(t, "tcp", config.EndpointConnected, config.TransferAuto)}
 		for _, provider := range []string{"tcp", "tcp;ofi_rxm", "shm"} {

@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,8 +16,7 @@ import (
 
 	"weft/internal/tool/conformance"
 	"weft/ofi/libfabric"
-	"weft/test/built"
-	"weft/test/fabrics/strict"
+	"weft/test/internal/harness"
 )
 
 var everyCase = flag.Bool("every-case", false, "run the whole conformance suite on every provider and transfer, which takes many minutes")
@@ -45,12 +43,24 @@ func isRecent(t *testing.T) bool {
 	return library.Version >= recent
 }
 
-func TestConformance(t *testing.T) {
+// test/abi runs the suite with the defaults. A machine with few cores would never choose workers by itself.
+func TestConformanceWithWorkers(t *testing.T) {
+	env := []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_WORKERS=2"}
+	harness.CheckConformance(t, whole, conformance.Options{Library: harness.Library(t), Env: env})
+}
+
+func TestConformanceOverIPv6(t *testing.T) {
+	env := []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_WORKERS=2", "NCCL_SOCKET_FAMILY=AF_INET6"}
+	harness.CheckConformance(t, "^(self-connection|many-pending|every-size|random-traffic|killed-sender)$",
+		conformance.Options{Library: harness.Library(t), Env: env})
+}
+
+func TestConformanceOnSharedEndpoints(t *testing.T) {
 	t.Parallel()
 	named := func(provider string, more ...string) []string {
 		return append([]string{"FI_PROVIDER=" + provider, "NCCL_WEFT_OFI_ENDPOINT=rdm"}, more...)
 	}
-	posed := func(provider strict.Provider, more ...string) []string {
+	strict := func(provider harness.Provider, more ...string) []string {
 		return slices.Concat(layer(t).Env(provider), named(string(provider), more...))
 	}
 	const write, tagged = "NCCL_WEFT_OFI_TRANSFER=write", "NCCL_WEFT_OFI_TRANSFER=tagged"
@@ -65,11 +75,11 @@ func TestConformance(t *testing.T) {
 		"tcp rxm":     {hardest, whole, named("tcp;ofi_rxm", closeOverBacklog)},
 		"shm":         {hardest, whole, named("shm")},
 		"shm tagged":  {one, hardest, named("shm", tagged)},
-		"efa":         {one, whole, posed(strict.EFA)},
-		"efa tagged":  {one, hardest, posed(strict.EFA, tagged)},
-		"cxi":         {one, whole, posed(strict.CXI)},
-		"opx":         {one, whole, posed(strict.OPX)},
-		"opx write":   {one, hardest, posed(strict.OPX, write)},
+		"efa":         {one, whole, strict(harness.EFA)},
+		"efa tagged":  {one, hardest, strict(harness.EFA, tagged)},
+		"cxi":         {one, whole, strict(harness.CXI)},
+		"opx":         {one, whole, strict(harness.OPX)},
+		"opx write":   {one, hardest, strict(harness.OPX, write)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -77,7 +87,7 @@ func TestConformance(t *testing.T) {
 			if isRecent(t) {
 				cases = run.onRecent
 			}
-			check(t, cases, conformance.Options{Library: built.SharedTCPLibrary(t), Shrink: 64, Stretch: 2, Env: run.env})
+			check(t, cases, conformance.Options{Library: harness.SharedTCPLibrary(t), Shrink: 64, Stretch: 2, Env: run.env})
 		})
 	}
 }
@@ -87,14 +97,7 @@ func check(t *testing.T, pattern string, options conformance.Options) {
 		pattern = whole
 	}
 	options.Env = append(options.Env, "NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_BACKEND=ofi", spoilFreedMemory, "GORACE=atexit_sleep_ms=0")
-	cases := conformance.Matching(regexp.MustCompile(pattern))
-	require.NotEmpty(t, cases)
-	for _, c := range cases {
-		t.Run(c.Name, func(t *testing.T) {
-			result := conformance.Run(t.Context(), c, options)
-			assert.True(t, result.Passed, "%s\n%s\n%s", c.Rule, result.Failure, result.Log)
-		})
-	}
+	harness.CheckConformance(t, pattern, options)
 }
 
 // removeLeftoverMemory clears away the files of shm endpoints that ranks left
@@ -123,12 +126,10 @@ func TestConformanceOnSoftRoCE(t *testing.T) {
 	if *everyCase {
 		seconds, cases = "1800", whole
 	}
-	script, err := filepath.Abs("../../scripts/rxe-vm")
-	require.NoError(t, err)
 	// Soft-RoCE's completion queues are too short for rxm's default of 256 peers.
-	guest := exec.CommandContext(t.Context(), script, "--rails", "1", "--timeout", seconds, "--", "env",
+	guest := exec.CommandContext(t.Context(), harness.Path(t, "scripts/rxe-vm"), "--rails", "1", "--timeout", seconds, "--", "env",
 		"FI_PROVIDER=verbs;ofi_rxm", "FI_UNIVERSE_SIZE=16", "NCCL_WEFT_BACKEND=ofi", spoilFreedMemory, closeOverBacklog,
-		built.Command(t), "check", "--device", "0,1", "--shrink", "256", "--stretch", "5", "--run", cases, built.PlainLibrary(t))
+		harness.Command(t), "check", "--device", "0,1", "--shrink", "256", "--stretch", "5", "--run", cases, harness.PlainLibrary(t))
 	guest.Dir = t.TempDir()
 	output, err := guest.CombinedOutput()
 	require.NoError(t, err, "%s", output)

@@ -13,7 +13,7 @@ import (
 	"weft/endpoint/transport"
 	"weft/internal/log"
 	"weft/plugin"
-	"weft/test/fabrics/strict"
+	"weft/test/internal/harness"
 )
 
 const gpuBuffer = 9 * mib
@@ -21,10 +21,10 @@ const gpuBuffer = 9 * mib
 // gpuPair sends from the first buffer of the fake GPU to the second.
 type gpuPair struct {
 	sender, receiver *end
-	gpu              strict.GPU
+	gpu              harness.FakeGPU
 }
 
-func (r *rank) newGPUPair(gpu strict.GPU, byDMABuf bool) gpuPair {
+func (r *rank) newGPUPair(gpu harness.FakeGPU, byDMABuf bool) gpuPair {
 	p := gpuPair{gpu: gpu}
 	p.sender, p.receiver = r.loopBack()
 	for i, e := range []*end{p.sender, p.receiver} {
@@ -57,7 +57,7 @@ func (p gpuPair) transferAndFlush(size int) {
 }
 
 func carryGPUMemory(t *testing.T) {
-	gpu, err := strict.MapGPU()
+	gpu, err := harness.MapFakeGPU()
 	require.NoError(t, err)
 	fillNoise(gpu.Contents[:gpuBuffer])
 	r := startRank(t)
@@ -85,7 +85,7 @@ func carryGPUMemory(t *testing.T) {
 func (p gpuPair) flushUnderFault() error {
 	r, into := p.sender.rank, p.gpu.Memory[gpuBuffer:][:mib]
 	require.NoError(r.t, r.await(p.receiver.receive(into), p.sender.send(p.gpu.Memory[:mib])))
-	require.NoError(r.t, strict.OwnBoard().Order(strict.Fault{Kind: strict.Fail, OnRead: true}))
+	require.NoError(r.t, harness.OwnStrictState().Inject(harness.CompletionFault{Kind: harness.FailCompletion, OnRead: true}))
 	flush, err := r.Flush(p.receiver.comm, []endpoint.Posting{r.Posting(into, 0, p.receiver.buffer)})
 	require.NoError(r.t, err)
 	return r.await(flush)
@@ -104,8 +104,8 @@ func TestAFlushWhoseReadFails(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inside(t, slices.Concat(layer(t).Env(strict.CXI), layer(t).CUDA(), []string{"NCCL_WEFT_GDR=on"}), func() {
-				gpu, err := strict.MapGPU()
+			isolate(t, slices.Concat(layer(t).Env(harness.CXI), layer(t).CUDA(), []string{"NCCL_WEFT_GDR=on"}), func() {
+				gpu, err := harness.MapFakeGPU()
 				require.NoError(t, err)
 				body(t, startRank(t).newGPUPair(gpu, false))
 			})
@@ -122,27 +122,27 @@ func TestCUDAMemory(t *testing.T) {
 
 // These NICs need no peer memory module, so only a trial can tell.
 func TestCUDAMemoryIsFoundByTrial(t *testing.T) {
-	inside(t, append(layer(t).Env(strict.EFA), layer(t).CUDA()...), func() { carryGPUMemory(t) })
+	isolate(t, append(layer(t).Env(harness.EFA), layer(t).CUDA()...), func() { carryGPUMemory(t) })
 }
 
 func TestROCmMemory(t *testing.T) {
-	inside(t, slices.Concat(layer(t).Env(strict.CXI), layer(t).ROCm(), []string{"NCCL_WEFT_GDR=on"}), func() { carryGPUMemory(t) })
+	isolate(t, slices.Concat(layer(t).Env(harness.CXI), layer(t).ROCm(), []string{"NCCL_WEFT_GDR=on"}), func() { carryGPUMemory(t) })
 }
 
 func TestProviderThatNeedsCUDAGetsNoGPUMemory(t *testing.T) {
-	inside(t, slices.Concat(layer(t).Env(strict.EFA), layer(t).CUDA(), []string{strict.NeedsCUDA}), func() {
+	isolate(t, slices.Concat(layer(t).Env(harness.EFA), layer(t).CUDA(), []string{harness.StrictNeedsCUDA}), func() {
 		r := startRank(t)
 		properties, err := r.Properties(0)
 		require.NoError(t, err)
 		assert.Equal(t, plugin.HostMemory, properties.Pointers)
-		assert.Contains(t, r.said(log.Warn), "will not do without CUDA calls")
+		assert.Contains(t, r.logged(log.Warn), "will not do without CUDA calls")
 		require.NoError(t, r.newPair(mib).transfer())
 	})
 }
 
 // libfabric has no way to ask for strict PCI ordering, and these NICs have no place near a GPU.
 func TestFarNICsDoNotStandByForGPUMemory(t *testing.T) {
-	inside(t, slices.Concat(layer(t).Env(strict.CXI, "127.0.0.1", "127.0.0.2"), layer(t).CUDA(), []string{"NCCL_WEFT_GDR=on"}), func() {
-		assert.Contains(t, startRank(t).said(log.Info), "failover on (no standby) for receiving GPU memory, as farther NICs need you to set NCCL_WEFT_GDR=off")
+	isolate(t, slices.Concat(layer(t).Env(harness.CXI, "127.0.0.1", "127.0.0.2"), layer(t).CUDA(), []string{"NCCL_WEFT_GDR=on"}), func() {
+		assert.Contains(t, startRank(t).logged(log.Info), "failover on (no standby) for receiving GPU memory, as farther NICs need you to set NCCL_WEFT_GDR=off")
 	})
 }

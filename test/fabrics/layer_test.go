@@ -1,7 +1,6 @@
 package fabrics
 
 import (
-	"os/exec"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -9,7 +8,7 @@ import (
 
 	"weft/internal/sys"
 	"weft/ofi/libfabric"
-	"weft/test/fabrics/strict"
+	"weft/test/internal/harness"
 )
 
 // bare is an endpoint with nothing of weft above it.
@@ -20,14 +19,14 @@ type bare struct {
 	context libfabric.Context
 }
 
-func openBare(t *testing.T, provider strict.Provider) (b bare) {
+func openBare(t *testing.T, provider harness.Provider) (b bare) {
 	library, err := libfabric.Load()
 	require.NoError(t, err)
 	infos, err := library.FindShared(libfabric.Query{Provider: string(provider)})
 	require.NoError(t, err)
 	b.domain, err = libfabric.OpenSharedDomain(infos[0])
 	require.NoError(t, err)
-	b.SharedEndpoint, err = b.domain.OpenEndpoint(libfabric.EndpointSpec{EventQueue: provider == strict.EFA})
+	b.SharedEndpoint, err = b.domain.OpenEndpoint(libfabric.EndpointSpec{EventQueue: provider == harness.EFA})
 	require.NoError(t, err)
 	memory, err := sys.Map(8 * kib)
 	require.NoError(t, err)
@@ -49,8 +48,8 @@ func (b *bare) receive(tag uint64) {
 }
 
 func TestEndpointHasOneLife(t *testing.T) {
-	inside(t, layer(t).Env(strict.OPX), func() {
-		b := openBare(t, strict.OPX)
+	isolate(t, layer(t).Env(harness.OPX), func() {
+		b := openBare(t, harness.OPX)
 		_, err := b.domain.OpenEndpoint(libfabric.EndpointSpec{})
 		require.ErrorIs(t, err, libfabric.ErrOccupied)
 		require.NoError(t, b.Close())
@@ -64,15 +63,15 @@ func TestEndpointHasOneLife(t *testing.T) {
 
 func TestLayerEndsTheProcessOnABreach(t *testing.T) {
 	for breach, c := range map[string]struct {
-		provider strict.Provider
+		provider harness.Provider
 		commit   func(t *testing.T, b bare)
 	}{
-		"beside a live endpoint": {strict.OPX, func(t *testing.T, _ bare) { openBare(t, strict.OPX) }},
-		"in use twice":           {strict.OPX, func(_ *testing.T, b bare) { b.receive(1); b.receive(2) }},
-		"no descriptor":          {strict.EFA, func(_ *testing.T, b bare) { b.receive(1) }},
-		"too wide":               {strict.CXI, func(_ *testing.T, b bare) { b.receive(1 << 48) }},
-		"regions bound to it":    {strict.CXI, func(t *testing.T, b bare) { b.register(t); _ = b.Close() }},
-		"closed under an operation": {strict.EFA, func(t *testing.T, b bare) {
+		"beside a live endpoint": {harness.OPX, func(t *testing.T, _ bare) { openBare(t, harness.OPX) }},
+		"in use twice":           {harness.OPX, func(_ *testing.T, b bare) { b.receive(1); b.receive(2) }},
+		"no descriptor":          {harness.EFA, func(_ *testing.T, b bare) { b.receive(1) }},
+		"too wide":               {harness.CXI, func(_ *testing.T, b bare) { b.receive(1 << 48) }},
+		"regions bound to it":    {harness.CXI, func(t *testing.T, b bare) { b.register(t); _ = b.Close() }},
+		"closed under an operation": {harness.EFA, func(t *testing.T, b bare) {
 			region := b.register(t)
 			b.receive(1)
 			require.NoError(t, region.Close())
@@ -80,17 +79,16 @@ func TestLayerEndsTheProcessOnABreach(t *testing.T) {
 		}},
 	} {
 		t.Run(breach, func(t *testing.T) {
-			if isInside() {
+			if harness.IsIsolated() {
 				c.commit(t, openBare(t, c.provider))
 				return
 			}
 			t.Parallel()
-			arguments := ownCommand(t)
-			command := exec.CommandContext(t.Context(), arguments[0], arguments[1:]...)
-			prepare(t, command, layer(t).Env(c.provider))
-			output, err := command.CombinedOutput()
-			require.EqualError(t, err, "exit status 70", "%s", output)
-			assert.Regexp(t, "breach: .*"+breach, string(output))
+			process, _ := withState(t, layer(t).Env(c.provider))
+			p := process.Start(t)
+			err, output := p.Wait(), p.TakeOutput()
+			require.EqualError(t, err, "exit status 70", output)
+			assert.Regexp(t, "breach: .*"+breach, output)
 		})
 	}
 }

@@ -12,23 +12,23 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/log"
-	"weft/test/fabrics/strict"
+	"weft/test/internal/harness"
 )
 
 // faultySize is one piece, and longer than any message.
 const faultySize = 3 * mib
 
-// underFault plays a test for a piece's completion at each end, with each transfer.
-func underFault(t *testing.T, fault strict.Fault, env []string, body func(t *testing.T, r *rank, p *pair)) {
-	for _, provider := range []strict.Provider{strict.EFA, strict.OPX} {
+// underFault runs a test for a piece's completion at each end, with each transfer.
+func underFault(t *testing.T, fault harness.CompletionFault, env []string, body func(t *testing.T, r *rank, p *pair)) {
+	for _, provider := range []harness.Provider{harness.EFA, harness.OPX} {
 		for side, onArrival := range map[string]bool{"sender": false, "receiver": true} {
 			t.Run(fmt.Sprintf("%s %s", provider, side), func(t *testing.T) {
-				inside(t, append(append(layer(t).Env(provider), "NCCL_WEFT_STALL_TIMEOUT=500ms"), env...), func() {
+				isolate(t, append(append(layer(t).Env(provider), "NCCL_WEFT_STALL_TIMEOUT=500ms"), env...), func() {
 					r := startRank(t)
 					p := r.newPair(faultySize)
 					require.NoError(t, p.transfer())
 					fault.OnArrival, fault.MinLength = onArrival, faultySize
-					require.NoError(t, strict.OwnBoard().Order(fault))
+					require.NoError(t, harness.OwnStrictState().Inject(fault))
 					body(t, r, p)
 				})
 			})
@@ -48,32 +48,32 @@ func stall(t *testing.T) string {
 }
 
 func TestDroppedCompletionIsNamed(t *testing.T) {
-	underFault(t, strict.Fault{Kind: strict.Drop}, []string{"NCCL_WEFT_FAILOVER=0"}, func(t *testing.T, r *rank, p *pair) {
+	underFault(t, harness.CompletionFault{Kind: harness.DropCompletion}, []string{"NCCL_WEFT_FAILOVER=0"}, func(t *testing.T, r *rank, p *pair) {
 		p.receiver.receive(p.sink)
 		p.sender.send(p.source)
-		r.until("warning", func() bool { return r.said(log.Warn) != "" })
-		assert.Regexp(t, stall(t), r.said(log.Warn))
+		r.until("warning", func() bool { return r.logged(log.Warn) != "" })
+		assert.Regexp(t, stall(t), r.logged(log.Warn))
 	})
 }
 
 func TestDroppedCompletionIsSurvived(t *testing.T) {
-	underFault(t, strict.Fault{Kind: strict.Drop}, nil, func(t *testing.T, r *rank, p *pair) {
+	underFault(t, harness.CompletionFault{Kind: harness.DropCompletion}, nil, func(t *testing.T, r *rank, p *pair) {
 		require.NoError(t, p.transfer())
-		assert.Regexp(t, stall(t), r.said(log.Warn))
+		assert.Regexp(t, stall(t), r.logged(log.Warn))
 		require.NoError(t, p.transfer())
 	})
 }
 
 func TestDelayedCompletionIsNamed(t *testing.T) {
-	underFault(t, strict.Fault{Kind: strict.Delay, Delay: 2 * time.Second}, []string{"NCCL_WEFT_FAILOVER=0"}, func(t *testing.T, r *rank, p *pair) {
+	underFault(t, harness.CompletionFault{Kind: harness.DelayCompletion, Delay: 2 * time.Second}, []string{"NCCL_WEFT_FAILOVER=0"}, func(t *testing.T, r *rank, p *pair) {
 		require.NoError(t, p.transfer())
-		assert.Regexp(t, stall(t), r.said(log.Warn))
+		assert.Regexp(t, stall(t), r.logged(log.Warn))
 		assert.EqualValues(t, 1, counts(t).EndpointsOpened)
 	})
 }
 
 func TestDoubledCompletionIsAnError(t *testing.T) {
-	underFault(t, strict.Fault{Kind: strict.Double}, nil, func(t *testing.T, r *rank, p *pair) {
+	underFault(t, harness.CompletionFault{Kind: harness.DoubleCompletion}, nil, func(t *testing.T, r *rank, p *pair) {
 		// The copy may come after the transfer is done. A receive that nothing fills waits for it.
 		first, send := p.receiver.receive(p.sink), p.sender.send(p.source)
 		err := r.await(first, send, p.receiver.receive(p.sink))
@@ -86,7 +86,7 @@ func TestDoubledCompletionIsAnError(t *testing.T) {
 }
 
 func TestFailedCompletionIsSurvived(t *testing.T) {
-	underFault(t, strict.Fault{Kind: strict.Fail}, nil, func(t *testing.T, _ *rank, p *pair) {
+	underFault(t, harness.CompletionFault{Kind: harness.FailCompletion}, nil, func(t *testing.T, _ *rank, p *pair) {
 		require.NoError(t, p.transfer())
 		require.NoError(t, p.transfer())
 	})
@@ -94,12 +94,12 @@ func TestFailedCompletionIsSurvived(t *testing.T) {
 
 // A small send is done once it is copied, so only its receive can hang.
 func TestDroppedMessageIsSurvived(t *testing.T) {
-	inside(t, layer(t).Env(strict.OPX), func() {
+	isolate(t, layer(t).Env(harness.OPX), func() {
 		r := startRank(t)
 		p := r.newPair(4 * kib)
 		require.NoError(t, p.transfer())
-		require.NoError(t, strict.OwnBoard().Order(strict.Fault{Kind: strict.Drop, OnArrival: true, MinLength: 4 * kib}))
+		require.NoError(t, harness.OwnStrictState().Inject(harness.CompletionFault{Kind: harness.DropCompletion, OnArrival: true, MinLength: 4 * kib}))
 		require.NoError(t, p.transfer())
-		assert.Regexp(t, peer(t), r.said(log.Warn))
+		assert.Regexp(t, peer(t), r.logged(log.Warn))
 	})
 }

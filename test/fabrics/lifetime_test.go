@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/log"
-	"weft/test/fabrics/strict"
+	"weft/test/internal/harness"
 )
 
 // pair is a comm from a rank to itself, and its memory.
@@ -42,20 +42,20 @@ func (p *pair) transfer() error {
 // getStuck starts a transfer, and returns once the receiver's completion has been dropped.
 func (p *pair) getStuck() {
 	r := p.sender.rank
-	require.NoError(r.t, strict.OwnBoard().Order(strict.Fault{Kind: strict.Drop, OnArrival: true, MinLength: len(p.sink)}))
+	require.NoError(r.t, harness.OwnStrictState().Inject(harness.CompletionFault{Kind: harness.DropCompletion, OnArrival: true, MinLength: len(p.sink)}))
 	p.receiver.receive(p.sink)
 	p.sender.send(p.source)
 	r.until("dropped completion", func() bool {
-		struck, err := strict.OwnBoard().Struck()
+		happened, err := harness.OwnStrictState().FaultHappened()
 		require.NoError(r.t, err)
-		return struck
+		return happened
 	})
 }
 
 func onEachProvider(t *testing.T, more []string, body func(t *testing.T)) {
-	for _, provider := range []strict.Provider{strict.EFA, strict.CXI, strict.OPX} {
+	for _, provider := range []harness.Provider{harness.EFA, harness.CXI, harness.OPX} {
 		t.Run(string(provider), func(t *testing.T) {
-			inside(t, append(layer(t).Env(provider), more...), func() { body(t) })
+			isolate(t, append(layer(t).Env(provider), more...), func() { body(t) })
 		})
 	}
 }
@@ -86,7 +86,7 @@ func TestOneEndpointForEachLane(t *testing.T) {
 		}
 		assert.EqualValues(t, 2, counts(t).EndpointsOpened)
 		assert.Positive(t, counts(t).Reordered)
-		assert.Empty(t, r.said(log.Warn))
+		assert.Empty(t, r.logged(log.Warn))
 	})
 }
 

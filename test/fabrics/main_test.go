@@ -2,97 +2,67 @@ package fabrics
 
 import (
 	"flag"
-	"fmt"
 	"os"
-	"os/exec"
-	"regexp"
 	"slices"
-	"strings"
 	"sync"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"weft/internal/tool/child"
-	"weft/internal/tool/conformance"
-	"weft/test/fabrics/strict"
+	"weft/test/internal/harness"
 )
 
-// insideVariable marks a copy of the test binary that is to load libfabric.
-const insideVariable = "WEFT_FABRICS_INSIDE"
-
-var scratch string
+// layerDirectory lasts for all tests.
+var layerDirectory string
 
 func TestMain(m *testing.M) {
-	child.Main(conformance.RankRole)
-	if isInside() {
-		os.Exit(m.Run())
-	}
+	harness.RunChild(m)
 	// These tests mostly wait. The command line is read later, and overrules this.
 	err := flag.Set("test.parallel", "4")
 	if err == nil {
-		scratch, err = os.MkdirTemp("", "strict")
+		layerDirectory, err = os.MkdirTemp("", "strict")
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
+		panic(err)
 	}
-	status := m.Run()
-	_ = os.RemoveAll(scratch)
-	os.Exit(status)
+	defer os.RemoveAll(layerDirectory)
+	m.Run()
 }
 
-var buildLayer = sync.OnceValues(func() (strict.Layer, error) { return strict.Build(scratch) })
+var strictLayer struct {
+	sync.Once
+	harness.StrictLayer
+}
 
-// layer returns the strict layer. Inside, where its settings are in force already, it builds nothing.
-func layer(t *testing.T) strict.Layer {
-	if isInside() {
-		return strict.Layer{}
+// layer returns the strict layer. In an isolated test, where its settings are in force already, it builds nothing.
+func layer(t *testing.T) harness.StrictLayer {
+	if !harness.IsIsolated() {
+		strictLayer.Do(func() { strictLayer.StrictLayer = harness.BuildStrictLayer(t, layerDirectory) })
+		require.NotZero(t, strictLayer.StrictLayer, "the strict layer failed to build in another test")
 	}
-	built, err := buildLayer()
-	require.NoError(t, err)
-	return built
+	return strictLayer.StrictLayer
 }
 
-func isInside() bool { return os.Getenv(insideVariable) != "" }
-
-// ownCommand returns the arguments that run only this test again.
-func ownCommand(t *testing.T) []string {
-	executable, err := os.Executable()
+// withState describes an isolated test on libfabric, with a state file for the strict layer.
+func withState(t *testing.T, env []string) (harness.Isolated, harness.StrictState) {
+	state, err := harness.NewStrictState(t.TempDir())
 	require.NoError(t, err)
-	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	return []string{executable, "-test.run=" + pattern, "-test.v", "-test.timeout=0"}
+	own := []string{state.Env(), "NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_BACKEND=ofi", "GORACE=atexit_sleep_ms=0"}
+	return harness.Isolated{Env: slices.Concat(own, env)}, state
 }
 
-// prepare gives a copy of the test binary its settings, and a board.
-func prepare(t *testing.T, command *exec.Cmd, env []string) strict.Board {
-	board, err := strict.NewBoard(t.TempDir())
-	require.NoError(t, err)
-	command.Env = slices.Concat(os.Environ(),
-		[]string{insideVariable + "=1", board.Env(), "NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_BACKEND=ofi", "GORACE=atexit_sleep_ms=0"}, env)
-	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	return board
-}
-
-// inside plays the test's body in a process of its own, as libfabric starts once in each.
-func inside(t *testing.T, env []string, body func()) {
-	if isInside() {
-		body()
-		return
+// isolate marks the test as parallel, and runs its body in a process of its own.
+func isolate(t *testing.T, env []string, body func()) {
+	var process harness.Isolated
+	if !harness.IsIsolated() {
+		t.Parallel()
+		process, _ = withState(t, env)
 	}
-	t.Parallel()
-	arguments := append(ownCommand(t), "-test.timeout=2m")
-	command := exec.CommandContext(t.Context(), arguments[0], arguments[1:]...)
-	prepare(t, command, env)
-	output, err := command.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	require.Contains(t, string(output), "--- PASS: "+t.Name())
-	t.Logf("%s", output)
+	process.Run(t, body)
 }
 
-func counts(t *testing.T) strict.Counts {
-	seen, err := strict.OwnBoard().Counts()
+func counts(t *testing.T) harness.StrictCounts {
+	seen, err := harness.OwnStrictState().Counts()
 	require.NoError(t, err)
 	return seen
 }

@@ -19,7 +19,7 @@ import (
 
 const (
 	kib, mib = 1 << 10, 1 << 20
-	patience = 90 * time.Second
+	timeout  = 90 * time.Second
 )
 
 // rank is the plugin in this process, where a test can count its goroutines and
@@ -42,12 +42,12 @@ func startRank(t *testing.T) *rank {
 	r.Init()
 	t.Cleanup(func() {
 		r.Exit()
-		t.Logf("%s\n%s", r.said(log.Info), r.said(log.Warn))
+		t.Logf("%s\n%s", r.logged(log.Info), r.logged(log.Warn))
 	})
 	return r
 }
 
-func (r *rank) said(level log.Level) string {
+func (r *rank) logged(level log.Level) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return strings.Join(r.lines[level], "\n")
@@ -56,9 +56,9 @@ func (r *rank) said(level log.Level) string {
 // until repeats a step, and leaves the core to other ranks in between.
 func (r *rank) until(what string, done func() bool) {
 	pause := unix.NsecToTimespec(20_000)
-	for deadline := time.Now().Add(patience); !done(); {
+	for deadline := time.Now().Add(timeout); !done(); {
 		if time.Now().After(deadline) {
-			r.t.Fatalf("hang: no %s in %v", what, patience)
+			r.t.Fatalf("hang: no %s in %v", what, timeout)
 		}
 		_ = unix.Nanosleep(&pause, nil)
 	}

@@ -15,11 +15,11 @@ import (
 	"weft/endpoint/transport"
 	"weft/internal/config"
 	"weft/internal/sys"
-	"weft/test/fabrics/strict"
+	"weft/test/internal/harness"
 )
 
 // deliver moves a message and a piece, and checks the piece's bytes.
-func (b *bench) deliver(sink []byte, to transport.Region) {
+func (b *selfLane) deliver(sink []byte, to transport.Region) {
 	clear(sink)
 	clear(b.seen[:])
 	b.await(transport.Up, 1)
@@ -32,14 +32,14 @@ func (b *bench) deliver(sink []byte, to transport.Region) {
 }
 
 // closeLane ends the lane as the engine does after a failure.
-func (b *bench) closeLane() {
+func (b *selfLane) closeLane() {
 	if sharer, shared := b.receiver.(transport.Sharer); shared {
 		require.NoError(b.t, sharer.Fence())
 	}
 	require.NoError(b.t, errors.Join(b.sender.Close(), b.receiver.Close(), b.Close()))
 }
 
-func (b *bench) reopenLane(rail transport.Rail) {
+func (b *selfLane) reopenLane(rail transport.Rail) {
 	var err error
 	b.Lane, err = rail.OpenLane()
 	require.NoError(b.t, err)
@@ -65,14 +65,14 @@ func TestRegionsOutliveTheirLane(t *testing.T) {
 	}{
 		"connected tcp": {"tcp", config.EndpointConnected, nil},
 		"shared tcp":    {"tcp", config.EndpointShared, nil},
-		"efa":           {"efa", config.EndpointShared, layer(t).Env(strict.EFA)},
-		"cxi":           {"cxi", config.EndpointShared, layer(t).Env(strict.CXI)},
-		"opx":           {"opx", config.EndpointShared, layer(t).Env(strict.OPX)},
+		"efa":           {"efa", config.EndpointShared, layer(t).Env(harness.EFA)},
+		"cxi":           {"cxi", config.EndpointShared, layer(t).Env(harness.CXI)},
+		"opx":           {"opx", config.EndpointShared, layer(t).Env(harness.OPX)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inside(t, append(c.env, spoilFreedMemory), func() {
+			isolate(t, append(c.env, spoilFreedMemory), func() {
 				rail := openRail(t, c.provider, c.shape, config.TransferAuto)
-				b := newBenchOn(t, rail)
+				b := newSelfLaneOn(t, rail)
 				target := b.to.Target()
 				b.deliver(b.sink, b.to)
 
@@ -98,12 +98,12 @@ func TestRegionsOutliveTheirLane(t *testing.T) {
 }
 
 func TestReopenedLanesLeakNothing(t *testing.T) {
-	for name, env := range map[string][]string{"tcp": nil, "efa": layer(t).Env(strict.EFA)} {
+	for name, env := range map[string][]string{"tcp": nil, "efa": layer(t).Env(harness.EFA)} {
 		t.Run(name, func(t *testing.T) {
 			// Each new thread would otherwise reserve 64 MiB for its own heap.
-			inside(t, append(env, "GLIBC_TUNABLES=glibc.malloc.arena_max=1"), func() {
+			isolate(t, append(env, "GLIBC_TUNABLES=glibc.malloc.arena_max=1"), func() {
 				rail := openRail(t, name, config.EndpointAuto, config.TransferAuto)
-				b := newBenchOn(t, rail)
+				b := newSelfLaneOn(t, rail)
 				cycle := func() {
 					b.closeLane()
 					b.reopenLane(rail)
@@ -128,9 +128,9 @@ func TestReopenedLanesLeakNothing(t *testing.T) {
 
 // A lane fails when a fence has ended its endpoint, and no successor can be opened.
 func TestFailedLaneIsReplaced(t *testing.T) {
-	inside(t, []string{spoilFreedMemory}, func() {
+	isolate(t, []string{spoilFreedMemory}, func() {
 		rail := openRail(t, "tcp", config.EndpointShared, config.TransferAuto)
-		b := newBenchOn(t, rail)
+		b := newSelfLaneOn(t, rail)
 		b.deliver(b.sink, b.to)
 		unanswered, err := b.NewPath(transport.PathSpec{ID: 3})
 		require.NoError(t, err)

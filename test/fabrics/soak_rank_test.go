@@ -2,7 +2,6 @@ package fabrics
 
 import (
 	"bytes"
-	"encoding/json"
 	"os"
 	"runtime"
 	"strconv"
@@ -13,7 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/log"
+	"weft/internal/tool/child"
 	"weft/plugin"
+	"weft/test/internal/harness"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 	noiseSlack = 64 * kib
 )
 
-// step is the conductor's order to a rank. Peers are counted from the next rank on.
+// step is the test's request to a rank. Peers are counted from the next rank on.
 type step struct {
 	Rank, Number, Size int
 	// Handles lead to the peers, for the comms of the next step.
@@ -46,7 +47,6 @@ type mesh struct{ senders, receivers []end }
 // soakRank carries each step over a fresh mesh. Meanwhile another thread closes
 // the mesh of the last step and connects that of the next.
 func soakRank(t *testing.T) {
-	orders, answers := json.NewDecoder(os.NewFile(3, "orders")), json.NewEncoder(os.NewFile(4, "answers"))
 	r := startRank(t)
 	noise, arena := r.allocate(largest+noiseSlack), r.allocate(largest)
 	fillNoise(noise)
@@ -62,9 +62,10 @@ func soakRank(t *testing.T) {
 		if s.Measure {
 			a.Usage = measure(t)
 		}
-		require.Empty(t, r.said(log.Warn))
-		require.NoError(t, answers.Encode(a))
-		if s = (step{}); orders.Decode(&s) != nil {
+		require.Empty(t, r.logged(log.Warn))
+		require.NoError(t, child.Send(harness.Parent(), a))
+		var err error
+		if s, err = child.Receive[step](t.Context(), harness.Parent(), 0); err != nil {
 			return
 		}
 		var churn sync.WaitGroup

@@ -1,24 +1,20 @@
 package fabrics
 
 import (
-	"bytes"
-	"encoding/json"
 	"flag"
 	"fmt"
-	"os"
-	"os/exec"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/tool/child"
 	"weft/plugin"
-	"weft/test/fabrics/strict"
-	"weft/test/netns"
+	"weft/test/internal/harness"
 )
 
-var soakFor = flag.Duration("soak", 30*time.Second, "how long the all-to-all soak lasts; make test runs it on two libfabric releases")
+var soakFor = flag.Duration("soak", 30*time.Second, "how long the all-to-all soak lasts; make test-slow runs it on two libfabric releases")
 
 // sweep is every power of two from 4 B to 256 MiB, dwelling on 8 and 16 MiB.
 func sweep() (sizes []int) {
@@ -31,44 +27,42 @@ func sweep() (sizes []int) {
 	return sizes
 }
 
-// player is a rank as the conductor sees it.
-type player struct {
-	command *exec.Cmd
-	output  bytes.Buffer
-	board   strict.Board
-	orders  *os.File
-	answers *json.Decoder
-	latest  answer
+// soakProcess is a rank as the test sees it.
+type soakProcess struct {
+	*harness.Process
+	state  harness.StrictState
+	latest answer
 }
 
 // The shape that hung on opx elsewhere: four ranks, two a node.
 func TestAllToAllSoak(t *testing.T) {
-	if isInside() {
+	if harness.IsIsolated() {
 		soakRank(t)
 		return
 	}
-	nodes := []*netns.Host{netns.New(t, "node0")}
-	nodes = append(nodes, nodes[0].Neighbour("node1"))
-	nodes[0].Join(nodes[1], "fabric", "10.9.0.1/24", "10.9.0.2/24")
-	var players []*player
+	alpha, beta := harness.TwoHosts(t, 1)
+	nodes := []*harness.Host{alpha, beta}
+	var ranks []*soakProcess
 	for rank := range soakRanks {
 		// Recovery would cure a hang, and so hide it. Early pieces that tcp saved would hide a leak.
-		env := append(layer(t).Env(strict.OPX, fmt.Sprintf("10.9.0.%d", 1+rank/2)),
-			"NCCL_SOCKET_IFNAME=fabric", "NCCL_WEFT_FAILOVER=0", "FI_TCP_MAX_SAVED=0")
-		players = append(players, startPlayer(t, nodes[rank/2].Command(ownCommand(t)...), env))
+		env := append(layer(t).Env(harness.OPX, fmt.Sprintf("10.0.0.%d", 1+rank/2)),
+			"NCCL_SOCKET_IFNAME=eth0", "NCCL_WEFT_FAILOVER=0", "FI_TCP_MAX_SAVED=0")
+		process, state := withState(t, env)
+		process.Wrapper = nodes[rank/2].Enter()
+		ranks = append(ranks, &soakProcess{Process: process.Start(t), state: state})
 	}
-	hear(t, players)
+	awaitAnswers(t, ranks)
 
 	var warm []usage
 	steps, sweeps, moved, start := 0, 0, 0, time.Now()
-	conduct(t, players, step{}) // which only connects
+	runStep(t, ranks, step{}) // which only connects
 	for ; sweeps < 2 || time.Since(start) < *soakFor; sweeps++ {
 		sizes := sweep()
 		for i, size := range sizes {
 			steps, moved = steps+1, moved+size*soakRanks*soakPeers
-			conduct(t, players, step{Number: steps, Size: size, Measure: i == len(sizes)-1})
+			runStep(t, ranks, step{Number: steps, Size: size, Measure: i == len(sizes)-1})
 		}
-		for rank, p := range players {
+		for rank, p := range ranks {
 			if sweeps == 0 {
 				warm = append(warm, p.latest.Usage)
 			}
@@ -76,8 +70,8 @@ func TestAllToAllSoak(t *testing.T) {
 		}
 	}
 	t.Logf("%v: %d sweeps, %d comms, %d GiB checked", time.Since(start).Round(time.Second), sweeps, (steps+1)*soakRanks*soakPeers, moved>>30)
-	for rank, p := range players {
-		seen, err := p.board.Counts()
+	for rank, p := range ranks {
+		seen, err := p.state.Counts()
 		require.NoError(t, err)
 		assert.EqualValues(t, 1, seen.EndpointsOpened, "calls of fi_endpoint")
 		assert.Positive(t, seen.Reordered)
@@ -86,7 +80,7 @@ func TestAllToAllSoak(t *testing.T) {
 }
 
 // requireFlat leaves room for pools that grow to a peak, and for comms that are
-// still saying farewell, but not for anything that each comm leaves behind.
+// still closing, but not for anything that each comm leaves behind.
 func requireFlat(t *testing.T, warm, now usage) {
 	growth := fmt.Sprintf("%+v after one sweep, %+v now", warm, now)
 	require.LessOrEqual(t, now.ResidentKiB, warm.ResidentKiB+24*kib, growth)
@@ -97,39 +91,22 @@ func requireFlat(t *testing.T, warm, now usage) {
 	require.LessOrEqual(t, now.Regions, warm.Regions+8, growth)
 }
 
-func startPlayer(t *testing.T, command *exec.Cmd, env []string) *player {
-	theirOrders, orders, err := os.Pipe()
-	require.NoError(t, err)
-	answers, theirAnswers, err := os.Pipe()
-	require.NoError(t, err)
-	p := &player{command: command, board: prepare(t, command, env), orders: orders, answers: json.NewDecoder(answers)}
-	command.ExtraFiles = []*os.File{theirOrders, theirAnswers}
-	command.Stdout, command.Stderr = &p.output, &p.output
-	require.NoError(t, command.Start())
-	require.NoError(t, theirOrders.Close())
-	require.NoError(t, theirAnswers.Close())
-	t.Cleanup(func() {
-		assert.NoError(t, orders.Close())
-		assert.NoError(t, command.Wait(), "%s", &p.output)
-		assert.NoError(t, answers.Close())
-	})
-	return p
-}
-
-func conduct(t *testing.T, players []*player, s step) {
-	for rank, p := range players {
+func runStep(t *testing.T, ranks []*soakProcess, s step) {
+	for rank, p := range ranks {
 		s.Rank, s.Handles = rank, make([]plugin.Handle, soakPeers)
 		for peer := range s.Handles {
-			s.Handles[peer] = players[(rank+1+peer)%soakRanks].latest.Handles[peer]
+			s.Handles[peer] = ranks[(rank+1+peer)%soakRanks].latest.Handles[peer]
 		}
-		require.NoError(t, json.NewEncoder(p.orders).Encode(s))
+		require.NoError(t, child.Send(p.Link, s))
 	}
-	hear(t, players)
+	awaitAnswers(t, ranks)
 }
 
-// hear needs no deadline: a rank gives up any wait by itself.
-func hear(t *testing.T, players []*player) {
-	for rank, p := range players {
-		require.NoError(t, p.answers.Decode(&p.latest), "rank %d has ended", rank)
+// awaitAnswers needs no deadline: a rank gives up any wait by itself.
+func awaitAnswers(t *testing.T, ranks []*soakProcess) {
+	for rank, p := range ranks {
+		var err error
+		p.latest, err = child.Receive[answer](t.Context(), p.Link, 0)
+		require.NoError(t, err, "rank %d has ended", rank)
 	}
 }

@@ -14,35 +14,35 @@ import (
 	"weft/internal/log"
 	"weft/internal/sys/cenv"
 	"weft/plugin"
-	"weft/test/fabrics/strict"
+	"weft/test/internal/harness"
 )
 
 func TestChoiceOfProvider(t *testing.T) {
 	const unset = ""
 	onHostMemory := map[string]string{"amd64": unset, "arm64": "^LL128"}[runtime.GOARCH]
-	posed := func(p strict.Provider, more ...string) []string { return append(layer(t).Env(p), more...) }
+	strict := func(p harness.Provider, more ...string) []string { return append(layer(t).Env(p), more...) }
 	for name, c := range map[string]struct {
 		env                  []string
 		info, proto, warning string
 	}{
-		"efa":              {posed(strict.EFA), `provider efa .* write transfers, devices efa0,`, "^LL,LL128", ""},
-		"efa whole lines":  {posed(strict.EFA, strict.WholeLines), `provider efa `, unset, ""},
-		"efa asked for LL": {posed(strict.EFA, "NCCL_PROTO=LL,Simple"), `provider efa `, "Simple", "LL may corrupt data over efa"},
-		"cxi":              {posed(strict.CXI), `provider cxi .* tagged transfers`, onHostMemory, ""},
-		"cxi with a GPU":   {posed(strict.CXI, append(layer(t).CUDA(), "NCCL_WEFT_GDR=on")...), `provider cxi `, "^LL128", ""},
-		"cxi no service":   {posed(strict.CXI, strict.NoService), `provider (tcp|net) \(libfabric [\d.]+\), devices`, onHostMemory, "--network=single_node_vni"},
-		"opx":              {posed(strict.OPX), `provider opx .* tagged transfers`, "^LL,LL128", ""},
-		"opx left out":     {posed(strict.OPX, "FI_PROVIDER=^opx"), `provider (tcp|net) \(libfabric [\d.]+\), devices`, onHostMemory, ""},
+		"efa":              {strict(harness.EFA), `provider efa .* write transfers, devices efa0,`, "^LL,LL128", ""},
+		"efa whole lines":  {strict(harness.EFA, harness.StrictWholeLines), `provider efa `, unset, ""},
+		"efa asked for LL": {strict(harness.EFA, "NCCL_PROTO=LL,Simple"), `provider efa `, "Simple", "LL may corrupt data over efa"},
+		"cxi":              {strict(harness.CXI), `provider cxi .* tagged transfers`, onHostMemory, ""},
+		"cxi with a GPU":   {strict(harness.CXI, append(layer(t).CUDA(), "NCCL_WEFT_GDR=on")...), `provider cxi `, "^LL128", ""},
+		"cxi no service":   {strict(harness.CXI, harness.StrictNoService), `provider (tcp|net) \(libfabric [\d.]+\), devices`, onHostMemory, "--network=single_node_vni"},
+		"opx":              {strict(harness.OPX), `provider opx .* tagged transfers`, "^LL,LL128", ""},
+		"opx left out":     {strict(harness.OPX, "FI_PROVIDER=^opx"), `provider (tcp|net) \(libfabric [\d.]+\), devices`, onHostMemory, ""},
 		"tcp under RCCL":   {layer(t).ROCm(), `provider (tcp|net) `, "^LL128", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inside(t, c.env, func() {
+			isolate(t, c.env, func() {
 				r := startRank(t)
-				assert.Regexp(t, c.info, r.said(log.Info))
+				assert.Regexp(t, c.info, r.logged(log.Info))
 				proto, _ := cenv.Lookup("NCCL_PROTO")
 				assert.Equal(t, c.proto, proto)
-				assert.Contains(t, r.said(log.Warn), c.warning)
-				assert.Equal(t, c.warning == "", r.said(log.Warn) == "")
+				assert.Contains(t, r.logged(log.Warn), c.warning)
+				assert.Equal(t, c.warning == "", r.logged(log.Warn) == "")
 			})
 		})
 	}
@@ -50,8 +50,8 @@ func TestChoiceOfProvider(t *testing.T) {
 
 func TestImpossibleChoicesLeaveNoDevice(t *testing.T) {
 	for warning, env := range map[string][]string{
-		"has no remote writes":   append(layer(t).Env(strict.CXI), "NCCL_WEFT_OFI_TRANSFER=write"),
-		"single_node_vni":        append(layer(t).Env(strict.CXI), "FI_PROVIDER=cxi", strict.NoService),
+		"has no remote writes":   append(layer(t).Env(harness.CXI), "NCCL_WEFT_OFI_TRANSFER=write"),
+		"single_node_vni":        append(layer(t).Env(harness.CXI), "FI_PROVIDER=cxi", harness.StrictNoService),
 		"works only on tcp":      {"FI_PROVIDER=shm", "NCCL_WEFT_OFI_ENDPOINT=msg"},
 		"needs shared endpoints": {"NCCL_WEFT_OFI_TRANSFER=tagged", "NCCL_WEFT_OFI_ENDPOINT=msg"},
 		"fi_info -p 'cxi'":       {"FI_PROVIDER=cxi"},
@@ -64,10 +64,10 @@ func TestImpossibleChoicesLeaveNoDevice(t *testing.T) {
 		`FI_OFI_RXM_USE_SRX="0" is refused`:                {"FI_PROVIDER=verbs", "FI_OFI_RXM_USE_SRX=0"},
 	} {
 		t.Run(warning, func(t *testing.T) {
-			inside(t, env, func() {
+			isolate(t, env, func() {
 				r := startRank(t)
 				assert.Zero(t, r.Devices())
-				assert.Contains(t, r.said(log.Warn), warning)
+				assert.Contains(t, r.logged(log.Warn), warning)
 			})
 		})
 	}
@@ -76,7 +76,7 @@ func TestImpossibleChoicesLeaveNoDevice(t *testing.T) {
 func TestSendAndReceiveMayNotForceLLOntoARailThatTearsWords(t *testing.T) {
 	for _, name := range []string{"NCCL_ALLOC_P2P_NET_LL_BUFFERS=1", "NCCL_NET_SHARED_BUFFERS=0"} {
 		t.Run(name, func(t *testing.T) {
-			inside(t, append(layer(t).Env(strict.EFA), name), func() {
+			isolate(t, append(layer(t).Env(harness.EFA), name), func() {
 				r := startRank(t)
 				_, handle := r.listen()
 				var comm plugin.CommID
@@ -92,15 +92,15 @@ func TestSendAndReceiveMayNotForceLLOntoARailThatTearsWords(t *testing.T) {
 }
 
 func TestSettingsThatComeTooLate(t *testing.T) {
-	inside(t, append(layer(t).Env(strict.EFA), "FI_PROVIDER=efa", "LD_PRELOAD=libfabric.so.1"), func() {
+	isolate(t, append(layer(t).Env(harness.EFA), "FI_PROVIDER=efa", "LD_PRELOAD=libfabric.so.1"), func() {
 		r := startRank(t)
-		assert.Regexp(t, "loaded libfabric before.*FI_EFA_FORK_SAFE", r.said(log.Warn))
+		assert.Regexp(t, "loaded libfabric before.*FI_EFA_FORK_SAFE", r.logged(log.Warn))
 		require.NoError(t, r.newPair(mib).transfer())
 	})
 }
 
 func TestProviderDoesNotKeepTheHostsSignals(t *testing.T) {
-	inside(t, layer(t).Env(strict.OPX), func() {
+	isolate(t, layer(t).Env(harness.OPX), func() {
 		interrupts := make(chan os.Signal, 1)
 		signal.Notify(interrupts, unix.SIGINT)
 		require.Equal(t, 1, startRank(t).Devices())

@@ -4,7 +4,7 @@ import (
 	"flag"
 	"testing"
 
-	"weft/test/built"
+	"weft/test/internal/harness"
 )
 
 const (
@@ -14,7 +14,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	ServeRank()
+	harness.RunChild(m)
 	// The tests mostly wait, so more can run at once than there are cores.
 	if err := flag.Set("test.parallel", "4"); err != nil {
 		panic(err)
@@ -22,9 +22,23 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// hosts marks the test as parallel, and describes its job.
-func hosts(t *testing.T, rails int, env ...string) Config {
+func twoHosts(t testing.TB, library string, rails int, env ...string) harness.JobSpec {
+	t.Helper()
+	alpha, beta := harness.TwoHosts(t, rails)
+	env = append([]string{noWorkers}, env...)
+	return harness.JobSpec{A: harness.RankSpec{Host: alpha, Library: library, Env: env}, B: harness.RankSpec{Host: beta, Library: library, Env: env}}
+}
+
+// job marks the test as parallel, and describes its job. The links are slow, so that a fault
+// finds large messages half sent and the traffic leaves the processors to other tests.
+func job(t *testing.T, rails int, env ...string) harness.JobSpec {
 	t.Helper()
 	t.Parallel()
-	return TwoHosts(t, built.Library(t), rails, append([]string{noWorkers}, env...)...).Throttled()
+	spec := twoHosts(t, harness.Library(t), rails, env...)
+	for _, host := range []*harness.Host{spec.A.Host, spec.B.Host} {
+		for _, name := range host.Interfaces {
+			host.Shape(name, "100mbit", "4m")
+		}
+	}
+	return spec
 }

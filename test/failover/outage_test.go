@@ -5,17 +5,19 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"weft/test/internal/harness"
 )
 
 const shortOutage = "NCCL_WEFT_OUTAGE_TIMEOUT=3"
 
-func TestOutageIsRiddenOut(t *testing.T) {
-	for _, fault := range []Fault{LinkDownAtA, Loss, LossToB} {
+func TestShortOutageIsSurvived(t *testing.T) {
+	for _, fault := range []harness.LinkFault{harness.LinkDownAtA, harness.LossBothWays, harness.LossToB} {
 		t.Run(fault.Name, func(t *testing.T) {
-			j := Start(t, hosts(t, 1, withWorkers))
-			repair := fault.Strike(j, 0)
+			j := job(t, 1, withWorkers).Start(t)
+			repair := fault.Inject(j, 0)
 			j.AwaitWarning(j.A, "nothing comes from beta", "Waiting for up to 1m0s")
-			assert.Equal(t, fault.Name == LinkDownAtA.Name, len(j.A.Warnings("the local link is down", "No other route")) == 1)
+			assert.Equal(t, fault.Name == harness.LinkDownAtA.Name, len(j.A.Warnings("the local link is down", "No other route")) == 1)
 			repair()
 			j.AwaitTraffic()
 			assert.Greater(t, j.TakePause(), 2*time.Second)
@@ -24,15 +26,15 @@ func TestOutageIsRiddenOut(t *testing.T) {
 	}
 }
 
-func TestF7OutageOutlasted(t *testing.T) {
-	for _, fault := range []Fault{LinkDownAtA, Loss} {
+func TestOutageBeyondTheTimeoutIsAnError(t *testing.T) {
+	for _, fault := range []harness.LinkFault{harness.LinkDownAtA, harness.LossBothWays} {
 		t.Run(fault.Name, func(t *testing.T) {
-			j := Start(t, hosts(t, 2, shortOutage))
-			struck := time.Now()
-			fault.Strike(j, 0)
-			fault.Strike(j, 1)
+			j := job(t, 2, shortOutage).Start(t)
+			injected := time.Now()
+			fault.Inject(j, 0)
+			fault.Inject(j, 1)
 			j.AwaitErrors(j.A, j.B)
-			assert.Greater(t, time.Since(struck), 3*time.Second)
+			assert.Greater(t, time.Since(injected), 3*time.Second)
 			for _, r := range j.Ranks() {
 				assert.NotEmpty(t, r.Warnings("gave up after an outage of 3s", "NCCL_WEFT_OUTAGE_TIMEOUT", "control channel was tried"))
 			}
@@ -40,13 +42,13 @@ func TestF7OutageOutlasted(t *testing.T) {
 	}
 }
 
-func TestF7OutageOfTheDataPathsAloneOutlasted(t *testing.T) {
-	c := hosts(t, 2, shortOutage, "NCCL_WEFT_PORT_RANGE=20000-20001")
-	j := Start(t, c)
+func TestOutageOfTheDataPathsAloneIsAnErrorToo(t *testing.T) {
+	c := job(t, 2, shortOutage, "NCCL_WEFT_PORT_RANGE=20000-20001")
+	j := c.Start(t)
 	// On each address the control channel took the first port.
 	for _, r := range j.Ranks() {
-		r.Drop(0, "tcp dport 20001")
-		r.Drop(1, "tcp dport 20001")
+		r.DropOnRail(0, "tcp dport 20001")
+		r.DropOnRail(1, "tcp dport 20001")
 	}
 	j.AwaitErrors(j.A, j.B)
 	for _, r := range j.Ranks() {
@@ -55,13 +57,13 @@ func TestF7OutageOfTheDataPathsAloneOutlasted(t *testing.T) {
 }
 
 func TestKilledPeerIsAnErrorAtOnce(t *testing.T) {
-	for name, before := range map[string]func(*Job){
-		"in health":     func(*Job) {},
-		"on a standby":  func(j *Job) { Loss.Strike(j, 0); j.AwaitTraffic() },
-		"while stopped": func(j *Job) { j.B.Stop(); j.Endure(time.Second) },
+	for name, before := range map[string]func(*harness.Job){
+		"in health":     func(*harness.Job) {},
+		"on a standby":  func(j *harness.Job) { harness.LossBothWays.Inject(j, 0); j.AwaitTraffic() },
+		"while stopped": func(j *harness.Job) { j.B.Stop(); j.RunFor(time.Second) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			j := Start(t, hosts(t, 2, withWorkers))
+			j := job(t, 2, withWorkers).Start(t)
 			before(j)
 			j.B.Kill()
 			assert.Less(t, j.AwaitErrors(j.A), 2*time.Second)
@@ -71,16 +73,16 @@ func TestKilledPeerIsAnErrorAtOnce(t *testing.T) {
 }
 
 func TestStoppedPeerIsAStallAndNoError(t *testing.T) {
-	j := Start(t, hosts(t, 2, withWorkers, shortOutage, "NCCL_WEFT_STALL_TIMEOUT=2"))
-	resume := j.B.Stop()
-	j.Endure(7 * time.Second)
-	resume()
+	j := job(t, 2, withWorkers, shortOutage, "NCCL_WEFT_STALL_TIMEOUT=2").Start(t)
+	j.B.Stop()
+	j.RunFor(7 * time.Second)
+	j.B.Resume()
 	j.AwaitTraffic()
 }
 
 func TestStallIsReportedAtBothEnds(t *testing.T) {
-	j := Start(t, hosts(t, 1, "NCCL_WEFT_STALL_TIMEOUT=2"))
-	repair := j.B.Drop(0, "meta length > 1200")
+	j := job(t, 1, "NCCL_WEFT_STALL_TIMEOUT=2").Start(t)
+	repair := j.B.DropOnRail(0, "meta length > 1200")
 	report := []string{"alpha", "beta", "stall of 2s on eth0", "comm ", "tag 0", "bytes outstanding", "wait"}
 	j.AwaitWarning(j.A, report...)
 	j.AwaitWarning(j.B, append(report, "the peer reports")...)
@@ -89,8 +91,8 @@ func TestStallIsReportedAtBothEnds(t *testing.T) {
 }
 
 func TestWithoutFailoverTheFirstFaultIsFinal(t *testing.T) {
-	j := Start(t, hosts(t, 2, "NCCL_WEFT_FAILOVER=0"))
-	DataReset.Strike(j, 0)
+	j := job(t, 2, "NCCL_WEFT_FAILOVER=0").Start(t)
+	harness.DataReset.Inject(j, 0)
 	j.AwaitErrors(j.A, j.B)
 	for _, r := range j.Ranks() {
 		assert.Len(t, r.Warnings("was working", "lost at"), 2, "as sender and as receiver")

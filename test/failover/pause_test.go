@@ -5,25 +5,25 @@ import (
 	"testing"
 	"time"
 
-	"weft/test/built"
+	"weft/test/internal/harness"
 )
 
-// BenchmarkPause strikes each fault at a fresh job with a standby, once for each
+// BenchmarkPause injects each fault into a fresh job with a standby, once for each
 // iteration: go test ./test/failover -run '^$' -bench Pause -benchtime 10x
 func BenchmarkPause(b *testing.B) {
 	// This one shows how much of a pause is the machine's.
-	nothing := Fault{"no fault", func(j *Job, _ int) func() { j.Endure(100 * time.Millisecond); return func() {} }}
-	for _, fault := range []Fault{nothing, LinkDownAtA, Loss, LossToB, DataReset} {
+	nothing := harness.LinkFault{Name: "no fault", Inject: func(j *harness.Job, _ int) func() { j.RunFor(100 * time.Millisecond); return func() {} }}
+	for _, fault := range []harness.LinkFault{nothing, harness.LinkDownAtA, harness.LossBothWays, harness.LossToB, harness.DataReset} {
 		b.Run(fault.Name, func(b *testing.B) {
 			var pauses, returns []time.Duration
 			for b.Loop() {
-				c := TwoHosts(b, built.PlainLibrary(b), 2, noWorkers)
+				c := twoHosts(b, harness.PlainLibrary(b), 2)
 				c.Largest = 256 << 10
-				j := Start(b, c)
+				j := c.Start(b)
 				// The kernel holds back a link event that comes within a second of the last.
-				j.Endure(time.Second)
+				j.RunFor(time.Second)
 				j.TakePause()
-				repair := fault.Strike(j, 0)
+				repair := fault.Inject(j, 0)
 				j.AwaitTraffic()
 				pauses = append(pauses, j.TakePause())
 				repair()

@@ -7,23 +7,22 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/tool/nccl"
-	"weft/test/fabrics/strict"
+	"weft/test/internal/harness"
 )
 
 // There are no resets, which these fabrics do not have. After one, the shared
 // endpoint of the tcp provider beneath the layer may never reach that peer again.
 func TestFaultsInARowOnSharedEndpoints(t *testing.T) {
 	t.Parallel()
-	layer, err := strict.Build(t.TempDir())
-	require.NoError(t, err)
-	for _, provider := range []strict.Provider{strict.EFA, strict.CXI} {
+	layer := harness.BuildStrictLayer(t, t.TempDir())
+	for _, provider := range []harness.Provider{harness.EFA, harness.CXI} {
 		t.Run(string(provider), func(t *testing.T) {
-			c := hosts(t, 2, "NCCL_WEFT_BACKEND=ofi", "NCCL_WEFT_RAILS=none")
+			c := job(t, 2, "NCCL_WEFT_BACKEND=ofi", "NCCL_WEFT_RAILS=none")
 			c.A.Env = slices.Concat(c.A.Env, layer.Env(provider, "10.0.0.1", "10.0.1.1"))
 			c.B.Env = slices.Concat(c.B.Env, layer.Env(provider, "10.0.0.2", "10.0.1.2"))
-			j := Start(t, c)
+			j := c.Start(t)
 			require.Len(t, j.A.Lines(nccl.LogInfo, "provider "+string(provider), "standbys"), 1)
-			j.Survive(LinkFaults)
+			j.Survive(harness.LinkFaults)
 		})
 	}
 }

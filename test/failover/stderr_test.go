@@ -4,11 +4,13 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"weft/test/internal/harness"
 )
 
 func TestAFailoverIsSeenWithoutNCCLDebug(t *testing.T) {
-	j := Start(t, hosts(t, 2, "NCCL_DEBUG="))
-	repair := LinkDownAtA.Strike(j, 0)
+	j := job(t, 2, "NCCL_DEBUG=").Start(t)
+	repair := harness.LinkDownAtA.Inject(j, 0)
 	j.AwaitRail(1)
 	repair()
 	j.AwaitWarning(j.A, "works again")
@@ -17,6 +19,6 @@ func TestAFailoverIsSeenWithoutNCCLDebug(t *testing.T) {
 	j.A.Kill()
 	j.B.Kill()
 	assert.Regexp(t, "^weft: failed over, nothing lost: alpha now reaches beta by eth1 -> eth1. Route eth0 -> eth0 failed: .*the local link is down.*\n"+
-		"weft: recovered: from alpha to beta, route eth0 -> eth0 works again.*\n$", j.A.process.TakeOutput())
-	assert.Regexp(t, "^weft: failed over, nothing lost: beta now reaches alpha", j.B.process.TakeOutput())
+		"weft: recovered: from alpha to beta, route eth0 -> eth0 works again.*\n$", j.A.TakeOutput())
+	assert.Regexp(t, "^weft: failed over, nothing lost: beta now reaches alpha", j.B.TakeOutput())
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"weft/internal/tool/nccl"
+	"weft/test/internal/harness"
 )
 
 func TestFaultsInARow(t *testing.T) {
@@ -16,15 +17,15 @@ func TestFaultsInARow(t *testing.T) {
 		"two-rails":         {oneDevice},
 		"two-rails-workers": {oneDevice, withWorkers},
 	} {
-		t.Run(name, func(t *testing.T) { Start(t, hosts(t, 2, env...)).Survive(TCPFaults) })
+		t.Run(name, func(t *testing.T) { job(t, 2, env...).Start(t).Survive(harness.TCPFaults) })
 	}
 }
 
-func TestF7MovesAndReturns(t *testing.T) {
+func TestTrafficMovesOffAFailedRailAndReturns(t *testing.T) {
 	for name, env := range map[string][]string{"standby": nil, "two-rails": {oneDevice}} {
 		t.Run(name, func(t *testing.T) {
-			j := Start(t, hosts(t, 2, env...))
-			repair := LinkDownAtA.Strike(j, 0)
+			j := job(t, 2, env...).Start(t)
+			repair := harness.LinkDownAtA.Inject(j, 0)
 			j.AwaitRail(1)
 			repair()
 			j.AwaitRail(0)
@@ -38,11 +39,11 @@ func TestF7MovesAndReturns(t *testing.T) {
 }
 
 func TestFaultBeforeConnecting(t *testing.T) {
-	for _, fault := range []Fault{LinkDownAtA, LossToB} {
+	for _, fault := range []harness.LinkFault{harness.LinkDownAtA, harness.LossToB} {
 		t.Run(fault.Name, func(t *testing.T) {
-			j := Load(t, hosts(t, 2))
+			j := job(t, 2).Load(t)
 			var repair func()
-			j.Connect(func() { repair = fault.Strike(j, 0) })
+			j.Connect(func() { repair = fault.Inject(j, 0) })
 			j.AwaitTraffic()
 			repair()
 			j.AwaitRail(0)
@@ -51,62 +52,62 @@ func TestFaultBeforeConnecting(t *testing.T) {
 }
 
 func TestLinkDownBeforeListening(t *testing.T) {
-	j := Load(t, hosts(t, 2))
-	LinkDownAtA.Strike(j, 0)
+	j := job(t, 2).Load(t)
+	harness.LinkDownAtA.Inject(j, 0)
 	j.Connect(func() {})
 	j.AwaitTraffic()
 }
 
 func TestFaultDuringTheHandshake(t *testing.T) {
-	for _, fault := range []Fault{Loss, AllReset} {
+	for _, fault := range []harness.LinkFault{harness.LossBothWays, harness.AllReset} {
 		t.Run(fault.Name, func(t *testing.T) {
-			j := Load(t, hosts(t, 2))
-			// TCP connects, and the first words on it wait.
+			j := job(t, 2).Load(t)
+			// TCP connects, and the first bytes on it wait.
 			var release func()
-			j.Connect(func() { release = j.B.Drop(0, "tcp flags & psh == psh") })
-			j.Endure(100 * time.Millisecond)
+			j.Connect(func() { release = j.B.DropOnRail(0, "tcp flags & psh == psh") })
+			j.RunFor(100 * time.Millisecond)
 			release()
-			fault.Strike(j, 0)
+			fault.Inject(j, 0)
 			j.AwaitTraffic()
 		})
 	}
 }
 
 func TestFaultDuringRecovery(t *testing.T) {
-	j := Start(t, hosts(t, 3, withWorkers))
+	j := job(t, 3, withWorkers).Start(t)
 	// The first standby takes connections and loses all that is long, so the second fault finds a recovery under way.
-	j.B.Drop(1, "meta length > 1200")
-	LinkDownAtA.Strike(j, 0)
+	j.B.DropOnRail(1, "meta length > 1200")
+	harness.LinkDownAtA.Inject(j, 0)
 	j.AwaitWarning(j.A, "Moving its connections to eth1")
-	DataReset.Strike(j, 1)
-	LinkDownAtB.Strike(j, 1)
+	harness.DataReset.Inject(j, 1)
+	harness.LinkDownAtB.Inject(j, 1)
 	j.AwaitTraffic()
 	assert.Equal(t, 2, j.BusiestRail())
 }
 
 func TestLossOfLargePacketsOnly(t *testing.T) {
-	j := Start(t, hosts(t, 2))
-	j.B.Drop(0, "meta length > 1200")
+	j := job(t, 2).Start(t)
+	j.B.DropOnRail(0, "meta length > 1200")
 	j.AwaitTraffic()
 }
 
-func TestF6FlappingRailIsHeldOutLongerAndCounted(t *testing.T) {
-	j := Start(t, hosts(t, 2))
+func TestFlappingRailIsAvoidedLongerEachTime(t *testing.T) {
+	j := job(t, 2).Start(t)
 	for _, hold := range []time.Duration{2 * time.Second, 4 * time.Second} {
-		struck := time.Now()
-		repair := LinkDownAtA.Strike(j, 0)
+		injected := time.Now()
+		repair := harness.LinkDownAtA.Inject(j, 0)
 		j.AwaitRail(1)
 		repair()
 		j.AwaitRail(0)
-		assert.Greater(t, time.Since(struck), hold)
+		assert.Greater(t, time.Since(injected), hold)
 	}
 	assert.Len(t, j.A.Warnings("route eth0 -> eth0"), 2, "one for the first loss, and one for the first return")
 }
 
-func TestF6RepeatedFaultsGiveACount(t *testing.T) {
-	j := Start(t, hosts(t, 1))
+func TestRepeatedFaultsGiveACount(t *testing.T) {
+	j := job(t, 1).Start(t)
 	for range 12 {
-		DataReset.Strike(j, 0)
+		harness.DataReset.Inject(j, 0)
 		j.AwaitTraffic()
 	}
 	assert.Len(t, j.A.Warnings("keeps failing, 10 times so far"), 1)
@@ -120,7 +121,7 @@ func TestStartUpLine(t *testing.T) {
 		"failover off":                                  {"NCCL_WEFT_FAILOVER=0"},
 	} {
 		t.Run(want, func(t *testing.T) {
-			assert.Len(t, Load(t, hosts(t, 2, env...)).A.Lines(nccl.LogInfo, want), 1)
+			assert.Len(t, job(t, 2, env...).Load(t).A.Lines(nccl.LogInfo, want), 1)
 		})
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/tool/nccl"
+	"weft/test/internal/harness"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 	asReceiver role = "receiver"
 )
 
-func (r role) pick(send, recv *end) (subject, peer *end) {
+func (r role) pick(send, recv *harness.End) (subject, peer *harness.End) {
 	if r == asSender {
 		return send, recv
 	}
@@ -40,94 +41,84 @@ func forEachRole(t *testing.T, test func(t *testing.T, role role)) {
 	}
 }
 
-// staysPending polls steps that can neither complete nor fail yet.
-func staysPending(t *testing.T, period time.Duration, steps ...*step) {
-	t.Helper()
-	poll(period, steps...)
-	for _, s := range steps {
-		require.NoError(t, s.err)
-		require.False(t, s.done)
-	}
-}
-
-func TestF13ListenerKilledBeforeConnect(t *testing.T) {
-	sender, recv := start(t), start(t).listen(0)
+func TestListenerKilledBeforeConnect(t *testing.T) {
+	sender, recv := start(t), start(t).Listen(0)
 	recv.Kill()
-	failWithin(t, promptly, nccl.RemoteError, sender.dial(0, recv.handle).complete)
-	sender.warnedOnce("killed", "127.0.0.1")
+	harness.FailWithin(t, promptly, nccl.RemoteError, sender.Dial(0, recv.Handle).Setup)
+	sender.WarnedOnce("killed", "127.0.0.1")
 }
 
-func TestF13ListenerKilledDuringConnect(t *testing.T) {
-	sender, recv := start(t), start(t).listen(0)
+func TestListenerKilledDuringConnect(t *testing.T) {
+	sender, recv := start(t), start(t).Listen(0)
 	recv.Stop()
-	send := sender.dial(0, recv.handle)
-	staysPending(t, settling, send.complete)
+	send := sender.Dial(0, recv.Handle)
+	harness.StaysPending(t, settling, send.Setup)
 	recv.Kill()
-	failWithin(t, promptly, nccl.RemoteError, send.complete)
-	sender.warnedOnce("killed", "127.0.0.1")
+	harness.FailWithin(t, promptly, nccl.RemoteError, send.Setup)
+	sender.WarnedOnce("killed", "127.0.0.1")
 }
 
-func TestF13SenderKilledDuringConnect(t *testing.T) {
-	sender, recv := start(t), start(t).listen(0)
+func TestSenderKilledDuringConnect(t *testing.T) {
+	sender, recv := start(t), start(t).Listen(0)
 	recv.Stop()
-	staysPending(t, settling, sender.dial(0, recv.handle).complete)
+	harness.StaysPending(t, settling, sender.Dial(0, recv.Handle).Setup)
 	sender.Kill()
 	recv.Resume()
-	failWithin(t, promptly, nccl.RemoteError, recv.complete)
-	recv.warnedOnce("killed", "127.0.0.1")
+	harness.FailWithin(t, promptly, nccl.RemoteError, recv.Setup)
+	recv.WarnedOnce("killed", "127.0.0.1")
 }
 
-func TestF13PeerKilledWithRequestsPosted(t *testing.T) {
+func TestPeerKilledWithRequestsPosted(t *testing.T) {
 	forEachRole(t, func(t *testing.T, role role) {
-		alpha, beta := twoHosts(t)
+		alpha, beta := harness.TwoHosts(t, 1)
 		sender, receiver := startOn(t, alpha, withWorkers), startOn(t, beta, withWorkers)
 		used, victim := role.pick(exchange(t, sender, receiver))
-		unused, _ := role.pick(connect(t, sender, receiver))
-		waiting := []*step{used.message(large), unused.message(large)}
-		staysPending(t, settling, waiting...)
+		unused, _ := role.pick(harness.Connect(t, sender, receiver))
+		waiting := []*harness.Step{used.Message(large), unused.Message(large)}
+		harness.StaysPending(t, settling, waiting...)
 
 		victimAddress := "10.0.0.1"
 		if role == asSender {
 			victimAddress = "10.0.0.2"
 		}
 		victim.Kill()
-		failWithin(t, promptly, nccl.RemoteError, waiting...)
-		used.warnedOnce("alpha", "beta", "eth0", victimAddress, "killed")
+		harness.FailWithin(t, promptly, nccl.RemoteError, waiting...)
+		used.WarnedOnce("alpha", "beta", "eth0", victimAddress, "killed")
 	})
 }
 
-func TestF13SenderKilledWhileASmallReceiveWaits(t *testing.T) {
-	send, recv := connect(t, start(t), start(t))
-	receiving := recv.message(small)
-	staysPending(t, settling, receiving)
+func TestSenderKilledWhileASmallReceiveWaits(t *testing.T) {
+	send, recv := harness.Connect(t, start(t), start(t))
+	receiving := recv.Message(small)
+	harness.StaysPending(t, settling, receiving)
 	send.Kill()
-	failWithin(t, promptly, nccl.RemoteError, receiving)
-	recv.warnedOnce("killed")
+	harness.FailWithin(t, promptly, nccl.RemoteError, receiving)
+	recv.WarnedOnce("killed")
 }
 
 // stallMidMessage stops the peer with a message under way that cannot finish without it.
-func stallMidMessage(t *testing.T, subject, peer *end) (ours, theirs *step) {
+func stallMidMessage(t *testing.T, subject, peer *harness.End) (ours, theirs *harness.Step) {
 	t.Helper()
-	ours, theirs = subject.message(beyondBuffers), peer.message(beyondBuffers)
-	staysPending(t, settling, theirs)
+	ours, theirs = subject.Message(beyondBuffers), peer.Message(beyondBuffers)
+	harness.StaysPending(t, settling, theirs)
 	peer.Stop()
-	staysPending(t, settling, ours)
+	harness.StaysPending(t, settling, ours)
 	return ours, theirs
 }
 
-func TestF13PeerKilledMidMessage(t *testing.T) {
+func TestPeerKilledMidMessage(t *testing.T) {
 	forEachRole(t, func(t *testing.T, role role) {
 		survivor, victim := role.pick(exchange(t, start(t, withWorkers), start(t, withWorkers)))
 		stalled, _ := stallMidMessage(t, survivor, victim)
 		victim.Kill()
-		failWithin(t, promptly, nccl.RemoteError, stalled)
-		survivor.warnedOnce("killed")
+		harness.FailWithin(t, promptly, nccl.RemoteError, stalled)
+		survivor.WarnedOnce("killed")
 	})
 }
 
 const shortTimeout = time.Second
 
-func startImpatient(t *testing.T) *rank {
+func startWithShortTimeout(t *testing.T) *harness.Rank {
 	t.Helper()
 	return start(t, withWorkers, "NCCL_WEFT_CONNECT_TIMEOUT="+shortTimeout.String())
 }
@@ -135,47 +126,47 @@ func startImpatient(t *testing.T) *rank {
 func TestStoppedPeerIsNoError(t *testing.T) {
 	forEachRole(t, func(t *testing.T, role role) {
 		// This is the first large message, so its paths are dialled while the peer is stopped.
-		subject, peer := role.pick(connect(t, startImpatient(t), startImpatient(t)))
+		subject, peer := role.pick(harness.Connect(t, startWithShortTimeout(t), startWithShortTimeout(t)))
 		ours, theirs := stallMidMessage(t, subject, peer)
-		staysPending(t, shortTimeout+promptly, ours)
+		harness.StaysPending(t, shortTimeout+promptly, ours)
 		peer.Resume()
-		succeed(t, ours, theirs)
-		assert.LessOrEqual(t, len(subject.takeWarnings()), 1, "at most one notice of the wait")
+		harness.Succeed(t, ours, theirs)
+		assert.LessOrEqual(t, len(subject.TakeWarnings()), 1, "at most one notice of the wait")
 	})
 }
 
 func TestListenerStoppedDuringConnectIsNoError(t *testing.T) {
-	sender, recv := startImpatient(t), startImpatient(t).listen(0)
+	sender, recv := startWithShortTimeout(t), startWithShortTimeout(t).Listen(0)
 	recv.Stop()
-	send := sender.dial(0, recv.handle)
-	pollUntil(patience, func() bool { return len(sender.lines(nccl.LogWarn)) > 0 }, send.complete)
-	staysPending(t, settling, send.complete)
-	sender.warnedOnce("stopped")
+	send := sender.Dial(0, recv.Handle)
+	harness.PollUntil(harness.Timeout, func() bool { return len(sender.Lines(nccl.LogWarn)) > 0 }, send.Setup)
+	harness.StaysPending(t, settling, send.Setup)
+	sender.WarnedOnce("stopped")
 	recv.Resume()
 	require.NoError(t, tryExchange(t, send, recv))
 }
 
-func TestF14AbortWaitsForNobody(t *testing.T) {
-	for _, fate := range []string{"killed", "stopped"} {
-		t.Run(fate, func(t *testing.T) {
+func TestAbortWaitsForNobody(t *testing.T) {
+	for _, peerState := range []string{"killed", "stopped"} {
+		t.Run(peerState, func(t *testing.T) {
 			forEachRole(t, func(t *testing.T, role role) {
 				subject, peer := role.pick(exchange(t, start(t, withWorkers), start(t, withWorkers)))
 				stallMidMessage(t, subject, peer)
-				staysPending(t, 0, subject.message(large), subject.message(large))
-				if fate == "killed" {
+				harness.StaysPending(t, 0, subject.Message(large), subject.Message(large))
+				if peerState == "killed" {
 					peer.Kill()
 				}
 				began := time.Now()
-				subject.close()
+				subject.Close()
 				assert.Less(t, time.Since(began), time.Second)
 
 				// The buffers are unmapped now, so a late access to them would show.
-				if fate == "stopped" {
+				if peerState == "stopped" {
 					peer.Resume()
 					time.Sleep(settling)
 				}
-				exchange(t, subject.rank, subject.rank)
-				assert.LessOrEqual(t, len(subject.takeWarnings()), 1)
+				exchange(t, subject.Rank, subject.Rank)
+				assert.LessOrEqual(t, len(subject.TakeWarnings()), 1)
 			})
 		})
 	}

@@ -12,22 +12,22 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/tool/nccl"
-	"weft/test/netns"
+	"weft/test/internal/harness"
 )
 
 func TestPortRangeBoundsEveryListener(t *testing.T) {
-	alpha, beta := twoHosts(t)
-	for _, node := range []*netns.Host{alpha, beta} {
+	alpha, beta := harness.TwoHosts(t, 1)
+	for _, node := range []*harness.Host{alpha, beta} {
 		node.Drop("tcp flags & (syn|ack) == syn tcp dport != 20000-20003")
 	}
 	// Two ports for each process, as the manual promises.
 	env := []string{"NCCL_WEFT_PORT_RANGE=20000-20003", withWorkers}
-	ranks := []*rank{startOn(t, alpha, env...), startOn(t, beta, env...), startOn(t, beta, env...)}
+	ranks := []*harness.Rank{startOn(t, alpha, env...), startOn(t, beta, env...), startOn(t, beta, env...)}
 	for i, r := range ranks {
 		exchange(t, ranks[(i+1)%len(ranks)], r)
 	}
 	for _, r := range ranks {
-		listeners := r.usage().Listeners
+		listeners := r.Usage().Listeners
 		assert.Len(t, listeners, 2)
 		for _, listener := range listeners {
 			assert.Contains(t, []uint16{20000, 20001, 20002, 20003}, listener.Port())
@@ -38,90 +38,90 @@ func TestPortRangeBoundsEveryListener(t *testing.T) {
 func TestPortRangeUsedUp(t *testing.T) {
 	for name, ports := range map[string]string{"no port left": "20000-20001", "one port left": "20000-20002"} {
 		t.Run(name, func(t *testing.T) {
-			node := netns.New(t, "node")
+			node := harness.NewHost(t, "node")
 			sender := startOn(t, node)
 			exchange(t, sender, startOn(t, node, "NCCL_WEFT_PORT_RANGE="+ports))
 
 			late := startOn(t, node, "NCCL_WEFT_PORT_RANGE="+ports)
-			recv, err := late.tryListen(0)
+			recv, err := late.TryListen(0)
 			if err == nil {
-				send := sender.dial(0, recv.handle)
-				require.True(t, poll(promptly, send.complete, recv.complete))
-				require.Error(t, send.complete.err)
-				sender.warnedOnce("NCCL_WEFT_PORT_RANGE")
-				err = recv.complete.err
+				send := sender.Dial(0, recv.Handle)
+				require.True(t, harness.Poll(promptly, send.Setup, recv.Setup))
+				require.Error(t, send.Setup.Err)
+				sender.WarnedOnce("NCCL_WEFT_PORT_RANGE")
+				err = recv.Setup.Err
 			}
 			require.ErrorIs(t, err, nccl.InvalidUsage)
-			late.warnedOnce("NCCL_WEFT_PORT_RANGE", ports, "in use")
+			late.WarnedOnce("NCCL_WEFT_PORT_RANGE", ports, "in use")
 		})
 	}
 }
 
-func TestF12StrangersOnEveryListeningPort(t *testing.T) {
+func TestStrangersOnEveryListeningPortDisturbNothing(t *testing.T) {
 	receiver := start(t, withWorkers)
 	oldSend, oldRecv := warmUp(t, start(t, withWorkers), receiver)
-	sender, recv := start(t, withWorkers), receiver.listen(0)
+	sender, recv := start(t, withWorkers), receiver.Listen(0)
 
-	before := receiver.usage()
+	before := receiver.Usage()
 	require.Len(t, before.Listeners, 2)
 	var strangers []net.Conn
 	for _, listener := range before.Listeners {
-		visit := func(greeting string) net.Conn {
+		dial := func(text string) net.Conn {
 			conn, err := net.Dial("tcp", listener.String())
 			require.NoError(t, err)
 			t.Cleanup(func() { _ = conn.Close() })
-			_, err = conn.Write([]byte(greeting))
+			_, err = conn.Write([]byte(text))
 			require.NoError(t, err)
 			return conn
 		}
-		for _, greeting := range []string{"", "abc", "GET / HTTP/1.1\r\nHost: localhost\r\nUser-Agent: health-check\r\n\r\n"} {
-			require.NoError(t, visit(greeting).Close())
-			strangers = append(strangers, visit(greeting))
+		for _, text := range []string{"", "abc", "GET / HTTP/1.1\r\nHost: localhost\r\nUser-Agent: health-check\r\n\r\n"} {
+			require.NoError(t, dial(text).Close())
+			strangers = append(strangers, dial(text))
 		}
 	}
 
 	began := time.Now()
-	send := sender.dial(0, recv.handle)
+	send := sender.Dial(0, recv.Handle)
 	require.NoError(t, tryExchange(t, send, recv))
 	assert.Less(t, time.Since(began), promptly)
 	require.NoError(t, tryExchange(t, oldSend, oldRecv))
-	receiver.isIdle()
+	assertIdle(t, receiver)
 
-	send.close()
-	recv.close()
+	send.Close()
+	recv.Close()
 	for _, stranger := range strangers {
 		require.NoError(t, stranger.Close())
 	}
-	receiver.holdsAtMost(before.Descriptors)
+	holdsAtMost(t, receiver, before.Descriptors)
 }
 
-func TestF20FirewallDropsTheDataPorts(t *testing.T) {
-	alpha, beta := twoHosts(t)
+func TestFirewallDropsTheDataPorts(t *testing.T) {
+	alpha, beta := harness.TwoHosts(t, 1)
 	const timeout = "NCCL_WEFT_CONNECT_TIMEOUT=1"
 	sender, receiver := startOn(t, alpha, timeout), startOn(t, beta, timeout)
-	recv := receiver.listen(0)
-	control := recv.decodedHandle().Control
+	recv := receiver.Listen(0)
+	control := decodeHandle(t, recv).Control
 	beta.Drop(fmt.Sprintf("tcp dport != %d", control.Port()))
 
-	failWithin(t, time.Second+promptly, nccl.RemoteError, sender.dial(0, recv.handle).complete, recv.complete)
+	harness.FailWithin(t, time.Second+promptly, nccl.RemoteError, sender.Dial(0, recv.Handle).Setup, recv.Setup)
 	var dataPorts []string
-	for _, listener := range receiver.usage().Listeners {
+	for _, listener := range receiver.Usage().Listeners {
 		if listener != control {
 			dataPorts = append(dataPorts, listener.String())
 		}
 	}
-	for _, r := range []*rank{sender, receiver} {
-		named := regexp.MustCompile(`10\.0\.0\.2:\d+`).FindAllString(r.warnedOnce("NCCL_WEFT_PORT_RANGE"), -1)
+	for _, r := range []*harness.Rank{sender, receiver} {
+		named := regexp.MustCompile(`10\.0\.0\.2:\d+`).FindAllString(r.WarnedOnce("NCCL_WEFT_PORT_RANGE"), -1)
 		assert.True(t, slices.ContainsFunc(named, func(at string) bool { return slices.Contains(dataPorts, at) }),
 			"the warning names %v, not one of %v", named, dataPorts)
 	}
 }
 
 func TestFirewallDropsTheControlPort(t *testing.T) {
-	alpha, beta := twoHosts(t)
+	alpha, beta := harness.TwoHosts(t, 1)
 	beta.Drop("meta l4proto tcp")
-	sender, recv := startOn(t, alpha, "NCCL_WEFT_CONNECT_TIMEOUT=500ms"), startOn(t, beta).listen(0)
+	sender, recv := startOn(t, alpha, "NCCL_WEFT_CONNECT_TIMEOUT=500ms"), startOn(t, beta).Listen(0)
 
-	failWithin(t, promptly, nccl.RemoteError, sender.dial(0, recv.handle).complete)
-	sender.warnedOnce(recv.decodedHandle().Control.String(), "NCCL_WEFT_PORT_RANGE")
+	harness.FailWithin(t, promptly, nccl.RemoteError, sender.Dial(0, recv.Handle).Setup)
+	sender.WarnedOnce(decodeHandle(t, recv).Control.String(), "NCCL_WEFT_PORT_RANGE")
 }

@@ -10,13 +10,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/tool/nccl"
-	"weft/test/built"
+	"weft/test/internal/harness"
 )
 
 func TestAnUnsetProtocolIsLeftAloneWhereNCCLAvoidsLL128(t *testing.T) {
 	want := map[string]string{"amd64": "", "arm64": "^LL128"}[runtime.GOARCH]
 	unset := start(t)
-	assert.Equal(t, want, unset.getenv("NCCL_PROTO"))
+	assert.Equal(t, want, unset.Getenv("NCCL_PROTO"))
 	exchange(t, unset, start(t, "NCCL_PROTO=^LL128"))
 }
 
@@ -24,9 +24,9 @@ func TestLL128IsTakenOutOfTheUsersProtocols(t *testing.T) {
 	for given, want := range map[string]string{"^LL": "Simple", "LL,Simple;allreduce:^LL": "LL,Simple;allreduce:Simple"} {
 		t.Run(given, func(t *testing.T) {
 			r := start(t, "NCCL_PROTO="+given)
-			assert.Equal(t, want, r.getenv("NCCL_PROTO"))
-			r.must(order{Verb: doInit, Text: built.Library(t)})
-			r.warnedOnce("narrowed", given, want)
+			assert.Equal(t, want, r.Getenv("NCCL_PROTO"))
+			r.Init()
+			r.WarnedOnce("narrowed", given, want)
 			exchange(t, r, r)
 		})
 	}
@@ -34,10 +34,10 @@ func TestLL128IsTakenOutOfTheUsersProtocols(t *testing.T) {
 
 func TestAProtocolSetBetweenCommunicatorsIsNarrowedToo(t *testing.T) {
 	r := start(t)
-	r.must(order{Verb: doSetenv, Text: "NCCL_PROTO=LL128,Simple"})
-	r.must(order{Verb: doInit, Text: built.Library(t)})
-	assert.Equal(t, "Simple", r.getenv("NCCL_PROTO"))
-	r.warnedOnce("narrowed")
+	r.Setenv("NCCL_PROTO=LL128,Simple")
+	r.Init()
+	assert.Equal(t, "Simple", r.Getenv("NCCL_PROTO"))
+	r.WarnedOnce("narrowed")
 }
 
 // Before 2.28, and for a split that shares resources, NCCL calls no init for a new
@@ -45,43 +45,43 @@ func TestAProtocolSetBetweenCommunicatorsIsNarrowedToo(t *testing.T) {
 func TestACommunicatorWithoutAnInitIsMadeSafeToo(t *testing.T) {
 	for _, abi := range []nccl.ABI{8, 11} {
 		t.Run(fmt.Sprint(abi), func(t *testing.T) {
-			r := setup{abi: abi}.start(t)
+			r := harness.RankSpec{ABI: abi}.Start(t)
 			newCommunicator := func(value string) {
-				r.must(order{Verb: doSetenv, Text: "NCCL_PROTO=" + value})
-				r.must(order{Verb: doDevices})
+				r.Setenv("NCCL_PROTO=" + value)
+				r.ListDevices()
 			}
 			newCommunicator("^LL")
-			assert.Equal(t, "Simple", r.getenv("NCCL_PROTO"))
-			r.warnedOnce("narrowed")
+			assert.Equal(t, "Simple", r.Getenv("NCCL_PROTO"))
+			r.WarnedOnce("narrowed")
 			exchange(t, r, r)
 
 			// The first of these may connect after the second was made.
 			newCommunicator("LL128")
-			r.warnedOnce("a job on one host can run")
+			r.WarnedOnce("a job on one host can run")
 			newCommunicator("Simple")
 			refuse(t, r, r)
-			r.warnedOnce(`NCCL_PROTO="LL128" allows LL128`)
+			r.WarnedOnce(`NCCL_PROTO="LL128" allows LL128`)
 		})
 	}
 }
 
 func TestACommunicatorWithAContextAnswersOnlyForItsOwnValue(t *testing.T) {
 	r := start(t, "NCCL_PROTO=LL128")
-	r.warnedOnce("a job on one host can run")
-	r.must(order{Verb: doSetenv, Text: "NCCL_PROTO=Simple"})
-	r.must(order{Verb: doInit, Text: built.Library(t)})
+	r.WarnedOnce("a job on one host can run")
+	r.Setenv("NCCL_PROTO=Simple")
+	r.Init()
 	exchange(t, r, r)
 }
 
 func TestAJobOnAnotherNetworkKeepsItsProtocols(t *testing.T) {
-	assert.Equal(t, "^LL", start(t, "NCCL_NET=Socket", "NCCL_PROTO=^LL").getenv("NCCL_PROTO"))
+	assert.Equal(t, "^LL", start(t, "NCCL_NET=Socket", "NCCL_PROTO=^LL").Getenv("NCCL_PROTO"))
 }
 
 // refuse requires that both connect and accept fail.
-func refuse(t *testing.T, sender, receiver *rank) {
+func refuse(t *testing.T, sender, receiver *harness.Rank) {
 	t.Helper()
-	recv := receiver.listen(0)
-	failWithin(t, promptly, nccl.InvalidUsage, sender.dial(0, recv.handle).complete, recv.complete)
+	recv := receiver.Listen(0)
+	harness.FailWithin(t, promptly, nccl.InvalidUsage, sender.Dial(0, recv.Handle).Setup, recv.Setup)
 }
 
 func TestAForcedLL128LetsOneHostRunAndRefusesTheNetwork(t *testing.T) {
@@ -89,16 +89,16 @@ func TestAForcedLL128LetsOneHostRunAndRefusesTheNetwork(t *testing.T) {
 		t.Run(setting, func(t *testing.T) {
 			name, value, _ := strings.Cut(setting, "=")
 			forced, plain := start(t, setting), start(t)
-			assert.Equal(t, []string{"lo"}, forced.devices)
-			assert.Equal(t, value, forced.getenv(name))
-			forced.warnedOnce("a job on one host can run")
+			assert.Equal(t, []string{"lo"}, forced.Devices)
+			assert.Equal(t, value, forced.Getenv(name))
+			forced.WarnedOnce("a job on one host can run")
 
 			cause := []string{"refuses network connections", name, "LL128, which may corrupt data over tcp"}
 			refuse(t, forced, plain)
-			forced.warnedOnce(cause...)
-			plain.warnedOnce(cause...)
+			forced.WarnedOnce(cause...)
+			plain.WarnedOnce(cause...)
 			refuse(t, plain, forced)
-			plain.warnedOnce(cause...)
+			plain.WarnedOnce(cause...)
 		})
 	}
 }
@@ -106,7 +106,7 @@ func TestAForcedLL128LetsOneHostRunAndRefusesTheNetwork(t *testing.T) {
 func TestRanksThatDifferInProtocolsAreRefused(t *testing.T) {
 	sender, receiver := start(t), start(t, "NCCL_PROTO=Simple")
 	refuse(t, sender, receiver)
-	for _, r := range []*rank{sender, receiver} {
-		require.Contains(t, r.warnedOnce("differ in NCCL_PROTO", "runs LL,Simple"), "Set NCCL_PROTO=Simple on every rank")
+	for _, r := range []*harness.Rank{sender, receiver} {
+		require.Contains(t, r.WarnedOnce("differ in NCCL_PROTO", "runs LL,Simple"), "Set NCCL_PROTO=Simple on every rank")
 	}
 }

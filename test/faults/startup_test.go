@@ -11,31 +11,31 @@ import (
 
 	"weft/internal/config"
 	"weft/internal/tool/nccl"
-	"weft/test/built"
+	"weft/test/internal/harness"
 )
 
 func TestOneStartUpLine(t *testing.T) {
 	r := start(t, "NCCL_PROTO=Simple")
-	r.must(order{Verb: doInit, Text: built.Library(t)})
-	require.Len(t, r.lines(nccl.LogInfo), 1, "a repeated init adds none")
-	line := r.lines(nccl.LogInfo)[0]
+	r.Init()
+	require.Len(t, r.Lines(nccl.LogInfo), 1, "a repeated init adds none")
+	line := r.Lines(nccl.LogInfo)[0]
 	assert.Contains(t, line, config.Release)
 	// On libfabric 1.17, net is the better of the two TCP providers.
 	for _, word := range []string{"ofi", "(tcp|net)", "lo", "lanes?"} {
 		assert.Regexp(t, `\b`+word+`\b`, line)
 	}
-	assert.Equal(t, []string{"lo"}, r.devices)
+	assert.Equal(t, []string{"lo"}, r.Devices)
 }
 
-func TestF1NoLibfabric(t *testing.T) {
+func TestMissingLibfabricIsNamed(t *testing.T) {
 	// The loader stops at the first file of that name, even one that it cannot use.
 	folder := t.TempDir()
 	for _, name := range []string{"libfabric.so.1", "libfabric.so"} {
 		require.NoError(t, os.WriteFile(filepath.Join(folder, name), nil, 0o600))
 	}
 	r := start(t, "LD_LIBRARY_PATH="+folder)
-	r.declined("libfabric.so.1", "libfabric1")
-	assert.Empty(t, r.getenv("NCCL_PROTO"), "the network that takes over may be fit for LL128")
+	declined(t, r, "libfabric.so.1", "libfabric1")
+	assert.Empty(t, r.Getenv("NCCL_PROTO"), "the network that takes over may be fit for LL128")
 }
 
 func TestBadSettingsLeaveNoDevice(t *testing.T) {
@@ -51,25 +51,32 @@ func TestBadSettingsLeaveNoDevice(t *testing.T) {
 	} {
 		t.Run(setting, func(t *testing.T) {
 			r := start(t, setting)
-			r.declined(fragments...)
-			assert.Empty(t, r.must(order{Verb: doInit, Text: built.Library(t)}).Devices, "a repeated init")
+			declined(t, r, fragments...)
+			r.Init()
+			assert.Empty(t, r.Devices, "a repeated init")
 		})
 	}
 }
 
 func TestProviderNamedTCP(t *testing.T) {
 	mistyped := start(t, "FI_PROVIDER=\"TCP\"\r")
-	mistyped.warnedOnce(`write FI_PROVIDER="tcp"`)
+	mistyped.WarnedOnce(`write FI_PROVIDER="tcp"`)
 	exchange(t, start(t, "FI_PROVIDER=tcp"), mistyped)
 }
 
-func TestN12SettingsMadeAfterProcessStart(t *testing.T) {
-	setup{lateEnv: []string{"NCCL_WEFT_WORKERS=late"}}.start(t).declined(`NCCL_WEFT_WORKERS="late"`)
-	r := setup{env: []string{"NCCL_SOCKET_IFNAME=nosuch0"}, lateEnv: []string{"NCCL_SOCKET_IFNAME==lo"}}.start(t)
-	assert.Equal(t, []string{"lo"}, r.devices)
+func TestSettingsMadeAfterProcessStartAreRead(t *testing.T) {
+	startThenSet := func(late string, env ...string) *harness.Rank {
+		r := harness.RankSpec{Env: env}.Spawn(t)
+		r.Setenv(late)
+		r.Init()
+		return r
+	}
+	declined(t, startThenSet("NCCL_WEFT_WORKERS=late"), `NCCL_WEFT_WORKERS="late"`)
+	r := startThenSet("NCCL_SOCKET_IFNAME==lo", "NCCL_SOCKET_IFNAME=nosuch0")
+	assert.Equal(t, []string{"lo"}, r.Devices)
 }
 
-// The second pass of make test puts a recent libfabric on LD_LIBRARY_PATH, so there the two ends differ.
+// One pass of make test-slow puts a recent libfabric on LD_LIBRARY_PATH, so there the two ends differ.
 func TestSystemLibfabricTalksToTheOneOnTheLibraryPath(t *testing.T) {
 	system, other := start(t, "LD_LIBRARY_PATH=", withWorkers), start(t, withWorkers)
 	exchange(t, system, other)
@@ -77,8 +84,8 @@ func TestSystemLibfabricTalksToTheOneOnTheLibraryPath(t *testing.T) {
 
 	overridden := slices.ContainsFunc(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), func(folder string) bool {
 		found, err := os.Stat(filepath.Join(folder, "libfabric.so.1"))
-		mapped, _ := os.Stat(system.usage().Libfabric)
+		mapped, _ := os.Stat(system.Usage().Libfabric)
 		return err == nil && !os.SameFile(found, mapped)
 	})
-	assert.Equal(t, overridden, system.usage().Libfabric != other.usage().Libfabric)
+	assert.Equal(t, overridden, system.Usage().Libfabric != other.Usage().Libfabric)
 }

@@ -8,14 +8,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/tool/nccl"
+	"weft/test/internal/harness"
 )
 
 // loggerOff is how NCCL runs by default.
 const loggerOff = "NCCL_DEBUG="
 
-// printed ends the rank, and returns the lines of its standard error.
-func (r *rank) printed() []string {
-	r.takeWarnings()
+// printedLines ends the rank, and returns the lines of its standard error.
+func printedLines(r *harness.Rank) []string {
+	r.TakeWarnings()
 	r.Exit()
 	return strings.FieldsFunc(r.TakeOutput(), func(c rune) bool { return c == '\n' })
 }
@@ -23,11 +24,11 @@ func (r *rank) printed() []string {
 func TestAHealthyJobPrintsNothing(t *testing.T) {
 	sender, receiver := start(t, loggerOff, "NCCL_WEFT_WORKER=misspelt"), start(t, loggerOff)
 	send, recv := exchange(t, sender, receiver)
-	send.close()
-	recv.close()
+	send.Close()
+	recv.Close()
 	oneHost := start(t, loggerOff, "NCCL_PROTO=LL128")
-	for _, r := range []*rank{sender, receiver, oneHost} {
-		assert.Empty(t, r.printed())
+	for _, r := range []*harness.Rank{sender, receiver, oneHost} {
+		assert.Empty(t, printedLines(r))
 	}
 }
 
@@ -37,20 +38,20 @@ func TestARefusalIsPrintedOnceHoweverManyConnectionsFail(t *testing.T) {
 		refuse(t, a, b)
 		refuse(t, b, a)
 	}
-	for _, r := range []*rank{a, b} {
-		lines := r.printed()
+	for _, r := range []*harness.Rank{a, b} {
+		lines := printedLines(r)
 		require.Len(t, lines, 1)
 		assert.Regexp(t, "^weft: refused: .*Set NCCL_PROTO=Simple on every rank$", lines[0])
 	}
 }
 
 func TestAKilledPeerIsPrintedOnce(t *testing.T) {
-	survivor, doomed := start(t, loggerOff), start(t)
-	send, _ := exchange(t, survivor, doomed)
-	_, recv := exchange(t, doomed, survivor)
-	doomed.Kill()
-	failWithin(t, promptly, nccl.RemoteError, send.message(large), recv.message(large))
-	lines := survivor.printed()
+	survivor, victim := start(t, loggerOff), start(t)
+	send, _ := exchange(t, survivor, victim)
+	_, recv := exchange(t, victim, survivor)
+	victim.Kill()
+	harness.FailWithin(t, promptly, nccl.RemoteError, send.Message(large), recv.Message(large))
+	lines := printedLines(survivor)
 	require.Len(t, lines, 1)
 	assert.Regexp(t, "^weft: lost its connection with .*has exited or was killed", lines[0])
 }
@@ -61,7 +62,7 @@ func TestWhenStandardErrorIsUsed(t *testing.T) {
 		loggerOff + " NCCL_WEFT_STDERR=off": 0, loggerOff + " NCCL_NET=Socket": 0,
 	} {
 		t.Run(settings, func(t *testing.T) {
-			printed := start(t, append(strings.Fields(settings), "NCCL_WEFT_WORKERS=many")...).printed()
+			printed := printedLines(start(t, append(strings.Fields(settings), "NCCL_WEFT_WORKERS=many")...))
 			require.Len(t, printed, lines)
 			for _, line := range printed {
 				assert.Regexp(t, `^weft: not in use on .*NCCL_WEFT_WORKERS="many"`, line)

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/test/built"
+	"weft/test/internal/harness"
 )
 
 // measure returns the nanoseconds that each end spends on a message of 128 KiB.
@@ -20,7 +20,7 @@ func measure(t testing.TB, turns int) (sender, receiver float64) {
 	program := filepath.Join(t.TempDir(), "host")
 	output, err := exec.Command("cc", "-O2", "-I../../exports", "-o", program, "testdata/host.c", "-ldl").CombinedOutput()
 	require.NoError(t, err, "%s", output)
-	host := exec.Command(program, built.MemoryLibrary(t), strconv.Itoa(turns))
+	host := exec.Command(program, harness.MemoryLibrary(t), strconv.Itoa(turns))
 	host.Env = append(os.Environ(), "NCCL_SOCKET_IFNAME=lo")
 	output, err = host.CombinedOutput()
 	require.NoError(t, err, "%s", output)

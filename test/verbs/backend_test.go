@@ -74,8 +74,8 @@ func join(t *testing.T, path, other transport.Path) {
 	require.NoError(t, path.Connect(other.Offer()))
 }
 
-func TestBackEnd(t *testing.T) {
-	scene{env: []string{"NCCL_IB_HCA=rxe0,rxe1b"}}.play(t, func() {
+func TestPathsReuseALaneAllocateNothingAndCloseCleanly(t *testing.T) {
+	process{env: []string{"NCCL_IB_HCA=rxe0,rxe1b"}}.run(t, func() {
 		ends := openEnds(t)
 		a, b, unreachable := ends[0], ends[1], ends[2]
 
@@ -108,7 +108,7 @@ func TestBackEnd(t *testing.T) {
 		join(t, receiver, sender)
 		join(t, sender, receiver)
 		a.counts, b.counts = [len(a.counts)]int{}, [len(b.counts)]int{}
-		rounds, deadline := 0, time.Now().Add(patience)
+		rounds, deadline := 0, time.Now().Add(timeout)
 		assert.Zero(t, testing.AllocsPerRun(50, func() {
 			rounds++
 			if sender.Send(1, a.memory[:64], a.region) != nil || sender.Write(2, a.memory, a.region, b.region.Target(), 0) != nil ||
@@ -137,17 +137,17 @@ func TestBackEnd(t *testing.T) {
 }
 
 func TestFlushReadsOnEachRailThatWrote(t *testing.T) {
-	scene{double: "nothing", env: []string{"NCCL_IB_HCA=", "NCCL_WEFT_GDR=on", "NCCL_IB_SPLIT_DATA_ON_QPS=1"}}.play(t, func() {
+	process{double: "nothing", env: []string{"NCCL_IB_HCA=", "NCCL_WEFT_GDR=on", "NCCL_IB_SPLIT_DATA_ON_QPS=1"}}.run(t, func() {
 		c := strictConfig(t)
 		backend, err := ib.Open(c)
 		require.NoError(t, err)
 		rails := backend.Rails
 		engine := endpoint.New(endpoint.Config{
-			Host: c.Host, ConnectTimeout: patience, OutageTimeout: patience, StallTimeout: patience, Log: c.Log, Guard: c.Guard,
+			Host: c.Host, ConnectTimeout: timeout, OutageTimeout: timeout, StallTimeout: timeout, Log: c.Log, Guard: c.Guard,
 			Channel: func(host control.Host) control.Channel {
 				return control.NewNode(control.Config{
 					Identity: wire.Identity{Host: c.Host, Versions: wire.Spoken()}, Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")},
-					DialTimeout: patience, OutageTimeout: patience, Log: c.Log, Guard: c.Guard,
+					DialTimeout: timeout, OutageTimeout: timeout, Log: c.Log, Guard: c.Guard,
 				}, host)
 			},
 		}, []endpoint.DeviceSpec{{Rails: []transport.Rail{rails[0], rails[2]}}, {Rails: []transport.Rail{rails[1], rails[3]}}})

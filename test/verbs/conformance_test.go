@@ -1,14 +1,11 @@
 package verbs
 
 import (
-	"regexp"
 	"slices"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
-
 	"weft/internal/tool/conformance"
+	"weft/test/internal/harness"
 )
 
 func TestConformance(t *testing.T) { check(t, product("weft.so"), "") }
@@ -28,12 +25,5 @@ func check(t *testing.T, library, pattern string, settings ...string) {
 		Library: library, Devices: []int{0, 1}, Shrink: 64, Stretch: 3,
 		Env: slices.Concat(onRailZero, settings, []string{"NCCL_WEFT_BACKEND=ib"}),
 	}
-	cases := conformance.Matching(regexp.MustCompile(pattern))
-	require.NotEmpty(t, cases)
-	for _, c := range cases {
-		t.Run(c.Name, func(t *testing.T) {
-			result := conformance.Run(t.Context(), c, options)
-			assert.True(t, result.Passed, "%s\n%s\n%s", c.Rule, result.Failure, result.Log)
-		})
-	}
+	harness.CheckConformance(t, pattern, options)
 }

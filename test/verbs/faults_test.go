@@ -10,25 +10,25 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/tool/nccl"
-	"weft/test/built"
+	"weft/test/internal/harness"
 )
 
 func TestFallingToTCPSaysWhy(t *testing.T) {
-	scene{double: "no-library"}.play(t, func() {
+	process{double: "no-library"}.run(t, func() {
 		printed := captureStderr(t)
 		// A copy of the plugin is a second node, one that has lost its library.
-		tcp := loadFrom(t, built.Copy(t, product("weft.so")))
+		tcp := loadFrom(t, harness.CopyLibrary(t, product("weft.so")))
 		tcp.warnedOnce("has RDMA hardware but uses", "libfabric", "cannot load libibverbs.so.1", "libibverbs1")
 		assert.Equal(t, []string{"lo"}, tcp.names())
 		await(t, "a line on standard error", func() bool { return strings.HasSuffix(printed(), "\n") })
 		assert.Regexp(t, "^weft: fell back to TCP, which is much slower: .*cannot load libibverbs.so.1.*\n$", printed())
 
-		recast(t, "nothing")
+		setDouble(t, "nothing")
 		p := load(t)
 		_, sendErr, recvErr := dial(t, p.Net, 0, tcp.Net, 0)
 		require.Error(t, sendErr)
 		require.Error(t, recvErr)
-		assert.Len(t, containing(p.takeWarnings(), "different transports", "ofi/tcp", "ib/RoCE"), 2, "one at each end")
+		assert.Len(t, harness.Containing(p.takeWarnings(), "different transports", "ofi/tcp", "ib/RoCE"), 2, "one at each end")
 	})
 }
 
@@ -43,7 +43,7 @@ func TestForcedVerbsDeclinesWithTheCause(t *testing.T) {
 		"disabled":       {setting: "NCCL_IB_DISABLE=1", words: []string{"NCCL_IB_DISABLE turns verbs off"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			scene{env: append([]string{"NCCL_WEFT_BACKEND=ib"}, strings.Fields(c.setting)...)}.play(t, func() {
+			process{env: append([]string{"NCCL_WEFT_BACKEND=ib"}, strings.Fields(c.setting)...)}.run(t, func() {
 				if c.hidden != "" {
 					hide(t, c.hidden)
 				}
@@ -56,14 +56,14 @@ func TestForcedVerbsDeclinesWithTheCause(t *testing.T) {
 }
 
 func TestLockedMemoryLimit(t *testing.T) {
-	limited := func(bytes string) scene {
-		return scene{
+	limited := func(bytes string) process {
+		return process{
 			env:     []string{"NCCL_WEFT_CONNECT_TIMEOUT=600"}, // the error must not wait for it
 			wrapper: []string{"setpriv", "--bounding-set", "-ipc_lock", "prlimit", "--memlock=" + bytes},
 		}
 	}
 	t.Run("64KiB", func(t *testing.T) {
-		limited("65536").play(t, func() {
+		limited("65536").run(t, func() {
 			p, handle := load(t), nccl.NewHandle()
 			_, err := p.Listen(1, handle)
 			require.NoError(t, err)
@@ -75,7 +75,7 @@ func TestLockedMemoryLimit(t *testing.T) {
 		})
 	})
 	t.Run("8MiB", func(t *testing.T) {
-		limited("8388608").play(t, func() {
+		limited("8388608").run(t, func() {
 			p := load(t)
 			l := p.connect()
 			memory, err := nccl.Alloc(9 << 20)
@@ -94,7 +94,7 @@ func dropPackets(t *testing.T) {
 }
 
 func TestNeverReachedAndLostReadDifferently(t *testing.T) {
-	scene{env: []string{"NCCL_IB_HCA=rxe0,rxe1b", "NCCL_IB_TIMEOUT=15", "NCCL_IB_MQP_RETRY_CNT=1", noFailover}}.play(t, func() {
+	process{env: []string{"NCCL_IB_HCA=rxe0,rxe1b", "NCCL_IB_TIMEOUT=15", "NCCL_IB_MQP_RETRY_CNT=1", noFailover}}.run(t, func() {
 		p := load(t)
 		neverReached := func(device int, words ...string) {
 			_, sendErr, recvErr := dial(t, p.Net, 0, p.Net, device)
@@ -102,7 +102,7 @@ func TestNeverReachedAndLostReadDifferently(t *testing.T) {
 			require.Error(t, recvErr)
 			warnings := p.takeWarnings()
 			assert.Len(t, warnings, 2, "one at each end")
-			assert.Equal(t, warnings, containing(warnings, append(words, "never reached", "10.77.0.1", "NCCL_CROSS_NIC=0")...))
+			assert.Equal(t, warnings, harness.Containing(warnings, append(words, "never reached", "10.77.0.1", "NCCL_CROSS_NIC=0")...))
 		}
 		neverReached(2, "10.77.1.2", "nothing answers")
 
@@ -121,27 +121,27 @@ func TestNeverReachedAndLostReadDifferently(t *testing.T) {
 		require.Error(t, recvErr)
 		warnings := p.takeWarnings()
 		assert.Len(t, warnings, 2, "one at each end, and none for the flushes")
-		assert.Equal(t, warnings, containing(warnings, "was working", "lost at", "status 12", "the local port is ACTIVE", "NCCL_IB_TIMEOUT"))
-		assert.Empty(t, containing(warnings, "never reached"))
+		assert.Equal(t, warnings, harness.Containing(warnings, "was working", "lost at", "status 12", "the local port is ACTIVE", "NCCL_IB_TIMEOUT"))
+		assert.Empty(t, harness.Containing(warnings, "never reached"))
 
 		neverReached(1, "10.77.0.2", "status 12")
 	})
 }
 
 func TestDifferentSubnetsWithARouteConnect(t *testing.T) {
-	scene{env: []string{"NCCL_IB_ADDR_RANGE=10.88.0.0/16"}}.play(t, func() {
+	process{env: []string{"NCCL_IB_ADDR_RANGE=10.88.0.0/16"}}.run(t, func() {
 		change(t, `ip address add 10.88.1.1/24 dev rail0a; ip address add 10.88.2.1/24 dev rail0b
 			ip route append 10.88.2.0/24 dev rail0a
 			ip route append 10.88.1.0/24 dev rail0b`,
 			"ip route flush root 10.88.0.0/16; ip address flush dev rail0a to 10.88.0.0/16; ip address flush dev rail0b to 10.88.0.0/16")
 		p := load(t)
-		p.saidOnce("rxe0b:1 is RoCE", "10.88.2.1")
+		p.loggedOnce("rxe0b:1 is RoCE", "10.88.2.1")
 		p.connect().carry(64 << 10)
 	})
 }
 
 func TestPortEvents(t *testing.T) {
-	scene{env: []string{"NCCL_IB_TIMEOUT=18", noFailover}}.play(t, func() {
+	process{env: []string{"NCCL_IB_TIMEOUT=18", noFailover}}.run(t, func() {
 		p := load(t)
 		l := p.connect()
 		m := l.newMessage(64 << 10)
@@ -173,9 +173,9 @@ func TestPortEvents(t *testing.T) {
 }
 
 func TestFatalEvents(t *testing.T) {
-	scene{double: "pair-fatal=rxe0b", env: []string{noFailover}}.play(t, func() {
+	process{double: "pair-fatal=rxe0b", env: []string{noFailover}}.run(t, func() {
 		p := load(t)
-		spared, struck := p.connect(), p.connect()
+		spared, failing := p.connect(), p.connect()
 		fails := func(l link, address string, words ...string) {
 			receive, err := l.recv.Irecv(l.newMessage(8).destination)
 			require.NoError(t, err)
@@ -185,11 +185,11 @@ func TestFatalEvents(t *testing.T) {
 				return err != nil
 			})
 			p.warnedOnce(words...)
-			recast(t, "nothing")
+			setDouble(t, "nothing")
 		}
-		fails(struck, "10.99.0.1/32", "could not place the peer's data", "the local port is ACTIVE")
+		fails(failing, "10.99.0.1/32", "could not place the peer's data", "the local port is ACTIVE")
 		spared.carry(64 << 10)
-		recast(t, "device-fatal=rxe0b")
+		setDouble(t, "device-fatal=rxe0b")
 		fails(spared, "10.99.0.2/32", "fatal error of the whole device", "dmesg")
 	})
 }

@@ -11,18 +11,18 @@ import (
 
 	"weft/internal/host/topo/topotest"
 	"weft/internal/tool/nccl"
-	"weft/test/built"
+	"weft/test/internal/harness"
 )
 
-// holdControl keeps the two ends from hearing each other, except by RDMA.
+// holdControl keeps the two ends from reaching each other, except by RDMA.
 func holdControl(t *testing.T) (release func()) {
 	change(t, `nft 'add table inet control; add chain inet control in { type filter hook input priority 0; }; add rule inet control in meta l4proto tcp drop'`, clearRules)
 	return func() { shell(t, clearRules) }
 }
 
 func TestNothingLandsAfterDeregMrThoughWeftHasPanicked(t *testing.T) {
-	scene{double: "completions", env: []string{noFailover, "NCCL_IB_TIMEOUT=12"}}.play(t, func() {
-		sender, receiver := load(t), loadFrom(t, built.Copy(t, product("weft.so")))
+	process{double: "completions", env: []string{noFailover, "NCCL_IB_TIMEOUT=12"}}.run(t, func() {
+		sender, receiver := load(t), loadFrom(t, harness.CopyLibrary(t, product("weft.so")))
 		l, sendErr, recvErr := dial(t, sender.Net, 0, receiver.Net, 1)
 		require.NoError(t, sendErr)
 		require.NoError(t, recvErr)
@@ -53,7 +53,7 @@ func TestNothingLandsAfterDeregMrThoughWeftHasPanicked(t *testing.T) {
 }
 
 func TestAFlushOnAFailedNICWaitsForTheFence(t *testing.T) {
-	scene{double: "device-fatal=rxe0b", env: []string{"NCCL_WEFT_GDR=on"}}.play(t, func() {
+	process{double: "device-fatal=rxe0b", env: []string{"NCCL_WEFT_GDR=on"}}.run(t, func() {
 		p := load(t)
 		l := p.connect()
 		m := l.newGPUMessage(4096, byAddress)
@@ -84,7 +84,7 @@ func TestAFlushOnAFailedNICWaitsForTheFence(t *testing.T) {
 
 func TestAFlushOnAnAMDGPUWritesThenReadsAStrictScratchBuffer(t *testing.T) {
 	env := []string{"NCCL_WEFT_GDR=on", noFailover, "FAKE_GPU=backed full", "FAKE_GPU_TRACE=/dev/null"}
-	scene{double: "nothing", preload: product("libamdhip64.so"), env: env}.play(t, func() {
+	process{double: "nothing", preload: product("libamdhip64.so"), env: env}.run(t, func() {
 		placeOnPCI(t, topotest.AMDGPU)
 		p := load(t)
 		l := p.connect()

@@ -13,16 +13,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/internal/tool/nccl"
+	"weft/test/internal/harness"
 )
 
 // method says how GPU memory is offered.
 type method int
 
 const (
-	byAddress        method = iota // regMr
-	byDescriptor                   // regMrDmaBuf, and the address cannot be pinned
-	byEither                       // regMrDmaBuf, and it can
-	byLastingAddress               // regMr, and the mapping stays accessible, so that a standby can pin it later
+	byAddress           method = iota // regMr
+	byDescriptor                      // regMrDmaBuf, and the address cannot be pinned
+	byEither                          // regMrDmaBuf, and it can
+	byAccessibleAddress               // regMr, and the mapping stays accessible, so that a standby can pin it later
 )
 
 // gpuMemory starts within a page, and a page into its file.
@@ -49,10 +50,10 @@ func (g gpuMemory) forbid(t *testing.T) { require.NoError(t, unix.Mprotect(g.map
 
 func (g gpuMemory) register(t *testing.T, comm *nccl.Comm, how method) (region nccl.Region, err error) {
 	defer unix.Close(g.fd)
-	if how != byLastingAddress {
+	if how != byAccessibleAddress {
 		defer g.forbid(t)
 	}
-	if how == byAddress || how == byLastingAddress {
+	if how == byAddress || how == byAccessibleAddress {
 		return comm.RegMr(g.data, nccl.PointerCUDA)
 	}
 	if how == byDescriptor {
@@ -91,7 +92,7 @@ func (l link) flush(m *message) (posted bool) {
 	return request.Posted()
 }
 
-// installNVIDIA makes the scene's files show a GPU driver.
+// installNVIDIA makes the process's files show a GPU driver.
 func installNVIDIA(t *testing.T, module string) {
 	hide(t, "/sys/module")
 	for _, name := range []string{"nvidia", module} {
@@ -101,10 +102,10 @@ func installNVIDIA(t *testing.T, module string) {
 }
 
 func TestGPUMemoryIsNeverTouched(t *testing.T) {
-	scene{double: "nothing"}.play(t, func() {
+	process{double: "nothing"}.run(t, func() {
 		installNVIDIA(t, "nvidia_peermem")
 		p := load(t)
-		p.saidOnce("GPUDirect on rxe0a: yes", "/sys/module/nvidia_peermem/version exists")
+		p.loggedOnce("GPUDirect on rxe0a: yes", "/sys/module/nvidia_peermem/version exists")
 		assert.Equal(t, nccl.PointerHost|nccl.PointerCUDA, p.devices()[0].PtrSupport)
 		l := p.connect()
 		for _, size := range []int{1, 8, 64, 128, 1000, 4096, 300_000} {
@@ -127,7 +128,7 @@ func TestGPUMemoryIsNeverTouched(t *testing.T) {
 }
 
 func TestGPUOutOfReachIsWarnedOfOnce(t *testing.T) {
-	scene{}.play(t, func() {
+	process{}.run(t, func() {
 		installNVIDIA(t, "nvidia")
 		p := load(t)
 		p.warnedOnce("GPUDirect on rxe0a: no", "nvidia_peermem", "To get it")
@@ -137,13 +138,13 @@ func TestGPUOutOfReachIsWarnedOfOnce(t *testing.T) {
 
 func TestGPURegistrationFallsBackBothWays(t *testing.T) {
 	// Only rxe0a shows dma-buf at start-up, so the ends prefer different methods. Standbys would register too.
-	scene{double: "dma-buf=rxe0a", env: []string{"NCCL_WEFT_GDR=on", "NCCL_GDR_FLUSH_DISABLE=1", noFailover}}.play(t, func() {
+	process{double: "dma-buf=rxe0a", env: []string{"NCCL_WEFT_GDR=on", "NCCL_GDR_FLUSH_DISABLE=1", noFailover}}.run(t, func() {
 		p := load(t)
 		assert.Equal(t, nccl.PointerHost|nccl.PointerCUDA|nccl.PointerDmaBuf, p.devices()[0].PtrSupport)
 		assert.Equal(t, nccl.PointerHost|nccl.PointerCUDA, p.devices()[1].PtrSupport)
 		l := p.connect()
 		for _, c := range []struct {
-			plays string
+			modes string
 			how   method
 			want  []string
 		}{
@@ -151,16 +152,16 @@ func TestGPURegistrationFallsBackBothWays(t *testing.T) {
 			{"dma-buf refuse-dma-buf", byEither, []string{"by=address", "by=address"}},
 			{"dma-buf", byDescriptor, []string{"by=dma-buf", "by=dma-buf"}},
 		} {
-			recast(t, c.plays)
+			setDouble(t, c.modes)
 			m := l.newGPUMessage(50_000, c.how)
 			l.deliver(m)
 			assert.False(t, l.flush(m), "flushing is turned off")
 			assert.Equal(t, c.want, calls(takeCalls(t).like("by=.*bytes=50000")).like(`by=\S+`))
 		}
-		p.saidOnce("rxe0a:1 registered GPU memory by its second method", "ibv_reg_dmabuf_mr")
-		p.saidOnce("rxe0b:1 registered GPU memory by its second method", "ibv_reg_mr")
+		p.loggedOnce("rxe0a:1 registered GPU memory by its second method", "ibv_reg_dmabuf_mr")
+		p.loggedOnce("rxe0b:1 registered GPU memory by its second method", "ibv_reg_mr")
 
-		recast(t, "dma-buf refuse-dma-buf")
+		setDouble(t, "dma-buf refuse-dma-buf")
 		_, err := newGPUMemory(t, 4096).register(t, &l.send.Comm, byDescriptor)
 		require.Error(t, err)
 		p.warnedOnce("ibv_reg_dmabuf_mr: invalid argument", "ibv_reg_mr: bad address", "NCCL_WEFT_GDR=off")
@@ -168,14 +169,14 @@ func TestGPURegistrationFallsBackBothWays(t *testing.T) {
 }
 
 func TestProtectionErrorOnTheFirstGPUTransfer(t *testing.T) {
-	scene{double: "protection-error", env: []string{"NCCL_WEFT_GDR=on"}}.play(t, func() {
+	process{double: "protection-error", env: []string{"NCCL_WEFT_GDR=on"}}.run(t, func() {
 		p := load(t)
 		for cpu, advice := range map[string]string{"flags : fpu hypervisor": "ATS", "flags : fpu": "turn ACS off"} {
 			overlay(t, "/proc/cpuinfo", cpu)
 			l := p.connect()
 			sendErr, _ := l.try(l.newGPUMessage(4096, byAddress))
 			require.Error(t, sendErr)
-			warnings := containing(p.takeWarnings(), "GPU memory, at its first try (status 4", "NCCL_NET_GDR_LEVEL=0", advice)
+			warnings := harness.Containing(p.takeWarnings(), "GPU memory, at its first try (status 4", "NCCL_NET_GDR_LEVEL=0", advice)
 			assert.NotEmpty(t, warnings)
 		}
 	})

@@ -13,9 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"weft/internal/tool/child"
-	"weft/internal/tool/conformance"
-	"weft/test/failover"
+	"weft/test/internal/harness"
 )
 
 const (
@@ -29,8 +27,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	child.Main(conformance.RankRole)
-	failover.ServeRank()
+	harness.RunChild(m)
 	if os.Getenv("RXE_VM_RAILS") != "" {
 		os.Exit(m.Run())
 	}
@@ -71,7 +68,7 @@ func runInGuest() error {
 	defer os.RemoveAll(empty)
 	flag.Parse()
 	const secondsPerFault = 15
-	timeout := strconv.Itoa(1100 + secondsPerFault**failover.Count)
+	timeout := strconv.Itoa(1100 + secondsPerFault**harness.FaultCount)
 	guest := []string{filepath.Join(root, "scripts/rxe-vm"), "--timeout", timeout, "--", product("tests")}
 	if os.Getenv(oldVariable) == "" {
 		guest = append(guest, "-test.skip=OldRdmaCore")

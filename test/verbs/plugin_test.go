@@ -10,12 +10,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/tool/nccl"
+	"weft/test/internal/harness"
 )
 
-// patience is how long anything may take before it counts as a hang.
-const patience = 30 * time.Second
+// timeout is how long anything may take before it counts as a hang.
+const timeout = 30 * time.Second
 
-// plugin is weft, loaded into a scene. It holds both ends of each link.
+// plugin is weft, loaded into a process. It holds both ends of each link.
 type plugin struct {
 	*nccl.Net
 	t               *testing.T
@@ -59,12 +60,6 @@ func (p *plugin) takeWarnings() (warnings []string) {
 	return warnings
 }
 
-func containing(lines []string, fragments ...string) []string {
-	return slices.DeleteFunc(slices.Clone(lines), func(line string) bool {
-		return slices.ContainsFunc(fragments, func(fragment string) bool { return !strings.Contains(line, fragment) })
-	})
-}
-
 // warnedOnce waits for a warning with all the fragments, requires that it is the
 // only one, and takes it.
 func (p *plugin) warnedOnce(fragments ...string) {
@@ -72,17 +67,17 @@ func (p *plugin) warnedOnce(fragments ...string) {
 	var found []string
 	await(p.t, "a warning with "+strings.Join(fragments, " ... "), func() bool {
 		p.readLog()
-		found = containing(p.warnings, fragments...)
+		found = harness.Containing(p.warnings, fragments...)
 		return len(found) > 0
 	})
 	require.Len(p.t, found, 1)
 	p.warnings = slices.DeleteFunc(p.warnings, func(line string) bool { return line == found[0] })
 }
 
-func (p *plugin) saidOnce(fragments ...string) {
+func (p *plugin) loggedOnce(fragments ...string) {
 	p.t.Helper()
 	p.readLog()
-	assert.Len(p.t, containing(p.infos, fragments...), 1, "%q", fragments)
+	assert.Len(p.t, harness.Containing(p.infos, fragments...), 1, "%q", fragments)
 }
 
 func (p *plugin) devices() (all []nccl.Properties) {
@@ -106,7 +101,5 @@ func (p *plugin) names() (names []string) {
 
 func await(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "timed out waiting for %s", what)
-	}
+	harness.Await(t, timeout, what, done)
 }

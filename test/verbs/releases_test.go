@@ -13,16 +13,16 @@ import (
 func TestECE(t *testing.T) {
 	for _, refuser := range []string{"rxe0a", "rxe0b"} {
 		t.Run("refused by "+refuser[3:], func(t *testing.T) {
-			scene{double: "ece refuse-ece=" + refuser + " refuse-relaxed=" + refuser}.play(t, func() {
+			process{double: "ece refuse-ece=" + refuser + " refuse-relaxed=" + refuser}.run(t, func() {
 				p := load(t)
 				p.connect().carry(64 << 10)
 				p.connect().carry(64 << 10)
 				calls := takeCalls(t)
 				assert.Empty(t, calls.like(" ece "), "neither end uses it")
-				p.saidOnce(refuser, "without enhanced connection establishment", "not supported")
+				p.loggedOnce(refuser, "without enhanced connection establishment", "not supported")
 
 				// The same driver refuses relaxed ordering, and only its own rail goes without.
-				p.saidOnce("without relaxed ordering")
+				p.loggedOnce("without relaxed ordering")
 				assert.Empty(t, calls.like(refuser+" register .*relaxed=1"))
 				assert.NotEmpty(t, calls.like("relaxed=1"))
 			})
@@ -32,7 +32,7 @@ func TestECE(t *testing.T) {
 
 // usesTheNewCalls requires ECE, relaxed ordering and dma-buf of a library.
 func usesTheNewCalls(t *testing.T, library string) {
-	scene{double: "ece dma-buf", env: []string{"NCCL_WEFT_GDR=on"}}.play(t, func() {
+	process{double: "ece dma-buf", env: []string{"NCCL_WEFT_GDR=on"}}.run(t, func() {
 		l := loadFrom(t, product(library)).connect()
 		l.deliver(l.newGPUMessage(64<<10, byDescriptor))
 		calls := takeCalls(t)
@@ -48,7 +48,7 @@ func TestBuildWithOldRdmaCoreUsesNewCalls(t *testing.T) { usesTheNewCalls(t, "we
 func TestOldRdmaCoreAtRunTime(t *testing.T) {
 	old := "LD_LIBRARY_PATH=" + os.Getenv(oldVariable) + "/lib"
 	t.Run("new build", func(t *testing.T) {
-		scene{env: []string{old, "NCCL_WEFT_GDR=on"}}.play(t, func() {
+		process{env: []string{old, "NCCL_WEFT_GDR=on"}}.run(t, func() {
 			p := load(t)
 			assert.Equal(t, nccl.PointerHost|nccl.PointerCUDA, p.devices()[0].PtrSupport)
 			l := p.connect()

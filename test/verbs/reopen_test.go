@@ -14,6 +14,7 @@ import (
 	"weft/ib"
 	"weft/internal/log"
 	"weft/internal/sys"
+	"weft/test/internal/harness"
 )
 
 // pinnedMemory is what the kernel has pinned for this process.
@@ -28,7 +29,7 @@ func pinnedMemory(t *testing.T) string {
 func TestLaneIsReplacedAfterItsCompletionQueueFails(t *testing.T) {
 	for name, more := range map[string]string{"shared receive queue": "", "own receive queues": "no-shared-queues"} {
 		t.Run(name, func(t *testing.T) {
-			scene{double: "queue-error=rxe0b " + more}.play(t, func() {
+			process{double: "queue-error=rxe0b " + more}.run(t, func() {
 				backend, err := ib.Open(strictConfig(t))
 				require.NoError(t, err)
 				a, b := openEnd(t, backend.Rails[0]), openEnd(t, backend.Rails[1])
@@ -113,11 +114,11 @@ func TestNewCommsWorkAfterACompletionQueueErrorWithoutFailover(t *testing.T) {
 }
 
 func TestPortIsNotLeftDownWhenEventsCannotBeRead(t *testing.T) {
-	scene{double: "nothing", env: []string{"NCCL_IB_HCA=rxe0b"}}.play(t, func() {
+	process{double: "nothing", env: []string{"NCCL_IB_HCA=rxe0b"}}.run(t, func() {
 		var warnings atomic.Int32
 		c := strictConfig(t)
 		c.Log = func(_ log.Level, line string) {
-			if t.Log(line); len(containing([]string{line}, "events cannot be read")) > 0 {
+			if t.Log(line); len(harness.Containing([]string{line}, "events cannot be read")) > 0 {
 				warnings.Inc()
 			}
 		}
@@ -130,14 +131,14 @@ func TestPortIsNotLeftDownWhenEventsCannotBeRead(t *testing.T) {
 
 		change(t, "ip link set rail0b down", "ip link set rail0b up")
 		awaitLink(false, "the port's event")
-		recast(t, "unreadable-events")
+		setDouble(t, "unreadable-events")
 		shell(t, "ip link set rail0b up")
 		awaitLink(true, "a query in place of the lost event")
 		shell(t, "ip link set rail0b down")
 		awaitLink(false, "the next query")
-		recast(t, "unreadable-events unreadable-port")
+		setDouble(t, "unreadable-events unreadable-port")
 		awaitLink(true, "a port of unknown state to count as up")
-		recast(t, "nothing")
+		setDouble(t, "nothing")
 		awaitLink(false, "the port's state to be known again")
 		shell(t, "ip link set rail0b up")
 		awaitLink(true, "events to be read again")

@@ -13,12 +13,13 @@ import (
 	"weft/internal/host/sysroot/systree"
 	"weft/internal/host/topo/topotest"
 	"weft/internal/tool/nccl"
+	"weft/test/internal/harness"
 )
 
 // onBothRails makes four devices, of which 0 and 1 are still the ends of one cable.
 var onBothRails = []string{"NCCL_IB_HCA=", "NCCL_WEFT_RAILS=none", "NCCL_WEFT_GDR=on"}
 
-// placeOnPCI gives the scene three PCI switches with a GPU each. rxe0a and rxe0b have
+// placeOnPCI gives the process three PCI switches with a GPU each. rxe0a and rxe0b have
 // one to themselves, and rxe1a and rxe1b share the third.
 func placeOnPCI(t *testing.T, gpu topotest.Function) {
 	var layers []systree.Files
@@ -67,28 +68,28 @@ func (p *plugin) awaitsItsOwnLink(l link, m *message, reason ...string) {
 		require.NoError(p.t, recvErr)
 		require.False(p.t, m.received, "a standby has served")
 		p.readLog()
-		return len(containing(p.warnings, reason...)) > 0
+		return len(harness.Containing(p.warnings, reason...)) > 0
 	})
 	repair()
 	l.deliver(m)
 }
 
 func TestGPUMemoryWaitsForItsOwnLinkWhileLL128CanRun(t *testing.T) {
-	scene{double: "nothing", env: onBothRails}.play(t, func() {
+	process{double: "nothing", env: onBothRails}.run(t, func() {
 		placeOnPCI(t, topotest.GPU)
 		p := load(t)
-		p.saidOnce("failover on (standbys rxe1a: rxe1b; rxe1b: rxe1a) for receiving GPU memory", "set NCCL_PROTO=^LL128")
+		p.loggedOnce("failover on (standbys rxe1a: rxe1b; rxe1b: rxe1a) for receiving GPU memory", "set NCCL_PROTO=^LL128")
 		l := p.connect()
-		p.awaitsItsOwnLink(l, l.newGPUMessage(50_000, byLastingAddress), "Cannot stand in", "too far from the GPU", "set NCCL_PROTO=^LL128")
+		p.awaitsItsOwnLink(l, l.newGPUMessage(50_000, byAccessibleAddress), "Cannot stand in", "too far from the GPU", "set NCCL_PROTO=^LL128")
 	})
 }
 
 func TestAFarStandbyWritesStrictlyAndIsFlushedUnasked(t *testing.T) {
-	scene{double: "nothing", env: slices.Concat(onBothRails, []string{"NCCL_PROTO=^LL128", "NCCL_GDR_FLUSH_DISABLE=1"})}.play(t, func() {
+	process{double: "nothing", env: slices.Concat(onBothRails, []string{"NCCL_PROTO=^LL128", "NCCL_GDR_FLUSH_DISABLE=1"})}.run(t, func() {
 		placeOnPCI(t, topotest.GPU)
 		p := load(t)
 		l := p.connect()
-		m := l.newGPUMessage(50_000, byLastingAddress)
+		m := l.newGPUMessage(50_000, byAccessibleAddress)
 		p.cutRailZero()
 		l.deliver(m)
 		calls := takeCalls(t)
@@ -98,11 +99,11 @@ func TestAFarStandbyWritesStrictlyAndIsFlushedUnasked(t *testing.T) {
 }
 
 func TestAStandbyThatRefusesTheMemoryDoesNotEndTheJob(t *testing.T) {
-	scene{double: "nothing", env: append(slices.Clone(onBothRails), "NCCL_PROTO=^LL128")}.play(t, func() {
+	process{double: "nothing", env: append(slices.Clone(onBothRails), "NCCL_PROTO=^LL128")}.run(t, func() {
 		p := load(t)
 		l := p.connect()
-		m := l.newGPUMessage(50_000, byLastingAddress)
-		recast(t, "refuse-gpu=rxe1a refuse-gpu=rxe1b")
+		m := l.newGPUMessage(50_000, byAccessibleAddress)
+		setDouble(t, "refuse-gpu=rxe1a refuse-gpu=rxe1b")
 		p.awaitsItsOwnLink(l, m, "Cannot stand in", "the NIC cannot take this GPU memory")
 	})
 }
@@ -110,10 +111,10 @@ func TestAStandbyThatRefusesTheMemoryDoesNotEndTheJob(t *testing.T) {
 // A veth pair loses both ends at once, so the double fails the sender's port. Its
 // first standby is the receiver's own NIC, which reaches itself.
 func TestTheReceiverStaysWhenOnlyTheSendersPortFails(t *testing.T) {
-	scene{double: "port-down=rxe0a", env: onBothRails}.play(t, func() {
+	process{double: "port-down=rxe0a", env: onBothRails}.run(t, func() {
 		p := load(t)
 		l := p.connect()
-		m := l.newGPUMessage(50_000, byLastingAddress)
+		m := l.newGPUMessage(50_000, byAccessibleAddress)
 		takeCalls(t)
 		p.expectsWarnings = true
 		change(t, "ip address add 10.99.0.1/32 dev rail0a", "ip address del 10.99.0.1/32 dev rail0a")
@@ -126,15 +127,15 @@ func TestTheReceiverStaysWhenOnlyTheSendersPortFails(t *testing.T) {
 
 func TestADeviceWithAFarRailRunsWithoutLL128(t *testing.T) {
 	env := slices.Concat(onBothRails, []string{"NCCL_WEFT_RAILS=rxe0a+rxe1a,rxe0b+rxe1b", noFailover})
-	scene{double: "nothing", env: env}.play(t, func() {
+	process{double: "nothing", env: env}.run(t, func() {
 		placeOnPCI(t, topotest.GPU)
 		p := load(t)
-		p.saidOnce("set NCCL_PROTO=^LL128")
+		p.loggedOnce("set NCCL_PROTO=^LL128")
 		l := p.connect()
-		m := l.newGPUMessage(50_000, byLastingAddress)
+		m := l.newGPUMessage(50_000, byAccessibleAddress)
 		assert.Equal(t, []string{"rxe0b register by=address relaxed=1", "rxe1b register by=address relaxed=0"},
 			takeCalls(t).whole("bytes=50000 writable=1").like(`.* relaxed=\d`))
-		for deadline, carried := time.Now().Add(patience), false; !carried; {
+		for deadline, carried := time.Now().Add(timeout), false; !carried; {
 			require.True(t, time.Now().Before(deadline), "the second rail carries nothing")
 			m.sending, m.receiving, m.sent, m.received = nccl.Request{}, nccl.Request{}, false, false
 			l.deliver(m)

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/tool/nccl"
+	"weft/test/internal/harness"
 )
 
 func sysfs(t *testing.T, path string) string {
@@ -22,16 +23,16 @@ func sysfs(t *testing.T, path string) string {
 }
 
 func TestDefaults(t *testing.T) {
-	scene{env: []string{"NCCL_IB_HCA=", "NCCL_IB_RETRY_CNT="}, double: "nothing"}.play(t, func() {
+	process{env: []string{"NCCL_IB_HCA=", "NCCL_IB_RETRY_CNT="}, double: "nothing"}.run(t, func() {
 		p := load(t)
 		assert.Equal(t, []string{"rxe0a", "rxe0b", "rxe1a", "rxe1b"}, p.names())
 		device := p.devices()[0]
 		assert.Equal(t, strings.ReplaceAll(sysfs(t, "rxe0a/sys_image_guid"), ":", ""), fmt.Sprintf("%016x", device.GUID))
 		assert.Equal(t, strings.Fields(sysfs(t, "rxe0a/ports/1/rate"))[0], strconv.Itoa(device.Speed/1000))
 		assert.Equal(t, nccl.PointerHost, device.PtrSupport)
-		p.saidOnce("back end ib")
-		p.saidOnce("rxe0a:1 is RoCE", "10.77.0.1")
-		p.saidOnce("GPUDirect on rxe0a: no", "no NVIDIA or AMD GPU")
+		p.loggedOnce("back end ib")
+		p.loggedOnce("rxe0a:1 is RoCE", "10.77.0.1")
+		p.loggedOnce("GPUDirect on rxe0a: no", "no NVIDIA or AMD GPU")
 		assert.Empty(t, nccl.Getenv("NCCL_PROTO"), "LL128 stays allowed")
 
 		p.connect().carry(8, 100_000)
@@ -46,11 +47,11 @@ func TestDefaults(t *testing.T) {
 }
 
 func TestSettingsReachTheQueuePairsAlsoMistyped(t *testing.T) {
-	scene{double: "ece", env: []string{
+	process{double: "ece", env: []string{
 		"NCCL_IB_HCA==rxe0a, =rxe0b\r", `NCCL_IB_TC="106"`, "NCCL_IB_FIFO_TC=0x20", "NCCL_IB_SL=3", "NCCL_IB_GID_INDEX=auto",
 		"NCCL_IB_TIMEOUT=18s", "NCCL_IB_RETRY_CNT=15", "NCCL_IB_PCI_RELAXED_ORDERING=0", "NCCL_IB_ECE_ENABLE=0",
 		"NCCL_IB_ADAPTIVE_ROUTING=1", "NCCL_IB_AR_THRESHOLD=20000",
-	}}.play(t, func() {
+	}}.run(t, func() {
 		p := load(t)
 		assert.Equal(t, []string{"rxe0a", "rxe0b"}, p.names())
 		for _, name := range []string{"HCA", "TC", "GID_INDEX", "TIMEOUT", "RETRY_CNT"} {
@@ -71,7 +72,7 @@ func TestSettingsReachTheQueuePairsAlsoMistyped(t *testing.T) {
 func TestSeveralQueuePairs(t *testing.T) {
 	for split, pieces := range map[string][]string{"0": {"bytes=65536"}, "1": {"bytes=16384"}} {
 		t.Run("split="+split, func(t *testing.T) {
-			scene{double: "nothing", env: []string{"NCCL_IB_QPS_PER_CONNECTION=4", "NCCL_IB_SPLIT_DATA_ON_QPS=" + split}}.play(t, func() {
+			process{double: "nothing", env: []string{"NCCL_IB_QPS_PER_CONNECTION=4", "NCCL_IB_SPLIT_DATA_ON_QPS=" + split}}.run(t, func() {
 				l := load(t).connect()
 				var writes calls
 				await(t, "writes on four queue pairs", func() bool {
@@ -86,7 +87,7 @@ func TestSeveralQueuePairs(t *testing.T) {
 }
 
 func TestUnequalMTU(t *testing.T) {
-	scene{}.play(t, func() {
+	process{}.run(t, func() {
 		change(t, "ip link set rail0b mtu 1500", "ip link set rail0b mtu 4200")
 		p := load(t)
 		p.connect().carry(1200, 64<<10)
@@ -109,7 +110,7 @@ func awaitGID(t *testing.T, device, address string) string {
 }
 
 func TestIPv6AndAMovedGID(t *testing.T) {
-	scene{double: "nothing", env: []string{"NCCL_IB_ADDR_FAMILY=AF_INET6"}}.play(t, func() {
+	process{double: "nothing", env: []string{"NCCL_IB_ADDR_FAMILY=AF_INET6"}}.run(t, func() {
 		change(t, "ip address add fd00::1/64 dev rail0a; ip address add fd00::2/64 dev rail0b",
 			"ip address flush dev rail0a to fd00::/16; ip address flush dev rail0b to fd00::/16")
 		a, b := awaitGID(t, "rxe0a", "fd00::1"), awaitGID(t, "rxe0b", "fd00::2")
@@ -127,24 +128,24 @@ func TestIPv6AndAMovedGID(t *testing.T) {
 }
 
 func TestInfiniBand(t *testing.T) {
-	scene{double: "infiniband", env: []string{"NCCL_IB_HCA=", "NCCL_IB_GID_INDEX=1", "NCCL_IB_TC=106"}}.play(t, func() {
+	process{double: "infiniband", env: []string{"NCCL_IB_HCA=", "NCCL_IB_GID_INDEX=1", "NCCL_IB_TC=106"}}.run(t, func() {
 		// rxe0a and rxe0b are on subnets 1 and 2, with routable LIDs 0x101 and 0x102.
 		for i, device := range []string{"rxe0a", "rxe0b"} {
 			port := "/sys/class/infiniband/" + device + "/ports/1/"
 			overlay(t, port+"link_layer", "InfiniBand")
 			overlay(t, port+"gids/1", fmt.Sprintf("fec0:0000:010%d:000%[1]d:0002:c903:0000:000%[1]d", i+1))
 		}
-		recast(t, "infiniband=rxe0a infiniband=rxe0b")
+		setDouble(t, "infiniband=rxe0a infiniband=rxe0b")
 		p := load(t)
-		p.saidOnce("rxe0a:1 is InfiniBand")
+		p.loggedOnce("rxe0a:1 is InfiniBand")
 		p.connect().carry(8192, 8193)
 		calls := takeCalls(t)
 		assert.Equal(t, []string{"lid=257 global=1 gid=1 sl=0 tc=0", "lid=258 global=1 gid=1 sl=0 tc=0"}, calls.like("lid=.*"))
 		assert.Equal(t, []string{"write-imm bytes=8192", "write bytes=8192", "write-imm bytes=1"}, calls.like(`write\S* bytes=\d+`),
 			"adaptive routing is on")
 
-		for _, c := range []struct{ plays, route string }{{"infiniband", "lid=1 global=0"}, {"infiniband needs-grh", "lid=1 global=1"}} {
-			recast(t, c.plays)
+		for _, c := range []struct{ modes, route string }{{"infiniband", "lid=1 global=0"}, {"infiniband needs-grh", "lid=1 global=1"}} {
+			setDouble(t, c.modes)
 			l, sendErr, recvErr := dial(t, p.Net, 0, p.Net, 0)
 			require.NoError(t, sendErr)
 			require.NoError(t, recvErr)
@@ -155,6 +156,6 @@ func TestInfiniBand(t *testing.T) {
 		_, sendErr, recvErr := dial(t, p.Net, 0, p.Net, 2)
 		require.Error(t, sendErr)
 		require.Error(t, recvErr)
-		assert.NotEmpty(t, containing(p.takeWarnings(), "different transports", "ib/InfiniBand", "ib/RoCE"))
+		assert.NotEmpty(t, harness.Containing(p.takeWarnings(), "different transports", "ib/InfiniBand", "ib/RoCE"))
 	})
 }

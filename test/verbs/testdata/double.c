@@ -36,8 +36,8 @@ static struct {
 	struct ibv_context_ops ops;
 } real;
 
-// plays reports whether $DOUBLE has the word, alone or as word=DEVICE.
-static int plays(const char *word, struct ibv_context *context) {
+// has_mode reports whether $DOUBLE has the word, alone or as word=DEVICE.
+static int has_mode(const char *word, struct ibv_context *context) {
 	char words[256], alone[64], here[128];
 	snprintf(words, sizeof words, " %s ", getenv("DOUBLE") ?: "");
 	snprintf(alone, sizeof alone, " %s ", word);
@@ -69,7 +69,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_se
 		[IBV_WR_RDMA_WRITE] = "write", [IBV_WR_RDMA_WRITE_WITH_IMM] = "write-imm", [IBV_WR_SEND] = "send", [IBV_WR_RDMA_READ] = "read"};
 	for (struct ibv_send_wr *r = first; r; r = r->next) {
 		record(qp->context, "%s bytes=%u inline=%d pair=%u", names[r->opcode], r->sg_list->length, !!(r->send_flags & IBV_SEND_INLINE), qp->qp_num);
-		if (r->opcode == IBV_WR_RDMA_WRITE_WITH_IMM && plays("protection-error", qp->context)) r->sg_list->lkey ^= 0xff;
+		if (r->opcode == IBV_WR_RDMA_WRITE_WITH_IMM && has_mode("protection-error", qp->context)) r->sg_list->lkey ^= 0xff;
 	}
 	return real.ops.post_send(qp, first, refused);
 }
@@ -93,9 +93,9 @@ static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completions) {
 	if (cq == broken_queue) return -1;
 	int count = real.ops.poll_cq(cq, room, completions);
 	for (int i = 0; i < count; i++) {
-		if (completions[i].status == IBV_WC_LOC_QP_OP_ERR && plays("protection-error", cq->context)) completions[i].status = IBV_WC_LOC_PROT_ERR;
+		if (completions[i].status == IBV_WC_LOC_QP_OP_ERR && has_mode("protection-error", cq->context)) completions[i].status = IBV_WC_LOC_PROT_ERR;
 		if (completions[i].status || completions[i].opcode == IBV_WC_RDMA_WRITE)
-			if (plays("completions", cq->context)) record(cq->context, "completion status=%d", completions[i].status);
+			if (has_mode("completions", cq->context)) record(cq->context, "completion status=%d", completions[i].status);
 	}
 	return count;
 }
@@ -112,16 +112,16 @@ static struct ibv_context *open_device(struct ibv_device *device) {
 
 static int query_device(struct ibv_context *context, struct ibv_device_attr *attributes) {
 	int result = real.query_device(context, attributes);
-	if (plays("no-shared-queues", context)) attributes->max_srq = 0;
+	if (has_mode("no-shared-queues", context)) attributes->max_srq = 0;
 	return result;
 }
 
 static int query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attributes) {
-	if (plays("unreadable-port", context)) return EIO;
+	if (has_mode("unreadable-port", context)) return EIO;
 	int result = real.query_port(context, number, attributes);
-	if (plays("infiniband", context)) {
+	if (has_mode("infiniband", context)) {
 		attributes->lid = end_of(context);
-		attributes->flags = plays("needs-grh", context) ? IBV_QPF_GRH_REQUIRED : 0;
+		attributes->flags = has_mode("needs-grh", context) ? IBV_QPF_GRH_REQUIRED : 0;
 	}
 	return result;
 }
@@ -133,7 +133,7 @@ static struct ibv_mr *registered(struct ibv_mr *mr, const char *method, int acce
 }
 
 // Only GPU memory is registered for reading.
-static int refuses_gpu(struct ibv_pd *pd, int access) { return access & IBV_ACCESS_REMOTE_READ && plays("refuse-gpu", pd->context); }
+static int refuses_gpu(struct ibv_pd *pd, int access) { return access & IBV_ACCESS_REMOTE_READ && has_mode("refuse-gpu", pd->context); }
 
 static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, int access) {
 	if (refuses_gpu(pd, access)) return refuse(EFAULT);
@@ -142,15 +142,15 @@ static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, in
 
 static struct ibv_mr *reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned access) {
 	if (refuses_gpu(pd, access)) return refuse(EFAULT);
-	if (access & IBV_ACCESS_RELAXED_ORDERING && plays("refuse-relaxed", pd->context)) return refuse(EINVAL);
+	if (access & IBV_ACCESS_RELAXED_ORDERING && has_mode("refuse-relaxed", pd->context)) return refuse(EINVAL);
 	return registered(real.reg_mr_iova2(pd, address, length, iova, access), "address", access);
 }
 
 // The dma-buf is any file that can be mapped. The checks are the kernel's.
 static struct ibv_mr *reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access) {
-	if (!plays("dma-buf", pd->context)) return real.reg_dmabuf_mr(pd, offset, length, iova, fd, access);
+	if (!has_mode("dma-buf", pd->context)) return real.reg_dmabuf_mr(pd, offset, length, iova, fd, access);
 	if (fd < 0) return refuse(EBADF);
-	if ((offset - iova) % getpagesize() || plays("refuse-dma-buf", pd->context)) return refuse(EINVAL);
+	if ((offset - iova) % getpagesize() || has_mode("refuse-dma-buf", pd->context)) return refuse(EINVAL);
 	char *pages = mmap(NULL, offset + length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (pages == MAP_FAILED) return NULL;
 	return registered(real.reg_mr_iova2(pd, pages + offset, length, iova, access), "dma-buf", access);
@@ -160,7 +160,7 @@ static struct ibv_qp *newest_pair[3];
 static char is_flush_pair[3][2048];
 
 static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes) {
-	if (attributes->cap.max_inline_data && plays("no-inline", pd->context)) return refuse(EINVAL);
+	if (attributes->cap.max_inline_data && has_mode("no-inline", pd->context)) return refuse(EINVAL);
 	record(pd->context, "create shared=%d", !!attributes->srq);
 	struct ibv_qp *qp = real.create_qp(pd, attributes);
 	if (attributes->qp_context) newest_pair[end_of(pd->context)] = qp; // not a trial pair
@@ -181,7 +181,7 @@ static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *given, int mask) {
 		record(qp->context, "rtr mtu=%d lid=%d global=%d gid=%d sl=%d tc=%d", 128 << a.path_mtu, to->dlid, to->is_global,
 		       to->grh.sgid_index, to->sl, to->grh.traffic_class);
 		// The LID's low byte, and nothing else, says which end of rail 0 is meant.
-		if (plays("infiniband", qp->context))
+		if (has_mode("infiniband", qp->context))
 			*to = (struct ibv_ah_attr){.is_global = 1, .port_num = 1,
 			                           .grh = {.dgid.raw = {[10] = 255, 255, 10, 77, 0, to->dlid}, .sgid_index = 1, .hop_limit = 1}};
 	}
@@ -192,14 +192,14 @@ static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *given, int mask) {
 static uint32_t options_set[1 << 12];
 
 static int query_ece(struct ibv_qp *qp, struct ibv_ece *ece) {
-	if (!plays("ece", qp->context)) return real.query_ece(qp, ece);
+	if (!has_mode("ece", qp->context)) return real.query_ece(qp, ece);
 	uint32_t own = 3 * end_of(qp->context), set = options_set[qp->qp_num % 2048 * 2 + end_of(qp->context) - 1];
 	*ece = (struct ibv_ece){.vendor_id = 0x15b3, .options = set ? own & set : own};
 	return 0;
 }
 
 static int set_ece(struct ibv_qp *qp, struct ibv_ece *ece) {
-	if (!plays("ece", qp->context) || plays("refuse-ece", qp->context)) return EOPNOTSUPP;
+	if (!has_mode("ece", qp->context) || has_mode("refuse-ece", qp->context)) return EOPNOTSUPP;
 	options_set[qp->qp_num % 2048 * 2 + end_of(qp->context) - 1] = ece->options;
 	// Only a path has an owner.
 	if (qp->qp_context) record(qp->context, "ece options=%u", ece->options);
@@ -209,20 +209,20 @@ static int set_ece(struct ibv_qp *qp, struct ibv_ece *ece) {
 // A change of address, which a test can cause, turns into a fault.
 static int get_async_event(struct ibv_context *context, struct ibv_async_event *event) {
 	int result = real.get_async_event(context, event);
-	if (plays("unreadable-events", context)) {
+	if (has_mode("unreadable-events", context)) {
 		if (!result) real.ack_async_event(event);
 		return errno = EIO, -1;
 	}
 	if (result || event->event_type != IBV_EVENT_GID_CHANGE) return result;
 	static int queue_errors;
-	if (plays("queue-error", context) && !queue_errors++)
+	if (has_mode("queue-error", context) && !queue_errors++)
 		*event = (struct ibv_async_event){.event_type = IBV_EVENT_CQ_ERR, .element.cq = broken_queue = newest_queue[end_of(context)]};
-	if (plays("device-fatal", context)) {
+	if (has_mode("device-fatal", context)) {
 		event->event_type = IBV_EVENT_DEVICE_FATAL;
 		record(context, "fatal");
 	}
-	if (plays("port-down", context)) event->event_type = IBV_EVENT_PORT_ERR;
-	if (plays("pair-fatal", context))
+	if (has_mode("port-down", context)) event->event_type = IBV_EVENT_PORT_ERR;
+	if (has_mode("pair-fatal", context))
 		*event = (struct ibv_async_event){.event_type = IBV_EVENT_QP_ACCESS_ERR, .element.qp = newest_pair[end_of(context)]};
 	return 0;
 }
@@ -233,7 +233,7 @@ static void ack_async_event(struct ibv_async_event *event) {
 
 void *dlopen(const char *file, int mode) {
 	__typeof__(dlopen) *next = dlsym(RTLD_NEXT, "dlopen");
-	return next(file && !strcmp(file, "libibverbs.so.1") && plays("no-library", NULL) ? "/absent/libibverbs.so.1" : file, mode);
+	return next(file && !strcmp(file, "libibverbs.so.1") && has_mode("no-library", NULL) ? "/absent/libibverbs.so.1" : file, mode);
 }
 
 #define WRAP(function) \

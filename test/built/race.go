@@ -1,5 +1,0 @@
-//go:build race
-
-package built
-
-const raceEnabled = true

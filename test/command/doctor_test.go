@@ -1,0 +1,79 @@
+package command
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"weft/internal/tool/nccl"
+	"weft/test/internal/harness"
+)
+
+const selectWeft = "NCCL_NET_PLUGIN=weft"
+
+func TestDoctorSaysWhichPluginNCCLTakes(t *testing.T) {
+	node, _ := harness.TwoHosts(t, 1)
+	other := "NCCL_NET_PLUGIN=" + harness.BuildTestPlugin(t, nccl.NewestABI, harness.NoFault)
+	for _, c := range []struct {
+		environ []string
+		status  int
+		words   string
+	}{
+		{[]string{selectWeft}, 0, "NCCL will use weft"},
+		{nil, 1, "libnccl-net.so: cannot open shared object file"},
+		{[]string{"NCCL_NET_PLUGIN=none"}, 1, "Set NCCL_NET_PLUGIN=weft"},
+		{[]string{selectWeft + "\r"}, 1, `NCCL_NET_PLUGIN="weft\r"`},
+		{[]string{other + ",weft"}, 1, "NCCL will take another plugin"},
+		{[]string{other + ",weft", "NCCL_NET=WEFT"}, 0, "NCCL will use weft"},
+		{[]string{selectWeft, "NCCL_NET=AWS Libfabric"}, 1, "NCCL will find no network"},
+		{[]string{selectWeft, "NCCL_WEFT_BACKEND=ib", "NCCL_IB_DISABLE=1"}, 1, "PROBLEM: weft offers no device"},
+		{[]string{selectWeft, "NCCL_PROTO=LL128"}, 1, "PROBLEM: NCCL_PROTO allows"},
+		{[]string{selectWeft, "NCCL_PROTO=^LL"}, 0, "WARNING: weft narrows NCCL_PROTO"},
+	} {
+		r := startDoctor(t, node, append(c.environ, "NCCL_IB_DISABLE=1")).wait(t, c.status)
+		assert.Contains(t, r.words(), c.words)
+		assert.NotContains(t, r.out.String(), "\x1b", "piped output is plain")
+	}
+}
+
+func TestDoctorSaysThatLibfabricIsBroken(t *testing.T) {
+	node, _ := harness.TwoHosts(t, 1)
+	folder := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(folder, "libfabric.so.1"), nil, 0o600))
+	r := startDoctor(t, node, []string{"LD_LIBRARY_PATH=" + folder, "NCCL_IB_DISABLE=1"}).wait(t, 1)
+	assert.Contains(t, r.words(), "libfabric does not load")
+	assert.Contains(t, r.words(), "cure Install the package libfabric1")
+}
+
+func TestDoctorSnapshotGivesTheLiveReportAndHoldsNoSecret(t *testing.T) {
+	node, _ := harness.TwoHosts(t, 1)
+	home, unpacked := t.TempDir(), t.TempDir()
+	conf := selectWeft + "\nNCCL_SOCKET_IFNAME=\"eth0\"\nexport NCCL_DEBUG=INFO\nexport DATABASE=hunter2\nOTHER=hunter2\nhunter2\n"
+	require.NoError(t, os.WriteFile(filepath.Join(home, ".nccl.conf"), []byte(conf), 0o600))
+	private := filepath.Join(home, "private")
+	require.NoError(t, os.WriteFile(private, []byte("hunter2"), 0o600))
+	archive := filepath.Join(home, "alpha.tar.gz")
+	environ := []string{"HOME=" + home, "NCCL_WEFT_BACKND=ib", "NCCL_TOPO_FILE=" + private, "HF_HOME=hunter2", "FI_CXI_AUTH_KEY=hunter2"}
+
+	live := startDoctor(t, node, environ, "--json", "--save", archive).wait(t, 1)
+	for _, words := range []string{`"bootstrap"`, `"misspelt"`, "write NCCL_DEBUG=INFO", ".nccl.conf:2"} {
+		assert.Contains(t, strings.ToLower(live.words()), strings.ToLower(words))
+	}
+	assert.Contains(t, live.stderr.String(), "It holds")
+
+	require.NoError(t, exec.Command("tar", "-xf", archive, "-C", unpacked).Run())
+	for _, snapshot := range []string{archive, unpacked} {
+		assert.JSONEq(t, live.out.String(), startDoctor(t, node, nil, "--json", "--sysroot", snapshot).wait(t, 1).out.String())
+	}
+	everything, err := exec.Command("tar", "-xOf", archive).Output()
+	require.NoError(t, err)
+	assert.NotContains(t, string(everything), "hunter2")
+
+	require.NoError(t, os.Remove(filepath.Join(unpacked, "weft-doctor.json")))
+	assert.Contains(t, startDoctor(t, node, []string{"NCCL_WEFT_WORKERS=many"}, "--sysroot", unpacked).wait(t, 1).words(), "NCCL_WEFT_WORKERS is malformed")
+}

@@ -1,0 +1,110 @@
+// Posting: each call is checked, now and then refused, and else passed to tcp.
+#include "layer.h"
+
+enum { SCRIBBLE = 0xd7 };
+
+static void check_tag(uint64_t tag) {
+	DEMAND(persona->tag_bits == 64 || tag >> persona->tag_bits == 0, "tag %#lx is too wide", tag);
+}
+
+static void check_peer(struct endpoint *endpoint, fi_addr_t peer) {
+	DEMAND(peer < endpoint->vector->count, "peer %lu is not in the address vector", peer);
+}
+
+// Returns NULL for "try again".
+static struct operation *begin(struct endpoint *endpoint, const void *buffer, size_t length, void *descriptor, uint64_t access, void *context) {
+	bool receives = access == FI_RECV;
+	DEMAND(endpoint->enabled, "a post before fi_enable");
+	DEMAND(!endpoint->domain->has_orphans, "a region was closed under an operation, and its endpoint lives on");
+	DEMAND(length <= persona->max_message, "a message of %zu bytes", length);
+	DEMAND(endpoint->domain->caps & (access & (FI_READ | FI_WRITE) ? FI_RMA : FI_TAGGED), "a capability was not asked for");
+	DEMAND(!is_gpu(buffer) || endpoint->cuda_forbidden || getenv("STRICT_ROCM"), "the provider was left free to call CUDA");
+	for (struct operation *other = endpoint->operations; other; other = other->next)
+		DEMAND(other->context != context, "a context is in use twice");
+	if (endpoint->outstanding[receives] == persona->queue_size || chance(16)) return NULL;
+	struct operation *operation = malloc(sizeof *operation);
+	*operation = (struct operation){context, use_region(endpoint, buffer, length, descriptor, access), length, receives, endpoint->operations};
+	endpoint->operations = operation;
+	endpoint->outstanding[receives]++;
+	if (persona->mode & FI_CONTEXT2) memset(context, SCRIBBLE, sizeof(struct fi_context2));
+	return operation;
+}
+
+void *end_operation(struct endpoint *endpoint, struct operation *operation, size_t *length) {
+	struct operation **link = &endpoint->operations;
+	while (*link && *link != operation) link = &(*link)->next;
+	if (!*link) return NULL;
+	*link = operation->next;
+	uint8_t *context = operation->context;
+	for (size_t i = 0; persona->mode & FI_CONTEXT2 && i < sizeof(struct fi_context2); i++)
+		DEMAND(context[i] == SCRIBBLE, "a context was written to while the provider owned it");
+	*length = operation->length;
+	endpoint->outstanding[operation->receives]--;
+	unuse_region(operation->region);
+	free(operation);
+	return context;
+}
+
+static ssize_t posted(struct endpoint *endpoint, struct operation *operation, ssize_t result) {
+	size_t length;
+	if (result) end_operation(endpoint, operation, &length);
+	return result;
+}
+
+static ssize_t send_tagged(struct fid_ep *ep, const void *buffer, size_t length, void *descriptor, fi_addr_t peer, uint64_t tag, void *context) {
+	LOCKED;
+	struct endpoint *endpoint = (struct endpoint *)ep;
+	check_tag(tag);
+	check_peer(endpoint, peer);
+	struct operation *operation = begin(endpoint, buffer, length, descriptor, FI_SEND, context);
+	if (!operation) return -FI_EAGAIN;
+	return posted(endpoint, operation, fi_tsend(endpoint->real, reachable(buffer), length, NULL, peer, tag, operation));
+}
+
+static ssize_t receive_tagged(struct fid_ep *ep, void *buffer, size_t length, void *descriptor, fi_addr_t peer, uint64_t tag, uint64_t ignore,
+			      void *context) {
+	LOCKED;
+	struct endpoint *endpoint = (struct endpoint *)ep;
+	check_tag(tag | ignore);
+	DEMAND(peer == FI_ADDR_UNSPEC || endpoint->domain->caps & FI_DIRECTED_RECV, "a source without FI_DIRECTED_RECV");
+	struct operation *operation = begin(endpoint, buffer, length, descriptor, FI_RECV, context);
+	if (!operation) return -FI_EAGAIN;
+	return posted(endpoint, operation, fi_trecv(endpoint->real, reachable(buffer), length, NULL, peer, tag, ignore, operation));
+}
+
+// The length rides in the upper half of tcp's CQ data, as 1.17 reports none.
+static ssize_t write_with_data(struct fid_ep *ep, const void *buffer, size_t length, void *descriptor, uint64_t data, fi_addr_t peer,
+			       uint64_t address, uint64_t key, void *context) {
+	LOCKED;
+	struct endpoint *endpoint = (struct endpoint *)ep;
+	DEMAND(persona->data_size > 0 && data >> 8 * persona->data_size == 0, "CQ data %#lx is too wide", data);
+	check_peer(endpoint, peer);
+	struct operation *operation = begin(endpoint, buffer, length, descriptor, FI_WRITE, context);
+	if (!operation) return -FI_EAGAIN;
+	return posted(endpoint, operation,
+		      fi_writedata(endpoint->real, reachable(buffer), length, NULL, length << 32 | data, peer, remote_offset(address, key), key, operation));
+}
+
+static ssize_t read_remote(struct fid_ep *ep, void *buffer, size_t length, void *descriptor, fi_addr_t peer, uint64_t address, uint64_t key,
+			   void *context) {
+	LOCKED;
+	struct endpoint *endpoint = (struct endpoint *)ep;
+	check_peer(endpoint, peer);
+	DEMAND(is_own_address(endpoint, peer) && endpoint->shared_memory_forbidden, "a flush would not pass through this NIC");
+	struct operation *operation = begin(endpoint, buffer, length, descriptor, FI_READ, context);
+	if (!operation) return -FI_EAGAIN;
+	ssize_t result = fi_read(endpoint->real, reachable(buffer), length, NULL, peer, remote_offset(address, key), key, operation);
+	shared->flushes += result == 0;
+	return posted(endpoint, operation, result);
+}
+
+ssize_t cancel_operation(fid_t fid, void *context) {
+	LOCKED;
+	struct endpoint *endpoint = (struct endpoint *)fid;
+	for (struct operation *operation = endpoint->operations; operation; operation = operation->next)
+		if (operation->context == context && operation->receives) return fi_cancel(&endpoint->real->fid, operation);
+	return -FI_ENOENT;
+}
+
+struct fi_ops_tagged tagged_calls = {sizeof tagged_calls, .recv = receive_tagged, .send = send_tagged};
+struct fi_ops_rma rma_calls = {sizeof rma_calls, .read = read_remote, .writedata = write_with_data};
