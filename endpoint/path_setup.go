@@ -33,7 +33,7 @@ func (p *path) open() (offer []byte, err error) {
 	}
 	lane.Lock()
 	defer lane.Unlock()
-	if err := lane.ErrLocked(); err != nil {
+	if err := lane.Err(); err != nil {
 		return nil, err
 	}
 	spec := transport.PathSpec{Dials: c.sends, TrafficClass: c.trafficClass, Host: c.engine.config.Host, PeerHost: c.peer.Host}
@@ -81,7 +81,7 @@ func (p *path) join(offer []byte, err error, joined func()) {
 	lane := p.conn.Lane()
 	lane.Lock()
 	defer lane.Unlock()
-	if !p.conn.IsOpenLocked() || lane.ErrLocked() != nil {
+	if !p.conn.IsOpenLocked() || lane.Err() != nil {
 		return
 	}
 	if err == nil {

@@ -82,15 +82,3 @@ func (q *matchQueue[T]) take(key wire.Key) (value T, found bool) {
 	}
 	return value, false
 }
-
-// sequences counts the sends, or the receives, of each tag.
-type sequences map[int32]uint32
-
-func (s sequences) next(tag int32) wire.Key {
-	seq := s[tag]
-	s[tag] = seq + 1
-	return wire.Key{Tag: tag, Seq: seq}
-}
-
-// issued reports whether next has returned key.
-func (s sequences) issued(key wire.Key) bool { return wire.Before(key.Seq, s[key.Tag]) }

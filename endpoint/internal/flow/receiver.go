@@ -92,7 +92,7 @@ type Receiver struct {
 // NewReceiver returns a receiver that takes small messages up to smallLimit, and
 // parks them in pool.
 func NewReceiver(smallLimit int, pool *mr.Pool) Receiver {
-	return Receiver{smallLimit: smallLimit, pool: pool, sequences: sequences{}}
+	return Receiver{smallLimit: smallLimit, pool: pool}
 }
 
 // TakeWork returns what has become due since the last call.

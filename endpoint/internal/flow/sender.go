@@ -78,7 +78,7 @@ type Sender struct {
 }
 
 // NewSender returns a sender with its full credit.
-func NewSender(config SenderConfig) Sender { return Sender{config: config, sequences: sequences{}} }
+func NewSender(config SenderConfig) Sender { return Sender{config: config} }
 
 // TakeWork returns what has become due since the last call.
 func (s *Sender) TakeWork() Work { return s.work.take() }
@@ -110,7 +110,7 @@ func (s *Sender) Send(r *Send, buffer *mr.Buffer, data []byte, tag int32) error 
 	s.wait(r)
 	// With one tag, credit comes back as surely as the receive is posted.
 	// After small sends, the receiver may have stopped granting unasked.
-	if small && len(s.sequences) > 1 || !small && afterSmall {
+	if small && s.sequences.hasSeveralTags() || !small && afterSmall {
 		s.sayReady(r)
 	}
 	s.work |= StartTimer

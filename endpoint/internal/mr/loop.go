@@ -32,7 +32,7 @@ func (f *Flusher) HasLoop(rail *Rail) bool { return f.rails[rail.Index].loop.Loa
 func (f *Flusher) OpenLoop(rail *Rail, lane *poll.Lane) (err error) {
 	lane.Lock()
 	defer lane.Unlock()
-	if err := lane.ErrLocked(); err != nil || f.HasLoop(rail) {
+	if err := lane.Err(); err != nil || f.HasLoop(rail) {
 		return err
 	}
 	o := &loop{flusher: f, rail: rail, posted: map[transport.OpID]Read{}}
@@ -47,7 +47,7 @@ func (f *Flusher) OpenLoop(rail *Rail, lane *poll.Lane) (err error) {
 func (f *Flusher) Post(rail *Rail, read Read) bool {
 	return f.withLoop(rail.Index, func(o *loop) {
 		o.waiting = append(o.waiting, read)
-		if err := o.conn.Lane().ErrLocked(); err != nil {
+		if err := o.conn.Lane().Err(); err != nil {
 			o.retireLocked(err)
 		} else {
 			o.Pump()

@@ -61,7 +61,7 @@ func (l *Lane) pollForCaller() {
 func (l *Lane) postForCaller() {
 	raise(&l.posted)
 	switch {
-	case !l.ready.any.Load() || l.failed.Load():
+	case !l.ready.any.Load() || l.Err() != nil:
 		return
 	case !l.HasWorker():
 		l.mu.Lock()
@@ -69,7 +69,7 @@ func (l *Lane) postForCaller() {
 		return
 	}
 	defer l.mu.Unlock()
-	if l.ErrLocked() == nil {
+	if l.Err() == nil {
 		l.PumpLocked()
 	}
 }

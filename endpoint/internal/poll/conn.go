@@ -69,7 +69,7 @@ func (c *Conn) Lane() *Lane { return c.lane }
 
 // Schedule has the handler's Pump called soon, by whichever thread serves the lane.
 func (c *Conn) Schedule() {
-	if !c.scheduled.Swap(true) {
+	if !c.scheduled.Load() && !c.scheduled.Swap(true) {
 		c.lane.schedule(c)
 	}
 }

@@ -34,8 +34,7 @@ type Lane struct {
 	lastID  transport.PathID
 	events  [eventBatch]transport.Event
 	pumping []*Conn
-	failure error
-	failed  atomic.Bool // set with failure, for those without the lock
+	failure atomic.Error // written under mu
 
 	// ready lists the connections with something to post. Any thread adds to it.
 	ready struct {
@@ -66,18 +65,18 @@ func (l *Lane) HasWorker() bool { return l.number != CallerLane }
 // IsPosting reports whether the lane's worker is busy sending.
 func (l *Lane) IsPosting() bool { return l.HasWorker() && (l.ready.any.Load() || l.posting.Load()) }
 
-// ErrLocked returns why the back end must not be entered, or nil.
-func (l *Lane) ErrLocked() error {
-	if l.failure == nil && l.threads.halted.Load() {
+// Err returns why the back end must not be entered. Nil holds until Unlock.
+func (l *Lane) Err() error {
+	if l.threads.halted.Load() {
 		return ErrHalted
 	}
-	return l.failure
+	return l.failure.Load()
 }
 
 // stepLocked polls once, and posts what is ready before and after. It reports
 // whether anything moved.
 func (l *Lane) stepLocked() bool {
-	if l.ErrLocked() != nil {
+	if l.Err() != nil {
 		return false
 	}
 	posted := l.PumpLocked()
@@ -141,13 +140,13 @@ func (l *Lane) wake() {
 // failLocked takes every connection down. Closing them can be slow, so that is
 // left to the lane's own thread.
 func (l *Lane) failLocked(cause error) {
-	if l.failure != nil {
+	if l.failure.Load() != nil {
 		return
 	}
-	l.failure = fmt.Errorf("the completion queue of %s failed: %w", l.rail.name, cause)
-	l.failed.Store(true)
+	cause = fmt.Errorf("the completion queue of %s failed: %w", l.rail.name, cause)
+	l.failure.Store(cause)
 	for _, c := range l.connsLocked() {
-		c.handler.HandleEvent(&transport.Event{Kind: transport.Down, Err: l.failure})
+		c.handler.HandleEvent(&transport.Event{Kind: transport.Down, Err: cause})
 	}
 	l.wake()
 }

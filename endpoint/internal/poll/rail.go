@@ -39,7 +39,7 @@ func (r *Rail) Lane(number int) (*Lane, error) {
 		return nil, ErrHalted
 	}
 	if l := r.lanes[number]; l != nil {
-		return l, nil
+		return l, l.Err() // without its lock, which a slow close may hold
 	}
 	backend, err := r.backend.OpenLane()
 	if err != nil {

@@ -53,7 +53,7 @@ func (t *Threads) start(l *Lane) {
 
 // Step does once what the lane's thread would, and reports whether anything moved.
 func (l *Lane) Step() bool {
-	if l.failed.Load() {
+	if l.failure.Load() != nil {
 		l.retire()
 		return true
 	}
@@ -72,7 +72,7 @@ func (l *Lane) serve() {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 	}
-	for l.inUse() {
+	for l.Err() == nil {
 		if l.HasWorker() {
 			l.work()
 		} else {
@@ -83,12 +83,10 @@ func (l *Lane) serve() {
 	l.retire()
 }
 
-func (l *Lane) inUse() bool { return !l.failed.Load() && !l.threads.halted.Load() }
-
 // idlePoll keeps out of the way of callers, and returns when they have left and
 // nothing moves.
 func (l *Lane) idlePoll() {
-	for l.inUse() {
+	for l.Err() == nil {
 		polled, posted := l.polled.Swap(false), l.posted.Swap(false)
 		moved := !polled && l.step()
 		switch {
@@ -113,13 +111,13 @@ func (l *Lane) sleep() {
 func (l *Lane) prepareToSleep() (timeout time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.inUse() {
+	if l.Err() != nil {
 		return 0
 	}
 	if err := l.backend.Arm(); err != nil {
 		l.failLocked(err)
 	}
-	if l.stepLocked() || !l.inUse() {
+	if l.stepLocked() || l.Err() != nil {
 		return 0
 	}
 	if l.ready.any.Load() {
