@@ -88,8 +88,10 @@ func (r *RecvComm) Test(id Request, sizes *[MaxGroup]int32) (count int, done boo
 			return 0, false, failure
 		}
 	}
-	if done, err = r.awaitReads(&request.Flushes); !done {
-		return 0, false, err
+	if request.Flushes.Load() != 0 {
+		if done, err = r.awaitReads(&request.Flushes); !done {
+			return 0, false, err
+		}
 	}
 	r.requests.put(id)
 	return request.Sizes(sizes), true, nil

@@ -21,7 +21,7 @@ type Channel interface {
 type Conversation interface {
 	// Send queues a message.
 	Send(message wire.Message)
-	// End stops listening. What was said is still sent.
+	// End stops listening. What is queued is still sent.
 	End()
 	Peer() wire.Peer
 }
@@ -35,7 +35,7 @@ type Handler interface {
 
 // Host takes what other processes ask of this one.
 type Host interface {
-	// Answer returns the handler that will hear the rest of a conversation, or
+	// Answer returns the handler that will take the rest of a conversation, or
 	// nil to end it.
 	Answer(conversation Conversation, open *wire.Open) Handler
 	// Refuse tells a listener, if it still waits, that its peer came and cannot

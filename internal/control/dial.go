@@ -48,9 +48,9 @@ func (n *Node) helloFor(handle wire.Handle) wire.Hello {
 	return wire.Hello{Identity: n.config.Identity, Secret: handle.Secret, Listener: handle.Listener, Session: sys.RandomUint64()}
 }
 
-// introduce greets a peer that cannot be served, so that it reports the same
+// announceVersion greets a peer that cannot be served, so that it reports the same
 // cause instead of waiting.
-func (n *Node) introduce(handle wire.Handle) {
+func (n *Node) announceVersion(handle wire.Handle) {
 	if conn, _, err := n.dial(handle.Control, n.helloFor(handle), n.config.DialTimeout); err == nil {
 		_ = conn.Close() // nothing was to be sent
 	}

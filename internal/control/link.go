@@ -16,8 +16,8 @@ import (
 type link struct {
 	session *session
 	conn    *net.TCPConn
-	way     *way // nil on the side that was dialed
-	number  int  // in the order of attaching
+	target  *target // nil on the side that was dialed
+	number  int     // in the order of attaching
 	wake    chan struct{}
 
 	// Guarded by the node's mutex.
@@ -33,7 +33,7 @@ func (l *link) read() {
 			l.end(err)
 			return
 		}
-		l.session.hear(message)
+		l.session.handle(message)
 	}
 }
 
@@ -49,14 +49,14 @@ func (l *link) end(cause error) {
 	s.node.mu.Lock()
 	defer s.node.mu.Unlock()
 	if !l.ended {
-		l.drop()
-		s.linkEnded(l, cause)
+		l.dropLocked()
+		s.linkEndedLocked(l, cause)
 	}
 }
 
-// drop closes the connection. Only the end of a session does so in good order,
+// dropLocked closes the connection. Only the end of a session does so in good order,
 // which is how the peer tells that from a broken connection.
-func (l *link) drop() {
+func (l *link) dropLocked() {
 	s := l.session
 	l.ended = true
 	s.links = slices.DeleteFunc(s.links, func(other *link) bool { return other == l })
@@ -95,9 +95,9 @@ func (l *link) unwritten() (messages []wire.Message, last bool) {
 	if l.ended {
 		return nil, true
 	}
-	count := min(uint64(len(s.kept)), s.said-l.written)
-	l.written = s.said
-	return slices.Clone(s.kept[uint64(len(s.kept))-count:]), s.retired
+	count := min(uint64(len(s.unacked)), s.sent-l.written)
+	l.written = s.sent
+	return slices.Clone(s.unacked[uint64(len(s.unacked))-count:]), s.retired
 }
 
 func (l *link) wakeWriter() {
@@ -114,10 +114,10 @@ func (l *link) silent() bool {
 	return info == nil || info.Retransmits >= 2 || info.Probes >= 2
 }
 
-// answered reports whether the peer's kernel has taken all that was said.
-func (l *link) answered() bool {
+// answeredLocked reports whether the peer's kernel has taken all that was sent.
+func (l *link) answeredLocked() bool {
 	info := l.tcpInfo()
-	return info != nil && l.written == l.session.said && info.State == unix.BPF_TCP_ESTABLISHED && info.Unacked == 0 && info.Notsent_bytes == 0
+	return info != nil && l.written == l.session.sent && info.State == unix.BPF_TCP_ESTABLISHED && info.Unacked == 0 && info.Notsent_bytes == 0
 }
 
 // replacedBy reports whether the peer dialed other in this connection's place.

@@ -26,14 +26,14 @@ const (
 	acceptPause  = 50 * time.Millisecond
 )
 
-func (n *Node) listen() error {
+func (n *Node) listenLocked() error {
 	options := net.ListenConfig{KeepAliveConfig: n.keepAlive(), Control: func(_, _ string, socket syscall.RawConn) error {
 		return socket.Control(func(fd uintptr) {
 			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, deferAcceptSeconds) // only a saving
 		})
 	}}
 	options.SetMultipathTCP(false)
-	for i, address := range n.config.Addresses[:min(len(n.config.Addresses), maxWays)] {
+	for i, address := range n.config.Addresses[:min(len(n.config.Addresses), maxTargets)] {
 		listener, err := netif.ListenInRange(n.config.Ports, address, func(at netip.AddrPort) (net.Listener, error) {
 			return options.Listen(context.Background(), "tcp", at.String())
 		})
@@ -132,15 +132,15 @@ func (n *Node) admit(conn *net.TCPConn) bool {
 		return false
 	}
 	// A new socket has room for this, so the write does not wait.
-	_, err = conn.Write(wire.AppendFrame([]byte(wire.Magic), &wire.Hello{Identity: n.config.Identity, Addresses: n.addresses()}))
+	_, err = conn.Write(wire.AppendFrame([]byte(wire.Magic), &wire.Hello{Identity: n.config.Identity, Addresses: n.addressesLocked()}))
 	if err != nil || incompatible != nil {
 		return false
 	}
 	if s == nil {
-		s = n.newSession(key, wire.Peer{Host: hello.Host, Address: addressOf(conn.RemoteAddr()).Addr()})
+		s = n.newSessionLocked(key, wire.Peer{Host: hello.Host, Address: addressOf(conn.RemoteAddr()).Addr()})
 		s.firstListener = hello.Listener
 	}
-	return s.attach(conn, nil)
+	return s.attachLocked(conn, nil)
 }
 
 func readHello(conn io.Reader) (*wire.Hello, error) {

@@ -37,13 +37,13 @@ type Node struct {
 	secret sys.Secret
 	site   uint64
 
-	mu         sync.Mutex
-	listeners  []*net.TCPListener
-	sessions   map[sessionKey]*session
-	dialed     map[sys.Secret]*session // by the secret of the process called
-	toldSilent *session                // whose silence is in the log, and its end not yet
-	tending    bool
-	closed     bool
+	mu             sync.Mutex
+	listeners      []*net.TCPListener
+	sessions       map[sessionKey]*session
+	dialed         map[sys.Secret]*session // by the secret of the process called
+	reportedSilent *session                // whose silence is in the log, and its end not yet
+	timerRuns      bool
+	closed         bool
 }
 
 // NewNode returns a node that passes incoming conversations to host.
@@ -75,17 +75,17 @@ func (n *Node) Handle(listener uint64) (wire.Handle, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.listeners == nil {
-		if err := n.listen(); err != nil {
+		if err := n.listenLocked(); err != nil {
 			return wire.Handle{}, err
 		}
 	}
 	handle := wire.Handle{Identity: n.config.Identity, Secret: n.secret, Listener: listener, Site: n.site}
-	addresses := append(n.addresses(), netip.AddrPort{})
+	addresses := append(n.addressesLocked(), netip.AddrPort{})
 	handle.Control, handle.Standby = addresses[0], addresses[1]
 	return handle, nil
 }
 
-func (n *Node) addresses() (addresses []netip.AddrPort) {
+func (n *Node) addressesLocked() (addresses []netip.AddrPort) {
 	for _, listener := range n.listeners {
 		addresses = append(addresses, addressOf(listener.Addr()))
 	}
@@ -104,12 +104,12 @@ func (n *Node) Call(handle wire.Handle, handler Handler) (Conversation, error) {
 		return nil, net.ErrClosed
 	}
 	if err := wire.Compatible(n.config.Identity, handle.Identity); err != nil {
-		n.config.Guard.Go(func() { n.introduce(handle) })
+		n.config.Guard.Go(func() { n.announceVersion(handle) })
 		return nil, err
 	}
 	s := n.dialed[handle.Secret]
 	if s == nil {
-		s = n.call(handle)
+		s = n.callLocked(handle)
 	}
 	s.lastComm++
 	s.handlers[s.lastComm] = handler
@@ -125,7 +125,7 @@ func (n *Node) Close() {
 		_ = listener.Close() // nothing is left to do about a failure
 	}
 	for _, s := range n.sessions {
-		s.retire()
+		s.retireLocked()
 	}
 }
 

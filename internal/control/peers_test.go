@@ -15,7 +15,7 @@ const patience = 20 * time.Second
 
 // listener is a Handler, and the Host that gives it the first conversation.
 type listener struct {
-	heard    chan string
+	received chan string
 	lost     chan error
 	answered chan Conversation
 }
@@ -24,7 +24,7 @@ func newListener() *listener {
 	return &listener{make(chan string, 4096), make(chan error, 1), make(chan Conversation, 1)}
 }
 
-func (l *listener) Handle(message *wire.Message) { l.heard <- message.Stall }
+func (l *listener) Handle(message *wire.Message) { l.received <- message.Stall }
 func (l *listener) HandleLoss(cause error)       { l.lost <- cause }
 func (l *listener) Refuse(uint64, error)         {}
 
@@ -62,7 +62,7 @@ func newPeer(t *testing.T, name string) *peer {
 	return p
 }
 
-func (p *peer) call(t *testing.T, handle wire.Handle) {
+func (p *peer) callLocked(t *testing.T, handle wire.Handle) {
 	var err error
 	p.Conversation, err = p.node.Call(handle, p.listener)
 	require.NoError(t, err)
@@ -78,7 +78,7 @@ func (p *peer) handle(t *testing.T) wire.Handle {
 // converse returns two peers that have both of their connections.
 func converse(t *testing.T) (caller, called *peer) {
 	caller, called = newPeer(t, "caller"), newPeer(t, "called")
-	caller.call(t, called.handle(t))
+	caller.callLocked(t, called.handle(t))
 	called.Conversation = next(t, called.answered)
 	caller.awaitLinks(t)
 	return caller, called

@@ -11,7 +11,7 @@ import (
 	"weft/internal/wire"
 )
 
-// ackEvery bounds what a peer keeps for a side that has nothing to say.
+// ackEvery bounds what a peer keeps for a side that has nothing to send.
 const ackEvery = 16
 
 // sessionKey tells apart the two ends of a process's session with itself.
@@ -22,7 +22,7 @@ type sessionKey struct {
 
 // session is the stream of messages between two processes. It outlives any one
 // TCP connection: each message goes over all of them, is kept until it is
-// acknowledged, and is heard once. The side that dialed starts every
+// acknowledged, and is handled once. The side that dialed starts every
 // conversation, and hangs up after the last. The node's mutex guards it.
 type session struct {
 	node *Node
@@ -31,14 +31,14 @@ type session struct {
 
 	handlers map[uint64]Handler
 	lastComm uint64
-	// hearing is held while a handler is told, so that calls to it do not overlap.
-	hearing sync.Mutex
+	// handling is held while a handler is told, so that calls to it do not overlap.
+	handling sync.Mutex
 
-	links       []*link
-	attached    int
-	kept        []wire.Message // said, and not known to be heard
-	said, heard uint64
-	unanswered  int // messages heard since one was said
+	links          []*link
+	attached       int
+	unacked        []wire.Message // sent, and not known to be received
+	sent, received uint64
+	unanswered     int // messages received since one was sent
 
 	retired, lost bool
 	watch
@@ -46,23 +46,23 @@ type session struct {
 	firstListener uint64 // on the side that was dialed
 }
 
-func (n *Node) newSession(key sessionKey, peer wire.Peer) *session {
+func (n *Node) newSessionLocked(key sessionKey, peer wire.Peer) *session {
 	s := &session{node: n, key: key, peer: peer, handlers: map[uint64]Handler{}}
 	n.sessions[key] = s
-	if !n.tending {
-		n.tending = true
-		n.config.Guard.Go(n.tend)
+	if !n.timerRuns {
+		n.timerRuns = true
+		n.config.Guard.Go(n.runTimer)
 	}
 	return s
 }
 
-// attach adds a connection, unless it comes too late.
-func (s *session) attach(conn *net.TCPConn, by *way) bool {
+// attachLocked adds a connection, unless it comes too late.
+func (s *session) attachLocked(conn *net.TCPConn, by *target) bool {
 	if s.retired || len(s.links) >= maxLinks {
 		return false
 	}
 	s.attached++
-	l := &link{session: s, number: s.attached, conn: conn, way: by, wake: make(chan struct{}, 1)}
+	l := &link{session: s, number: s.attached, conn: conn, target: by, wake: make(chan struct{}, 1)}
 	s.links = append(s.links, l)
 	s.watch = watch{}
 	s.node.config.Guard.Go(l.read)
@@ -71,22 +71,22 @@ func (s *session) attach(conn *net.TCPConn, by *way) bool {
 	return true
 }
 
-func (s *session) say(message wire.Message) {
+func (s *session) sendLocked(message wire.Message) {
 	if s.retired {
 		return
 	}
-	s.said++
-	message.Seq, message.Ack, s.unanswered = s.said, s.heard, 0
-	s.kept = append(s.kept, message)
+	s.sent++
+	message.Seq, message.Ack, s.unanswered = s.sent, s.received, 0
+	s.unacked = append(s.unacked, message)
 	for _, l := range s.links {
 		l.wakeWriter()
 	}
 }
 
-// hear passes on a message, unless another connection brought it first.
-func (s *session) hear(message *wire.Message) {
-	s.hearing.Lock()
-	defer s.hearing.Unlock()
+// handle passes on a message, unless another connection brought it first.
+func (s *session) handle(message *wire.Message) {
+	s.handling.Lock()
+	defer s.handling.Unlock()
 	handler, isNew := s.accept(message)
 	switch {
 	case handler != nil:
@@ -103,22 +103,22 @@ func (s *session) hear(message *wire.Message) {
 func (s *session) accept(message *wire.Message) (handler Handler, isNew bool) {
 	s.node.mu.Lock()
 	defer s.node.mu.Unlock()
-	if message.Seq != s.heard+1 || s.lost {
+	if message.Seq != s.received+1 || s.lost {
 		return nil, false
 	}
-	s.heard++
-	for len(s.kept) > 0 && s.kept[0].Seq <= message.Ack {
-		s.kept[0], s.kept = wire.Message{}, s.kept[1:]
+	s.received++
+	for len(s.unacked) > 0 && s.unacked[0].Seq <= message.Ack {
+		s.unacked[0], s.unacked = wire.Message{}, s.unacked[1:]
 	}
 	if s.unanswered++; s.unanswered >= ackEvery {
-		s.say(wire.Message{})
+		s.sendLocked(wire.Message{})
 	}
 	return s.handlers[message.Comm], true
 }
 
-// retire lets the writers finish and hang up.
-func (s *session) retire() {
-	const lastWords = 10 * time.Second
+// retireLocked lets the writers finish and hang up.
+func (s *session) retireLocked() {
+	const lingerTime = 10 * time.Second
 	if s.retired {
 		return
 	}
@@ -128,21 +128,21 @@ func (s *session) retire() {
 		delete(s.node.dialed, s.hello.Secret)
 	}
 	for _, l := range s.links {
-		_ = l.conn.SetDeadline(time.Now().Add(lastWords)) // fails only on a closed connection
+		_ = l.conn.SetDeadline(time.Now().Add(lingerTime)) // fails only on a closed connection
 		l.wakeWriter()
 	}
 }
 
-// lose ends the session, and tells its handlers why.
-func (s *session) lose(cause error) {
+// loseLocked ends the session, and tells its handlers why.
+func (s *session) loseLocked(cause error) {
 	if s.lost {
 		return
 	}
 	s.lost = true
-	s.retire()
+	s.retireLocked()
 	s.node.config.Guard.Go(func() {
-		s.hearing.Lock()
-		defer s.hearing.Unlock()
+		s.handling.Lock()
+		defer s.handling.Unlock()
 		s.node.mu.Lock()
 		handlers := slices.Collect(maps.Values(s.handlers))
 		clear(s.handlers)
@@ -168,7 +168,7 @@ func (c conversation) Send(message wire.Message) {
 	c.session.node.mu.Lock()
 	defer c.session.node.mu.Unlock()
 	message.Comm = c.comm
-	c.session.say(message)
+	c.session.sendLocked(message)
 }
 
 func (c conversation) End() {
@@ -177,6 +177,6 @@ func (c conversation) End() {
 	defer s.node.mu.Unlock()
 	delete(s.handlers, c.comm)
 	if s.key.dials && len(s.handlers) == 0 {
-		s.retire()
+		s.retireLocked()
 	}
 }

@@ -34,7 +34,7 @@ func exchange(t *testing.T, a, b *peer, count int, before func(nth int)) {
 	}
 	for _, p := range []*peer{a, b} {
 		for nth := range count + 1 {
-			require.Equal(t, strconv.Itoa(nth), next(t, p.heard))
+			require.Equal(t, strconv.Itoa(nth), next(t, p.received))
 		}
 		assert.Empty(t, p.lost)
 	}
@@ -47,14 +47,14 @@ func TestTwoConnectionsDeliverEachMessageOnce(t *testing.T) {
 	exchange(t, caller, called, 1, func(int) {})
 }
 
-func TestWhatWasHeardIsNotKept(t *testing.T) {
+func TestAcknowledgedMessagesAreFreed(t *testing.T) {
 	t.Parallel()
 	caller, _ := converse(t)
 	for range 1000 {
 		caller.Send(wire.Message{Ping: true})
 	}
 	require.Eventually(t, func() (few bool) {
-		caller.eachLink(func(l *link) { few = len(l.session.kept) <= ackEvery })
+		caller.eachLink(func(l *link) { few = len(l.session.unacked) <= ackEvery })
 		return few
 	}, patience, time.Millisecond)
 }
@@ -82,7 +82,7 @@ func TestResetDuringTheHelloIsDialedAgain(t *testing.T) {
 	defer firewall.Close()
 	handle := called.handle(t)
 	handle.Control = addressOf(firewall.Addr())
-	caller.call(t, handle)
+	caller.callLocked(t, handle)
 
 	conn, err := firewall.AcceptTCP()
 	require.NoError(t, err)
@@ -107,7 +107,7 @@ func TestAPeerThatIsGoneIsLost(t *testing.T) {
 			for _, l := range s.links {
 				reset(l)
 			}
-			s.retire()
+			s.retireLocked()
 		}
 	}
 	for fate, end := range map[string]func(*peer){"exits": func(p *peer) { p.node.Close() }, "is killed": killed} {
@@ -125,7 +125,7 @@ func TestAPeerThatIsGoneIsLost(t *testing.T) {
 	}
 }
 
-func TestLastWordsAreHeardBeforeTheEnd(t *testing.T) {
+func TestQueuedMessagesArriveBeforeTheEnd(t *testing.T) {
 	t.Parallel()
 	caller, called := converse(t)
 	for nth := range 1000 {
@@ -133,5 +133,5 @@ func TestLastWordsAreHeardBeforeTheEnd(t *testing.T) {
 	}
 	caller.End()
 	require.Error(t, next(t, called.lost))
-	assert.Len(t, called.heard, 1000)
+	assert.Len(t, called.received, 1000)
 }

@@ -33,7 +33,7 @@ type Hello struct {
 	Addresses []netip.AddrPort `json:"addresses,omitempty"`
 }
 
-// Message is one frame of a comm's conversation. It says one thing.
+// Message is one frame of a comm's conversation. It holds one thing.
 //
 //	sender                          receiver
 //	Open          ->
@@ -50,7 +50,7 @@ type Hello struct {
 //	Leftover...   ->                             small sends not yet acknowledged
 //	Close        <->                Close        whoever starts, the other answers
 type Message struct {
-	// Seq numbers a session's frames from 1, and Ack is the last one heard.
+	// Seq numbers a session's frames from 1, and Ack is the last one received.
 	Seq  uint64 `json:"seq,omitempty"`
 	Ack  uint64 `json:"ack,omitempty"`
 	Comm uint64 `json:"comm,omitempty"`

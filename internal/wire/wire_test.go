@@ -22,8 +22,8 @@ var (
 		Control:  netip.MustParseAddrPort("192.0.2.7:50000"), Standby: netip.MustParseAddrPort("[2001:db8::7]:50001"),
 		Secret: sys.Secret{0: 0xAA, 15: 0xBB}, Listener: 0x1122, Site: 0x3344,
 	}
-	sampleParcel = DataMsg{Kind: Small, ZeroCount: 5, Number: 3, Key: Key{Tag: -1, Seq: 7}, Payload: []byte{0xAB}}
-	sampleReport = AckMsg{
+	sampleData = DataMsg{Kind: Small, ZeroCount: 5, Number: 3, Key: Key{Tag: -1, Seq: 7}, Payload: []byte{0xAB}}
+	sampleAck  = AckMsg{
 		Received: 5, Released: 6, Targets: 1, Done: []Key{{1, 2}},
 		Grants: []Grant{{Key: Key{3, 4}, Size: 0x100, Buffer: 9, Targets: [MaxRails]Target{{Address: 0xA, Key: 0xB}}}},
 	}
@@ -78,12 +78,12 @@ func TestEveryFlippedBitOfAHandleIsFound(t *testing.T) {
 
 func TestDataLayouts(t *testing.T) {
 	space := make([]byte, MaxAckMsg)
-	assert.Equal(t, spaced("02050000 03000000 ffffffff 07000000 ab"), hex.EncodeToString(sampleParcel.Encode(space)))
+	assert.Equal(t, spaced("02050000 03000000 ffffffff 07000000 ab"), hex.EncodeToString(sampleData.Encode(space)))
 	assert.Equal(t, spaced(`04010101 05000000 06000000 00000000  01000000 02000000
-		03000000 04000000 00010000 09000000 0a00000000000000 0b00000000000000`), hex.EncodeToString(sampleReport.Encode(space)))
-	notice := NewPieceID(0x12, MaxPieces-1, true)
-	assert.Equal(t, PieceID(0xFF12), notice)
-	assert.Equal(t, []any{uint8(0x12), MaxPieces - 1, true}, []any{notice.Buffer(), notice.Piece(), notice.Last()})
+		03000000 04000000 00010000 09000000 0a00000000000000 0b00000000000000`), hex.EncodeToString(sampleAck.Encode(space)))
+	piece := NewPieceID(0x12, MaxPieces-1, true)
+	assert.Equal(t, PieceID(0xFF12), piece)
+	assert.Equal(t, []any{uint8(0x12), MaxPieces - 1, true}, []any{piece.Buffer(), piece.Piece(), piece.Last()})
 }
 
 func TestControlMessageLayouts(t *testing.T) {
@@ -127,21 +127,21 @@ func FuzzHandle(f *testing.F) {
 }
 
 func FuzzDataMessage(f *testing.F) {
-	f.Add(sampleParcel.Encode(make([]byte, MaxAckMsg)))
-	f.Add(sampleReport.Encode(make([]byte, MaxAckMsg)))
+	f.Add(sampleData.Encode(make([]byte, MaxAckMsg)))
+	f.Add(sampleAck.Encode(make([]byte, MaxAckMsg)))
 	f.Add([]byte{byte(kindAck), 255, 255, 255, 15: 0})
 	f.Add([]byte{byte(ReadyToSend), 7: 255, 15: 0})
 	f.Fuzz(func(t *testing.T, data []byte) {
-		var parcel, parcelAgain DataMsg
-		if parcel.Decode(data) == nil {
-			require.NoError(t, parcelAgain.Decode(parcel.Encode(make([]byte, len(data)))))
-			require.Equal(t, parcel, parcelAgain)
-			require.True(t, parcel.Kind != ReadyToSend || parcel.Number <= MaxTransfer)
+		var dataMsg, dataAgain DataMsg
+		if dataMsg.Decode(data) == nil {
+			require.NoError(t, dataAgain.Decode(dataMsg.Encode(make([]byte, len(data)))))
+			require.Equal(t, dataMsg, dataAgain)
+			require.True(t, dataMsg.Kind != ReadyToSend || dataMsg.Number <= MaxTransfer)
 		}
-		var report, reportAgain AckMsg
-		if report.Decode(data) == nil {
-			require.NoError(t, reportAgain.Decode(report.Encode(make([]byte, MaxAckMsg))))
-			require.Equal(t, report, reportAgain)
+		var ackMsg, ackAgain AckMsg
+		if ackMsg.Decode(data) == nil {
+			require.NoError(t, ackAgain.Decode(ackMsg.Encode(make([]byte, MaxAckMsg))))
+			require.Equal(t, ackMsg, ackAgain)
 		}
 	})
 }

@@ -102,7 +102,8 @@ func (r *Receiver) TakeWork() Work { return r.work.take() }
 func (r *Receiver) Post(request *Receive, buffer *mr.Buffer, data []byte, tag int32) error {
 	b := &request.buffers[request.count]
 	request.count++
-	*b = RecvBuffer{Receive: request, Buffer: buffer, Data: data[:min(len(data), wire.MaxTransfer)], key: r.sequences.next(tag)}
+	*b = RecvBuffer{} // in place; a literal would be built and then copied
+	b.Receive, b.Buffer, b.Data, b.key = request, buffer, data[:min(len(data), wire.MaxTransfer)], r.sequences.next(tag)
 	if parked, found := r.parked.take(b.key); found {
 		defer parked.slot.Release()
 		return r.deliver(b, parked.message)
