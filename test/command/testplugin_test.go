@@ -48,7 +48,7 @@ var faults = []struct {
 	{"LEAKS_LISTENERS", "unused-listen", "listen: ncclSystemError"},
 	{"LISTEN_OWNS_COMM", "recv-outlives-listen", "ncclRemoteError"},
 	{"CRASHES_ON_NULL", "null-closes", "crash"},
-	{"WAITS_IN_CLOSE", "abort-with-stopped-peer", "hang: still closing|close with requests in flight took"},
+	{"WAITS_IN_CLOSE", "abort-with-stopped-peer", "close with requests in flight took"},
 	{"TOUCHES_AFTER_DEREG", "abort-receiver abort-sender", "crash"},
 	{"UNCOUNTED_REGIONS", "repeated-registration overlapping-registration reused-address", "isend: ncclInternalError"},
 	{"NEEDS_ALIGNMENT", "unaligned-registration", "regMr: ncclSystemError"},
@@ -67,7 +67,7 @@ var faults = []struct {
 	{"WRITES_PAST_LENGTH", "short-sends random-traffic many-threads", "past the end"},
 	{"TEARS_WORDS", "ll-units", "were seen as"},
 	{"WRITES_AFTER_DONE", "no-write-after-done", "written after its receive was done"},
-	{"FEW_REQUESTS", "request-capacity", "to take 32 receives"},
+	{"FEW_REQUESTS", "request-capacity", "hang: still waiting for the plugin to take 32 receives"},
 	{"WRONG_SIZE", "every-size", "test reported a size of 8"},
 	{"LEAVES_DONE", "closed-peer", `left \*done`},
 	{"IGNORES_NULL_SIZES", "null-sizes bootstrap", "crash"},
@@ -84,17 +84,16 @@ func TestEachFaultFailsTheCaseOfItsRule(t *testing.T) {
 			t.Parallel()
 			options := conformance.Options{Library: harness.BuildTestPlugin(t, 8, f.fault), Shrink: 64}
 			// Where the failure is a deadline, do not sit all of it out.
-			if regexp.MustCompile("hang|took|to take").MatchString(f.failure) {
-				options.Stretch = 0.1
+			switch {
+			case strings.Contains(f.failure, "hang"):
+				options.Stretch = 0.2
+			case strings.Contains(f.failure, "took"):
+				options.Stretch = 0.5
 			}
 			for name := range strings.FieldsSeq(f.cases) {
 				cases := conformance.Matching(regexp.MustCompile("^" + name + "$"))
 				require.Len(t, cases, 1, name)
-				// Some faults are races, which one run can miss.
 				result := conformance.Run(t.Context(), cases[0], options)
-				for retries := 2; retries > 0 && !regexp.MustCompile(f.failure).MatchString(result.Failure); retries-- {
-					result = conformance.Run(t.Context(), cases[0], options)
-				}
 				assert.False(t, result.Passed, name)
 				assert.Regexp(t, f.failure, result.Failure, name)
 				if f.fault != "LACKS_SLOT" {

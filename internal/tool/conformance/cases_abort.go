@@ -29,6 +29,11 @@ func (f *flow) abort(midTransfer bool, marker byte) {
 	f.offer()
 	if midTransfer {
 		r.must(r.driveUntil(f.begun, f))
+		r.await("the plugin to take another request", func() bool {
+			f.offer()
+			posted, completed, _ := f.count()
+			return posted > completed
+		})
 	}
 	r.doing.Store("in deregMr")
 	f.deregister(f.region)

@@ -57,12 +57,19 @@ func noTagStarvation(r *rank) {
 	l := r.link()
 	for _, backlog := range []plan{exact(8).times(2000), exact(64 * kib).times(r.repeats(200)), exact(256 * kib).times(r.repeats(40))} {
 		urgent, flood := l.flow(sample.tagged(r.otherTag())), l.flow(backlog)
-		if r.sends() && r.otherTag() != 0 {
+		floods := r.sends() && r.otherTag() != 0
+		if floods {
 			r.must(r.driveUntil(after(r.moments(1)), flood))
-			r.peer.barrier()
+		}
+		r.peer.barrier()
+		// With the urgent receives posted, the flood is the first to be offered.
+		if !r.sends() {
+			urgent.offer()
+		}
+		r.peer.barrier()
+		if floods {
 			r.drive(flood, urgent)
 		} else {
-			r.peer.barrier()
 			r.drive(urgent)
 		}
 		r.drive(flood)

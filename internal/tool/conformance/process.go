@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"weft/internal/tool/child"
@@ -62,7 +63,7 @@ func (p *process) wait(ctx context.Context) {
 	case last.Killed, last.Passed && p.State().Success():
 	case last.Failure != "":
 		p.failure = last.Failure
-	case ctx.Err() != nil:
+	case ctx.Err() != nil && p.State().Sys().(syscall.WaitStatus).Signal() == syscall.SIGKILL:
 		p.failure, p.cutShort = context.Cause(ctx).Error(), true
 	case last.Passed:
 		p.failure = fmt.Sprintf("crash while exiting: %v", ending)

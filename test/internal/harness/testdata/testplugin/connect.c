@@ -84,10 +84,7 @@ int net_close_listen(void *listen_comm) {
 int net_close(void *object) {
 	struct comm *comm = object;
 	if (!comm && !BROKEN(CRASHES_ON_NULL)) return SUCCESS;
-	if (BROKEN(TOUCHES_AFTER_DEREG)) {
-		if (!comm->sending) advance_receives(comm);
-		if (comm->first) comm->bounce[0] = *(volatile char *)comm->first->buffers[0].data;
-	}
+	if (BROKEN(TOUCHES_AFTER_DEREG) && comm->aborted_buffer) comm->bounce[0] = *(volatile char *)comm->aborted_buffer;
 	if (BROKEN(WAITS_IN_CLOSE)) wait_for(comm->socket, POLLRDHUP);
 	close(comm->socket);
 	free(comm);
@@ -115,8 +112,11 @@ int net_deregister(void *object, void *released) {
 	if (!region) return SUCCESS;
 	pthread_mutex_lock(&comm->mutex);
 	for (struct request *r = comm->requests; r < comm->requests + SENDS; r++)
-		for (int i = 0; r->comm && r->pending && i < r->count; i++)
-			if (r->buffers[i].region == region && !BROKEN(TOUCHES_AFTER_DEREG)) comm->failure = INVALID_USAGE;
+		for (int i = 0; r->comm && i < r->count; i++) {
+			if (r->buffers[i].region != region) continue;
+			comm->aborted_buffer = r->buffers[i].data;
+			if (r->pending) comm->failure = INVALID_USAGE;
+		}
 	pthread_mutex_unlock(&comm->mutex);
 	region->references--;
 	if (!BROKEN(UNCOUNTED_REGIONS)) free(region);

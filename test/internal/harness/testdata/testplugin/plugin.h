@@ -4,6 +4,7 @@
 // and is done when the kernel has the bytes. There are no threads: every data call drives its comm.
 //
 // Build with -DABI=N to choose the table, and with -DFAULT=NAME to break one rule.
+// A fault must show in its cases however the two ranks are scheduled: its test has one try.
 #pragma once
 
 #include <pthread.h>
@@ -20,9 +21,9 @@ enum fault {
 	CRASHES_ON_NULL, WAITS_IN_CLOSE, TOUCHES_AFTER_DEREG, UNCOUNTED_REGIONS, NEEDS_ALIGNMENT,
 	// send.c
 	IGNORES_TAGS, REORDERS, DROPS_EMPTY, OVERRUNS_RECEIVE, CUTS_SILENTLY, DONE_BEFORE_READ, DONE_BEFORE_SENT,
-	BLOCKS_IN_SEND, ADVANCES_ONLY_IN_TEST,
+	LOSES_SENDS_ON_CLOSE, BLOCKS_IN_SEND, ADVANCES_ONLY_IN_TEST,
 	// receive.c
-	FLIPS_BYTE, FLIPS_FAR_BYTE, WRITES_PAST_LENGTH, TEARS_WORDS, WRITES_AFTER_DONE, FEW_REQUESTS, LOSES_SENDS_ON_CLOSE,
+	FLIPS_BYTE, FLIPS_FAR_BYTE, WRITES_PAST_LENGTH, TEARS_WORDS, WRITES_AFTER_DONE, FEW_REQUESTS,
 	// request.c
 	WRONG_SIZE, LEAVES_DONE, IGNORES_NULL_SIZES, IGNORES_LOST_PEER, FAILS_SILENTLY, HANGS, CRASHES, EXITS,
 };
@@ -64,7 +65,7 @@ struct comm {
 	char bounce[BOUNCE];
 	size_t bounced;
 	int messages;
-	char *first_buffer;
+	char *first_buffer, *aborted_buffer;
 };
 
 extern void (*logger)(int level, unsigned long mask, const char *file, int line, const char *format, ...);

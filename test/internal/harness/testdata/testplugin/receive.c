@@ -1,5 +1,4 @@
 // The receiving end: grant buffers, and land what arrives in whole words.
-#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -12,7 +11,7 @@ static void land(char *to, const char *from, size_t size) {
 	size_t i = 0;
 	if (BROKEN(TEARS_WORDS) && size >= 8) {
 		memcpy(to + 4, from + 4, 4);
-		usleep(2000);
+		usleep(500000); // the watching thread ends the process as soon as it runs
 	}
 	for (; i + 8 <= size; i += 8) *(volatile unaligned_word *)(to + i) = *(const unaligned_word *)(from + i);
 	memcpy(to + i, from + i, size - i);
@@ -30,11 +29,6 @@ static void spoil(struct comm *comm, struct buffer *buffer, size_t size) {
 void advance_receives(struct comm *comm) {
 	const size_t header = sizeof comm->header;
 	while (!comm->failure) {
-		// A slow reader that, as after a TCP reset, loses what the sender left in the socket.
-		if (BROKEN(LOSES_SENDS_ON_CLOSE) && poll(&(struct pollfd){.fd = comm->socket}, 1, 10) > 0) {
-			comm->failure = REMOTE_ERROR;
-			return;
-		}
 		if (comm->moved < header) {
 			long bytes = recv(comm->socket, (char *)&comm->header + comm->moved, header - comm->moved, 0);
 			if (!took(comm, bytes)) return;

@@ -31,7 +31,8 @@ int net_test(void *request, int *done, int *sizes) {
 	struct request *r = request;
 	struct comm *comm = r->comm;
 	pthread_mutex_lock(&comm->mutex);
-	(comm->sending ? advance_sends : advance_receives)(comm);
+	if (!comm->sending) advance_receives(comm);
+	else if (!BROKEN(LOSES_SENDS_ON_CLOSE)) advance_sends(comm); // there only the next isend moves a send, so the last is lost
 	int result = r->pending && comm->failure ? complain(comm->failure, "peer lost") : SUCCESS;
 	if (!r->pending || !BROKEN(LEAVES_DONE)) *done = !r->pending;
 	if (!r->pending) {

@@ -5,18 +5,25 @@
 
 #include "plugin.h"
 
+#define COPIES (BROKEN(DONE_BEFORE_SENT) || BROKEN(LOSES_SENDS_ON_CLOSE))
+#define DONE_EARLY (COPIES || BROKEN(DONE_BEFORE_READ))
+
 void advance_sends(struct comm *comm) {
-	while (comm->first && !comm->failure) {
+	// A send that is done early leaves slowly, so that it is still here however fast the receiver reads.
+	size_t budget = DONE_EARLY ? 16 << 10 : SIZE_MAX;
+	while (comm->first && !comm->failure && budget) {
 		struct request *r = comm->first;
 		size_t header = sizeof r->header, total = header + r->header.size;
-		long bytes = comm->moved < header
-			? send(comm->socket, (char *)&r->header + comm->moved, header - comm->moved, MSG_NOSIGNAL)
-			: send(comm->socket, r->buffers[0].data + comm->moved - header, total - comm->moved, MSG_NOSIGNAL);
+		bool in_header = comm->moved < header;
+		const char *from = in_header ? (char *)&r->header + comm->moved : r->buffers[0].data + comm->moved - header;
+		size_t left = (in_header ? header : total) - comm->moved;
+		long bytes = send(comm->socket, from, left < budget ? left : budget, MSG_NOSIGNAL);
 		if (!took(comm, bytes)) {
 			if (BROKEN(BLOCKS_IN_SEND)) continue;
 			return;
 		}
 		comm->moved += bytes;
+		budget -= bytes;
 		if (comm->moved < total) continue;
 		comm->moved = 0;
 		comm->first = r->next;
@@ -32,6 +39,7 @@ static bool take_grant(struct comm *comm, int tag, struct note *grant) {
 		if (took(comm, got)) comm->grant_bytes += got;
 	}
 	size_t count = comm->grant_bytes / sizeof *grant;
+	if (BROKEN(REORDERS) && !comm->last && count < 2) return false; // so that the first send has a choice
 	for (size_t n = 0; n < count; n++) {
 		size_t i = BROKEN(REORDERS) ? count - 1 - n : n;
 		if (comm->grants[i].tag != tag && !BROKEN(IGNORES_TAGS)) continue;
@@ -57,9 +65,9 @@ static int offer(struct comm *comm, struct buffer buffer, int tag, void **reques
 		if (!BROKEN(CUTS_SILENTLY) && !BROKEN(CUTS_AND_SAYS_SO)) return complain(comm->failure = INVALID_USAGE, "send larger than its receive");
 		buffer.size = grant.size;
 	}
-	if (BROKEN(DONE_BEFORE_SENT)) buffer.data = memcpy(malloc(buffer.size + 1), buffer.data, buffer.size);
-	if (BROKEN(DONE_BEFORE_SENT) || BROKEN(DONE_BEFORE_READ)) {
-		// Hand out a finished twin, and keep the real request.
+	if (COPIES) buffer.data = memcpy(malloc(buffer.size + 1), buffer.data, buffer.size);
+	if (DONE_EARLY) {
+		// Hand out a finished copy, and keep the real request.
 		*r = (struct request){.comm = comm, .count = 1, .buffers = {{.size = buffer.size}}};
 		*request = r;
 		r = malloc(sizeof *r);
