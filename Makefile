@@ -2,7 +2,7 @@ GO ?= go
 export GO
 export CGO_ENABLED := 1
 
-.PHONY: build run test test-install lint gpu install uninstall dist clean help
+.PHONY: build run test test-slow test-install lint gpu install uninstall dist clean help
 
 build: ## Build the plugin libraries and the weft command into build/
 	@scripts/install-packages build
@@ -13,10 +13,14 @@ run: ## Install what is missing, build, and run a short verified benchmark on lo
 	@scripts/build
 	build/weft bench --quick
 
-test: ## Install what is missing, and run every test on both libfabric versions
+test: ## Install what is missing, and run the quick tests; needs no privilege
 	@scripts/install-packages test
+	@scripts/test quick
+
+test-slow: ## Run the other tests: race detector, network namespaces, two libfabric releases, Soft-RoCE guest
+	@scripts/install-packages test-slow
 	@scripts/build
-	@scripts/test
+	@scripts/test slow
 
 test-install: ## As root: make dist, then install, use, upgrade and remove weft in every way
 	@scripts/install-packages test-install
