@@ -110,13 +110,13 @@ def side_by_side(
 ) -> Iterator[tuple[str, list[Outcome]]]:
     """Runs and logs the named jobs, a few at once, and yields their outcomes in order."""
 
-    def play(launches: list[Launch]) -> tuple[list[Outcome], float]:
+    def run_job(launches: list[Launch]) -> tuple[list[Outcome], float]:
         started = time.monotonic()
         limit = max(round(min(args.timeout, CHECK_SECONDS, deadline - started)), 0)
         return run_together(launches, limit), time.monotonic() - started
 
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        for name, (outcomes, seconds) in zip(jobs, pool.map(play, jobs.values())):
+        for name, (outcomes, seconds) in zip(jobs, pool.map(run_job, jobs.values())):
             results.log(name, transcript(outcomes), seconds)
             yield name, outcomes
 

@@ -1,4 +1,4 @@
-"""The failover part: twin.cc checks all-reduces while it cuts weft's data connections."""
+"""The failover part: two_ranks.cc checks all-reduces while it cuts weft's data connections."""
 
 from __future__ import annotations
 
@@ -39,10 +39,10 @@ def problem_of(outcome: Outcome) -> str:
 
 
 def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
-    command, base = speed.prepare_twin(args, base, scratch, results)
+    command, base = speed.prepare_program(args, base, scratch, results)
     for protocol, sizes in SIZES.items():
         name = f"failover, {protocol}"
-        settings = {"NCCL_PROTO": protocol, "NCCL_WEFT_PORT_RANGE": PORTS, "TWIN_CUT_SECONDS": str(SECONDS)}
+        settings = {"NCCL_PROTO": protocol, "NCCL_WEFT_PORT_RANGE": PORTS, "TWO_RANKS_CUT_SECONDS": str(SECONDS)}
         environment = speed.environment_of(Contender(protocol, settings), base, args.plugin, scratch)
         started = time.monotonic()
         (outcome,) = run_together([Launch([*command, *map(str, sizes)], environment)], args.timeout)

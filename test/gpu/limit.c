@@ -1,5 +1,5 @@
 // A transport that costs nothing, to show what NCCL itself allows. It works only
-// in twin.cc, where both ranks share a process, and only for timing: it leaves
+// in two_ranks.cc, where both ranks share a process, and only for timing: it leaves
 // the Simple protocol's payload where it is, so the sums are wrong.
 #include <stdatomic.h>
 #include <stdlib.h>

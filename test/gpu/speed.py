@@ -1,4 +1,4 @@
-"""The speed part: runs twin.cc for each contender, in interleaved rounds."""
+"""The speed part: runs two_ranks.cc for each contender, in interleaved rounds."""
 
 from __future__ import annotations
 
@@ -42,11 +42,11 @@ def environment_of(contender: Contender, base: dict[str, str], weft: Path, scrat
     library = Path(environment.pop("NCCL_NET_PLUGIN", weft))
     if contender.is_limit:
         library = toolkit.build_plugin("limit", scratch)
-        environment |= {"NCCL_PROTO": "^LL128", "TWIN_UNCHECKED": "1"}
+        environment |= {"NCCL_PROTO": "^LL128", "TWO_RANKS_UNCHECKED": "1"}
     if not library.is_file():
         raise toolkit.SetupError(f"{contender.label}: NCCL_NET_PLUGIN must be a library's path, and '{library}' is not")
     for rank, copy in enumerate(copy_per_rank(library, scratch, f"plugin-{contender.label}")):
-        environment[f"TWIN_PLUGIN_{rank}"] = copy
+        environment[f"TWO_RANKS_PLUGIN_{rank}"] = copy
     return environment
 
 
@@ -71,11 +71,11 @@ def run_once(label: str, number: int, launch: Launch, args: Namespace, results: 
     return complete
 
 
-def prepare_twin(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> tuple[list[str], dict[str, str]]:
-    """Returns twin.cc's command, less the sizes, and the environment that it needs."""
+def prepare_program(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> tuple[list[str], dict[str, str]]:
+    """Returns two_ranks.cc's command, less the sizes, and the environment that it needs."""
     nccl = toolkit.find_nccl(args.nccl)
-    twin = args.twin or toolkit.build("twin", toolkit.find_cuda(args.cuda), nccl, scratch)
-    command = [str(twin.absolute()), *copy_per_rank(nccl.library, scratch, "nccl")]
+    program = args.program or toolkit.build("two_ranks", toolkit.find_cuda(args.cuda), nccl, scratch)
+    command = [str(program.absolute()), *copy_per_rank(nccl.library, scratch, "nccl")]
     # The copies of libnccl no longer lie beside the libraries that it may need.
     search_path = os.pathsep.join(filter(None, [base.get("LD_LIBRARY_PATH"), str(nccl.library.parent)]))
     results.machine["NCCL"] = toolkit.nccl_version(nccl)
@@ -83,10 +83,10 @@ def prepare_twin(args: Namespace, base: dict[str, str], scratch: Path, results: 
 
 
 def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
-    command, base = prepare_twin(args, base, scratch, results)
+    command, base = prepare_program(args, base, scratch, results)
     command += map(str, args.sizes)
     if args.cores:
-        base["TWIN_CORES"] = results.machine["cores a rank"] = str(args.cores)
+        base["TWO_RANKS_CORES"] = results.machine["cores a rank"] = str(args.cores)
     launches = {
         contender.label: Launch(command, environment_of(contender, base, args.plugin, scratch))
         for contender in args.contenders

@@ -1,4 +1,4 @@
-"""Tests of the driver that need no GPU: a script stands in for twin.cc."""
+"""Tests of the driver that need no GPU: a script stands in for two_ranks.cc."""
 
 import json
 import os
@@ -25,16 +25,16 @@ env = os.environ
 assert len({{os.stat(path).st_ino for path in sys.argv[1:3]}}) == 2
 assert "NCCL_STRAY" not in env and env["NCCL_SOCKET_IFNAME"] == "lo"
 if env["NCCL_NET"] == "weft":
-    assert os.stat(env["TWIN_PLUGIN_0"]).st_ino != os.stat(env["TWIN_PLUGIN_1"]).st_ino
-    assert "TWIN_UNCHECKED" not in env
+    assert os.stat(env["TWO_RANKS_PLUGIN_0"]).st_ino != os.stat(env["TWO_RANKS_PLUGIN_1"]).st_ino
+    assert "TWO_RANKS_UNCHECKED" not in env
     usual = 100
 elif env["NCCL_NET"] == "limit":
-    assert ctypes.c_char_p.in_dll(ctypes.CDLL(env["TWIN_PLUGIN_1"]), "ncclNetPlugin_v8").value == b"limit"
+    assert ctypes.c_char_p.in_dll(ctypes.CDLL(env["TWO_RANKS_PLUGIN_1"]), "ncclNetPlugin_v8").value == b"limit"
     usual = 50
 else:
-    assert env["NCCL_NET_PLUGIN"] == "none" and "TWIN_PLUGIN_0" not in env
+    assert env["NCCL_NET_PLUGIN"] == "none" and "TWO_RANKS_PLUGIN_0" not in env
     usual = 200 if "NCCL_MIN_NCHANNELS" in env else 400
-usual *= 8 // int(env.get("TWIN_CORES", 8))
+usual *= 8 // int(env.get("TWO_RANKS_CORES", 8))
 for size in sys.argv[3:]:
     print(f"result {{size}} B {{env.get('MICROSECONDS', usual)}} us 0.0 GB/s 0.5 cpu-s/GB", flush=True)
     time.sleep(int(env.get("STALL", 0)))
@@ -47,14 +47,14 @@ class SpeedPart(unittest.TestCase):
         scratch = tempfile.TemporaryDirectory()
         self.addCleanup(scratch.cleanup)
         self.folder = Path(scratch.name)
-        for name, text in {"twin": STAND_IN, "weft.so": "", "include/nccl.h": "", "lib/libnccl.so.2": ""}.items():
+        for name, text in {"two_ranks": STAND_IN, "weft.so": "", "include/nccl.h": "", "lib/libnccl.so.2": ""}.items():
             (self.folder / name).parent.mkdir(exist_ok=True)
             (self.folder / name).write_text(text)
-        (self.folder / "twin").chmod(0o755)
+        (self.folder / "two_ranks").chmod(0o755)
 
     def drive(self, *arguments):
         command = [sys.executable, Path(__file__).with_name("run"), "speed", "--sizes", "8, 1 MiB", "--rounds", "2"]
-        command += ["--twin", "twin", "--plugin", "weft.so", "--nccl", ".", "--out", "out", *arguments]
+        command += ["--program", "two_ranks", "--plugin", "weft.so", "--nccl", ".", "--out", "out", *arguments]
         environment = {**os.environ, "NCCL_STRAY": "1"}
         return subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True, check=False)
 
@@ -213,9 +213,9 @@ class CompatPart(unittest.TestCase):
                 "late": ranks(f"until [ -e {folder}/begun ]; do sleep 0.05; done; echo late"),
                 "early": ranks(f"touch {folder}/begun; echo early"),
             }
-            played = list(compat.side_by_side(jobs, Namespace(timeout=30), Results(Path(folder), {}, {})))
+            outcomes = list(compat.side_by_side(jobs, Namespace(timeout=30), Results(Path(folder), {}, {})))
             log = Path(folder, "runs.log").read_text()
-        self.assertEqual(played, [(name, [Outcome(f"{name} {rank}\n", "") for rank in (0, 1)]) for name in jobs])
+        self.assertEqual(outcomes, [(name, [Outcome(f"{name} {rank}\n", "") for rank in (0, 1)]) for name in jobs])
         self.assertIn("=== late\n--- rank 0\nlate 0\n--- rank 1\nlate 1\n", log)
 
     def test_one_table_keeps_its_name(self):

@@ -80,7 +80,7 @@ func breakQueue(t *testing.T) {
 }
 
 func TestCommSurvivesACompletionQueueError(t *testing.T) {
-	scene{double: "queue-error=rxe0b"}.play(t, func() {
+	process{double: "queue-error=rxe0b"}.run(t, func() {
 		p := load(t)
 		p.expectsWarnings = true
 		l := p.connect()
@@ -93,13 +93,13 @@ func TestCommSurvivesACompletionQueueError(t *testing.T) {
 		l.deliver(m)
 		p.connect().carry(8, 64<<10)
 		warnings := p.takeWarnings()
-		assert.NotEmpty(t, containing(warnings, "the completion queue of rxe0b failed"))
-		assert.Empty(t, containing(warnings, "could not be fenced"))
+		assert.NotEmpty(t, harness.Containing(warnings, "the completion queue of rxe0b failed"))
+		assert.Empty(t, harness.Containing(warnings, "could not be fenced"))
 	})
 }
 
 func TestNewCommsWorkAfterACompletionQueueErrorWithoutFailover(t *testing.T) {
-	scene{double: "queue-error=rxe0b", env: []string{noFailover}}.play(t, func() {
+	process{double: "queue-error=rxe0b", env: []string{noFailover}}.run(t, func() {
 		p := load(t)
 		p.expectsWarnings = true
 		l := p.connect()
@@ -108,7 +108,7 @@ func TestNewCommsWorkAfterACompletionQueueErrorWithoutFailover(t *testing.T) {
 		breakQueue(t)
 		_, recvErr := l.try(m)
 		require.Error(t, recvErr)
-		assert.NotEmpty(t, containing(p.takeWarnings(), "the completion queue of rxe0b failed"))
+		assert.NotEmpty(t, harness.Containing(p.takeWarnings(), "the completion queue of rxe0b failed"))
 		p.connect().carry(8, 64<<10)
 	})
 }

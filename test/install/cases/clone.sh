@@ -33,11 +33,11 @@ touch docs/dropped.md
 rm docs/dropped.md
 "${sudo_make[@]}" install "${place[@]}"
 [[ ! -e $root/share/doc/weft/docs/dropped.md ]]
-says "weft $version" "$root/bin/weft" version
+prints "weft $version" "$root/bin/weft" version
 make uninstall "${place[@]}"
 diff <(echo "$before") <(find "$root" -printf '%P %y %i\n' | sort)
 
-says "LD_LIBRARY_PATH=$scratch/own/lib" "${sudo_make[@]}" install PREFIX="$scratch/own"
+prints "LD_LIBRARY_PATH=$scratch/own/lib" "${sudo_make[@]}" install PREFIX="$scratch/own"
 make uninstall PREFIX="$scratch/own"
 [[ ! -e $scratch/own ]]
 

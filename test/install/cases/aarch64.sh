@@ -4,12 +4,12 @@ tar -C "$scratch" -xzf "$dist/weft-$version-linux-aarch64.tar.gz"
 root=$scratch/weft-$version-linux-aarch64
 
 # The packages hold the same binaries.
-says arm64 dpkg-deb --field "$dist/weft_$version-1_arm64.deb" Architecture
+prints arm64 dpkg-deb --field "$dist/weft_$version-1_arm64.deb" Architecture
 dpkg-deb --extract "$dist/weft_$version-1_arm64.deb" "$scratch/deb"
 cmp "$root/bin/weft" "$scratch/deb/usr/bin/weft"
 cmp "$root/lib/libnccl-net-weft.so" "$scratch/deb/usr/lib/aarch64-linux-gnu/libnccl-net-weft.so"
 digest=$(sha256sum <"$root/lib/libnccl-net-weft.so")
-says "aarch64 /usr/lib64/libnccl-net-weft.so ${digest%% *}" rpm --dbpath "$scratch/database" --query \
+prints "aarch64 /usr/lib64/libnccl-net-weft.so ${digest%% *}" rpm --dbpath "$scratch/database" --query \
   --queryformat '[%{=ARCH} %{FILENAMES} %{FILEDIGESTS}\n]' --package "$dist/weft-$version-1.aarch64.rpm"
 
 # Debian's libfabric for arm64 and all that it needs, unpacked and never installed.

@@ -5,13 +5,13 @@
 // floor of milliseconds. So both ranks live in this process. Each has its own
 // copy of libnccl with its own NCCL_HOSTID, so NCCL takes them for two hosts.
 //
-// TWIN_PLUGIN_0 and TWIN_PLUGIN_1, when set, give each rank its own
+// TWO_RANKS_PLUGIN_0 and TWO_RANKS_PLUGIN_1, when set, give each rank its own
 // NCCL_NET_PLUGIN, so that the ranks share no plugin state.
 //
-// TWIN_CORES binds each rank to that many cores of its own, as a launcher would.
-// TWIN_UNCHECKED is for limit.c, whose sums are wrong.
+// TWO_RANKS_CORES binds each rank to that many cores of its own, as a launcher would.
+// TWO_RANKS_UNCHECKED is for limit.c, whose sums are wrong.
 //
-// With TWIN_CUT_SECONDS it times nothing, and for that long checks all-reduces
+// With TWO_RANKS_CUT_SECONDS it times nothing, and for that long checks all-reduces
 // while it cuts the data connections within NCCL_WEFT_PORT_RANGE.
 #include <cuda_runtime.h>
 #include <dlfcn.h>
@@ -57,7 +57,7 @@ struct Rank {
   double launchCpuSeconds;
 };
 
-struct Twin {
+struct Job {
   Rank ranks[2];
   std::barrier<> both{2};
   int cutSeconds = 0;
@@ -73,7 +73,7 @@ struct Figures {
 
 // Binds this thread, and so the threads that NCCL and the plugin start from it.
 static void bindToCoresOf(int r) {
-  const char *text = getenv("TWIN_CORES");
+  const char *text = getenv("TWO_RANKS_CORES");
   if (!text) return;
   static const cpu_set_t all = [] {
     cpu_set_t set;
@@ -82,7 +82,7 @@ static void bindToCoresOf(int r) {
   }();
   int each = atoi(text);
   if (each < 1 || 2 * each > CPU_COUNT(&all)) {
-    fprintf(stderr, "TWIN_CORES is '%s', and there are %d cores for two ranks\n", text, CPU_COUNT(&all));
+    fprintf(stderr, "TWO_RANKS_CORES is '%s', and there are %d cores for two ranks\n", text, CPU_COUNT(&all));
     _exit(1);
   }
   cpu_set_t own;
@@ -107,8 +107,8 @@ static Rank load(const char *path, int r) {
   k.destroy = (decltype(k.destroy))dlsym(lib, "ncclCommDestroy");
   MUST(!k.uniqueId || !k.initRank || !k.allReduce || !k.destroy);
   std::string n = std::to_string(r);
-  setenv("NCCL_HOSTID", ("twin" + n).c_str(), 1);
-  if (const char *p = getenv(("TWIN_PLUGIN_" + n).c_str())) setenv("NCCL_NET_PLUGIN", p, 1);
+  setenv("NCCL_HOSTID", ("host" + n).c_str(), 1);
+  if (const char *p = getenv(("TWO_RANKS_PLUGIN_" + n).c_str())) setenv("NCCL_NET_PLUGIN", p, 1);
   ncclUniqueId id;
   MUST(k.uniqueId(&id));
   MUST(k.initRank(&k.solo, 1, id, 0));
@@ -140,9 +140,9 @@ static void checkSums(Rank &k, int r, size_t bytes, int salt, int doublings = 0)
 }
 
 // Returns the microseconds per all-reduce of one batch, which both ranks start together.
-static double timeBatch(Twin &twin, Rank &k, size_t bytes, int iters) {
+static double timeBatch(Job &job, Rank &k, size_t bytes, int iters) {
   MUST(cudaStreamSynchronize(k.stream));
-  twin.both.arrive_and_wait();
+  job.both.arrive_and_wait();
   auto start = std::chrono::steady_clock::now();
   for (int i = 0; i < iters; i++)
     MUST(k.allReduce(k.in, k.out, bytes / sizeof(int), ncclInt32, ncclSum, k.comm, k.stream));
@@ -153,76 +153,76 @@ static double timeBatch(Twin &twin, Rank &k, size_t bytes, int iters) {
 
 // Returns the median batch, after checking every element. CPU time is that of both ranks,
 // less the two threads here, which spin while they wait for the GPU whatever the transport.
-static Figures measure(Twin &twin, int r, size_t bytes, int salt) {
-  Rank &k = twin.ranks[r];
+static Figures measure(Job &job, int r, size_t bytes, int salt) {
+  Rank &k = job.ranks[r];
   fillInput(k, r, bytes, salt);
   int iters = std::clamp<size_t>((256 << 20) / bytes, 4, 300);
-  timeBatch(twin, k, bytes, iters);  // warm-up
+  timeBatch(job, k, bytes, iters);  // warm-up
 
-  twin.both.arrive_and_wait();
+  job.both.arrive_and_wait();
   double threadBefore = cpuSeconds(RUSAGE_THREAD), processBefore = cpuSeconds(RUSAGE_SELF);
   std::vector<double> us;
-  for (int batch = 0; batch < kTimedBatches; batch++) us.push_back(timeBatch(twin, k, bytes, iters));
+  for (int batch = 0; batch < kTimedBatches; batch++) us.push_back(timeBatch(job, k, bytes, iters));
   k.launchCpuSeconds = cpuSeconds(RUSAGE_THREAD) - threadBefore;
-  twin.both.arrive_and_wait();
+  job.both.arrive_and_wait();
   double cpu = cpuSeconds(RUSAGE_SELF) - processBefore;
-  cpu -= twin.ranks[0].launchCpuSeconds + twin.ranks[1].launchCpuSeconds;
+  cpu -= job.ranks[0].launchCpuSeconds + job.ranks[1].launchCpuSeconds;
 
-  if (!getenv("TWIN_UNCHECKED")) checkSums(k, r, bytes, salt);
-  twin.both.arrive_and_wait();  // no figure is printed unless both ranks hold the right sums
+  if (!getenv("TWO_RANKS_UNCHECKED")) checkSums(k, r, bytes, salt);
+  job.both.arrive_and_wait();  // no figure is printed unless both ranks hold the right sums
   std::sort(us.begin(), us.end());
   return {us[us.size() / 2], std::max(cpu, 0.0) / (1e-9 * bytes * iters * kTimedBatches)};
 }
 
 // Each all-reduce of a chain sums the results of the last, so the end of it shows an error in any.
-static void checkChains(Twin &twin, int r, const std::vector<size_t> &sizes) {
-  Rank &k = twin.ranks[r];
-  for (int chain = 0; !twin.lastChain; chain++) {
+static void checkChains(Job &job, int r, const std::vector<size_t> &sizes) {
+  Rank &k = job.ranks[r];
+  for (int chain = 0; !job.lastChain; chain++) {
     size_t bytes = sizes[chain % sizes.size()];
     fillInput(k, r, bytes, chain + 1);
     MUST(cudaStreamSynchronize(k.stream));
-    twin.both.arrive_and_wait();
+    job.both.arrive_and_wait();
     for (int i = 0; i < kChainLength; i++)
       MUST(k.allReduce(i ? k.out : k.in, k.out, bytes / sizeof(int), ncclInt32, ncclSum, k.comm, k.stream));
     MUST(cudaStreamSynchronize(k.stream));
     checkSums(k, r, bytes, chain + 1, kChainLength - 1);
-    if (r == 0) twin.lastChain = twin.cutsAreOver;
-    twin.both.arrive_and_wait();
-    if (r == 0) twin.checkedChains++;
+    if (r == 0) job.lastChain = job.cutsAreOver;
+    job.both.arrive_and_wait();
+    if (r == 0) job.checkedChains++;
   }
 }
 
 // Reports whether a chain that began after now has been checked in time.
-static bool awaitFreshChain(Twin &twin) {
+static bool awaitFreshChain(Job &job) {
   auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
-  for (long wanted = twin.checkedChains + 2; twin.checkedChains < wanted; usleep(500))
+  for (long wanted = job.checkedChains + 2; job.checkedChains < wanted; usleep(500))
     if (std::chrono::steady_clock::now() > deadline) return false;
   return true;
 }
 
-static void cutAgainAndAgain(Twin &twin) {
+static void cutAgainAndAgain(Job &job) {
   Cutter cutter{};
   const char *ports = getenv("NCCL_WEFT_PORT_RANGE");
   MUST(!ports || sscanf(ports, "%d-%d", &cutter.lowPort, &cutter.highPort) != 2);
-  while (twin.checkedChains == 0) usleep(1000);
+  while (job.checkedChains == 0) usleep(1000);
   int cuts = 0, sockets = 0, recoveries = 0;
-  auto end = std::chrono::steady_clock::now() + std::chrono::seconds(twin.cutSeconds);
+  auto end = std::chrono::steady_clock::now() + std::chrono::seconds(job.cutSeconds);
   while (std::chrono::steady_clock::now() < end) {
     usleep(cutter.random() % 40000);
     int count = cutter.cut();
     if (count == 0) continue;
     cuts++, sockets += count;
-    MUST(!awaitFreshChain(twin));
+    MUST(!awaitFreshChain(job));
     recoveries++;
   }
-  printf("%ld all-reduces are exact after %d cuts of %d sockets and %d recoveries\n", twin.checkedChains * kChainLength,
+  printf("%ld all-reduces are exact after %d cuts of %d sockets and %d recoveries\n", job.checkedChains * kChainLength,
          cuts, sockets, recoveries);
   fflush(stdout);
-  twin.cutsAreOver = true;
+  job.cutsAreOver = true;
 }
 
-static void runRank(Twin &twin, int r, ncclUniqueId id, const std::vector<size_t> &sizes) {
-  Rank &k = twin.ranks[r];
+static void runRank(Job &job, int r, ncclUniqueId id, const std::vector<size_t> &sizes) {
+  Rank &k = job.ranks[r];
   size_t most = *std::max_element(sizes.begin(), sizes.end());
   bindToCoresOf(r);
   MUST(cudaSetDevice(0));
@@ -231,16 +231,16 @@ static void runRank(Twin &twin, int r, ncclUniqueId id, const std::vector<size_t
   MUST(cudaMalloc(&k.out, most));
   MUST(cudaMallocHost(&k.host, most));
   MUST(k.initRank(&k.comm, 2, id, r));
-  if (twin.cutSeconds) checkChains(twin, r, sizes);
-  for (size_t s = 0; s < sizes.size() && !twin.cutSeconds; s++) {
-    Figures f = measure(twin, r, sizes[s], s + 1);
+  if (job.cutSeconds) checkChains(job, r, sizes);
+  for (size_t s = 0; s < sizes.size() && !job.cutSeconds; s++) {
+    Figures f = measure(job, r, sizes[s], s + 1);
     if (r != 0) continue;
     printf("result %10zu B %12.2f us %7.2f GB/s %12.4f cpu-s/GB\n", sizes[s], f.microseconds,
            sizes[s] / f.microseconds / 1e3, f.cpuSecondsPerGB);
     fflush(stdout);
   }
   // Closing and exiting are part of the check, and a hang in them must not hold the GPU.
-  twin.both.arrive_and_wait();
+  job.both.arrive_and_wait();
   alarm(kShutdownSeconds);
   MUST(k.destroy(k.comm));
 }
@@ -250,7 +250,7 @@ int main(int argc, char **argv) {
   for (int i = 3; i < argc; i++) sizes.push_back(strtoull(argv[i], nullptr, 0));
   auto unfit = [](size_t bytes) { return bytes == 0 || bytes % sizeof(int) != 0; };
   if (sizes.empty() || std::any_of(sizes.begin(), sizes.end(), unfit)) {
-    fprintf(stderr, "usage: twin LIBNCCL_A LIBNCCL_B BYTES...  (each a multiple of 4)\n");
+    fprintf(stderr, "usage: two_ranks LIBNCCL_A LIBNCCL_B BYTES...  (each a multiple of 4)\n");
     return 2;
   }
   // Loading a kernel or connecting later would wait on the other rank's running kernel.
@@ -258,15 +258,15 @@ int main(int argc, char **argv) {
   setenv("NCCL_RUNTIME_CONNECT", "0", 1);
   setenv("NCCL_RAS_ENABLE", "0", 1);
 
-  Twin twin{{load(argv[1], 0), load(argv[2], 1)}};
+  Job job{{load(argv[1], 0), load(argv[2], 1)}};
   ncclUniqueId id;
-  MUST(twin.ranks[0].uniqueId(&id));
-  if (const char *seconds = getenv("TWIN_CUT_SECONDS")) twin.cutSeconds = atoi(seconds);
+  MUST(job.ranks[0].uniqueId(&id));
+  if (const char *seconds = getenv("TWO_RANKS_CUT_SECONDS")) job.cutSeconds = atoi(seconds);
   std::jthread cutting;
-  if (twin.cutSeconds) cutting = std::jthread([&] { cutAgainAndAgain(twin); });
-  std::thread other([&] { runRank(twin, 1, id, sizes); });
-  runRank(twin, 0, id, sizes);
+  if (job.cutSeconds) cutting = std::jthread([&] { cutAgainAndAgain(job); });
+  std::thread other([&] { runRank(job, 1, id, sizes); });
+  runRank(job, 0, id, sizes);
   other.join();
-  for (Rank &k : twin.ranks) MUST(k.destroy(k.solo));
+  for (Rank &k : job.ranks) MUST(k.destroy(k.solo));
   return 0;
 }

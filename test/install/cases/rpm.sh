@@ -5,7 +5,7 @@ rpm=(rpm --dbpath "$scratch/database")
 package=$dist/weft-$version-1.x86_64.rpm
 library=/usr/lib64/libnccl-net-weft.so
 
-says "glibc >= $oldest_glibc" "${rpm[@]}" --query --requires --package "$package"
+prints "glibc >= $oldest_glibc" "${rpm[@]}" --query --requires --package "$package"
 "${rpm[@]}" --nodeps --install "$package"
 "${rpm[@]}" --nodeps --verify weft
 passes_check "$library" /usr/bin/weft

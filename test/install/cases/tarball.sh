@@ -23,6 +23,6 @@ on_old_glibc=(unshare --mount sh -c 'mount --bind "$0" "$1" && shift && exec "$@
   "$scratch/system-loader" "$(command -v setpriv)" "${user[@]:1}"
   "$scratch/system-loader" "$(command -v env)" LD_LIBRARY_PATH="$scratch/glibc:$scratch/libfabric:$root/lib")
 
-says "libc.so.6 => $scratch/glibc/" "${on_old_glibc[@]}" LD_TRACE_LOADED_OBJECTS=1 "$root/bin/weft"
+prints "libc.so.6 => $scratch/glibc/" "${on_old_glibc[@]}" LD_TRACE_LOADED_OBJECTS=1 "$root/bin/weft"
 passes_check "$root/lib/libnccl-net-weft.so" "${on_old_glibc[@]}" "$root/bin/weft"
 "${on_old_glibc[@]}" HOST_PLUGIN=libnccl-net-weft.so "$job"
