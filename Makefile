@@ -28,8 +28,8 @@ test-install: ## As root: make dist, then install, use, upgrade and remove weft 
 
 lint: ## Run go vet and golangci-lint; PACKAGES=./endpoint/... narrows them
 	@scripts/install-packages build
-	$(GO) vet $(or $(PACKAGES),./...)
-	scripts/golangci-lint run $(or $(PACKAGES),./...)
+	$(GO) vet -tags slow $(or $(PACKAGES),./...)
+	scripts/golangci-lint run --build-tags slow $(or $(PACKAGES),./...)
 
 gpu: ## Check and time weft under real NCCL on one GPU; ARGS=--help lists the options
 	@scripts/install-packages gpu

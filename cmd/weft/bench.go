@@ -44,9 +44,7 @@ one on the plugin's network. --listen serves the first weft bench that calls, wi
   weft bench ./new.so ./old.so             # two plugins side by side
   weft bench --listen :7470                # on node1, and then on node2:
   weft bench --connect node1:7470`,
-		RunE: func(cmd *cobra.Command, libraries []string) error {
-			return flags.run(cmd, libraries)
-		},
+		RunE: flags.run,
 	}
 	set := command.Flags()
 	set.StringArrayVar(&flags.sizes, "sizes", nil, "a `LIST` of message sizes such as 8,64K,1MiB (default 8 B to 4 MiB)")

@@ -1,3 +1,7 @@
+//go:build slow
+
+// These tests need a network namespace, which make test does without.
+
 package netif
 
 import (

@@ -74,13 +74,12 @@ func (s *stream) slot(nth int) []byte { return s.arena[nth%streamSlots*s.largest
 func (s *stream) step() (err error) {
 	switch {
 	case s == nil || s.Failure != 0:
-		return nil
 	case s.Connected:
 		err = s.transfer()
 	default:
 		err = s.connect()
 	}
-	if errors.As(err, &s.Failure) {
+	if err != nil && errors.As(err, &s.Failure) {
 		return nil
 	}
 	return err
