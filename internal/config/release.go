@@ -1,4 +1,4 @@
 package config
 
 // Release is the version that the library logs and the command prints.
-const Release = "0.2.0"
+const Release = "0.3.0"

@@ -9,7 +9,7 @@ type Versions struct {
 }
 
 // Spoken returns this release's version.
-func Spoken() Versions { return Versions{Oldest: 2, Newest: 2} }
+func Spoken() Versions { return Versions{Oldest: 3, Newest: 3} }
 
 // Identity says who a process is.
 type Identity struct {
