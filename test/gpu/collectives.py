@@ -22,15 +22,15 @@ PROTOCOLS = {
 }
 
 ROUTE = re.compile(r"Channel \d+.* via (\S+)")
-VERDICT = re.compile(r"all (\d+) results are exact")
+SUMMARY = re.compile(r"all (\d+) results are exact")
 
 
 def problem_of(outcome: Outcome, protocol: str) -> str:
     """Returns why this rank's run proves nothing about weft, or an empty string."""
     if outcome.problem:
         return outcome.problem
-    if not VERDICT.search(outcome.output):
-        return "ended without a verdict"
+    if not SUMMARY.search(outcome.output):
+        return "ended without a summary"
     routes = ROUTE.findall(outcome.output)
     if not routes:
         return "NCCL's log shows no connection"
@@ -61,7 +61,7 @@ def run_protocol(protocol: str, args: Namespace, environment: dict[str, str], sc
         if problem:
             results.fail(f"torch, {protocol}, rank {rank}", problem, outcome.output)
     if not any(problems):
-        exact = sum(map(int, VERDICT.findall(everything)))
+        exact = sum(map(int, SUMMARY.findall(everything)))
         results.passed.append(
             f"PyTorch, {protocol}: all {exact} results of {args.ranks} processes are exact, "
             f"and all {len(ROUTE.findall(everything))} connection ends in NCCL's log go via NET/weft."

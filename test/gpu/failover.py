@@ -17,7 +17,7 @@ SECONDS = 8
 PORTS = "10000-10099"
 SIZES = {"LL": [8, 4 << 10, 64 << 10, 1 << 20], "Simple": [8, 64 << 10, 1 << 20, 8 << 20]}
 
-VERDICT = re.compile(r"(\d+) all-reduces are exact after (\d+) cuts of (\d+) sockets and (\d+) recoveries")
+SUMMARY = re.compile(r"(\d+) all-reduces are exact after (\d+) cuts of (\d+) sockets and (\d+) recoveries")
 NOTICED = re.compile(r"NET/weft .* route .* was lost")
 
 
@@ -25,10 +25,10 @@ def problem_of(outcome: Outcome) -> str:
     """Returns why this run proves nothing about failover, or an empty string."""
     if outcome.problem:
         return outcome.problem
-    verdict = VERDICT.search(outcome.output)
-    if not verdict:
-        return "ended without a verdict"
-    _, cuts, _, recoveries = map(int, verdict.groups())
+    summary = SUMMARY.search(outcome.output)
+    if not summary:
+        return "ended without a summary"
+    _, cuts, _, recoveries = map(int, summary.groups())
     if cuts == 0:
         return "found no data connection to cut"
     if recoveries == 0:
@@ -50,4 +50,4 @@ def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) 
         if problem := problem_of(outcome):
             results.fail(name, problem, outcome.output)
         else:
-            results.passed.append(f"Failover, {protocol}: {VERDICT.search(outcome.output)[0]} in {SECONDS} s.")
+            results.passed.append(f"Failover, {protocol}: {SUMMARY.search(outcome.output)[0]} in {SECONDS} s.")

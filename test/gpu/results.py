@@ -36,8 +36,8 @@ class Results:
     def fail(self, name: str, problem: str, output: str = "") -> None:
         self.failures.append(f"{name}: {problem}")
         print(f"FAILED {name}: {problem}", file=sys.stderr)
-        telling = [line for line in output.splitlines() if line.strip() and " NCCL INFO " not in line]
-        for line in telling[-QUOTED_LINES:]:
+        relevant = [line for line in output.splitlines() if line.strip() and " NCCL INFO " not in line]
+        for line in relevant[-QUOTED_LINES:]:
             print(f"    {line[:300]}", file=sys.stderr)
         self.save()
 

@@ -134,7 +134,7 @@ class TorchPart(unittest.TestCase):
             ("NET/weft/0", "NET/Socket/0", "via NET/Socket/0"),
             (" via ", " ", "no connection"),
             ("to LL", "to LL128", "does not show NCCL_PROTO=LL"),
-            ("exact", "", "without a verdict"),
+            ("exact", "", "without a summary"),
         ):
             with self.subTest(problem):
                 self.assertIn(problem, collectives.problem_of(Outcome(self.LOG.replace(old, new), ""), "LL"))
@@ -156,7 +156,7 @@ class FailoverPart(unittest.TestCase):
             ("7 cuts", "0 cuts", "no data connection"),
             ("7 recoveries", "0 recoveries", "never recovered"),
             ("was lost", "", "no lost connection"),
-            ("exact", "", "without a verdict"),
+            ("exact", "", "without a summary"),
         ):
             with self.subTest(problem):
                 self.assertIn(problem, failover.problem_of(Outcome(self.LOG.replace(old, new), "")))

@@ -1,4 +1,4 @@
-"""Tests of the topo part's verdict, which need no GPU."""
+"""Tests of the topo part's check, which need no GPU."""
 
 import unittest
 

@@ -1,4 +1,4 @@
-// Addresses of the persona's length, and the vectors that hold them.
+// Addresses of the profile's length, and the vectors that hold them.
 #include "layer.h"
 
 #include <arpa/inet.h>
@@ -15,7 +15,7 @@ enum { FILLER = 0x5a };
 static struct sockaddr_in decode(const void *posed) {
 	struct name name;
 	memcpy(&name, posed, sizeof name);
-	for (size_t i = sizeof name; i < persona->address_size; i++)
+	for (size_t i = sizeof name; i < profile->address_size; i++)
 		DEMAND(((const uint8_t *)posed)[i] == FILLER, "an address was cut or changed at byte %zu", i);
 	return (struct sockaddr_in){AF_INET, name.port, {name.host}};
 }
@@ -31,9 +31,9 @@ int get_name(fid_t fid, void *posed, size_t *length) {
 	struct endpoint *endpoint = (struct endpoint *)fid;
 	DEMAND(endpoint->enabled, "fi_getname before fi_enable");
 	size_t room = *length;
-	if ((*length = persona->address_size) > room) return -FI_ETOOSMALL;
+	if ((*length = profile->address_size) > room) return -FI_ETOOSMALL;
 	struct sockaddr_in address = real_name(endpoint);
-	memset(posed, FILLER, persona->address_size);
+	memset(posed, FILLER, profile->address_size);
 	memcpy(posed, &(struct name){address.sin_addr.s_addr, address.sin_port}, sizeof(struct name));
 	return 0;
 }
@@ -61,7 +61,7 @@ static int remove_peer(struct fid_av *av, fi_addr_t *peers, size_t count, uint64
 static const char *spell(struct fid_av *av, const void *posed, char *text, size_t *length) {
 	struct sockaddr_in address = decode(posed);
 	char host[INET_ADDRSTRLEN];
-	*length = 1 + snprintf(text, *length, "%s://%s:%d", persona->name, inet_ntop(AF_INET, &address.sin_addr, host, sizeof host),
+	*length = 1 + snprintf(text, *length, "%s://%s:%d", profile->name, inet_ntop(AF_INET, &address.sin_addr, host, sizeof host),
 			       ntohs(address.sin_port));
 	return text;
 }

@@ -53,7 +53,7 @@ static int open_event_queue(struct fid_fabric *fabric, struct fi_eq_attr *attr, 
 	static struct fi_ops_eq calls = {sizeof calls, .read = read_event};
 	static struct fid_eq quiet = {{FI_CLASS_EQ, NULL, &base}, &calls};
 	*opened = &quiet;
-	return persona->has_event_queue ? 0 : -FI_ENOSYS;
+	return profile->has_event_queue ? 0 : -FI_ENOSYS;
 }
 
 static int close_fabric(struct fid *fid) {

@@ -29,7 +29,7 @@ static int enable(struct fid *fid, int command, void *argument) {
 	struct endpoint *endpoint = (struct endpoint *)fid;
 	DEMAND(command == FI_ENABLE && !endpoint->enabled, "an endpoint was enabled twice");
 	DEMAND(endpoint->vector && endpoint->queue, "an endpoint lacks its address vector or completion queue");
-	DEMAND(endpoint->has_event_queue || !persona->needs_event_queue, "an endpoint has no event queue, so an error would abort");
+	DEMAND(endpoint->has_event_queue || !profile->needs_event_queue, "an endpoint has no event queue, so an error would abort");
 	endpoint->enabled = true;
 	return fi_enable(endpoint->real);
 }

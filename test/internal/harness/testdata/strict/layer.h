@@ -16,7 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct persona {
+struct profile {
 	const char *name, *variable; // one that must be set where FI_PROVIDER names it
 	uint64_t mode;
 	int mr_mode, tag_bits;
@@ -32,7 +32,7 @@ struct shared_state {
 	uint64_t fault_on_arrival, fault_on_read, fault_min_length, fault_delay_ms, fault;
 };
 
-extern const struct persona *persona;
+extern const struct profile *profile;
 extern struct shared_state *shared;
 extern uint32_t api_version;
 

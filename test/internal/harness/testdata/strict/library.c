@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 // Queues are shorter than the hardware's, so that tests fill them.
-static const struct persona personas[] = {
+static const struct profile profiles[] = {
 	{"efa", "FI_EFA_FORK_SAFE", .mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY, .tag_bits = 64,
 	 .key_size = 8, .data_size = 4, .address_size = 32, .queue_size = 96, .max_message = SIZE_MAX,
 	 .needs_event_queue = true, .has_event_queue = true, .has_pci_address = true},
@@ -19,7 +19,7 @@ static const struct persona personas[] = {
 	 .queue_size = 1024, .max_message = SIZE_MAX},
 };
 
-const struct persona *persona;
+const struct profile *profile;
 struct shared_state *shared;
 uint32_t api_version;
 pthread_mutex_t layer_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -39,7 +39,7 @@ static struct {
 void breach(const char *format, ...) {
 	va_list arguments;
 	va_start(arguments, format);
-	fprintf(stderr, "strict %s: breach: ", persona ? persona->name : "layer");
+	fprintf(stderr, "strict %s: breach: ", profile ? profile->name : "layer");
 	vfprintf(stderr, format, arguments);
 	fputc('\n', stderr);
 	_exit(70);
@@ -58,9 +58,9 @@ __attribute__((constructor)) static void start(void) {
 		       FIND(dupinfo, "FABRIC_1.3") && FIND(freeinfo, "FABRIC_1.3") && FIND(fabric, "FABRIC_1.1"),
 	       "%s", dlerror());
 	const char *name = getenv("STRICT_PROVIDER"), *file = getenv("STRICT_STATE");
-	for (size_t i = 0; name && i < sizeof personas / sizeof *personas; i++)
-		if (!strcmp(name, personas[i].name)) persona = &personas[i];
-	DEMAND(persona, "STRICT_PROVIDER names no provider");
+	for (size_t i = 0; name && i < sizeof profiles / sizeof *profiles; i++)
+		if (!strcmp(name, profiles[i].name)) profile = &profiles[i];
+	DEMAND(profile, "STRICT_PROVIDER names no provider");
 	int fd = file ? open(file, O_RDWR | O_CLOEXEC) : -1;
 	shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, file ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, fd, 0);
 	DEMAND(shared != MAP_FAILED, "cannot map STRICT_STATE");
@@ -102,7 +102,7 @@ static struct fid_nic *describe_nic(int index) {
 	static struct fi_link_attr link = {.speed = 100000000000};
 	static struct fi_bus_attr buses[MAX_NICS];
 	static struct fid_nic described[MAX_NICS];
-	buses[index] = (struct fi_bus_attr){FI_BUS_PCI, .attr.pci.bus_id = persona->has_pci_address ? 0xe0 + index : 0};
+	buses[index] = (struct fi_bus_attr){FI_BUS_PCI, .attr.pci.bus_id = profile->has_pci_address ? 0xe0 + index : 0};
 	described[index] = (struct fid_nic){.fid.ops = &calls, .bus_attr = &buses[index], .link_attr = &link};
 	return &described[index];
 }
@@ -114,19 +114,19 @@ static void rename_to(char **name, const char *stem, int index) {
 
 static struct fi_info *pose(int index, const struct fi_info *hints, int mr_mode) {
 	struct fi_info *info = real.dupinfo(nics[index].real);
-	rename_to(&info->fabric_attr->prov_name, persona->name, -1);
+	rename_to(&info->fabric_attr->prov_name, profile->name, -1);
 	rename_to(&info->fabric_attr->name, "strict", index);
-	rename_to(&info->domain_attr->name, persona->name, index);
+	rename_to(&info->domain_attr->name, profile->name, index);
 	info->caps = hints->caps;
-	info->mode = persona->mode;
+	info->mode = profile->mode;
 	info->addr_format = FI_FORMAT_UNSPEC;
 	info->nic = describe_nic(index);
 	info->domain_attr->mr_mode = mr_mode;
-	info->domain_attr->mr_key_size = persona->key_size;
-	info->domain_attr->cq_data_size = persona->data_size;
-	info->ep_attr->max_msg_size = persona->max_message;
-	info->ep_attr->mem_tag_format = 0xaaaaaaaaaaaaaaaa >> (64 - persona->tag_bits);
-	info->tx_attr->size = info->rx_attr->size = persona->queue_size;
+	info->domain_attr->mr_key_size = profile->key_size;
+	info->domain_attr->cq_data_size = profile->data_size;
+	info->ep_attr->max_msg_size = profile->max_message;
+	info->ep_attr->mem_tag_format = 0xaaaaaaaaaaaaaaaa >> (64 - profile->tag_bits);
+	info->tx_attr->size = info->rx_attr->size = profile->queue_size;
 	info->tx_attr->msg_order = info->rx_attr->msg_order = 0;
 	info->tx_attr->inject_size = 0;
 	return info;
@@ -140,17 +140,17 @@ void fi_freeinfo(struct fi_info *info) { real.freeinfo(info); }
 int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags, const struct fi_info *hints, struct fi_info **found) {
 	LOCKED;
 	if (!api_version) {
-		bool named = !strcmp(getenv("FI_PROVIDER") ?: "", persona->name);
-		DEMAND(!named || !persona->variable || getenv(persona->variable), "%s was not set in time", persona->variable);
+		bool named = !strcmp(getenv("FI_PROVIDER") ?: "", profile->name);
+		DEMAND(!named || !profile->variable || getenv(profile->variable), "%s was not set in time", profile->variable);
 		api_version = version;
 		find_nics();
 	}
-	if (strcmp(hints->fabric_attr->prov_name ?: "", persona->name)) return real.getinfo(version, node, service, flags, hints, found);
+	if (strcmp(hints->fabric_attr->prov_name ?: "", profile->name)) return real.getinfo(version, node, service, flags, hints, found);
 
-	int mr_mode = persona->mr_mode | (hints->caps & FI_HMEM ? FI_MR_HMEM : 0);
+	int mr_mode = profile->mr_mode | (hints->caps & FI_HMEM ? FI_MR_HMEM : 0);
 	*found = NULL;
-	if (hints->ep_attr->type != FI_EP_RDM || persona->mode & ~hints->mode || mr_mode & ~hints->domain_attr->mr_mode ||
-	    hints->domain_attr->cq_data_size > persona->data_size || hints->domain_attr->data_progress != FI_PROGRESS_MANUAL ||
+	if (hints->ep_attr->type != FI_EP_RDM || profile->mode & ~hints->mode || mr_mode & ~hints->domain_attr->mr_mode ||
+	    hints->domain_attr->cq_data_size > profile->data_size || hints->domain_attr->data_progress != FI_PROGRESS_MANUAL ||
 	    hints->tx_attr->msg_order || hints->rx_attr->msg_order)
 		return -FI_ENODATA;
 	// Like the real ones, it lists each NIC more than once.

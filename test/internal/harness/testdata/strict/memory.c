@@ -25,18 +25,18 @@ static const uint64_t start_in_key = (1ULL << 47) - 1;
 static uint64_t choose_key(uintptr_t start) {
 	static uint64_t serial;
 	serial++;
-	return persona->mr_mode & FI_MR_VIRT_ADDR ? start | serial << 47 : (uint32_t)(serial * 0x9e3779b1);
+	return profile->mr_mode & FI_MR_VIRT_ADDR ? start | serial << 47 : (uint32_t)(serial * 0x9e3779b1);
 }
 
 uint64_t remote_offset(uint64_t address, uint64_t key) {
-	uint64_t offset = persona->mr_mode & FI_MR_VIRT_ADDR ? address - (key & start_in_key) : address;
+	uint64_t offset = profile->mr_mode & FI_MR_VIRT_ADDR ? address - (key & start_in_key) : address;
 	DEMAND(offset < 1ULL << 40, "%#lx mistakes an address for an offset, or the reverse", address);
 	return offset;
 }
 
 struct region *use_region(struct endpoint *endpoint, const void *buffer, size_t length, void *descriptor, uint64_t access) {
 	if (!descriptor) {
-		DEMAND(!(persona->mr_mode & FI_MR_LOCAL) && !is_gpu(buffer), "a buffer has no descriptor");
+		DEMAND(!(profile->mr_mode & FI_MR_LOCAL) && !is_gpu(buffer), "a buffer has no descriptor");
 		return NULL;
 	}
 	struct region *region = regions;
@@ -126,12 +126,12 @@ static int register_memory(struct fid *fid, const struct fi_mr_attr *attr, uint6
 	DEMAND(attr->iov_count == 1 && range.iov_len > 0, "a region is empty, or in several parts");
 	DEMAND(domain->caps & FI_RMA || !(attr->access & (FI_REMOTE_READ | FI_REMOTE_WRITE)), "remote access without FI_RMA");
 	check_kind(domain, attr, range.iov_base);
-	uint64_t key = persona->mr_mode & FI_MR_PROV_KEY ? choose_key((uintptr_t)range.iov_base) : attr->requested_key;
-	DEMAND(persona->key_size == 8 || key >> 8 * persona->key_size == 0, "key %#lx is too long", key);
+	uint64_t key = profile->mr_mode & FI_MR_PROV_KEY ? choose_key((uintptr_t)range.iov_base) : attr->requested_key;
+	DEMAND(profile->key_size == 8 || key >> 8 * profile->key_size == 0, "key %#lx is too long", key);
 	struct fid_mr *real;
 	int result = fi_mr_reg(domain->real, reachable(range.iov_base), range.iov_len, attr->access, 0, key, 0, &real, NULL);
 	if (result) return result;
-	bool enabled = !(persona->mr_mode & FI_MR_ENDPOINT);
+	bool enabled = !(profile->mr_mode & FI_MR_ENDPOINT);
 	struct region *region = malloc(sizeof *region);
 	*region = (struct region){{{FI_CLASS_MR, NULL, &base}, region, enabled ? key : FI_KEY_NOTAVAIL}, real, domain,
 				  .start = (uintptr_t)range.iov_base, range.iov_len, attr->access, key, enabled, .next = regions};

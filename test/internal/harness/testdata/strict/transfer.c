@@ -4,7 +4,7 @@
 enum { SCRIBBLE = 0xd7 };
 
 static void check_tag(uint64_t tag) {
-	DEMAND(persona->tag_bits == 64 || tag >> persona->tag_bits == 0, "tag %#lx is too wide", tag);
+	DEMAND(profile->tag_bits == 64 || tag >> profile->tag_bits == 0, "tag %#lx is too wide", tag);
 }
 
 static void check_peer(struct endpoint *endpoint, fi_addr_t peer) {
@@ -16,17 +16,17 @@ static struct operation *begin(struct endpoint *endpoint, const void *buffer, si
 	bool receives = access == FI_RECV;
 	DEMAND(endpoint->enabled, "a post before fi_enable");
 	DEMAND(!endpoint->domain->has_orphans, "a region was closed under an operation, and its endpoint lives on");
-	DEMAND(length <= persona->max_message, "a message of %zu bytes", length);
+	DEMAND(length <= profile->max_message, "a message of %zu bytes", length);
 	DEMAND(endpoint->domain->caps & (access & (FI_READ | FI_WRITE) ? FI_RMA : FI_TAGGED), "a capability was not asked for");
 	DEMAND(!is_gpu(buffer) || endpoint->cuda_forbidden || getenv("STRICT_ROCM"), "the provider was left free to call CUDA");
 	for (struct operation *other = endpoint->operations; other; other = other->next)
 		DEMAND(other->context != context, "a context is in use twice");
-	if (endpoint->outstanding[receives] == persona->queue_size || chance(16)) return NULL;
+	if (endpoint->outstanding[receives] == profile->queue_size || chance(16)) return NULL;
 	struct operation *operation = malloc(sizeof *operation);
 	*operation = (struct operation){context, use_region(endpoint, buffer, length, descriptor, access), length, receives, endpoint->operations};
 	endpoint->operations = operation;
 	endpoint->outstanding[receives]++;
-	if (persona->mode & FI_CONTEXT2) memset(context, SCRIBBLE, sizeof(struct fi_context2));
+	if (profile->mode & FI_CONTEXT2) memset(context, SCRIBBLE, sizeof(struct fi_context2));
 	return operation;
 }
 
@@ -36,7 +36,7 @@ void *end_operation(struct endpoint *endpoint, struct operation *operation, size
 	if (!*link) return NULL;
 	*link = operation->next;
 	uint8_t *context = operation->context;
-	for (size_t i = 0; persona->mode & FI_CONTEXT2 && i < sizeof(struct fi_context2); i++)
+	for (size_t i = 0; profile->mode & FI_CONTEXT2 && i < sizeof(struct fi_context2); i++)
 		DEMAND(context[i] == SCRIBBLE, "a context was written to while the provider owned it");
 	*length = operation->length;
 	endpoint->outstanding[operation->receives]--;
@@ -77,7 +77,7 @@ static ssize_t write_with_data(struct fid_ep *ep, const void *buffer, size_t len
 			       uint64_t address, uint64_t key, void *context) {
 	LOCKED;
 	struct endpoint *endpoint = (struct endpoint *)ep;
-	DEMAND(persona->data_size > 0 && data >> 8 * persona->data_size == 0, "CQ data %#lx is too wide", data);
+	DEMAND(profile->data_size > 0 && data >> 8 * profile->data_size == 0, "CQ data %#lx is too wide", data);
 	check_peer(endpoint, peer);
 	struct operation *operation = begin(endpoint, buffer, length, descriptor, FI_WRITE, context);
 	if (!operation) return -FI_EAGAIN;
