@@ -2,7 +2,8 @@ package endpoint
 
 // The sender dials bulk paths when its first large message is granted, and
 // drops them when it has had none for a while. Until they are up, and if they
-// never are, the primary path carries the pieces.
+// never are, the primary path carries the pieces. On a rail that streams it cannot,
+// as a piece whose receive is not posted would hold up other comms.
 
 import (
 	"cmp"
@@ -33,11 +34,13 @@ type placement struct {
 type bulk struct {
 	// workers is what both ends have. Without any, a route has extraPaths beyond its first.
 	workers, extraPaths int
+	streams             bool
 
 	plan      []placement
 	state     bulkState
 	idle      time.Duration
 	workersUp int
+	lost      int // of the plan, while dialing
 	turn      int
 	warned    bool
 }
@@ -49,7 +52,11 @@ func (b *bulk) planOver(routes []route.Route) {
 			b.plan = append(b.plan, placement{r, worker})
 		}
 		if b.workers <= 0 {
-			for range b.extraPaths + min(i, 1) {
+			paths := b.extraPaths
+			if i > 0 || b.streams {
+				paths++
+			}
+			for range paths {
 				b.plan = append(b.plan, placement{r, poll.CallerLane})
 			}
 		}
@@ -57,7 +64,9 @@ func (b *bulk) planOver(routes []route.Route) {
 }
 
 // reset follows the loss of all paths.
-func (b *bulk) reset() { *b = bulk{workers: b.workers, extraPaths: b.extraPaths, warned: b.warned} }
+func (b *bulk) reset() {
+	*b = bulk{workers: b.workers, extraPaths: b.extraPaths, streams: b.streams, warned: b.warned}
+}
 
 // want notes a large message, and reports whether takePlan now has paths to dial.
 func (b *bulk) want() bool {
@@ -72,18 +81,28 @@ func (b *bulk) takePlan() []placement {
 	if b.state != bulkWanted {
 		return nil
 	}
-	b.state = bulkDialed
+	b.state, b.lost = bulkDialed, 0
 	return b.plan
+}
+
+// lose counts a path that never came up, and reports whether none is left for pieces.
+func (b *bulk) lose() bool {
+	b.lost++
+	return b.streams && b.lost == len(b.plan)
 }
 
 func (b *bulk) addWorker() { b.workersUp++ }
 
-// width is how many paths share a message, or zero if the primary is alone.
+// width is how many paths share a message, or zero if one is alone.
 func (b *bulk) width() int {
-	if len(b.plan) == 0 {
+	paths := len(b.plan)
+	if !b.streams {
+		paths++
+	}
+	if paths <= 1 {
 		return 0
 	}
-	return cmp.Or(b.workersUp, 1+len(b.plan))
+	return cmp.Or(b.workersUp, paths)
 }
 
 // nextTurn says which path to offer a piece first. Paths take turns, but the first

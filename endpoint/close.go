@@ -124,6 +124,10 @@ func (c *comm) HandleLoss(cause error) {
 		if c.life.advance(draining, cause); c.life.isSealed() || len(c.paths) == 0 {
 			c.life.advance(fencing, cause)
 		}
+		if receiver, receives := c.role.(*RecvComm); receives {
+			receiver.flow.SenderLost()
+			c.doLocked(receiver.flow.TakeWork(), slow)
+		}
 		c.armLocked(fast)
 	})
 	c.unregister()
@@ -151,8 +155,7 @@ func (c *comm) finish() {
 	c.locked(func() {
 		if c.life.state != finished {
 			c.life.advance(finished, nil)
-			c.role.finishLocked()
-			c.failure.Store(c.describe(c.life.closeErr))
+			c.failure.Store(c.describe(cmp.Or(c.role.finishLocked(), c.life.closeErr)))
 		}
 	})
 }

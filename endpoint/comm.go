@@ -74,7 +74,7 @@ type role interface {
 	// there was anything.
 	closeLocked(closing *wire.Close) bool
 	// finishLocked follows the fence of every path.
-	finishLocked()
+	finishLocked() error
 }
 
 func (c *comm) init(d *Device, r role, peer wire.Peer, trafficClass int, protocols protocol.Terms) {
@@ -161,6 +161,9 @@ func (c *comm) doLocked(work flow.Work, timer period) {
 	}
 	if work&flow.StartTimer != 0 {
 		c.armLocked(timer)
+	}
+	for i := 0; work&flow.ResumePaths != 0 && i < len(c.paths); i++ {
+		c.paths[i].resumeLocked()
 	}
 }
 

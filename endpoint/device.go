@@ -3,6 +3,7 @@ package endpoint
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"go.uber.org/atomic"
 
@@ -19,19 +20,22 @@ type DeviceSpec struct {
 	Standbys []transport.Rail
 	// Far lists those of both that are too far from the device's GPUs for LL128.
 	Far []transport.Rail
+	// Grouped says that NCCL is promised grouped receives.
+	Grouped bool
 }
 
 // Device is what NCCL sees: one rail, or several that serve a GPU together.
 type Device struct {
 	engine               *Engine
 	rails, standbys, far []*rail
+	grouped              bool
 	registrations        *mr.Cache
 
 	senders, receivers atomic.Uint32 // comms so far
 }
 
 func newDevice(e *Engine, spec DeviceSpec) *Device {
-	d := &Device{engine: e, rails: e.railsOf(spec.Rails), standbys: e.railsOf(spec.Standbys), far: e.railsOf(spec.Far)}
+	d := &Device{engine: e, rails: e.railsOf(spec.Rails), standbys: e.railsOf(spec.Standbys), far: e.railsOf(spec.Far), grouped: spec.Grouped}
 	memory := func(r *rail) *mr.Rail { return r.Rail }
 	d.registrations = mr.NewCache(each(d.rails, memory), each(d.far, memory), len(e.rails))
 	return d
@@ -60,6 +64,14 @@ func (d *Device) Rails() []transport.RailInfo {
 // GPU reports whether the device takes GPU memory.
 func (d *Device) GPU() bool { return transport.TakesGPU(d.Rails()) }
 
+// MaxGroup returns the most buffers in a receive, as NCCL is to be told.
+func (d *Device) MaxGroup() int {
+	if d.grouped {
+		return MaxGroup
+	}
+	return 1
+}
+
 // Workers returns how many workers each of the device's rails may run.
 func (d *Device) Workers() int {
 	if d.info().CopiesOnCPU {
@@ -71,6 +83,13 @@ func (d *Device) Workers() int {
 // info is the first rail's, which the others are like.
 func (d *Device) info() *transport.RailInfo { return &d.rails[0].Info }
 
+// bytesIn returns how much the device can send in a span. Virtual NICs understate
+// their speed, or give none.
+func (d *Device) bytesIn(span time.Duration) int {
+	const leastMbps = 10_000
+	return int(span.Microseconds()) * len(d.rails) * max(d.info().SpeedMbps, leastMbps) / 8
+}
+
 func (d *Device) isStandby(r *rail) bool { return !slices.Contains(d.rails, r) }
 
 func (d *Device) isFar(r *rail) bool { return slices.Contains(d.far, r) }
@@ -79,7 +98,7 @@ func (d *Device) isFar(r *rail) bool { return slices.Contains(d.far, r) }
 // NCCL's channels run side by side. The first half sends and the second receives.
 func (d *Device) nextPrimaryLane(sends bool) int {
 	workers := d.Workers()
-	if workers == 0 || d.GPU() {
+	if workers == 0 || d.GPU() || d.info().Streams {
 		return poll.CallerLane
 	}
 	half := uint32(max(workers/2, 1))
@@ -91,7 +110,7 @@ func (d *Device) nextPrimaryLane(sends bool) int {
 
 func (d *Device) terms() wire.Terms {
 	terms := wire.Terms{
-		Transport: d.info().Transport, Workers: d.Workers(), Failover: d.engine.config.Failover,
+		Transport: d.info().Transport, Workers: d.Workers(), Failover: d.engine.config.Failover, Grouped: d.grouped,
 		Rails: append(namesOf(d.rails), namesOf(d.standbys)...), DeviceRails: len(d.rails), Process: d.engine.config.Process,
 	}
 	// A small message is copied by the CPU, so with GPU memory only an empty

@@ -20,6 +20,7 @@ import (
 
 	"go.uber.org/atomic"
 
+	"weft/endpoint/internal/flow"
 	"weft/endpoint/internal/mr"
 	"weft/endpoint/internal/poll"
 	"weft/endpoint/internal/route"
@@ -63,7 +64,11 @@ type Engine struct {
 	listeners listenerTable
 	attempts  attemptTable
 	totals    totals
-	health    struct {
+	budgets   struct {
+		sync.Mutex
+		of map[wire.Peer]*flow.Budget
+	}
+	health struct {
 		sync.Mutex
 		route.Health
 	}
@@ -77,6 +82,7 @@ func New(config Config, devices []DeviceSpec) *Engine {
 		config.clock = time.Now
 	}
 	e := &Engine{config: config, threads: poll.Threads{Workers: config.Workers, Guard: config.Guard, Log: config.Log, Manual: simulated}}
+	e.budgets.of = map[wire.Peer]*flow.Budget{}
 	for period := range periods {
 		if e.timers[period] = newTimer(period); !simulated {
 			config.Guard.Go(e.timers[period].run)
@@ -106,6 +112,15 @@ func (e *Engine) withHealth(do func(*route.Health)) {
 	e.health.Lock()
 	defer e.health.Unlock()
 	do(&e.health.Health)
+}
+
+func (e *Engine) budgetOf(peer wire.Peer) *flow.Budget {
+	e.budgets.Lock()
+	defer e.budgets.Unlock()
+	if e.budgets.of[peer] == nil {
+		e.budgets.of[peer] = &flow.Budget{}
+	}
+	return e.budgets.of[peer]
 }
 
 // Devices returns the devices, in the order of their specs.

@@ -12,6 +12,7 @@ import (
 	"weft/endpoint/internal/route"
 	"weft/endpoint/transport"
 	"weft/internal/fault"
+	"weft/internal/wire"
 )
 
 type pathState uint8
@@ -33,7 +34,10 @@ type path struct {
 	purpose    route.Purpose
 	byStandby  bool // either end is on one
 	backend    transport.Path
-	submitter  transport.Submitter // the back end again, if it batches
+	// The back end again, where it has these abilities.
+	submitter transport.Submitter
+	streamer  transport.Streamer
+	meter     transport.Meter
 
 	// Guarded by the lane's lock.
 	staged   flow.Op        // entered in the ledger, and not yet taken by the back end
@@ -47,13 +51,18 @@ type path struct {
 	ledger    poll.Ledger[flow.Hold]
 	answered  bool // the receiver has made its end
 	owesProbe bool // or the reply to one
-	wroteGPU  bool // the receiver's: a piece has landed in GPU memory
+
+	// The receiver's, under the comm's lock too.
+	wroteGPU  bool // a piece has landed in GPU memory
+	stream    flow.Stream
+	resumeDue bool
 
 	// The sender's, under the comm's lock too.
 	timing *route.Path
 	epoch  uint32
 	target int // which of a grant's targets it writes to
 	pieces int // in the ledger
+	kernel transport.PathStats
 }
 
 // leftToWorker reports whether the comm's callers never poll for this path.
@@ -62,6 +71,13 @@ func (p *path) leftToWorker() bool { return p.purpose == route.Bulk && p.laneNum
 func (p *path) probeLocked() {
 	p.owesProbe = true
 	p.conn.Schedule()
+}
+
+func (p *path) resumeLocked() {
+	if p.stream.Resume() {
+		p.resumeDue = true
+		p.conn.Schedule()
+	}
 }
 
 // Pump implements poll.Handler. It posts until the comm has nothing more for this
@@ -92,6 +108,10 @@ func (p *path) stage() bool {
 	c, op := p.comm, &p.staged
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if p.resumeDue {
+		p.resumeDue = false
+		p.streamer.Resume()
+	}
 	if c.life.isSealed() || p.state > up || p.ledger.Full() {
 		return false
 	}
@@ -108,12 +128,15 @@ func (p *path) stage() bool {
 }
 
 func (p *path) post(op *flow.Op) error {
+	if op.IsPiece() && p.streamer != nil {
+		return p.streamer.Stream(p.stagedID, &op.Piece, op.Data)
+	}
 	region, err := op.Memory.On(p.rail.Rail)
 	switch {
 	case err != nil:
 		return err
 	case op.IsPiece():
-		return p.backend.Write(p.stagedID, op.Data, region, op.Target, op.Piece)
+		return p.backend.Write(p.stagedID, op.Data, region, op.Target, op.ID)
 	}
 	return p.backend.Send(p.stagedID, op.Data, region)
 }
@@ -140,6 +163,21 @@ func (p *path) HandleEvent(event *transport.Event) {
 	if err != nil {
 		c.failLocked(err)
 	}
+}
+
+// Place implements transport.Placer.
+func (p *path) Place(piece *wire.Piece) []byte {
+	r, _ := p.comm.role.(*RecvComm)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.life.isSealed() {
+		return nil
+	}
+	into, err := r.flow.Place(&p.stream, piece)
+	if r.doLocked(r.flow.TakeWork(), slow); err != nil {
+		r.failLocked(err)
+	}
+	return into
 }
 
 func (p *path) completeLocked(id transport.OpID) error {

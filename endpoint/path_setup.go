@@ -37,10 +37,16 @@ func (p *path) open() (offer []byte, err error) {
 		return nil, err
 	}
 	spec := transport.PathSpec{Dials: c.sends, TrafficClass: c.trafficClass, Host: c.engine.config.Host, PeerHost: c.peer.Host}
+	if spec.Bulk = c.sends && p.purpose == route.Bulk; !c.sends && p.rail.Info.Streams {
+		spec.Placer = p
+	}
 	if p.backend, err = lane.NewPathLocked(&p.conn, p, spec); err != nil {
 		return nil, fault.Explain(fmt.Errorf("open a data connection: %w", err))
 	}
 	p.submitter, _ = p.backend.(transport.Submitter)
+	if p.meter, _ = p.backend.(transport.Meter); p.rail.Info.Streams {
+		p.streamer = p.backend.(transport.Streamer)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err = c.whyUnfitLocked(p.rail); c.life.isSealed() { // memory may have been registered meanwhile
@@ -138,12 +144,11 @@ func (p *path) isSpareLocked() bool { return p.state == dialing && p.purpose != 
 
 // loseLocked has the comm carry on without the path.
 func (p *path) loseLocked(cause, ruledOut error) {
-	switch c := p.comm; {
+	c := p.comm
+	sender, sends := c.role.(*SendComm)
+	switch {
 	case p.state > up:
-	case p.isSpareLocked():
-		if sender, sends := c.role.(*SendComm); sends && p.purpose == route.Bulk {
-			sender.bulkFailedLocked(p, cause)
-		}
+	case p.isSpareLocked() && (!sends || p.purpose != route.Bulk || sender.doWithoutLocked(p, cause)):
 		p.dropLocked(cause.Error())
 	case c.failover:
 		p.state = down

@@ -113,18 +113,24 @@ func (r *RecvComm) handleDataLocked(p *path, event *transport.Event) (err error)
 	}
 	r.doLocked(r.flow.TakeWork(), slow)
 	// The path that brought a last piece acknowledges it, on its own thread.
-	if p.acks.Due() {
+	if p.acks.Due() || r.flow.LateAcksDue() {
 		p.conn.Schedule()
 	}
 	return err
 }
 
 func (r *RecvComm) handlePieceLocked(p *path, event *transport.Event) error {
-	b, err := r.flow.HandlePiece(event.Piece, event.Length, &p.acks)
+	var b *flow.RecvBuffer
+	var err error
+	if p.streamer != nil {
+		err = r.flow.HandlePlaced(&p.stream, &p.acks)
+	} else {
+		b, err = r.flow.HandlePiece(event.Piece, event.Length, &p.acks)
+	}
 	if err != nil {
 		return fault.System.Errorf("on comm %d, %s reported %w", r.number, p.rail.Info.Name, err)
 	}
-	if r.counters.addBytes(p.rail, event.Length); b.Buffer.Memory.GPU {
+	if r.counters.addBytes(p.rail, event.Length); b != nil && b.Buffer.Memory.GPU {
 		r.noteGPUWriteLocked(p, b)
 	}
 	return nil
@@ -152,11 +158,11 @@ func (r *RecvComm) handleMessageLocked(p *path, encoded []byte) error {
 // nextLocked composes one message of all that p owes the sender.
 func (r *RecvComm) nextLocked(p *path, op *flow.Op) (bool, error) {
 	primary, ack := p.purpose == route.Primary, &r.ack
-	if owes := p.owesProbe || p.acks.Due() || primary && r.flow.AckDue(); !owes || p.state != up {
+	if owes := p.owesProbe || p.acks.Due() || r.flow.LateAcksDue() || primary && r.flow.AckDue(); !owes || p.state != up {
 		return false, nil
 	}
 	p.owesProbe = false
-	about := r.flow.NextAck(ack, &p.acks, primary, len(r.targets))
+	about := r.flow.NextAck(ack, &p.acks, &p.stream, primary, len(r.targets))
 	for i := range ack.Grants {
 		if err := r.fillTargetsLocked(&ack.Grants[i]); err != nil {
 			return false, err
@@ -193,6 +199,13 @@ func (r *RecvComm) onTimer(period) {
 		r.flow.DateWaits(r.engine.now())
 		r.flow.OnTimer()
 		r.doLocked(r.flow.TakeWork(), slow)
+		// A paused path reads no probe, and so speaks unasked.
+		for _, p := range r.paths {
+			if p.stream.Paused() {
+				p.probeLocked()
+				r.armLocked(slow)
+			}
+		}
 	})
 }
 
@@ -206,8 +219,8 @@ func (r *RecvComm) isExposed(p *path) bool {
 }
 
 func (r *RecvComm) closeLocked(closing *wire.Close) (needed bool) {
-	closing.Unfinished, needed = r.flow.Close()
+	closing.Receives, needed = r.flow.Close()
 	return needed
 }
 
-func (r *RecvComm) finishLocked() { r.flow.Finish() }
+func (r *RecvComm) finishLocked() error { return r.flow.Finish() }

@@ -25,7 +25,7 @@ func (r *RecvComm) handleControl(message *wire.Message) error {
 	case message.Drop != nil:
 		r.handleDrop(message.Drop)
 	case message.Leftover != nil:
-		return r.handleLeftover(message.Leftover)
+		return r.handleLeftover(message.Leftover, message.Piece)
 	case message.Reset != nil:
 		return r.handleReset(message.Reset)
 	case message.Ping:
@@ -36,15 +36,17 @@ func (r *RecvComm) handleControl(message *wire.Message) error {
 	return nil
 }
 
-func (r *RecvComm) handleLeftover(encoded []byte) error {
-	var message wire.DataMsg
-	if err := message.Decode(encoded); err != nil || message.Kind != wire.Small {
-		return wire.ProtocolErrorf("a leftover that is no small message")
-	}
+func (r *RecvComm) handleLeftover(data []byte, piece *wire.Piece) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.life.isSealed() {
+	var message wire.DataMsg
+	switch {
+	case r.life.isSealed():
 		return nil
+	case piece != nil:
+		return r.flow.HandleLeftover(piece, data)
+	case message.Decode(data) != nil || message.Kind != wire.Small:
+		return wire.ProtocolErrorf("a leftover that is no small message")
 	}
 	err := r.flow.HandleSmall(&message)
 	r.doLocked(r.flow.TakeWork(), slow)

@@ -28,8 +28,8 @@ func (s *SendComm) handleTroubleLocked(trouble *wire.Drop) {
 	if p == nil {
 		return
 	}
-	if p.state == dialing && !p.answered {
-		s.router.DialRefused(p.timing, s.engine.now())
+	if p == s.primary && p.state == dialing && !p.answered {
+		s.router.ChargeDial(p.timing, s.engine.now())
 	}
 	cause := peerReports(fault.Remote, trouble.Cause)
 	if trouble.Permanent && p.byStandby {

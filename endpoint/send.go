@@ -18,6 +18,7 @@ type SendComm struct {
 	comm
 	requests  requests[flow.Send]
 	createdAt time.Time
+	quiet     []*path // the slow timer's, kept for its room
 
 	// Guarded by the comm's lock.
 	flow     flow.Sender
@@ -36,8 +37,11 @@ func (s *SendComm) Send(buffer *Buffer, data []byte, tag int32) (Request, error)
 		return NoRequest, err
 	}
 	if id, request := s.requests.take(flow.MaxSends); request != nil {
-		if s.start(request, buffer.memory(), data, tag) {
+		if toDial, started := s.start(request, buffer.memory(), data, tag); started {
 			s.lanes.Post()
+			for _, p := range toDial {
+				s.dial(p)
+			}
 			return id, nil
 		}
 		s.requests.put(id)
@@ -46,18 +50,21 @@ func (s *SendComm) Send(buffer *Buffer, data []byte, tag int32) (Request, error)
 	return NoRequest, s.failure.Load()
 }
 
-func (s *SendComm) start(request *flow.Send, buffer *mr.Buffer, data []byte, tag int32) bool {
+// start returns the bulk paths that the send cannot do without.
+func (s *SendComm) start(request *flow.Send, buffer *mr.Buffer, data []byte, tag int32) (toDial []*path, started bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.life.isOpen() {
-		return false
+		return nil, false
 	}
 	if err := s.flow.Send(request, buffer, data, tag); err != nil {
 		s.failLocked(err)
 	}
 	s.scheduleLocked()
-	s.armLocked(slow)
-	return true
+	if s.armLocked(slow); s.bulk.streams {
+		toDial = s.newBulkPathsLocked()
+	}
+	return toDial, true
 }
 
 // Test returns a send's size once its data may be overwritten.
@@ -89,7 +96,10 @@ func (s *SendComm) Close() error { return s.close() }
 
 // scheduleLocked follows each call into the flow, and has its work posted.
 func (s *SendComm) scheduleLocked() {
-	s.doLocked(s.flow.TakeWork(), fast)
+	work := s.flow.TakeWork()
+	if s.doLocked(work, fast); work&flow.Reset != 0 {
+		s.resetLocked()
+	}
 	for s.flow.NeedsCut() {
 		if s.bulk.want() {
 			s.armLocked(fast)
@@ -120,7 +130,8 @@ func (s *SendComm) schedulePathsLocked(pieces int) {
 // takesPieceLocked reports whether p may carry one more. NCCL's thread copies
 // only while no worker can.
 func (s *SendComm) takesPieceLocked(p *path) bool {
-	return p.pieces < p.rail.Info.WriteDepth && p.state == up && p.purpose != route.Probe && (s.bulk.workersUp == 0 || p.leftToWorker())
+	carries := p.purpose == route.Bulk || p.purpose == route.Primary && !s.bulk.streams
+	return carries && p.pieces < p.rail.Info.WriteDepth && p.state == up && (s.bulk.workersUp == 0 || p.leftToWorker())
 }
 
 // yieldsLocked keeps the first path that is served from taking a whole message. A
@@ -149,7 +160,11 @@ func (s *SendComm) nextLocked(p *path, op *flow.Op) (bool, error) {
 	if !s.flow.HasPieces() || !s.takesPieceLocked(p) || s.yieldsLocked(p) {
 		return false, nil
 	}
-	s.flow.NextPiece(op, p.target)
+	if p.streamer != nil {
+		s.flow.NextPlaced(op)
+	} else {
+		s.flow.NextWrite(op, p.target)
+	}
 	p.pieces++
 	s.counters.addBytes(p.rail, len(op.Data))
 	return true, nil
@@ -200,19 +215,20 @@ func (s *SendComm) usesLocked(b *mr.Buffer) bool { return s.flow.Uses(b) }
 // closeLocked sends the unacknowledged copies by the control channel, so they
 // arrive whatever has become of the paths.
 func (s *SendComm) closeLocked(*wire.Close) bool {
-	unacked := s.flow.Close()
+	leftovers := s.flow.Close()
 	if peers := s.life.peerClose; peers != nil && peers.Fault == nil {
 		return false
 	}
-	for _, message := range unacked {
-		s.conversation.Send(wire.Message{Leftover: message})
+	for _, message := range leftovers {
+		s.conversation.Send(message)
 	}
-	return len(unacked) > 0
+	return len(leftovers) > 0
 }
 
-func (s *SendComm) finishLocked() {
+func (s *SendComm) finishLocked() error {
 	if s.router != nil {
 		s.routeLocked(func(*route.Health, time.Time) { s.router.Close() })
 	}
 	s.flow.Finish(s.life.peerClose)
+	return nil
 }

@@ -46,7 +46,8 @@ func (s *SendComm) handleOpenedLocked(theirs *wire.Terms) error {
 	d, config := s.device, &s.engine.config
 	s.flow = flow.NewSender(flow.SenderConfig{
 		SmallLimit: smallLimit, PieceSize: d.info().PieceSize, Pool: d.rails[0].pool,
-		Cork: d.info().SyscallPerPost && s.primaryLane == poll.CallerLane,
+		Cork:   d.info().SyscallPerPost && s.primaryLane == poll.CallerLane,
+		Stream: d.info().Streams && !theirs.Grouped, Budget: s.engine.budgetOf(s.peer),
 	})
 	s.router = route.NewRouter(route.Config{
 		Host: config.Host, Peer: s.peer, Comm: s.number,
@@ -56,7 +57,7 @@ func (s *SendComm) handleOpenedLocked(theirs *wire.Terms) error {
 		ConnectTimeout: config.ConnectTimeout, OutageTimeout: config.OutageTimeout,
 		Unfit: func(local int) error { return s.whyUnfitLocked(s.rails[local]) },
 	})
-	s.bulk = bulk{workers: min(d.Workers(), theirs.Workers), extraPaths: d.info().ExtraPaths}
+	s.bulk = bulk{workers: min(d.Workers(), theirs.Workers), extraPaths: d.info().ExtraPaths, streams: d.info().Streams}
 	return nil
 }
 
@@ -176,6 +177,12 @@ func (s *SendComm) pathUpLocked(p *path) {
 		if !s.flow.InTransit() {
 			s.router.Progress()
 		}
-		s.armLocked(slow)
+		if s.bulk.streams && s.flow.IsWriting() {
+			s.bulk.want()
+			s.armLocked(fast)
+		}
+		if s.armLocked(slow); p.meter != nil {
+			s.flow.SetLinkSize(s.device.bytesIn(p.meter.Stats().RoundTrip))
+		}
 	}
 }

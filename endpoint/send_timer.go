@@ -9,6 +9,7 @@ import (
 	"weft/endpoint/internal/flow"
 	"weft/endpoint/internal/poll"
 	"weft/endpoint/internal/route"
+	"weft/endpoint/transport"
 	"weft/internal/log"
 	"weft/internal/wire"
 )
@@ -17,6 +18,8 @@ func (s *SendComm) onTimer(p period) {
 	var toDial []*path
 	if p == fast {
 		s.dialPrimary(lengths[fast])
+	} else {
+		s.askKernel()
 	}
 	s.locked(func() {
 		if p == fast {
@@ -39,6 +42,30 @@ func (s *SendComm) onTimer(p period) {
 	}
 }
 
+// askKernel takes the kernel's view of the paths that have brought nothing lately.
+// Asking can wait for a worker's copy, so the comm is unlocked meanwhile.
+func (s *SendComm) askKernel() {
+	s.locked(func() {
+		for _, p := range s.paths {
+			if p.meter != nil && p.state == up && !p.timing.WasHeard() && s.flow.Busy() {
+				s.quiet = append(s.quiet, p)
+			}
+		}
+	})
+	for _, p := range s.quiet {
+		stats := p.meter.Stats()
+		s.locked(func() {
+			// A slow link, or a receiver that is late, still acknowledges.
+			if stats.AckedBytes > p.kernel.AckedBytes {
+				p.timing.Heard()
+			}
+			p.kernel = stats
+		})
+	}
+	clear(s.quiet)
+	s.quiet = s.quiet[:0]
+}
+
 // ageDialsLocked times the paths that the receiver has answered.
 func (s *SendComm) ageDialsLocked() {
 	for _, p := range s.paths {
@@ -54,6 +81,9 @@ func (s *SendComm) ageDialsLocked() {
 }
 
 func (s *SendComm) newBulkPathsLocked() (paths []*path) {
+	if s.bulk.streams && !s.primaryIsUpLocked() {
+		return nil // pathUpLocked asks again
+	}
 	for _, where := range s.bulk.takePlan() {
 		paths = append(paths, s.newPathLocked(s.router.BulkPath(where.route, s.engine.now()), where.lane))
 		s.armLocked(slow)
@@ -76,8 +106,13 @@ func (s *SendComm) ageBulkLocked() {
 	}
 }
 
-// bulkFailedLocked carries on without a bulk path that never came up.
-func (s *SendComm) bulkFailedLocked(p *path, cause error) {
+// doWithoutLocked takes a bulk path that never came up, and reports whether the comm
+// can carry on. A primary path that streams carries no pieces.
+func (s *SendComm) doWithoutLocked(p *path, cause error) bool {
+	if s.bulk.lose() {
+		s.router.ChargeDial(p.timing, s.engine.now())
+		return false
+	}
 	s.routeLocked(func(health *route.Health, now time.Time) { s.router.BulkFailed(health, now, p.timing) })
 	if s.router.AwayFromHome() {
 		s.armLocked(slow)
@@ -85,6 +120,7 @@ func (s *SendComm) bulkFailedLocked(p *path, cause error) {
 	if s.life.isOpen() && s.bulk.claimWarning() {
 		s.warn(fmt.Errorf("large messages will be slower: %w", cause))
 	}
+	return true
 }
 
 // checkStallLocked reports a transfer that waits only for the network and does not
@@ -100,7 +136,7 @@ func (s *SendComm) checkStallLocked() {
 		return
 	}
 	line := fmt.Sprintf("stall of %v on %s: comm %d, %v, has %d bytes outstanding; %s",
-		config.StallTimeout, s.viaLocked(), s.number, stall.Key, stall.Bytes, s.explainStallLocked(stall))
+		config.StallTimeout, s.viaLocked(), s.number, stall.Key, stall.Bytes, s.explainStallLocked(stall)+s.kernelViewLocked())
 	s.log(log.Stall, line)
 	config.Alert.Alertf(log.Stall, "stall "+s.peer.Host, "a transfer from %s to %s is stuck: %s", config.Host, s.peer.Host, line)
 	s.conversation.Send(wire.Message{Stall: line})
@@ -124,6 +160,20 @@ func (s *SendComm) explainStallLocked(stall flow.Stall) string {
 	default:
 		return fmt.Sprintf("%s has sent it and waits for %s to acknowledge; the receiver may be stopped, or a completion lost there", host, peer)
 	}
+}
+
+// kernelViewLocked describes the path that has had the most to send again.
+func (s *SendComm) kernelViewLocked() string {
+	var worst transport.PathStats
+	for _, p := range s.paths {
+		if p.kernel.AckedBytes > 0 && p.kernel.Retransmits >= worst.Retransmits {
+			worst = p.kernel
+		}
+	}
+	if worst.AckedBytes == 0 {
+		return ""
+	}
+	return fmt.Sprintf(". TCP has %d bytes acknowledged, %d retransmits and a round trip of %v", worst.AckedBytes, worst.Retransmits, worst.RoundTrip)
 }
 
 // checkSilenceLocked probes the paths that something has been waiting on.

@@ -36,7 +36,7 @@ type shape struct {
 	rail                           transport.RailInfo
 	deviceRails, standbys, workers int
 	far                            int // how many of the standbys, the last ones, are far from the GPU
-	noFailover                     bool
+	noFailover, grouped            bool
 }
 
 const (
@@ -58,6 +58,7 @@ func newSimHost(name string, network *memnet.Network, s shape, clock func() time
 			devices[0].Far = append(devices[0].Far, rail)
 		}
 	}
+	devices[0].Grouped = s.grouped
 	h.engine = endpoint.New(endpoint.Simulated(endpoint.Config{
 		Host: name, Workers: s.workers, Failover: !s.noFailover,
 		ConnectTimeout: simOutage, OutageTimeout: simOutage, StallTimeout: simStall,

@@ -56,6 +56,7 @@ type traffic struct {
 	sending          []sentRequest
 	receiving        []postedRequest
 	closeWhenSent    bool
+	lateReceives     bool
 	senderClosed     bool
 	received, sentOK int
 
@@ -67,11 +68,13 @@ type traffic struct {
 
 // plan is messages of the given sizes, each with up to slack more room.
 type plan struct {
-	tags       int32
-	slack      int
-	sizes      []int
-	protocols  protocol.Terms
-	hostMemory bool // even where the device takes GPU memory
+	tags      int32
+	slack     int
+	sizes     []int
+	protocols protocol.Terms
+	// lateReceives has one posted only once the one before it is done.
+	lateReceives bool
+	hostMemory   bool // even where the device takes GPU memory
 }
 
 // withLL128 is what a job with no settings has. The zero value rules LL128 out.
@@ -79,7 +82,7 @@ var withLL128 = protocol.Terms{NoLL128: "set NCCL_PROTO=^LL128"}
 
 func newTraffic(from, to *endpoint.Device, random *rand.Rand, p plan) (*traffic, error) {
 	tags, slack, sizes := max(p.tags, 1), p.slack, p.sizes
-	t := &traffic{from: from, gpu: to.GPU() && !p.hostMemory, protocols: p.protocols}
+	t := &traffic{from: from, gpu: to.GPU() && !p.hostMemory, protocols: p.protocols, lateReceives: p.lateReceives}
 	total := 0
 	for _, size := range sizes {
 		total += size + slack
@@ -175,7 +178,11 @@ func (t *traffic) stepReceiver(random *rand.Rand) (err error) {
 	if err := t.testFlush(); err != nil {
 		return err
 	}
-	if group := t.toPost[:min(1+random.IntN(endpoint.MaxGroup), len(t.toPost))]; len(group) > 0 {
+	count := 1 + random.IntN(endpoint.MaxGroup)
+	if t.lateReceives {
+		count = max(1-len(t.receiving), 0)
+	}
+	if group := t.toPost[:min(count, len(t.toPost))]; len(group) > 0 {
 		id, err := t.receiver.Receive(t.postings(group))
 		if err != nil {
 			return err

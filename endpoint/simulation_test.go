@@ -96,6 +96,10 @@ func simulate(seed uint64, options memnet.Options) (s story, err error) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	software := random.IntN(2) == 0
 	sender, receiver := randomShape(random, software, false), randomShape(random, software, !software && random.IntN(2) == 0)
+	if software && random.IntN(3) > 0 {
+		sender.rail.Streams, receiver.rail.Streams, receiver.grouped = true, true, random.IntN(5) == 0
+		options.RoundTrip = time.Duration(random.IntN(2)) * time.Millisecond
+	}
 	w, protocols := newWorld(seed, options, sender, receiver), []protocol.Terms{{}, withLL128}[random.IntN(2)]
 	if random.IntN(2) == 0 {
 		w.b.rails[random.IntN(len(w.b.rails))].FailRead(errNIC)
@@ -110,6 +114,14 @@ func simulate(seed uint64, options memnet.Options) (s story, err error) {
 	flows := make([]*traffic, 1+random.IntN(2))
 	for i := range flows {
 		p := plan{tags: 1 + random.Int32N(3), slack: 2000 * random.IntN(2), sizes: randomSizes(random), protocols: protocols}
+		if sender.rail.Streams && random.IntN(4) > 0 { // a second tag ends streaming
+			p.tags, p.lateReceives = 1, random.IntN(2) == 0
+			for j := range p.sizes[:min(len(p.sizes), 30)] {
+				if random.IntN(8) == 0 {
+					p.sizes[j] += 64 << 10 // too long to be copied, on a short link
+				}
+			}
+		}
 		if flows[i], err = w.newTraffic(random, p); err != nil {
 			return s, err
 		}

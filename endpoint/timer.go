@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"weft/endpoint/internal/route"
 	"weft/internal/log"
 )
 
@@ -108,7 +109,8 @@ func (c *comm) handleTimer(p period) {
 // ageLedgerLocked reports a message whose completion is missing. A piece's shows
 // as a stall.
 func (p *path) ageLedgerLocked() {
-	if p.ledger.Len() == 0 || p.state != up {
+	// On a bulk path that streams, a probe may wait behind a piece for as long as that waits.
+	if p.ledger.Len() == 0 || p.state != up || p.streamer != nil && p.purpose == route.Bulk && p.comm.sends {
 		return
 	}
 	c, limit := p.comm, p.comm.engine.config.StallTimeout

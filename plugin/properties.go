@@ -58,7 +58,7 @@ func (p *Plugin) Properties(index int) (Properties, error) {
 	rails := device.Rails()
 	properties := Properties{
 		Name: device.Name(), PCIPath: rails[0].PCIPath, GUID: rails[0].GUID, Port: rails[0].Port,
-		Pointers: HostMemory, MaxComms: maxComms, MaxRecvs: endpoint.MaxGroup,
+		Pointers: HostMemory, MaxComms: maxComms, MaxRecvs: device.MaxGroup(),
 	}
 	for _, rail := range rails {
 		properties.SpeedMbps += cmp.Or(rail.SpeedMbps, unknownSpeedMbps)

@@ -67,6 +67,7 @@ func (b backend) planDevices(settings config.Settings, workers int) (plan device
 		}
 		plan.specs = append(plan.specs, endpoint.DeviceSpec{
 			Rails: rails.Pick(d.Rails, b.rails), Standbys: rails.Pick(d.Standbys, b.rails), Far: rails.Pick(d.Far, b.rails),
+			Grouped: !plan.nics[d.Rails[0]].Streams, // a piece that waits for its receive would hold up other tags
 		})
 	}
 	return plan, nil

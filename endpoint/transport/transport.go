@@ -50,6 +50,9 @@ type RailInfo struct {
 	KernelRoutes bool
 	// IgnoresTrafficClass says that PathSpec.TrafficClass has no effect.
 	IgnoresTrafficClass bool
+	// Streams says that the receiver places the pieces. A bulk path is then a Streamer,
+	// and no other carries any. The others all lie on one lane, and may share a connection.
+	Streams bool
 	// GPU says that the rail may be given GPU memory by its address, and DMABuf
 	// that it may be given it by descriptor. With either, its lanes are Flushers.
 	GPU, DMABuf bool
@@ -157,6 +160,10 @@ type PathSpec struct {
 	ID PathID
 	// Dials is set at the sender's end.
 	Dials bool
+	// Bulk is set at the sender's end of a path that is for pieces.
+	Bulk bool
+	// Placer is set at the receiver's end, on a rail that Streams.
+	Placer Placer
 	// TrafficClass is the communicator's, or NoTrafficClass.
 	TrafficClass int
 	// Host and PeerHost name the two ends in messages.
@@ -187,6 +194,39 @@ type Path interface {
 	Route() string
 	// Close is the fence. Once it returns, the path reads and writes no memory.
 	Close() error
+}
+
+// Streamer is a bulk Path of a rail that Streams. Its pieces and messages arrive in
+// one order, and Write is never called.
+type Streamer interface {
+	// Stream sends a piece. It yields one Completed event. At the other end Poll asks
+	// the Placer for memory, fills it, and gives a Landed event. It asks for the next
+	// piece only after that event has been returned.
+	Stream(op OpID, piece *wire.Piece, data []byte) error
+	// Resume ends a pause: a later Poll asks for the same piece again.
+	Resume()
+}
+
+// Placer says where pieces go.
+type Placer interface {
+	// Place returns the memory for a piece, which has the piece's length. Nil pauses
+	// the path: nothing more is read from it until Resume.
+	Place(piece *wire.Piece) []byte
+}
+
+// Meter is a Path of which the kernel keeps figures.
+type Meter interface {
+	// Stats may be called by any thread at any time. It is zero without a connection.
+	Stats() PathStats
+}
+
+// PathStats is the kernel's view of a path's connection.
+type PathStats struct {
+	// AckedBytes counts what the peer's kernel has acknowledged.
+	AckedBytes uint64
+	// RoundTrip is the least that has been seen.
+	RoundTrip   time.Duration
+	Retransmits int
 }
 
 // Preparer is a Path whose set-up may wait, as for address resolution.
@@ -264,7 +304,8 @@ const (
 	Down                // Err; nothing more will complete
 	Completed           // Op
 	Received            // Message, valid until the next Poll
-	Landed              // Piece and Length
+	Landed              // Length, and the Piece of a Write
+	Moved               // part of a piece was copied; it names no path
 )
 
 // Event is something that happened on a path.

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// Slots come in powers of two up to 64 KiB, plus a cache line for a header.
+	// Slots come in powers of two up to 2 MiB, plus a cache line for a header.
 	smallestSlotBits = 8
-	slotClasses      = 9
+	slotClasses      = 14
 	slotSlack        = 64
 
 	// Slabs are small because registered ones count against the lock limit.
@@ -38,8 +38,8 @@ type SlotPool[R any] struct {
 	slabs [][]byte
 }
 
-// NewSlotPool returns a pool whose slabs hold at least slotsPerSlab slots. It
-// calls register for each new slab.
+// NewSlotPool returns a pool whose slabs hold at least slotsPerSlab slots, or one
+// of over 64 KiB. It calls register for each new slab.
 func NewSlotPool[R any](slotsPerSlab int, register func(slab []byte) (R, error)) *SlotPool[R] {
 	return &SlotPool[R]{slotsPerSlab: slotsPerSlab, register: register}
 }
@@ -65,6 +65,9 @@ func (p *SlotPool[R]) Take(size int) (*Slot[R], error) {
 func (p *SlotPool[R]) growLocked(class int) error {
 	size := 1<<(smallestSlotBits+class) + slotSlack
 	count := max(slabSize/size, p.slotsPerSlab)
+	if size > 2*slabSize {
+		count = 1
+	}
 	memory, err := Map(count * size)
 	if err != nil {
 		return err

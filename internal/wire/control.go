@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"slices"
 	"time"
 
 	"weft/internal/fault"
@@ -47,7 +48,7 @@ type Hello struct {
 //	Reset         ->
 //	              <-                Resume       then Dial again
 //	Stall         ->                             for the receiver's log
-//	Leftover...   ->                             small sends not yet acknowledged
+//	Leftover...   ->                             sends that are done but not acknowledged
 //	Close        <->                Close        whoever starts, the other answers
 type Message struct {
 	// Seq numbers a session's frames from 1, and Ack is the last one received.
@@ -68,6 +69,8 @@ type Message struct {
 	Stall    string  `json:"stall,omitempty"`
 	Leftover []byte  `json:"leftover,omitempty"`
 	Close    *Close  `json:"close,omitempty"`
+	// Piece makes Leftover a part of a large send. Otherwise it is a small message.
+	Piece *Piece `json:"piece,omitempty"`
 }
 
 // Open asks a listener for its comm.
@@ -86,6 +89,8 @@ type Terms struct {
 	SmallLimit int  `json:"smallLimit"`
 	Workers    int  `json:"workers"`
 	Failover   bool `json:"failover"`
+	// Grouped says that the device has promised NCCL grouped receives, so large sends need grants.
+	Grouped bool `json:"grouped,omitempty"`
 	// Rails names the device's rails, which number DeviceRails, then its standbys.
 	Rails       []string `json:"rails"`
 	DeviceRails int      `json:"deviceRails"`
@@ -136,8 +141,7 @@ type Resume struct {
 	// Received and Released are an AckMsg's.
 	Received uint32 `json:"received"`
 	Released uint32 `json:"released"`
-	// Unfinished lists its open receives. Every other granted send has arrived.
-	Unfinished []Key `json:"unfinished,omitempty"`
+	Receives
 	// LinksDown lists its rails that have no link, by their places in its terms.
 	LinksDown []int `json:"linksDown,omitempty"`
 	// Unfit says, by those places, why a standby cannot serve the comm.
@@ -147,9 +151,23 @@ type Resume struct {
 // Close ends a comm.
 type Close struct {
 	Fault *Fault `json:"fault,omitempty"`
-	// Unfinished lists the receives that the receiver gives up. Every other
-	// granted send has arrived.
+	Receives
+}
+
+// Receives tells the sender which of its large sends have arrived: those whose
+// receives were posted and are not unfinished.
+type Receives struct {
 	Unfinished []Key `json:"unfinished,omitempty"`
+	// Next is the next receive of the tag that is streamed, once a piece has come.
+	Next *Key `json:"next,omitempty"`
+}
+
+// IsUnfinished reports whether the receive is posted and not filled.
+func (r *Receives) IsUnfinished(key Key) bool { return slices.Contains(r.Unfinished, key) }
+
+// WasPosted reports whether the receive of a streamed send has ever been posted.
+func (r *Receives) WasPosted(key Key) bool {
+	return r.Next != nil && key.Tag == r.Next.Tag && Before(key.Seq, r.Next.Seq)
 }
 
 // Fault is an error as told to the peer.

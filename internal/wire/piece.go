@@ -32,3 +32,37 @@ func (id PieceID) Piece() int { return int(id>>8) % MaxPieces }
 
 // Last reports whether the message ends with this piece.
 func (id PieceID) Last() bool { return id>>15 != 0 }
+
+// A sender may keep a copy of a large send, and so complete it before it arrives.
+const (
+	// MaxCopy is the longest such send.
+	MaxCopy = 2 << 20
+	// CopyBudget bounds a process's copies for one peer host.
+	CopyBudget = 16 << 20
+)
+
+// Piece describes a piece that the receiver places: the Index-th part of a send
+// of Total bytes, which is cut every Size bytes.
+type Piece struct {
+	Key   Key    `json:"key"`
+	Total uint32 `json:"total"`
+	Size  uint32 `json:"size"`
+	Index uint8  `json:"index"`
+	// Copied says that the send is done already, so its acknowledgement can wait.
+	Copied bool `json:"copied,omitempty"`
+}
+
+// Valid reports whether the other methods make sense.
+func (p *Piece) Valid() bool {
+	return p.Total > 0 && p.Total <= MaxTransfer && p.Size > 0 && p.Size <= MaxTransfer &&
+		p.Count() <= MaxPieces && int(p.Index) < p.Count()
+}
+
+// Count returns how many pieces the send has.
+func (p *Piece) Count() int { return int((p.Total + p.Size - 1) / p.Size) }
+
+// Of returns the piece's part of its whole send.
+func (p *Piece) Of(whole []byte) []byte {
+	start := int(p.Index) * int(p.Size)
+	return whole[start:min(start+int(p.Size), int(p.Total))]
+}

@@ -41,7 +41,7 @@ var (
 			Trouble: &Drop{Path: 1, Cause: "x"}, Drop: &Drop{Path: 2}, Reset: &Reset{Epoch: 3}, Ping: true, Pong: true, Stall: "y",
 		},
 		`{"resume":{"epoch":1,"received":2,"released":3,"unfinished":[{"tag":4,"seq":5}]}}`: {
-			Resume: &Resume{Epoch: 1, Received: 2, Released: 3, Unfinished: []Key{{4, 5}}},
+			Resume: &Resume{Epoch: 1, Received: 2, Released: 3, Receives: Receives{Unfinished: []Key{{4, 5}}}},
 		},
 		`{"open":{"refusal":"x","protocols":"LL"},"dial":{"standby":true},"trouble":{"permanent":true},"resume":{"linksDown":[1],"unfit":{"2":"y"}}}`: {
 			Open: &Open{Refusal: "x", Terms: Terms{Protocols: "LL"}}, Dial: &Dial{Standby: true}, Trouble: &Drop{Permanent: true},

@@ -39,10 +39,8 @@ func (w *recvWindow) release(size int) bool {
 	return w.due
 }
 
-// flush makes any news due, and reports whether there is some.
-func (w *recvWindow) flush() bool {
-	w.due = w.received != w.ackedReceived || w.released != w.ackedReleased
-	return w.due
+func (w *recvWindow) hasNews() bool {
+	return w.received != w.ackedReceived || w.released != w.ackedReleased
 }
 
 func (w *recvWindow) markAcked() {
@@ -52,9 +50,26 @@ func (w *recvWindow) markAcked() {
 // OnTimer acknowledges what was too little for a message of its own, so that an
 // idle sender keeps no copies.
 func (r *Receiver) OnTimer() {
-	if r.window.flush() {
+	if r.window.due = r.window.hasNews() || r.lateAcks.keys.len() > 0; r.window.due {
 		r.work |= PostMessage
 	}
+}
+
+// lateAcks holds the acknowledgements of copied sends, for which nobody waits.
+type lateAcks struct {
+	keys  queue[wire.Key]
+	bytes int
+}
+
+func (a *lateAcks) add(key wire.Key, size int) {
+	a.keys.push(key)
+	a.bytes += size
+}
+
+// LateAcksDue reports whether the sender will soon lack room for its copies. Any
+// path may then send an acknowledgement.
+func (r *Receiver) LateAcksDue() bool {
+	return r.lateAcks.bytes >= wire.Window/2 || r.lateAcks.keys.len() >= MaxSends/4
 }
 
 // Acks holds the full buffers that one path must acknowledge. They complete only
@@ -89,18 +104,26 @@ func (r *Receiver) AckDue() bool { return r.window.due || r.toGrant.len() > 0 }
 // NextAck fills ack with as much as fits of what a path owes. The caller fills in
 // the targets of the grants, of which each has this many. It returns the last key
 // in ack, to name the message by.
-func (r *Receiver) NextAck(ack *wire.AckMsg, acks *Acks, primary bool, targets int) (last wire.Key) {
+func (r *Receiver) NextAck(ack *wire.AckMsg, acks *Acks, stream *Stream, primary bool, targets int) (last wire.Key) {
 	ack.Received, ack.Released, ack.Targets = r.window.received, r.window.released, targets
 	ack.Done, ack.Grants = ack.Done[:0], ack.Grants[:0]
+	if ack.Paused = 0; stream.paused && !r.sequences.issued(stream.piece.Key) {
+		ack.Paused = stream.piece.Key.Seq + 1
+	}
 	for acks.Due() && ack.HasRoom() {
 		b := acks.due[len(acks.due)-1]
 		acks.due, acks.encoded = acks.due[:len(acks.due)-1], append(acks.encoded, b)
 		ack.Done, last = append(ack.Done, b.key), b.key
 	}
+	for late := &r.lateAcks; late.keys.len() > 0 && ack.HasRoom(); late.bytes = 0 {
+		last = late.keys.pop()
+		ack.Done = append(ack.Done, last)
+	}
 	if !primary {
 		return last
 	}
 	r.window.markAcked()
+	r.window.due = r.lateAcks.keys.len() > 0
 	for r.toGrant.len() > 0 && ack.HasRoom() {
 		b := r.toGrant.pop().value
 		ack.Grants, last = append(ack.Grants, wire.Grant{}), b.key

@@ -4,52 +4,67 @@ package flow
 // the fence of every path.
 
 import (
+	"cmp"
 	"slices"
 
 	"weft/internal/wire"
 )
 
-// Close starts no more transfers. It returns the small messages that are not
-// acknowledged, which NCCL takes for sent.
-func (s *Sender) Close() (unacked [][]byte) {
+// Close starts no more transfers. It returns messages for the control channel, with
+// what NCCL takes for sent and the receiver has not acknowledged.
+func (s *Sender) Close() (leftovers []wire.Message) {
 	s.state = closed
 	for kept := range s.unacked.kept.all() {
-		unacked = append(unacked, slices.Clone(kept.value.message))
+		leftovers = append(leftovers, wire.Message{Leftover: slices.Clone(kept.value.message)})
 	}
-	return unacked
+	for _, sends := range s.unfinished() {
+		for w := range sends.all() {
+			piece := wire.Piece{Key: w.key, Total: uint32(len(w.value.data)), Size: wire.MaxSmall, Copied: true}
+			for ; w.value.slot != nil && int(piece.Index) < piece.Count(); piece.Index++ {
+				leftovers = append(leftovers, wire.Message{Leftover: slices.Clone(piece.Of(w.value.data)), Piece: new(piece)})
+			}
+		}
+	}
+	return leftovers
 }
 
 // Finish completes the sends that the receiver's Close, if any came, shows to have
 // arrived. It drops the others.
 func (s *Sender) Finish(receivers *wire.Close) {
-	for s.writing.len() > 0 {
-		r := s.writing.pop().value
-		if receivers != nil && r.cut == len(r.data) && !slices.Contains(receivers.Unfinished, r.key) {
-			r.complete()
+	for _, sends := range s.unfinished() {
+		for sends.len() > 0 {
+			r := sends.pop().value
+			if r.slot != nil || sends == &s.writing && receivers != nil && r.cut == len(r.data) && hasArrived(r, &receivers.Receives) {
+				s.complete(r)
+			}
 		}
 	}
-	s.state, s.waiting, s.starved, s.cutting, s.uncut = closed, matchQueue[*Send]{}, 0, queue[*Send]{}, 0
+	s.state, s.starved, s.cutting, s.uncut = closed, 0, queue[*Send]{}, 0
 	s.unacked.discard()
 }
 
-// Close grants no more. It lists the unfilled buffers, and reports whether the
-// sender may need that list to complete a write.
-func (r *Receiver) Close() (unfinished []wire.Key, needed bool) {
+// Close grants no more. It says which sends have arrived, and reports whether the
+// sender may need to know.
+func (r *Receiver) Close() (receives wire.Receives, needed bool) {
 	r.state = max(r.state, closing)
-	return r.unfinished(), r.sawLarge
+	return r.receives(), r.sawLarge
 }
 
-// Finish drops the unfilled buffers. Parked messages can still be received.
-func (r *Receiver) Finish() {
+// Finish drops the buffers that no leftover fills. Parked messages and leftovers
+// can still be received.
+func (r *Receiver) Finish() (err error) {
 	r.state = sealed
 	for r.posted.len() > 0 {
-		r.unlist(r.posted.at(0).value)
+		b := r.posted.at(0).value
+		r.unlist(b)
+		err = cmp.Or(err, r.deliverLeftover(b))
 	}
+	return err
 }
 
 // DropParked frees the messages that nobody asked for.
 func (r *Receiver) DropParked() {
-	for r.parked.len() > 0 {
+	for r.leftovers = nil; r.parked.len() > 0; {
 		r.parked.pop().value.slot.Release()
 	}
 }

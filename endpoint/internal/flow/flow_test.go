@@ -51,12 +51,12 @@ func TestASendThatIsDoneAtTheCloseStillArrives(t *testing.T) {
 			require.NoError(t, m.step(), "seed %d", seed)
 		}
 		for _, leftover := range m.sender.Close() {
-			require.NoError(t, m.receive(leftover), "seed %d", seed)
+			require.NoError(t, m.receive(leftover.Leftover), "seed %d", seed)
 		}
 		unfinished, _ := m.receiver.Close()
 		m.fence()
-		m.receiver.Finish()
-		m.sender.Finish(&wire.Close{Unfinished: unfinished})
+		require.NoError(t, m.receiver.Finish())
+		m.sender.Finish(&wire.Close{Receives: unfinished})
 		for _, late := range m.toPost {
 			late.receive.Start(1)
 			require.NoError(t, m.receiver.Post(&late.receive, nil, late.destination, late.tag))
@@ -119,7 +119,7 @@ func TestWhatNoSoundPeerSendsIsRefused(t *testing.T) {
 			return err
 		},
 	} {
-		sender, receiver := NewSender(SenderConfig{}), NewReceiver(testSmallLimit, pool)
+		sender, receiver := NewSender(SenderConfig{}), NewReceiver(testSmallLimit, false, pool)
 		err := misuse(&sender, &receiver)
 		require.ErrorContains(t, err, want)
 		assert.Equal(t, fault.Remote, fault.KindOf(err))

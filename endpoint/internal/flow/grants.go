@@ -4,7 +4,6 @@ package flow
 
 import (
 	"fmt"
-	"math/bits"
 
 	"weft/internal/wire"
 )
@@ -14,12 +13,12 @@ import (
 // lately are the better guide. A wrong guess costs a ReadyToSend.
 func (r *Receiver) expectsWrite(b *RecvBuffer) bool {
 	const longRun = 16
-	return len(b.Data) > r.smallLimit && (r.smallRun < longRun || r.smallLimit == 0)
+	return !r.streaming && len(b.Data) > r.smallLimit && (r.smallRun < longRun || r.smallLimit == 0)
 }
 
 // noteLarge ends a run of small messages, and grants what it had held back.
 func (r *Receiver) noteLarge() {
-	held := r.smallRun > 0
+	held := r.smallRun > 0 && !r.streaming
 	r.smallRun, r.sawLarge = 0, true
 	for i := 0; held && i < r.posted.len(); i++ {
 		if b := r.posted.at(i).value; len(b.Data) > r.smallLimit {
@@ -56,7 +55,7 @@ func (r *Receiver) Granted(grant *wire.Grant) *RecvBuffer { return r.granted[gra
 
 // HandleReady takes a ReadyToSend.
 func (r *Receiver) HandleReady(key wire.Key, size int) error {
-	if size > r.smallLimit {
+	if r.streaming = false; size > r.smallLimit {
 		defer r.noteLarge()
 	}
 	switch i := r.posted.find(key); {
@@ -80,17 +79,15 @@ func (r *Receiver) HandlePiece(id wire.PieceID, length int, acks *Acks) (*RecvBu
 		return nil, fmt.Errorf("a piece of %d bytes for no posted receive: a completion is unknown or came twice. "+
 			"Its buffer last held %v, of which 0 bytes are outstanding", length, r.lastKeys[id.Buffer()])
 	}
-	word, bit := id.Piece()/64, uint64(1)<<(id.Piece()%64)
-	if b.seen[word]&bit != 0 || length <= 0 || length > len(b.Data)-b.size {
+	if !b.seen.add(id.Piece()) || length <= 0 || length > len(b.Data)-b.size {
 		return nil, fmt.Errorf("piece %d of %v, twice or with a wrong length (%d bytes); up to %d bytes are outstanding",
 			id.Piece(), b.key, length, len(b.Data)-b.size)
 	}
-	b.seen[word] |= bit
 	b.size += length
 	if id.Last() {
 		b.pieces = id.Piece() + 1
 	}
-	if bits.OnesCount64(b.seen[0])+bits.OnesCount64(b.seen[1]) == b.pieces {
+	if b.seen.len() == b.pieces {
 		r.unlist(b)
 		r.noteLarge()
 		acks.due = append(acks.due, b)

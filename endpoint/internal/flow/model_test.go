@@ -32,6 +32,7 @@ type modelPath struct {
 	pieces    []Op // on their way
 	completed []Hold
 	acks      Acks
+	stream    Stream
 	replies   [][]byte
 }
 
@@ -50,7 +51,7 @@ type model struct {
 func newModel(seed uint64, pool *mr.Pool) *model {
 	random := rand.New(rand.NewPCG(seed, 0))
 	m := &model{
-		random: random, paths: make([]modelPath, 1+random.IntN(3)), receiver: NewReceiver(testSmallLimit, pool),
+		random: random, paths: make([]modelPath, 1+random.IntN(3)), receiver: NewReceiver(testSmallLimit, false, pool),
 		sender: NewSender(SenderConfig{SmallLimit: testSmallLimit, PieceSize: 256 * random.IntN(3), Pool: pool}),
 	}
 	// The counters are about to wrap.
@@ -151,7 +152,7 @@ func (m *model) sendMessage(*modelPath) error {
 func (m *model) sendPiece(p *modelPath) error {
 	if m.sender.HasPieces() {
 		var op Op
-		m.sender.NextPiece(&op, 0)
+		m.sender.NextWrite(&op, 0)
 		p.pieces = append(p.pieces, op)
 	}
 	return nil
@@ -186,7 +187,7 @@ func (m *model) land(p *modelPath) error {
 	op := p.pieces[i]
 	p.pieces, p.completed = slices.Delete(p.pieces, i, i+1), append(p.completed, op.Hold)
 	copy(m.transfers[op.Target.Key].destination[op.Target.Address:], op.Data)
-	_, err := m.receiver.HandlePiece(op.Piece, len(op.Data), &p.acks)
+	_, err := m.receiver.HandlePiece(op.ID, len(op.Data), &p.acks)
 	return err
 }
 
@@ -204,7 +205,7 @@ func (m *model) reply(p *modelPath) error {
 		return nil
 	}
 	var ack wire.AckMsg
-	if m.receiver.NextAck(&ack, &p.acks, primary, 1); primary && !m.receiver.AckDue() {
+	if m.receiver.NextAck(&ack, &p.acks, &p.stream, primary, 1); primary && !m.receiver.AckDue() {
 		m.receiverWork &^= PostMessage
 	}
 	for i := range ack.Grants {

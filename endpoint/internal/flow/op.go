@@ -12,9 +12,10 @@ type Op struct {
 	Data []byte
 	// Memory is the registration that Data lies in.
 	Memory *mr.Registration
-	// Target and Piece are a piece's.
+	// A piece has Target and ID or, if the receiver places it, Piece and no Memory.
 	Target wire.Target
-	Piece  wire.PieceID
+	ID     wire.PieceID
+	Piece  wire.Piece
 }
 
 // Hold is what an Op keeps in use until it is retired.

@@ -1,6 +1,6 @@
 package flow
 
-// A granted send, from its cutting to its acknowledgement.
+// A large send, from its cutting to its acknowledgement.
 
 import (
 	"time"
@@ -16,19 +16,24 @@ func (s *Sender) startWrite(r *Send, grant *wire.Grant) error {
 	if !r.wasGranted {
 		r.since = time.Time{} // it waits for something else now
 	}
-	r.grant, r.cut, r.inFlight, r.arrived = *grant, 0, 0, false
+	r.grant = *grant
+	s.write(r)
+	return nil
+}
+
+func (s *Sender) write(r *Send) {
+	r.cut, r.inFlight, r.arrived, r.unposted = 0, 0, false, false
 	r.wasGranted, r.waited = true, false
 	s.writing.add(r.key, r)
 	s.cutting.push(r)
 	s.uncut++
-	return nil
 }
 
-// NeedsCut reports whether a send has got its grant and waits for Cut.
+// NeedsCut reports whether a send may be written and waits for Cut.
 func (s *Sender) NeedsCut() bool { return s.uncut > 0 }
 
 // Cut divides the oldest such send among paths, and returns its count of pieces.
-// Zero paths means that the primary path is alone.
+// Zero paths means that one path is alone.
 func (s *Sender) Cut(paths int) (pieces int) {
 	r := *s.cutting.at(s.cutting.len() - s.uncut)
 	s.uncut--
@@ -52,27 +57,35 @@ func pieceSize(size, paths, least int) int {
 
 func divideUp(a, b int) int { return (a + b - 1) / b }
 
-// HasPieces reports whether NextPiece may be called.
+// HasPieces reports whether a piece waits for a path.
 func (s *Sender) HasPieces() bool { return s.cutting.len() > s.uncut }
 
-// IsWriting reports whether a granted send is under way.
+// IsWriting reports whether a large send is under way.
 func (s *Sender) IsWriting() bool { return s.writing.len() > 0 }
 
-// NextPiece fills op with the next piece, for a path that writes to this one of
+// NextWrite fills op with the next piece, for a path that writes to this one of
 // the grant's targets.
-func (s *Sender) NextPiece(op *Op, target int) {
-	r := *s.cutting.at(0)
-	start, end := r.cut, min(r.cut+r.pieceSize, len(r.data))
-	last := end == len(r.data)
-	op.Hold, op.Key, op.Data, op.Memory = Hold{send: r}, r.key, r.data[start:end], r.buffer.Registration
-	op.Target = r.grant.Targets[target]
+func (s *Sender) NextWrite(op *Op, target int) {
+	r, start := s.nextPiece(op)
+	op.Memory, op.Target = r.buffer.Registration, r.grant.Targets[target]
 	op.Target.Address += uint64(start)
-	op.Piece = wire.NewPieceID(r.grant.Buffer, start/r.pieceSize, last)
-	r.cut = end
-	r.inFlight++
-	if last {
+	op.ID = wire.NewPieceID(r.grant.Buffer, start/r.pieceSize, r.cut == len(r.data))
+}
+
+// NextPlaced fills op with the next piece, for a path whose receiver places it.
+func (s *Sender) NextPlaced(op *Op) {
+	r, start := s.nextPiece(op)
+	op.Piece = wire.Piece{Key: r.key, Total: uint32(len(r.data)), Size: uint32(r.pieceSize), Index: uint8(start / r.pieceSize), Copied: r.slot != nil}
+}
+
+func (s *Sender) nextPiece(op *Op) (r *Send, start int) {
+	r = *s.cutting.at(0)
+	start, r.cut = r.cut, min(r.cut+r.pieceSize, len(r.data))
+	op.Hold, op.Key, op.Data = Hold{send: r}, r.key, r.data[start:r.cut]
+	if r.inFlight++; r.cut == len(r.data) {
 		s.cutting.pop()
 	}
+	return r, start
 }
 
 // RetirePiece takes a piece that the back end no longer reads. It has either
@@ -103,6 +116,6 @@ func (s *Sender) handleDone(key wire.Key) error {
 func (s *Sender) completeIfDone(r *Send) {
 	if r.arrived && r.inFlight == 0 {
 		s.writing.take(r.key)
-		r.complete()
+		s.complete(r)
 	}
 }

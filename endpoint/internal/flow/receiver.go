@@ -35,8 +35,12 @@ type RecvBuffer struct {
 
 	isGranted bool
 	name      uint8 // in its grant
-	seen      [wire.MaxPieces / 64]uint64
-	pieces    int // zero until the last has landed
+	pieces    int   // of a granted write; zero until the last has landed
+	seen      pieceSet
+
+	// Of pieces that the receiver places.
+	claimed          pieceSet
+	total, pieceSize uint32
 }
 
 // Start readies the request for count calls of Receiver.Post.
@@ -56,9 +60,20 @@ func (r *Receive) Sizes(sizes *[MaxGroup]int32) int {
 	return r.count
 }
 
-// complete is the one place where a receive completes: for a small message once
-// it is copied, and for a write once its acknowledgement has been posted.
+// complete is the one place where a receive completes: at once if its send is done
+// already, and otherwise once its acknowledgement has been posted.
 func (b *RecvBuffer) complete() { b.Receive.pending.Dec() }
+
+// fill copies a whole message into the buffer.
+func (b *RecvBuffer) fill(payload []byte) error {
+	if len(payload) > len(b.Data) {
+		return oversized(b.key, len(payload), len(b.Data))
+	}
+	sys.CopyWords(b.Data, payload)
+	b.size = len(payload)
+	b.complete()
+	return nil
+}
 
 type receiverState uint8
 
@@ -87,12 +102,18 @@ type Receiver struct {
 	lastKeys [MaxSends]wire.Key // what each name stood for last
 	smallRun int                // small messages since the last large one
 	sawLarge bool
+
+	streaming, placed, anyPaused, senderLost bool
+	streamTag                                int32 // of the first piece placed
+	lateAcks                                 lateAcks
+	leftovers                                map[wire.Key]*leftover
+	leftoverBytes                            int
 }
 
 // NewReceiver returns a receiver that takes small messages up to smallLimit, and
-// parks them in pool.
-func NewReceiver(smallLimit int, pool *mr.Pool) Receiver {
-	return Receiver{smallLimit: smallLimit, pool: pool}
+// parks them in pool. If the sender streams, it grants nothing unasked.
+func NewReceiver(smallLimit int, streaming bool, pool *mr.Pool) Receiver {
+	return Receiver{smallLimit: smallLimit, streaming: streaming, pool: pool}
 }
 
 // TakeWork returns what has become due since the last call.
@@ -109,9 +130,10 @@ func (r *Receiver) Post(request *Receive, buffer *mr.Buffer, data []byte, tag in
 		return r.deliver(b, parked.message)
 	}
 	if r.state == sealed {
-		return nil
+		return r.deliverLeftover(b)
 	}
 	r.posted.add(b.key, b)
+	r.resumePaths()
 	if size, found := r.ready.take(b.key); found {
 		return r.grantFor(b, size)
 	}
@@ -144,6 +166,9 @@ func (r *Receiver) handleOne(number uint32, key wire.Key, payload []byte) error 
 	r.smallRun++
 	if i := r.posted.find(key); i >= 0 {
 		b := r.posted.at(i).value
+		if b.claimed.len() > 0 {
+			return wire.ProtocolErrorf("a small message for %v, which has pieces", key)
+		}
 		r.unlist(b)
 		return r.deliver(b, payload)
 	}
@@ -156,12 +181,9 @@ func (r *Receiver) handleOne(number uint32, key wire.Key, payload []byte) error 
 }
 
 func (r *Receiver) deliver(b *RecvBuffer, payload []byte) error {
-	if len(payload) > len(b.Data) {
-		return oversized(b.key, len(payload), len(b.Data))
+	if err := b.fill(payload); err != nil {
+		return err
 	}
-	sys.CopyWords(b.Data, payload)
-	b.size = len(payload)
-	b.complete()
 	if r.work |= StartTimer; r.window.release(len(payload)) {
 		r.work |= PostMessage
 	}

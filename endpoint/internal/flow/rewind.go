@@ -5,7 +5,7 @@ package flow
 // same bytes.
 
 import (
-	"slices"
+	"cmp"
 
 	"weft/internal/wire"
 )
@@ -13,21 +13,25 @@ import (
 // Rewind forgets the pieces and the grants of unfilled buffers, and returns what
 // the receiver holds. The caller fills in the rest.
 func (r *Receiver) Rewind() *wire.Resume {
-	r.ready, r.toGrant = matchQueue[int]{}, matchQueue[*RecvBuffer]{}
+	r.ready, r.toGrant, r.lateAcks = matchQueue[int]{}, matchQueue[*RecvBuffer]{}, lateAcks{}
 	for posted := range r.posted.all() {
-		if b := posted.value; b.isGranted {
-			b.size, b.pieces, b.seen = 0, 0, [len(b.seen)]uint64{}
+		b := posted.value
+		b.size, b.pieces, b.seen, b.claimed = 0, 0, pieceSet{}, pieceSet{}
+		if b.isGranted {
 			r.toGrant.add(b.key, b)
 		}
 	}
-	return &wire.Resume{Received: r.window.received, Released: r.window.released, Unfinished: r.unfinished()}
+	return &wire.Resume{Received: r.window.received, Released: r.window.released, Receives: r.receives()}
 }
 
-func (r *Receiver) unfinished() (keys []wire.Key) {
+func (r *Receiver) receives() (receives wire.Receives) {
 	for posted := range r.posted.all() {
-		keys = append(keys, posted.key)
+		receives.Unfinished = append(receives.Unfinished, posted.key)
 	}
-	return keys
+	if r.placed {
+		receives.Next = new(r.sequences.peek(r.streamTag))
+	}
+	return receives
 }
 
 // Pause ignores grants until Rewind, as they name paths that are being given up.
@@ -40,25 +44,32 @@ func (s *Sender) Rewind(resume *wire.Resume) error {
 		return err
 	}
 	s.unacked.rewind()
-	later := s.waiting
+	written, later := s.writing, s.waiting
+	s.writing = matchQueue[*Send]{}
 	s.waiting, s.grants, s.ready = matchQueue[*Send]{}, matchQueue[wire.Grant]{}, queue[wire.DataMsg]{}
 	s.cutting, s.uncut, s.state = queue[*Send]{}, 0, sending
-	for s.writing.len() > 0 {
-		r := s.writing.pop().value
-		switch {
-		case slices.Contains(resume.Unfinished, r.key):
-			s.wait(r)
-		case r.cut < len(r.data):
-			return wire.ProtocolErrorf("it holds all of %v, which was not all sent", r.key)
+	var err error
+	for w := range written.all() {
+		switch r := w.value; {
+		case hasArrived(r, &resume.Receives) && r.cut == len(r.data):
+			s.complete(r)
+		case hasArrived(r, &resume.Receives):
+			err = wire.ProtocolErrorf("it holds all of %v, which was not all sent", r.key)
+			s.wait(r) // for Finish
+		case s.streaming:
+			s.write(r)
 		default:
-			r.complete()
+			r.wasGranted, r.streamed = !r.streamed, false
+			s.wait(r)
 		}
 	}
 	for w := range later.all() {
 		s.waiting.push(w)
 	}
 	for w := range s.waiting.all() {
-		s.sayReady(w.value)
+		if !s.streaming {
+			s.sayReady(w.value)
+		}
 	}
-	return s.spendCredit()
+	return cmp.Or(err, s.spendCredit())
 }

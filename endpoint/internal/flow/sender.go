@@ -17,7 +17,9 @@ type Send struct {
 	key     wire.Key
 	buffer  *mr.Buffer
 	data    []byte
+	slot    *mr.Slot // holds data, if this is a copy that stands for a send which is done
 
+	streamed, unposted    bool
 	saidReady, wasGranted bool
 	waited                bool // through a timer period, in its present queue
 	stalled               time.Duration
@@ -36,7 +38,11 @@ func (r *Send) Done() bool { return !r.pending.Load() }
 // Size returns the length of the send's data.
 func (r *Send) Size() int { return len(r.data) }
 
-func (r *Send) complete() { r.pending.Store(false) }
+func (r *Send) start(key wire.Key, buffer *mr.Buffer, data []byte) {
+	r.key, r.buffer, r.data, r.stalled, r.since = key, buffer, data, 0, time.Time{}
+	r.streamed, r.saidReady, r.wasGranted, r.waited = false, false, false, false
+	r.pending.Store(true)
+}
 
 // SenderConfig is what a Sender needs.
 type SenderConfig struct {
@@ -46,7 +52,10 @@ type SenderConfig struct {
 	PieceSize int
 	// Cork lets a small message wait for the empty one that follows it.
 	Cork bool
-	Pool *mr.Pool
+	// Stream has large sends leave without a grant. Some are then copied, within Budget.
+	Stream bool
+	Budget *Budget
+	Pool   *mr.Pool
 }
 
 type senderState uint8
@@ -73,21 +82,25 @@ type Sender struct {
 	uncut     int                    // how many of those, the last, await Cut
 	unacked   unacked
 
+	streaming bool
+	copies    copies
+
 	lastWasSmall bool
 	cork         cork
 }
 
 // NewSender returns a sender with its full credit.
-func NewSender(config SenderConfig) Sender { return Sender{config: config} }
+func NewSender(config SenderConfig) Sender { return Sender{config: config, streaming: config.Stream} }
 
 // TakeWork returns what has become due since the last call.
 func (s *Sender) TakeWork() Work { return s.work.take() }
 
 // Send starts r, which carries data to the next receive with this tag.
 func (s *Sender) Send(r *Send, buffer *mr.Buffer, data []byte, tag int32) error {
-	r.key, r.buffer, r.data = s.sequences.next(tag), buffer, data
-	r.saidReady, r.wasGranted, r.waited, r.stalled, r.since = false, false, false, 0, time.Time{}
-	r.pending.Store(true)
+	r.start(s.sequences.next(tag), buffer, data)
+	if s.streaming && s.sequences.hasSeveralTags() {
+		s.stopStreaming()
+	}
 
 	small, afterSmall := s.isSmall(r), s.lastWasSmall
 	s.lastWasSmall = small && s.config.SmallLimit > 0
@@ -106,6 +119,12 @@ func (s *Sender) Send(r *Send, buffer *mr.Buffer, data []byte, tag int32) error 
 		return s.sendSmall(r)
 	case granted:
 		return s.startWrite(r, &grant)
+	case s.streaming && small:
+		s.wait(r) // a grant would put its piece behind those of later sends
+		return nil
+	case s.streaming:
+		s.stream(r)
+		return nil
 	}
 	s.wait(r)
 	// With one tag, credit comes back as surely as the receive is posted.
@@ -133,7 +152,7 @@ func (s *Sender) sendSmall(r *Send) error {
 func (s *Sender) keepCopy(r *Send) error {
 	err := s.unacked.add(s.config.Pool, r.key, r.data)
 	if err == nil {
-		r.complete()
+		s.complete(r)
 	}
 	return err
 }
@@ -158,7 +177,7 @@ func (s *Sender) OnTimer() {
 	}
 	for w := range s.waiting.all() {
 		switch r := w.value; {
-		case r.saidReady:
+		case r.saidReady || s.streaming:
 		case r.waited:
 			s.sayReady(r)
 		default:
@@ -171,7 +190,11 @@ func (s *Sender) OnTimer() {
 // IsProgress reports whether ack, not yet handled, finishes a transfer. A small
 // message counts only if no granted send waits: a path may lose every large packet.
 func (s *Sender) IsProgress(ack *wire.AckMsg) bool {
-	return len(ack.Done) > 0 || wire.Before(s.unacked.first, ack.Received) && s.oldestGranted() == nil
+	if oldest := s.oldestGranted(); oldest != nil {
+		// A path that has brought a piece up to its receive has done all that it can.
+		return len(ack.Done) > 0 || ack.Paused != 0 && !wire.Before(oldest.key.Seq, ack.Paused-1)
+	}
+	return wire.Before(s.unacked.first, ack.Received)
 }
 
 // HandleAck takes the receiver's acknowledgements, credit and grants.
@@ -183,6 +206,9 @@ func (s *Sender) HandleAck(ack *wire.AckMsg) error {
 		if err := s.handleDone(key); err != nil {
 			return err
 		}
+	}
+	if ack.Paused != 0 {
+		s.handlePaused(ack.Paused - 1)
 	}
 	if err := s.spendCredit(); err != nil {
 		return err
@@ -234,12 +260,16 @@ func (s *Sender) handleGrant(grant *wire.Grant) error {
 	return nil
 }
 
-// Uses reports whether an unfinished send refers to b, or if b is nil, whether
+func (s *Sender) unfinished() [2]*matchQueue[*Send] {
+	return [...]*matchQueue[*Send]{&s.writing, &s.waiting}
+}
+
+// Uses reports whether a send that is not done refers to b, or if b is nil, whether
 // there is any.
 func (s *Sender) Uses(b *mr.Buffer) bool {
-	for _, sends := range []*matchQueue[*Send]{&s.waiting, &s.writing} {
+	for _, sends := range s.unfinished() {
 		for w := range sends.all() {
-			if b == nil || w.value.buffer == b {
+			if w.value.slot == nil && (b == nil || w.value.buffer == b) {
 				return true
 			}
 		}

@@ -23,12 +23,15 @@ func (s *sequences) next(tag int32) wire.Key {
 	return key
 }
 
-// issued reports whether next has returned key.
-func (s *sequences) issued(key wire.Key) bool {
-	if key.Tag == s.current.Tag {
-		return wire.Before(key.Seq, s.current.Seq)
+// peek returns what next would.
+func (s *sequences) peek(tag int32) wire.Key {
+	if tag == s.current.Tag {
+		return s.current
 	}
-	return wire.Before(key.Seq, s.others[key.Tag])
+	return wire.Key{Tag: tag, Seq: s.others[tag]}
 }
+
+// issued reports whether next has returned key.
+func (s *sequences) issued(key wire.Key) bool { return wire.Before(key.Seq, s.peek(key.Tag).Seq) }
 
 func (s *sequences) hasSeveralTags() bool { return len(s.others) > 0 }

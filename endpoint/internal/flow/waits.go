@@ -40,9 +40,9 @@ func (r *Receiver) Waits(now time.Time, visit func(Wait)) {
 
 // Waits visits each send that has not arrived.
 func (s *Sender) Waits(now time.Time, visit func(Wait)) {
-	for _, sends := range []*matchQueue[*Send]{&s.writing, &s.waiting} {
+	for _, sends := range s.unfinished() {
 		for w := range sends.all() {
-			visit(Wait{w.key, len(w.value.data), w.value.wasGranted, date(&w.value.since, now)})
+			visit(Wait{w.key, len(w.value.data), w.value.wasGranted && !w.value.unposted, date(&w.value.since, now)})
 		}
 	}
 	// NCCL takes these for done, but their receiver may be waiting. They are at
@@ -53,7 +53,7 @@ func (s *Sender) Waits(now time.Time, visit func(Wait)) {
 }
 
 // Busy reports whether any send has not arrived.
-func (s *Sender) Busy() bool { return s.Uses(nil) || s.unacked.kept.len() > 0 }
+func (s *Sender) Busy() bool { return s.writing.len()+s.waiting.len()+s.unacked.kept.len() > 0 }
 
 // InTransit reports whether any send waits only for the network.
 func (s *Sender) InTransit() bool { return s.oldestGranted() != nil || s.unacked.kept.len() > 0 }

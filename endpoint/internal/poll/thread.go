@@ -72,9 +72,10 @@ func (l *Lane) serve() {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 	}
+	var spin spinner
 	for l.Err() == nil {
 		if l.HasWorker() {
-			l.work()
+			l.work(&spin)
 		} else {
 			l.idlePoll()
 		}

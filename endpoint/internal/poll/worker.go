@@ -1,5 +1,9 @@
 package poll
 
+// A sleeping worker takes as long to wake as to copy several pieces, and a spinning
+// one takes a core. So a worker spins through a gap in its work only if its last
+// gaps were short.
+
 import (
 	"time"
 
@@ -7,11 +11,14 @@ import (
 )
 
 const (
-	// workerSpin outlasts the gaps within a collective. In a virtual machine,
-	// waking a thread takes as long as copying several pieces.
-	workerSpin = 2 * time.Millisecond
+	// longSpin outlasts the gaps within a run of collectives that wait for each message.
+	longSpin = 300 * time.Microsecond
+	// shortSpin outlasts those within one message.
+	shortSpin = 20 * time.Microsecond
 	// roundsPerYield keeps yields, which cost as much as a poll, out of most messages' way.
 	roundsPerYield = 16
+	// maxLongGaps is how many long gaps in a row end the spinning.
+	maxLongGaps = 2
 
 	// A worker shows this often that it runs; NCCL's thread keeps reading that cache line.
 	heartbeat = 5 * time.Microsecond
@@ -19,20 +26,43 @@ const (
 	absence = 100 * time.Microsecond
 )
 
-// work polls until nothing has moved for a while.
-func (l *Lane) work() {
+// spinner decides how long a worker spins. Times are uptimes.
+type spinner struct {
+	lastWork time.Duration
+	longGaps int
+}
+
+// worked takes a step that moved something.
+func (s *spinner) worked(start, end time.Duration) {
+	if gap := start - s.lastWork; gap > longSpin {
+		s.longGaps = min(s.longGaps+1, maxLongGaps)
+	} else if gap > shortSpin {
+		s.longGaps = 0
+	}
+	s.lastWork = end
+}
+
+func (s *spinner) shouldSleep(now time.Duration) bool {
+	if s.longGaps == maxLongGaps {
+		return now-s.lastWork > shortSpin
+	}
+	return now-s.lastWork > longSpin
+}
+
+// work polls until spinning no longer pays.
+func (l *Lane) work(spin *spinner) {
 	t := l.threads
 	t.spinning.Inc()
 	defer t.spinning.Dec()
-	for lastMoved, round := uptime(), 1; ; round++ {
+	for round := 1; ; round++ {
 		now := uptime()
 		if now-l.workedAt.Load() > heartbeat {
 			l.workedAt.Store(now)
 		}
 		switch {
 		case l.step():
-			lastMoved = uptime()
-		case now-lastMoved > workerSpin, int(t.spinning.Load()) > t.Workers:
+			spin.worked(now, uptime())
+		case spin.shouldSleep(now), int(t.spinning.Load()) > t.Workers:
 			// Each rail has its own workers, but they share the rank's cores.
 			return
 		case round%roundsPerYield == 0:

@@ -44,9 +44,8 @@ func (r *Router) AgeDial(p *Path, elapsed time.Duration) error {
 	return nil
 }
 
-// DialRefused takes a path that the receiver gave up before it answered.
-func (r *Router) DialRefused(p *Path, now time.Time) {
-	if p.Purpose == Primary {
-		r.outage.charge(min(now.Sub(p.dialedAt), p.Timeout))
-	}
+// ChargeDial takes a path that the comm waited for in vain, and that AgeDial has
+// not counted against the outage.
+func (r *Router) ChargeDial(p *Path, now time.Time) {
+	r.outage.charge(min(now.Sub(p.dialedAt), p.Timeout))
 }

@@ -33,6 +33,9 @@ func (s *silence) trust() { s.backoffShift = 0 }
 // Heard notes that something has come by the path.
 func (p *Path) Heard() { p.heard = true }
 
+// WasHeard reports whether anything has since the last Listen.
+func (p *Path) WasHeard() bool { return p.heard }
+
 // Silence returns how long the path has been silent while it was awaited.
 func (p *Path) Silence() time.Duration { return p.silence }
 

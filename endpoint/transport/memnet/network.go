@@ -9,6 +9,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"weft/endpoint/transport"
 )
@@ -21,6 +22,8 @@ type Options struct {
 	NoCopy bool
 	// NoFence lets writes land through a closed path, which breaks the contract.
 	NoFence bool
+	// RoundTrip is what paths say of themselves. It delays nothing.
+	RoundTrip time.Duration
 }
 
 // Network joins rails. One mutex guards it and everything on it.
@@ -63,7 +66,7 @@ func (n *Network) Deliver(choose func(count int) int) bool {
 	})
 	var passable []*path
 	for _, p := range n.flights {
-		if !p.lane.rail.mute && !p.peer.lane.rail.deaf {
+		if !p.lane.rail.mute && !p.peer.lane.rail.deaf && (p.peer.closed || len(p.peer.inbox.packets) < inboxRoom) {
 			passable = append(passable, p)
 		}
 	}

@@ -16,12 +16,16 @@ type path struct {
 	lane           *lane
 	id             transport.PathID
 	serial         uint64
-	dials          bool
+	dials, bulk    bool
 	peer           *path
 	closed, broken bool
 
 	air    []packet
 	flying bool
+
+	placer  transport.Placer
+	placing wire.Piece
+	inbox   inbox
 }
 
 type packet struct {
@@ -30,16 +34,17 @@ type packet struct {
 	isWrite bool
 	target  wire.Target
 	notice  wire.PieceID
-	placed  int
+	landed  int
+	placed  wire.Piece // of a piece that the receiver places
 }
 
 func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
 	n := l.rail.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	p := &path{lane: l, id: spec.ID, serial: n.nextSerial(), dials: spec.Dials}
+	p := &path{lane: l, id: spec.ID, serial: n.nextSerial(), dials: spec.Dials, bulk: spec.Bulk, placer: spec.Placer}
 	n.paths[p.serial] = p
-	l.paths++
+	l.paths = append(l.paths, p)
 	return p, nil
 }
 
@@ -98,7 +103,7 @@ func (p *path) advance(choose func(int) int) {
 	}
 	k := &p.air[i]
 	upTo := len(k.data)
-	if k.isWrite && k.placed == 0 && upTo > 1 && choose(2) == 0 {
+	if k.isWrite && k.landed == 0 && upTo > 1 && choose(2) == 0 {
 		upTo /= 2
 	}
 	if p.arrive(k, upTo); upTo == len(k.data) {
@@ -117,6 +122,10 @@ func (p *path) complete(k *packet) {
 
 func (p *path) arrive(k *packet, upTo int) {
 	n, to := p.lane.rail.network, p.peer
+	if to.placer != nil {
+		to.enqueue(k)
+		return
+	}
 	event := transport.Event{Kind: transport.Received, Path: to.id, Message: k.data}
 	if k.isWrite && (!to.closed || n.options.NoFence) {
 		g := n.regions[k.target.Key]
@@ -124,13 +133,13 @@ func (p *path) arrive(k *packet, upTo int) {
 		if g == nil || g.rail != to.lane.rail || k.target.Address+uint64(len(k.data)) > uint64(len(g.memory.Bytes)) {
 			event = transport.Event{Kind: transport.Down, Path: to.id, Err: errors.New("a write went outside registered memory")}
 		} else if !n.options.NoCopy {
-			placed := g.memory.Bytes[k.target.Address:][k.placed:upTo]
-			if copy(placed, k.data[k.placed:]); g.memory.GPU && !to.closed {
+			placed := g.memory.Bytes[k.target.Address:][k.landed:upTo]
+			if copy(placed, k.data[k.landed:]); g.memory.GPU && !to.closed {
 				g.rail.gpu.add(to, placed, g.memory.Strict)
 			}
 		}
 	}
-	if k.placed = upTo; upTo == len(k.data) && !to.closed && !to.broken {
+	if k.landed = upTo; upTo == len(k.data) && !to.closed && !to.broken {
 		to.lane.post(event)
 	}
 }
@@ -142,7 +151,7 @@ func (p *path) Close() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	p.closed = true
-	p.lane.paths--
+	p.lane.paths = slices.DeleteFunc(p.lane.paths, func(other *path) bool { return other == p })
 	p.lane.rail.gpu.fence(p)
 	delete(n.paths, p.serial)
 	err := p.lane.rail.closeError

@@ -125,7 +125,7 @@ type lane struct {
 	filling, polled batch
 	taken           int
 	armed           bool
-	paths           int
+	paths           []*path
 	failure         error
 	closed          atomic.Bool
 	bell            chan struct{}
@@ -153,6 +153,10 @@ func (l *lane) post(event transport.Event) {
 	} else {
 		l.filling.events = append(l.filling.events, event)
 	}
+	l.wakeIfArmed()
+}
+
+func (l *lane) wakeIfArmed() {
 	if l.armed {
 		l.armed = false
 		l.ring()
@@ -162,6 +166,9 @@ func (l *lane) post(event transport.Event) {
 func (l *lane) Poll(events []transport.Event) (int, error) {
 	if l.taken == len(l.polled.events) {
 		n := l.rail.network
+		for i := 0; l.rail.info.Streams && i < len(l.paths); i++ {
+			l.paths[i].read()
+		}
 		n.mu.Lock()
 		l.polled, l.filling = l.filling, batch{l.polled.events[:0], l.polled.messages[:0]}
 		if l.failure == nil {
@@ -214,7 +221,7 @@ func (l *lane) ring() {
 func (l *lane) Close() error {
 	l.rail.network.mu.Lock()
 	defer l.rail.network.mu.Unlock()
-	if l.paths > 0 {
+	if len(l.paths) > 0 {
 		panic("a lane was closed before its paths")
 	}
 	l.rail.lanes--
