@@ -29,6 +29,8 @@ type Config struct {
 	// Host names this machine.
 	Host  string
 	Guard fault.Guard
+	// FabricsOnly leaves out tcp, for a caller that has its own.
+	FabricsOnly bool
 	// SharedOverTCP lifts that refusal, for tests of shared endpoints on a real provider.
 	SharedOverTCP bool
 }
@@ -45,7 +47,19 @@ type Backend struct {
 	Fallbacks []string
 }
 
-// Open returns the rails of the best provider that works. Call it on NCCL's
+// WasAskedFor reports whether the settings name libfabric, or a way to use it.
+func WasAskedFor(s config.Settings) bool {
+	return s.Backend == config.BackendOFI || provider.Filter(s.Provider).Chooses() || s.OFIEndpoint != "" || s.OFITransfer != ""
+}
+
+// HasHardware reports whether the host shows a NIC for which a provider is allowed.
+// It does not load libfabric.
+func HasHardware(s config.Settings) bool {
+	return slices.ContainsFunc(provider.Filter(s.Provider).Candidates(0), provider.Provider.Present)
+}
+
+// Open returns the rails of the best provider that works. With an error it
+// returns the Fallbacks still. Call it on NCCL's
 // thread, where the rank's GPU is current.
 func Open(c Config) (Backend, error) {
 	library, err := libfabric.Load()
@@ -87,12 +101,17 @@ func Open(c Config) (Backend, error) {
 	if c.Settings.Provider != "" {
 		failure = fmt.Errorf("%s: %w", config.Show(config.EnvProvider, c.Settings.Provider), failure)
 	}
-	return Backend{}, failure
+	return Backend{Fallbacks: fallbacks}, failure
 }
 
 func (c Config) candidates(filter provider.Filter, library *libfabric.Library) ([]provider.Provider, error) {
 	s := c.Settings
 	candidates := filter.Candidates(library.Version)
+	if c.FabricsOnly {
+		if candidates = slices.DeleteFunc(candidates, func(p provider.Provider) bool { return p.Connects }); len(candidates) == 0 {
+			return nil, shared.ErrAbsent
+		}
+	}
 	if len(candidates) == 0 {
 		return nil, fault.Usage.Errorf("%s leaves out every libfabric provider that weft runs on: %s. Unset it, or name one of those",
 			config.Show(config.EnvProvider, s.Provider), provider.Names())

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"errors"
+	"fmt"
 
 	"weft/endpoint/transport"
 	"weft/ib"
@@ -12,12 +13,15 @@ import (
 	"weft/internal/host/rdma"
 	"weft/internal/log"
 	"weft/ofi"
+	"weft/tcp"
 )
 
 // backend is the chosen back end, and its rails.
 type backend struct {
 	name, provider string
 	rails          []transport.Rail
+	// fallbacks say which faster hardware is here, and why it does not work.
+	fallbacks []string
 }
 
 // Only builds for tests change these.
@@ -29,41 +33,83 @@ var (
 // fellBack is the cause of the alert that a slower back end or provider is in use.
 const fellBack = "fell back"
 
+// openers open the back ends. Tests replace them.
+type openers struct {
+	verbs func() (backend, error)
+	// libfabric may return fallbacks with an error.
+	libfabric func(fabricsOnly bool) (backend, error)
+	tcp       func() backend
+	// hasFabric says that the host shows a NIC which is meant for libfabric.
+	hasFabric bool
+}
+
 func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Interface) (backend, error) {
 	if testBackend != nil {
 		return testBackend(), nil
 	}
-	return p.prefer(settings.Backend,
-		func() (backend, error) { return p.openVerbs(settings) },
-		func() (backend, error) { return p.openLibfabric(settings, interfaces) })
+	return p.prefer(settings, openers{
+		verbs:     func() (backend, error) { return p.openVerbs(settings) },
+		libfabric: func(fabricsOnly bool) (backend, error) { return p.openLibfabric(settings, interfaces, fabricsOnly) },
+		tcp: func() backend {
+			return backend{name: "tcp", provider: "kernel sockets", rails: tcp.Open(tcp.Config{Interfaces: interfaces, Ports: settings.Ports, Guard: p.Panicked})}
+		},
+		hasFabric: ofi.HasHardware(settings),
+	})
 }
 
-// prefer opens the back end that was asked for or, left to choose, verbs if
-// that works.
-func (p *Plugin) prefer(wanted config.Backend, openVerbs, openLibfabric func() (backend, error)) (backend, error) {
-	if wanted == config.BackendOFI {
-		return openLibfabric()
+// prefer opens the back end that was asked for or, left to choose, the first that
+// works of verbs, a fabric of libfabric's, and tcp.
+func (p *Plugin) prefer(settings config.Settings, open openers) (chosen backend, err error) {
+	var noVerbs error
+	switch settings.Backend {
+	case config.BackendTCP:
+		return open.tcp(), nil
+	case config.BackendOFI:
+	default:
+		switch chosen, noVerbs = open.verbs(); {
+		case noVerbs == nil:
+			return chosen, nil
+		case settings.Backend == config.BackendIB:
+			return backend{}, fault.Usage.Errorf("%s=ib, but verbs cannot be used: %w", config.EnvBackend, noVerbs)
+		case errors.Is(noVerbs, rdma.ErrDisabled):
+			p.log.Infof("%v", noVerbs)
+			fallthrough
+		case errors.Is(noVerbs, rdma.ErrNoDevices):
+			noVerbs = nil
+		}
 	}
-	chosen, noVerbs := openVerbs()
-	switch {
-	case noVerbs == nil:
-		return chosen, nil
-	case wanted == config.BackendIB:
-		return backend{}, fault.Usage.Errorf("%s=ib, but verbs cannot be used: %w", config.EnvBackend, noVerbs)
-	case errors.Is(noVerbs, rdma.ErrDisabled):
-		p.log.Infof("%v", noVerbs)
-		return openLibfabric()
-	case errors.Is(noVerbs, rdma.ErrNoDevices):
-		return openLibfabric()
-	}
-	chosen, err := openLibfabric()
-	if err != nil {
+	// Some RDMA NICs, such as EFA, are meant for libfabric.
+	if chosen, err = withoutVerbs(settings, open, open.hasFabric || noVerbs != nil); err != nil && noVerbs != nil {
 		return backend{}, fault.KindOf(err).Errorf("neither back end works. Verbs: %w. Libfabric: %w", noVerbs, err)
+	} else if err != nil {
+		return backend{}, err
 	}
-	// Some NICs, such as EFA, are meant for libfabric.
-	if len(chosen.rails) == 0 || chosen.rails[0].Info().KernelRoutes {
+	for _, fallback := range chosen.fallbacks {
+		p.log.Warnf("%s", fallback)
+		p.alert.Alertf(log.Warn, fellBack, "fell back to %s: %s", chosen.provider, fallback)
+	}
+	if noVerbs != nil && (len(chosen.rails) == 0 || chosen.rails[0].Info().KernelRoutes) {
 		p.log.Warnf("%s has RDMA hardware but uses %s, which is much slower: %v", hostname(), chosen.provider, noVerbs)
 		p.alert.Alertf(log.Warn, fellBack, "fell back to TCP, which is much slower: %s cannot use its RDMA hardware: %v", hostname(), noVerbs)
+	}
+	return chosen, nil
+}
+
+// withoutVerbs loads libfabric only if that was asked for, or may find a fabric.
+func withoutVerbs(settings config.Settings, open openers, mayHaveFabric bool) (backend, error) {
+	if ofi.WasAskedFor(settings) {
+		return open.libfabric(false)
+	}
+	if !mayHaveFabric {
+		return open.tcp(), nil
+	}
+	fabric, err := open.libfabric(true)
+	if err == nil || fault.KindOf(err) == fault.Usage {
+		return fabric, err
+	}
+	chosen := open.tcp()
+	if chosen.fallbacks = fabric.fallbacks; open.hasFabric && chosen.fallbacks == nil {
+		chosen.fallbacks = []string{fmt.Sprintf("%s has hardware for libfabric, but cannot use it: %v", hostname(), err)}
 	}
 	return chosen, nil
 }
@@ -94,18 +140,12 @@ func (p *Plugin) logGPUDirect(results []gdr.Result) {
 	}
 }
 
-func (p *Plugin) openLibfabric(settings config.Settings, interfaces []netif.Interface) (backend, error) {
+func (p *Plugin) openLibfabric(settings config.Settings, interfaces []netif.Interface, fabricsOnly bool) (backend, error) {
 	found, err := ofi.Open(ofi.Config{
-		Interfaces: interfaces, Settings: settings, Ports: settings.Ports, Host: hostname(), Guard: p.Panicked, SharedOverTCP: sharedOverTCP,
+		Interfaces: interfaces, Settings: settings, Ports: settings.Ports, Host: hostname(), Guard: p.Panicked,
+		FabricsOnly: fabricsOnly, SharedOverTCP: sharedOverTCP,
 	})
-	if err != nil {
-		return backend{}, err
-	}
-	for _, fallback := range found.Fallbacks {
-		p.log.Warnf("%s", fallback)
-		p.alert.Alertf(log.Warn, fellBack, "fell back to %s: %s", found.Provider, fallback)
-	}
 	p.logWarnings(found.Warnings)
 	p.logGPUDirect(found.GPUDirect)
-	return backend{name: "ofi", provider: found.Provider, rails: found.Rails}, nil
+	return backend{name: "ofi", provider: found.Provider, rails: found.Rails, fallbacks: found.Fallbacks}, err
 }

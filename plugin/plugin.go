@@ -104,7 +104,7 @@ func (p *Plugin) open() error {
 	}
 	alreadyLoaded := libfabricIsLoaded()
 	chosen, err := p.chooseBackend(settings, interfaces)
-	if alreadyLoaded && chosen.name != "ib" {
+	if alreadyLoaded && chosen.name == "ofi" {
 		p.warnOfLateSettings()
 	}
 	if err != nil {

@@ -55,8 +55,8 @@ func Declared() []Setting {
 	return append([]Setting{
 		{
 			Name: EnvBackend, Type: "choice", Default: "auto", store: storeBackend,
-			Accepts: "auto, ofi or ib",
-			Help:    "The library that moves the data: ofi is libfabric, and ib is ibverbs. With auto, weft chooses by the hardware.",
+			Accepts: "auto, tcp, ofi or ib",
+			Help:    "What moves the data: tcp is the kernel's sockets, ofi is libfabric, and ib is ibverbs. With auto, weft chooses by the hardware.",
 		},
 		railsSetting,
 		{
@@ -68,7 +68,7 @@ func Declared() []Setting {
 		{
 			Name: EnvWorkers, Type: "number", Default: "auto", store: storeWorkers,
 			Accepts: fmt.Sprintf("auto, or a number from 0 to %d", MaxWorkers),
-			Help: "The number of threads that send and receive over TCP. Each thread keeps a core busy for 2 ms after a message. " +
+			Help: "The number of threads that send and receive over TCP. Each thread keeps a core busy while messages follow each other closely. " +
 				"With auto, the number depends on the cores that this rank may use.",
 		},
 		{

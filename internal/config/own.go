@@ -17,6 +17,7 @@ const (
 	BackendAuto Backend = ""
 	BackendOFI  Backend = "ofi"
 	BackendIB   Backend = "ib"
+	BackendTCP  Backend = "tcp"
 )
 
 func (b Backend) String() string {
@@ -34,6 +35,8 @@ func storeBackend(s *Settings, raw string) (stored, error) {
 		s.Backend = BackendOFI
 	case "ib":
 		s.Backend = BackendIB
+	case "tcp":
+		s.Backend = BackendTCP
 	default:
 		return stored{}, errors.New("no such back end")
 	}

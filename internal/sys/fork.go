@@ -31,12 +31,15 @@ func CloseOnFork(socket syscall.Conn) {
 	if err != nil {
 		return
 	}
-	_ = raw.Control(func(fd uintptr) {
-		var status unix.Stat_t
-		if fd < MaxDescriptors && unix.Fstat(int(fd), &status) == nil {
-			forkSocketsMu.Lock()
-			defer forkSocketsMu.Unlock()
-			ForkSockets.Inodes[fd], ForkSockets.End = status.Ino, max(ForkSockets.End, uint64(fd)+1)
-		}
-	})
+	_ = raw.Control(func(fd uintptr) { CloseFDOnFork(int(fd)) })
+}
+
+// CloseFDOnFork is CloseOnFork for a bare descriptor.
+func CloseFDOnFork(fd int) {
+	var status unix.Stat_t
+	if fd < MaxDescriptors && unix.Fstat(fd, &status) == nil {
+		forkSocketsMu.Lock()
+		defer forkSocketsMu.Unlock()
+		ForkSockets.Inodes[fd], ForkSockets.End = status.Ino, max(ForkSockets.End, uint64(fd)+1)
+	}
 }

@@ -1,0 +1,135 @@
+package tcp
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"weft/endpoint/transport"
+	"weft/internal/fault"
+	"weft/tcp/internal/sock"
+)
+
+const (
+	// The buffer starts small, as most sockets bring only a few bytes at a time.
+	smallestInput = 256
+	largestInput  = 64 << 10
+)
+
+// reader is a connection's input. Events point into its buffer, so that is moved
+// only at the start of a turn.
+type reader struct {
+	in    []byte // read from the socket
+	taken int    // how much of that has been handled
+	frame frame
+
+	// into is what is left to fill of a piece, which has length bytes in all.
+	into   []byte
+	length int
+
+	readable, hungUp, paused, ended bool
+}
+
+// canRead reports whether a turn may get anywhere.
+func (r *reader) canRead() bool {
+	return !r.paused && !r.ended && (r.readable || r.into == nil && r.hasFrame())
+}
+
+func (r *reader) hasFrame() bool {
+	size, err := r.frame.parse(r.in[r.taken:])
+	return err != nil || size <= len(r.in)-r.taken
+}
+
+// read takes one turn: what the socket has of messages, or of one piece.
+func (c *conn) read() (err error) {
+	if c.into == nil {
+		if !c.hasFrame() {
+			err = c.readFrames()
+		}
+		if err == nil {
+			err = c.handleFrames()
+		}
+	}
+	if err == nil && c.into != nil {
+		err = c.readPiece()
+	}
+	if errors.Is(err, sock.ErrAgain) {
+		c.readable, err = false, nil
+	}
+	return err
+}
+
+func (c *conn) readFrames() error {
+	size, _ := c.frame.parse(c.in[c.taken:]) // hasFrame has seen no error
+	wasFull := len(c.in) == cap(c.in)
+	c.in, c.taken = c.in[:copy(c.in, c.in[c.taken:])], 0
+	if !c.takesPieces() {
+		if size = max(size, cap(c.in), smallestInput); wasFull {
+			size = max(size, min(2*cap(c.in), largestInput))
+		}
+	}
+	c.in = slices.Grow(c.in, size-len(c.in))
+	count, err := c.fd.Read(c.in[len(c.in):size], nil)
+	if c.in = c.in[:len(c.in)+count]; len(c.in) < size && err == nil {
+		c.readable = c.hungUp // it is empty, and epoll will say when more comes
+	}
+	return err
+}
+
+func (c *conn) handleFrames() error {
+	for f := &c.frame; c.taken < len(c.in) && !c.paused; {
+		size, err := f.parse(c.in[c.taken:])
+		if err == nil && size > len(c.in)-c.taken {
+			return nil
+		}
+		if err == nil {
+			err = c.handleFrame(f)
+		}
+		if err != nil {
+			return fault.Remote.Errorf("the peer or the network broke weft's protocol: %w", err)
+		}
+		if !c.paused {
+			c.taken += size
+		}
+	}
+	return nil
+}
+
+func (c *conn) handleFrame(f *frame) error {
+	p := c.bulk
+	if p == nil {
+		if p = c.lane.paths[f.to]; p == nil && f.kind != pieceFrame {
+			return nil // for a path that has closed
+		}
+	}
+	switch {
+	case p == nil || p.token != f.to:
+	case f.kind == messageFrame && p.conn == c:
+		p.heard = true
+		c.lane.emit(transport.Event{Kind: transport.Received, Path: p.id, Message: f.body})
+		return nil
+	case f.kind == pieceFrame && c.takesPieces():
+		c.into = p.placer.Place(&f.piece)
+		c.length, c.paused = len(c.into), c.into == nil
+		return nil
+	case f.kind == attachFrame && c.bulk == nil && !c.dialed && p.conn == nil && !p.isBulk:
+		p.attach(c)
+		return nil
+	}
+	return fmt.Errorf("a frame of kind %d that does not belong on its socket", f.kind)
+}
+
+// readPiece takes the start of the next frame in the same call.
+func (c *conn) readPiece() error {
+	count, err := c.fd.Read(c.into, c.in[:shortestFrame])
+	if count < len(c.into) {
+		if c.into, c.in, c.taken = c.into[count:], c.in[:0], 0; count > 0 {
+			c.lane.emit(transport.Event{Kind: transport.Moved})
+		}
+		return err
+	}
+	c.into, c.in, c.taken = nil, c.in[:count-len(c.into)], 0
+	c.readable = len(c.in) == shortestFrame || c.hungUp
+	c.lane.emit(transport.Event{Kind: transport.Landed, Path: c.bulk.id, Length: c.length})
+	return nil
+}
