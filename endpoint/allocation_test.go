@@ -3,9 +3,6 @@ package endpoint_test
 import (
 	"errors"
 	"fmt"
-	"runtime"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -13,59 +10,15 @@ import (
 
 	"weft/endpoint"
 	"weft/endpoint/transport/memnet"
+	"weft/internal/sys/alloctest"
 	"weft/internal/wire"
 )
-
-//go:noinline
-func profiled(work func()) { work() }
-
-// allocationsIn names each place where work allocates. It reads the heap profile,
-// because a count for the process would include the runtime's own goroutines.
-func allocationsIn(work func()) (places []string) {
-	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
-	runtime.MemProfileRate = 1
-	before := profile()
-	profiled(work)
-	for place, count := range profile() {
-		if count > before[place] {
-			places = append(places, place)
-		}
-	}
-	return places
-}
-
-func profile() map[string]int64 {
-	runtime.GC() // which publishes the profile
-	count, _ := runtime.MemProfile(nil, true)
-	records := make([]runtime.MemProfileRecord, count+1000)
-	count, _ = runtime.MemProfile(records, true)
-	counts := map[string]int64{}
-	for _, record := range records[:count] {
-		var stack []string
-		for frames, more := runtime.CallersFrames(record.Stack()), true; more; {
-			var frame runtime.Frame
-			frame, more = frames.Next()
-			stack = append(stack, frame.Function)
-		}
-		if slices.Contains(stack, "weft/endpoint_test.profiled") {
-			counts[strings.Join(stack, " < ")] += record.AllocObjects
-		}
-	}
-	return counts
-}
-
-var escaped []byte
-
-func TestASingleAllocationIsSeen(t *testing.T) {
-	assert.Len(t, allocationsIn(func() { escaped = make([]byte, 64) }), 1)
-	assert.NotNil(t, escaped)
-}
 
 // The engine is simulated, so its lanes' and timers' work counts too.
 func TestNoWarmMessageAllocates(t *testing.T) {
 	withWorkers := withStandby
 	withWorkers.workers = 2
-	for name, both := range map[string]shape{"sockets": withStandby, "workers": withWorkers, "GPU memory": gpuWithStandby} {
+	for name, both := range map[string]shape{"sockets": withStandby, "workers": withWorkers, "streams": streaming, "GPU memory": gpuWithStandby} {
 		for _, size := range []int{0, 8, wire.MaxSmall, 512 << 10} {
 			t.Run(fmt.Sprint(name, " ", size), func(t *testing.T) {
 				s := &scenario{world: newWorld(1, memnet.Options{NoCopy: true}, both, both), t: t}
@@ -80,8 +33,8 @@ func TestNoWarmMessageAllocates(t *testing.T) {
 						step()
 					}
 				}
-				s.exchange(1000, step, &err)
-				assert.Empty(t, allocationsIn(func() { s.exchange(5000, step, &err) }))
+				s.exchange(2000, step, &err)
+				assert.Empty(t, alloctest.Places(func() { s.exchange(5000, step, &err) }))
 				require.NoError(t, err)
 			})
 		}

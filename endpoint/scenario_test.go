@@ -41,7 +41,7 @@ func planScenario(t *testing.T, both shape, p plan) *scenario {
 
 func unconnected(t *testing.T, both shape, p plan) *scenario {
 	t.Helper()
-	s := &scenario{world: newWorld(1, memnet.Options{}, both, both), t: t}
+	s := &scenario{world: newWorld(1, memnet.Options{RoundTrip: both.roundTrip}, both, both), t: t}
 	t.Cleanup(func() { require.NoError(t, s.world.close()) })
 	s.restart(p)
 	return s

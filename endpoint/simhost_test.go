@@ -1,6 +1,7 @@
 package endpoint_test
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -24,6 +25,8 @@ type simHost struct {
 	stopped  bool
 	warnings []string
 	alerts   []string
+	// edit changes each control message on its way here.
+	edit func(*wire.Message)
 
 	reception control.Host
 	handlers  map[uint64]control.Handler
@@ -36,6 +39,7 @@ type shape struct {
 	rail                           transport.RailInfo
 	deviceRails, standbys, workers int
 	far                            int // how many of the standbys, the last ones, are far from the GPU
+	roundTrip                      time.Duration
 	noFailover, grouped            bool
 }
 
@@ -94,6 +98,14 @@ func (h *simHost) Call(_ wire.Handle, handler control.Handler) (control.Conversa
 
 func (h *simHost) Close() {}
 
+// kill ends the process without a word.
+func (h *simHost) kill() {
+	h.stopped, h.peer.inbox = true, nil
+	for _, handler := range h.peer.handlers {
+		handler.HandleLoss(errors.New("the peer was killed"))
+	}
+}
+
 // hear delivers one control message, through the real encoding.
 func (h *simHost) hear() bool {
 	if h.stopped || len(h.inbox) == 0 {
@@ -102,6 +114,9 @@ func (h *simHost) hear() bool {
 	message, err := wire.ReadFrame[wire.Message](strings.NewReader(string(h.inbox[0])), wire.MaxFrame)
 	if h.inbox = h.inbox[1:]; err != nil {
 		panic(err)
+	}
+	if h.edit != nil {
+		h.edit(message)
 	}
 	if handler := h.handlers[message.Comm]; handler != nil {
 		handler.Handle(message)

@@ -26,7 +26,7 @@ var (
 func TestSimulation(t *testing.T) {
 	recoveries := 0
 	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
-		story, err := simulate(seed, memnet.Options{})
+		story, err := simulate(seed, memnet.Options{}, nil)
 		require.NoError(t, err, "replay with: go test ./endpoint -run 'TestSimulation$' -seed %d -schedules 1\n%v", seed, story)
 		recoveries += min(len(story.warnings), 1)
 	}
@@ -36,7 +36,7 @@ func TestSimulation(t *testing.T) {
 
 func TestSimulationFindsAMissingFence(t *testing.T) {
 	for seed := range uint64(200) {
-		if _, err := simulate(seed, memnet.Options{NoFence: true}); err != nil {
+		if _, err := simulate(seed, memnet.Options{NoFence: true}, nil); err != nil {
 			require.ErrorIs(t, err, errLateWrite)
 			return
 		}
@@ -44,11 +44,28 @@ func TestSimulationFindsAMissingFence(t *testing.T) {
 	t.Fatal("200 schedules passed on a network whose paths have no fence")
 }
 
+var errHang = errors.New("the traffic hangs")
+
+// A sender that takes every receive for posted loses a streamed send in silence.
+func TestSimulationFindsALostSend(t *testing.T) {
+	allPosted := func(message *wire.Message) {
+		if message.Resume != nil {
+			message.Resume.Next = &wire.Key{Seq: 1 << 20}
+		}
+	}
+	for seed := range uint64(500) {
+		if _, err := simulate(seed, memnet.Options{}, allPosted); errors.Is(err, errHang) {
+			return
+		}
+	}
+	t.Fatal("500 schedules lost no send")
+}
+
 func TestASeedReplays(t *testing.T) {
 	for seed := range uint64(20) {
-		first, err := simulate(seed, memnet.Options{})
+		first, err := simulate(seed, memnet.Options{}, nil)
 		require.NoError(t, err)
-		second, err := simulate(seed, memnet.Options{})
+		second, err := simulate(seed, memnet.Options{}, nil)
 		require.NoError(t, err)
 		require.Equal(t, first, second)
 	}
@@ -92,7 +109,7 @@ func randomSizes(random *rand.Rand) []int {
 	return sizes
 }
 
-func simulate(seed uint64, options memnet.Options) (s story, err error) {
+func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s story, err error) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	software := random.IntN(2) == 0
 	sender, receiver := randomShape(random, software, false), randomShape(random, software, !software && random.IntN(2) == 0)
@@ -101,7 +118,7 @@ func simulate(seed uint64, options memnet.Options) (s story, err error) {
 		options.RoundTrip = time.Duration(random.IntN(2)) * time.Millisecond
 	}
 	w, protocols := newWorld(seed, options, sender, receiver), []protocol.Terms{{}, withLL128}[random.IntN(2)]
-	if random.IntN(2) == 0 {
+	if w.a.edit = edit; random.IntN(2) == 0 {
 		w.b.rails[random.IntN(len(w.b.rails))].FailRead(errNIC)
 	}
 	if h := w.hosts()[random.IntN(2)]; random.IntN(4) == 0 && len(h.rails) > len(h.device().Rails()) {
@@ -224,7 +241,7 @@ func (w *world) calm(flows []*traffic) error {
 	if _, reached := w.until(simOutage/4, finished); !reached {
 		repairAll()
 		if _, reached = w.until(time.Minute, finished); !reached {
-			return errors.New("the traffic hangs")
+			return errHang
 		}
 	}
 	if err != nil {

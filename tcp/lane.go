@@ -96,7 +96,6 @@ func (l *lane) emit(event transport.Event) {
 func (l *lane) activate(c *conn) {
 	if !c.active {
 		c.active, l.active = true, append(l.active, c)
-		l.notify()
 	}
 }
 
@@ -135,9 +134,8 @@ func (l *lane) progress() error {
 		}
 	} else {
 		for _, c := range l.direct {
-			if c.readable, c.writable = true, true; !c.active {
-				c.active, l.active = true, append(l.active, c)
-			}
+			c.readable, c.writable = true, true
+			l.activate(c)
 		}
 	}
 	still := l.active[:0]

@@ -184,6 +184,7 @@ func (p *path) Submit() error {
 func (p *path) Resume() {
 	p.conn.paused = false
 	p.lane.activate(p.conn)
+	p.lane.notify()
 }
 
 func (p *path) Stats() transport.PathStats {

@@ -24,7 +24,7 @@ var (
 	}
 	sampleData = DataMsg{Kind: Small, ZeroCount: 5, Number: 3, Key: Key{Tag: -1, Seq: 7}, Payload: []byte{0xAB}}
 	sampleAck  = AckMsg{
-		Received: 5, Released: 6, Targets: 1, Done: []Key{{1, 2}},
+		Received: 5, Released: 6, Paused: 7, Targets: 1, Done: []Key{{1, 2}},
 		Grants: []Grant{{Key: Key{3, 4}, Size: 0x100, Buffer: 9, Targets: [MaxRails]Target{{Address: 0xA, Key: 0xB}}}},
 	}
 	sampleMessages = map[string]Message{
@@ -46,6 +46,9 @@ var (
 		`{"open":{"refusal":"x","protocols":"LL"},"dial":{"standby":true},"trouble":{"permanent":true},"resume":{"linksDown":[1],"unfit":{"2":"y"}}}`: {
 			Open: &Open{Refusal: "x", Terms: Terms{Protocols: "LL"}}, Dial: &Dial{Standby: true}, Trouble: &Drop{Permanent: true},
 			Resume: &Resume{LinksDown: []int{1}, Unfit: map[int]string{2: "y"}},
+		},
+		`{"opened":{"grouped":true},"piece":{"key":{"tag":1,"seq":2},"total":3,"size":4,"index":5,"copied":true},"close":{"next":{"tag":6,"seq":7}}}`: {
+			Opened: &Terms{Grouped: true}, Piece: &Piece{Key{1, 2}, 3, 4, 5, true}, Close: &Close{Receives: Receives{Next: &Key{6, 7}}},
 		},
 		`{"leftover":"AQ==","close":{"fault":{"kind":6,"cause":"x"}}}`: {
 			Leftover: []byte{1}, Close: &Close{Fault: &Fault{Kind: 6, Cause: "x"}},
@@ -79,7 +82,7 @@ func TestEveryFlippedBitOfAHandleIsFound(t *testing.T) {
 func TestDataLayouts(t *testing.T) {
 	space := make([]byte, MaxAckMsg)
 	assert.Equal(t, spaced("02050000 03000000 ffffffff 07000000 ab"), hex.EncodeToString(sampleData.Encode(space)))
-	assert.Equal(t, spaced(`04010101 05000000 06000000 00000000  01000000 02000000
+	assert.Equal(t, spaced(`04010101 05000000 06000000 07000000  01000000 02000000
 		03000000 04000000 00010000 09000000 0a00000000000000 0b00000000000000`), hex.EncodeToString(sampleAck.Encode(space)))
 	piece := NewPieceID(0x12, MaxPieces-1, true)
 	assert.Equal(t, PieceID(0xFF12), piece)

@@ -2,6 +2,7 @@ package flow
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -36,6 +37,7 @@ func TestEveryMessageArrivesOnceAndWholeThroughAnyRewinds(t *testing.T) {
 			}
 			starved = max(starved, m.sender.starved)
 		}
+		require.Equal(t, m.spentElsewhere, m.sender.config.Budget.used.Load(), "seed %d", seed)
 		for _, done := range m.transfers {
 			require.Equal(t, len(done.destination), bytes.Count(done.destination, []byte{consumed}), "seed %d: a late write", seed)
 		}
@@ -51,12 +53,17 @@ func TestASendThatIsDoneAtTheCloseStillArrives(t *testing.T) {
 			require.NoError(t, m.step(), "seed %d", seed)
 		}
 		for _, leftover := range m.sender.Close() {
-			require.NoError(t, m.receive(leftover.Leftover), "seed %d", seed)
+			if leftover.Piece != nil {
+				require.NoError(t, m.receiver.HandleLeftover(leftover.Piece, leftover.Leftover), "seed %d", seed)
+			} else {
+				require.NoError(t, m.receive(leftover.Leftover), "seed %d", seed)
+			}
 		}
 		unfinished, _ := m.receiver.Close()
 		m.fence()
 		require.NoError(t, m.receiver.Finish())
 		m.sender.Finish(&wire.Close{Receives: unfinished})
+		require.Equal(t, m.spentElsewhere, m.sender.config.Budget.used.Load(), "seed %d", seed)
 		for _, late := range m.toPost {
 			late.receive.Start(1)
 			require.NoError(t, m.receiver.Post(&late.receive, nil, late.destination, late.tag))
@@ -106,12 +113,35 @@ func TestWhatNoSoundPeerSendsIsRefused(t *testing.T) {
 	small := func(number uint32, size int) *wire.DataMsg {
 		return &wire.DataMsg{Number: number, Key: wire.Key{Seq: number}, Payload: make([]byte, size)}
 	}
+	place := func(r *Receiver, pieces ...wire.Piece) error {
+		var receive Receive
+		receive.Start(1)
+		err := r.Post(&receive, nil, make([]byte, 8), 0)
+		for _, piece := range pieces {
+			_, refusal := r.Place(&Stream{}, &piece)
+			err = errors.Join(err, refusal)
+		}
+		return err
+	}
 	for want, misuse := range map[string]func(*Sender, *Receiver) error{
-		"never sent":              func(s *Sender, _ *Receiver) error { return s.HandleAck(&wire.AckMsg{Received: 1}) },
-		"is not being written":    func(s *Sender, _ *Receiver) error { return s.HandleAck(&wire.AckMsg{Done: []wire.Key{{}}}) },
-		"more grants":             func(s *Sender, _ *Receiver) error { return s.HandleAck(&wire.AckMsg{Grants: make([]wire.Grant, 1000)}) },
-		"1 came when 0 was due":   func(_ *Sender, r *Receiver) error { return r.HandleSmall(small(1, 8)) },
-		"a small message of 1000": func(_ *Sender, r *Receiver) error { return r.HandleSmall(small(0, 1000)) },
+		"never sent":               func(s *Sender, _ *Receiver) error { return s.HandleAck(&wire.AckMsg{Received: 1}) },
+		"is not being written":     func(s *Sender, _ *Receiver) error { return s.HandleAck(&wire.AckMsg{Done: []wire.Key{{}}}) },
+		"more grants":              func(s *Sender, _ *Receiver) error { return s.HandleAck(&wire.AckMsg{Grants: make([]wire.Grant, 1000)}) },
+		"1 came when 0 was due":    func(_ *Sender, r *Receiver) error { return r.HandleSmall(small(1, 8)) },
+		"a small message of 1000":  func(_ *Sender, r *Receiver) error { return r.HandleSmall(small(0, 1000)) },
+		"with 8 bytes cut every 0": func(_ *Sender, r *Receiver) error { return place(r, wire.Piece{Total: 8}) },
+		"came twice": func(_ *Sender, r *Receiver) error {
+			return place(r, wire.Piece{Total: 8, Size: 4}, wire.Piece{Total: 8, Size: 4})
+		},
+		"does not fit the others": func(_ *Sender, r *Receiver) error {
+			return place(r, wire.Piece{Total: 8, Size: 4}, wire.Piece{Total: 8, Size: 2, Index: 1})
+		},
+		"which has pieces": func(_ *Sender, r *Receiver) error {
+			return errors.Join(place(r, wire.Piece{Total: 8, Size: 4}), r.HandleSmall(small(0, 8)))
+		},
+		"left more behind": func(_ *Sender, r *Receiver) error {
+			return r.HandleLeftover(&wire.Piece{Total: wire.MaxTransfer, Size: wire.MaxTransfer}, nil)
+		},
 		"more than its credit": func(_ *Sender, r *Receiver) (err error) {
 			for number := uint32(0); number < 1000 && err == nil; number++ {
 				err = r.HandleSmall(small(number, 8))

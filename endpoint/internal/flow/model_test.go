@@ -26,7 +26,7 @@ type transfer struct {
 	sent, received               bool
 }
 
-// modelPath is a connection. Messages keep their order, and pieces do not.
+// modelPath is a connection. Messages keep their order, and writes do not.
 type modelPath struct {
 	messages  [][]byte
 	pieces    []Op // on their way
@@ -42,6 +42,10 @@ type model struct {
 	sender   Sender
 	receiver Receiver
 	paths    []modelPath // the first is the primary
+	placed   bool        // by the receiver, so that pieces keep their order too
+	window   int         // the most receives that are posted at once
+
+	spentElsewhere int64
 	// A timer runs only if it was asked for, and the primary path is served only then too.
 	senderWork, receiverWork Work
 
@@ -50,10 +54,18 @@ type model struct {
 
 func newModel(seed uint64, pool *mr.Pool) *model {
 	random := rand.New(rand.NewPCG(seed, 0))
+	placed := random.IntN(2) == 0
+	streams := placed && random.IntN(4) > 0
 	m := &model{
-		random: random, paths: make([]modelPath, 1+random.IntN(3)), receiver: NewReceiver(testSmallLimit, false, pool),
-		sender: NewSender(SenderConfig{SmallLimit: testSmallLimit, PieceSize: 256 * random.IntN(3), Pool: pool}),
+		random: random, placed: placed, paths: make([]modelPath, 2+random.IntN(2)), receiver: NewReceiver(testSmallLimit, streams, pool),
+		sender: NewSender(SenderConfig{SmallLimit: testSmallLimit, PieceSize: 256 * random.IntN(3), Stream: streams, Budget: &Budget{}, Pool: pool}),
 	}
+	if m.window = MaxRequests; streams && random.IntN(2) == 0 {
+		m.window = 1
+	}
+	// With little of the budget left, some sends are copied and some are not.
+	m.spentElsewhere = wire.CopyBudget - random.Int64N(10_000)
+	m.sender.config.Budget.used.Store(m.spentElsewhere)
 	// The counters are about to wrap.
 	start := math.MaxUint32 - random.Uint32N(20)
 	m.sender.unacked = unacked{first: start, spent: start, released: start}
@@ -62,6 +74,9 @@ func newModel(seed uint64, pool *mr.Pool) *model {
 	count, limits, tags := 1+random.IntN(40), []int{1, 100, 3000}, 1+random.Int32N(3)
 	if random.IntN(10) == 0 {
 		count, limits = 600, []int{1, 20} // enough to run out of credit
+	}
+	if m.window == 1 {
+		tags = 1
 	}
 	for range count {
 		t := &transfer{tag: random.Int32N(tags), content: make([]byte, random.IntN(limits[random.IntN(len(limits))]))}
@@ -88,6 +103,10 @@ func (m *model) collect() error {
 	}
 	m.senderWork |= m.sender.TakeWork()
 	m.receiverWork |= m.receiver.TakeWork()
+	for i := 0; m.receiverWork&ResumePaths != 0 && i < len(m.paths); i++ {
+		m.paths[i].stream.Resume()
+	}
+	m.receiverWork &^= ResumePaths
 	var err error
 	m.sending = slices.DeleteFunc(m.sending, func(t *transfer) bool {
 		if t.sent = t.send.Done(); t.sent {
@@ -120,12 +139,17 @@ func (m *model) send(*modelPath) error {
 	}
 	t := m.toSend[0]
 	m.toSend, m.sending = m.toSend[1:], append(m.sending, t)
-	return m.sender.Send(&t.send, &mr.Buffer{}, t.source, t.tag)
+	err := m.sender.Send(&t.send, &mr.Buffer{}, t.source, t.tag)
+	if err == nil && m.sender.work&Reset != 0 {
+		m.sender.work &^= Reset
+		return m.rewind()
+	}
+	return err
 }
 
 // post lags behind in a long run, so that credit runs out.
 func (m *model) post(*modelPath) error {
-	if len(m.toPost) == 0 || len(m.receiving) == MaxRequests || len(m.toSend) > 200 {
+	if len(m.toPost) == 0 || len(m.receiving) == m.window || len(m.toSend) > 200 {
 		return nil
 	}
 	t := m.toPost[0]
@@ -150,12 +174,33 @@ func (m *model) sendMessage(*modelPath) error {
 }
 
 func (m *model) sendPiece(p *modelPath) error {
-	if m.sender.HasPieces() {
-		var op Op
+	var op Op
+	switch {
+	case !m.sender.HasPieces() || m.placed && (p == &m.paths[0] || len(p.pieces) > 2):
+		return nil
+	case m.placed:
+		m.sender.NextPlaced(&op)
+		op.Data, p.completed = slices.Clone(op.Data), append(p.completed, op.Hold)
+		op.Hold = Hold{}
+	default:
 		m.sender.NextWrite(&op, 0)
-		p.pieces = append(p.pieces, op)
 	}
+	p.pieces = append(p.pieces, op)
 	return nil
+}
+
+// place reads as a socket does, and stays paused until the receiver says otherwise.
+func (m *model) place(p *modelPath) error {
+	if p.stream.Paused() {
+		return nil
+	}
+	into, err := m.receiver.Place(&p.stream, &p.pieces[0].Piece)
+	if into == nil {
+		return err
+	}
+	copy(into, p.pieces[0].Data)
+	p.pieces = p.pieces[1:]
+	return m.receiver.HandlePlaced(&p.stream, &p.acks)
 }
 
 func (m *model) deliverMessage(p *modelPath) error {
@@ -183,6 +228,9 @@ func (m *model) land(p *modelPath) error {
 	if len(p.pieces) == 0 {
 		return nil
 	}
+	if m.placed {
+		return m.place(p)
+	}
 	i := m.random.IntN(len(p.pieces))
 	op := p.pieces[i]
 	p.pieces, p.completed = slices.Delete(p.pieces, i, i+1), append(p.completed, op.Hold)
@@ -201,7 +249,7 @@ func (m *model) retire(p *modelPath) error {
 
 func (m *model) reply(p *modelPath) error {
 	primary := p == &m.paths[0]
-	if !p.acks.Due() && (!primary || m.receiverWork&PostMessage == 0) {
+	if !p.acks.Due() && !m.receiver.LateAcksDue() && (!primary || m.receiverWork&PostMessage == 0) {
 		return nil
 	}
 	var ack wire.AckMsg
@@ -245,7 +293,9 @@ func (m *model) fence() {
 		p := &m.paths[i]
 		p.acks.Abandon()
 		for _, op := range p.pieces {
-			p.completed = append(p.completed, op.Hold)
+			if op.IsPiece() {
+				p.completed = append(p.completed, op.Hold)
+			}
 		}
 		for _, piece := range p.completed {
 			m.sender.RetirePiece(piece, false)

@@ -57,6 +57,9 @@ func (p *path) Connect(offer []byte) error {
 	if p.peer = n.paths[binary.LittleEndian.Uint64(offer)]; p.peer == nil {
 		return errors.New("the other end is closed")
 	}
+	if p.bulk && p.lane.rail.bulkError != nil {
+		return p.lane.rail.bulkError
+	}
 	if p.dials {
 		p.lane.post(transport.Event{Kind: transport.Up, Path: p.id})
 	}

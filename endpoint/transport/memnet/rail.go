@@ -17,6 +17,7 @@ type Rail struct {
 	gpu        gpuWrites
 	refusal    error
 	queueError error
+	bulkError  error
 	closeError error
 	lanes      int
 	tamper     func(transport.Event) []transport.Event
@@ -54,6 +55,13 @@ func (r *Rail) RefuseMemory(cause error) {
 	r.network.mu.Lock()
 	defer r.network.mu.Unlock()
 	r.refusal = cause
+}
+
+// RefuseBulkPaths has the rail's bulk paths fail to connect from now on.
+func (r *Rail) RefuseBulkPaths(cause error) {
+	r.network.mu.Lock()
+	defer r.network.mu.Unlock()
+	r.bulkError = cause
 }
 
 // FailQueue has the next of the rail's lanes that polls fail for good, and lose its events.
