@@ -144,6 +144,7 @@ func TestAWaitEndsForWorkThatAnotherThreadLeaves(t *testing.T) {
 	sender, receiver := connect(a, b, bulk)
 	sender.stream(whole(8), pattern(8, 0))
 	pollUntil(func() bool { return receiver.asked > 0 }, a, b)
+	require.NoError(t, b.lane.Wait(time.Millisecond)) // which takes the listener's Wake
 	require.NoError(t, b.lane.Arm())
 	require.Zero(t, b.poll())
 	woke := make(chan error)
