@@ -144,18 +144,21 @@ func TestAWaitEndsForWorkThatAnotherThreadLeaves(t *testing.T) {
 	sender, receiver := connect(a, b, bulk)
 	sender.stream(whole(8), pattern(8, 0))
 	pollUntil(func() bool { return receiver.asked > 0 }, a, b)
-	require.NoError(t, b.lane.Wait(time.Millisecond)) // which takes the listener's Wake
 	require.NoError(t, b.lane.Arm())
 	require.Zero(t, b.poll())
-	woke := make(chan error)
+	require.NoError(t, b.lane.Wait(time.Millisecond)) // which takes the listener's Wake
+	require.False(t, b.lane.hasWork.Load() || b.lane.sleeper.Readable(), "a paused path keeps its lane awake")
+
+	woke := make(chan error, 1)
 	go func() { woke <- b.lane.Wait(transport.Forever) }()
-	select {
-	case <-woke:
-		require.Fail(t, "a paused path ended the wait")
-	case <-time.After(20 * time.Millisecond):
-	}
+	time.Sleep(10 * time.Millisecond)
 	receiver.Resume()
-	require.NoError(t, <-woke)
+	select {
+	case err := <-woke:
+		require.NoError(t, err)
+	case <-time.After(patience):
+		require.Fail(t, "the lane sleeps on")
+	}
 }
 
 func TestNoWarmMessageOrPieceAllocates(t *testing.T) {
