@@ -132,7 +132,7 @@ func (c *comm) agreeLocked(theirs *wire.Terms) (smallLimit int, err error) {
 	c.counters.setPeer(theirs.Process.Clean())
 	if theirs.Transport != ours.Transport {
 		return 0, fault.Usage.Errorf("the two ends use different transports: %s has %s, and %s has %s. "+
-			"Give both the same NCCL_WEFT_BACKEND, and see in their start-up lines why they differ",
+			"Give both the same NCCL_WEFT_BACKEND, FI_PROVIDER and NCCL_WEFT_OFI_ variables, and see in their start-up lines why they differ",
 			c.engine.config.Host, ours.Transport, c.peer.Host, theirs.Transport)
 	}
 	if theirs.DeviceRails < 1 || theirs.DeviceRails > min(len(theirs.Rails), wire.MaxRails) || len(theirs.Rails) > 2*wire.MaxRails {

@@ -47,24 +47,40 @@ type Backend struct {
 	Fallbacks []string
 }
 
-// WasAskedFor reports whether the settings name libfabric, or a way to use it.
+// WasAskedFor reports whether the settings name libfabric, or a way to use it. To
+// leave out its tcp provider counts, as that forbids a fallback to TCP.
 func WasAskedFor(s config.Settings) bool {
-	return s.Backend == config.BackendOFI || provider.Filter(s.Provider).Chooses() || s.OFIEndpoint != "" || s.OFITransfer != ""
+	filter := provider.Filter(s.Provider)
+	return s.Backend == config.BackendOFI || s.OFIEndpoint != config.EndpointAuto || s.OFITransfer != config.TransferAuto ||
+		filter.Chooses() || !slices.ContainsFunc(filter.Candidates(0), isTCP)
 }
 
-// HasHardware reports whether the host shows a NIC for which a provider is allowed.
-// It does not load libfabric.
-func HasHardware(s config.Settings) bool {
-	return slices.ContainsFunc(provider.Filter(s.Provider).Candidates(0), provider.Provider.Present)
+func isTCP(p provider.Provider) bool { return p.Connects }
+
+// Hardware names the allowed providers whose NICs the host shows. It does not load libfabric.
+func Hardware(s config.Settings) (names []string) {
+	for _, p := range provider.Filter(s.Provider).Candidates(0) {
+		if p.Present() {
+			names = append(names, p.Name)
+		}
+	}
+	return names
 }
 
-// Open returns the rails of the best provider that works. With an error it
-// returns the Fallbacks still. Call it on NCCL's
-// thread, where the rank's GPU is current.
+func (c Config) fallback(providerName string, cause error) string {
+	return fmt.Sprintf("%s has hardware for %s, but cannot use it: %v", c.Host, providerName, cause)
+}
+
+// Open returns the rails of the best provider that works. With an error it still
+// returns the Fallbacks. Call it on NCCL's thread, where the rank's GPU is current.
 func Open(c Config) (Backend, error) {
 	library, err := libfabric.Load()
 	if err != nil {
-		return Backend{}, err
+		var failed Backend
+		for _, name := range Hardware(c.Settings) {
+			failed.Fallbacks = append(failed.Fallbacks, c.fallback(name, err))
+		}
+		return failed, fmt.Errorf("%w. For TCP without libfabric, set %s=tcp", err, config.EnvBackend)
 	}
 	filter := provider.Filter(c.Settings.Provider)
 	candidates, err := c.candidates(filter, library)
@@ -95,7 +111,7 @@ func Open(c Config) (Backend, error) {
 		}
 		failure = err
 		if p.Reach == provider.NICs && (p.Present() || !errors.Is(err, shared.ErrAbsent)) {
-			fallbacks = append(fallbacks, fmt.Sprintf("%s has hardware for %s, but cannot use it: %v", c.Host, p.Name, err))
+			fallbacks = append(fallbacks, c.fallback(p.Name, err))
 		}
 	}
 	if c.Settings.Provider != "" {
@@ -108,7 +124,7 @@ func (c Config) candidates(filter provider.Filter, library *libfabric.Library) (
 	s := c.Settings
 	candidates := filter.Candidates(library.Version)
 	if c.FabricsOnly {
-		if candidates = slices.DeleteFunc(candidates, func(p provider.Provider) bool { return p.Connects }); len(candidates) == 0 {
+		if candidates = slices.DeleteFunc(candidates, isTCP); len(candidates) == 0 {
 			return nil, shared.ErrAbsent
 		}
 	}

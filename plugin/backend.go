@@ -1,8 +1,8 @@
 package plugin
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 
 	"weft/endpoint/transport"
 	"weft/ib"
@@ -11,6 +11,7 @@ import (
 	"weft/internal/gdr"
 	"weft/internal/host/netif"
 	"weft/internal/host/rdma"
+	"weft/internal/host/sysroot"
 	"weft/internal/log"
 	"weft/ofi"
 	"weft/tcp"
@@ -18,11 +19,15 @@ import (
 
 // backend is the chosen back end, and its rails.
 type backend struct {
-	name, provider string
-	rails          []transport.Rail
+	name     string
+	provider string // empty for tcp
+	rails    []transport.Rail
 	// fallbacks say which faster hardware is here, and why it does not work.
 	fallbacks []string
 }
+
+// carrier names what moves the data, in a warning.
+func (b backend) carrier() string { return cmp.Or(b.provider, "TCP") }
 
 // Only builds for tests change these.
 var (
@@ -39,8 +44,8 @@ type openers struct {
 	// libfabric may return fallbacks with an error.
 	libfabric func(fabricsOnly bool) (backend, error)
 	tcp       func() backend
-	// hasFabric says that the host shows a NIC which is meant for libfabric.
-	hasFabric bool
+	// hasRDMA says that the host shows a NIC for which libfabric may have a provider.
+	hasRDMA bool
 }
 
 func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Interface) (backend, error) {
@@ -51,66 +56,63 @@ func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Inte
 		verbs:     func() (backend, error) { return p.openVerbs(settings) },
 		libfabric: func(fabricsOnly bool) (backend, error) { return p.openLibfabric(settings, interfaces, fabricsOnly) },
 		tcp: func() backend {
-			return backend{name: "tcp", provider: "kernel sockets", rails: tcp.Open(tcp.Config{Interfaces: interfaces, Ports: settings.Ports, Guard: p.Panicked})}
+			return backend{name: "tcp", rails: tcp.Open(tcp.Config{Interfaces: interfaces, Ports: settings.Ports, Guard: p.Panicked})}
 		},
-		hasFabric: ofi.HasHardware(settings),
+		// A container may show such a NIC only as an RDMA device.
+		hasRDMA: len(ofi.Hardware(settings)) > 0 || len(rdma.ListDevices(sysroot.Live)) > 0,
 	})
 }
 
 // prefer opens the back end that was asked for or, left to choose, the first that
 // works of verbs, a fabric of libfabric's, and tcp.
 func (p *Plugin) prefer(settings config.Settings, open openers) (chosen backend, err error) {
-	var noVerbs error
-	switch settings.Backend {
-	case config.BackendTCP:
+	if settings.Backend == config.BackendTCP {
 		return open.tcp(), nil
-	case config.BackendOFI:
-	default:
-		switch chosen, noVerbs = open.verbs(); {
-		case noVerbs == nil:
+	}
+	var noVerbs error // why verbs does not work on hardware that is meant for it
+	if settings.Backend != config.BackendOFI {
+		switch chosen, err = open.verbs(); {
+		case err == nil:
 			return chosen, nil
 		case settings.Backend == config.BackendIB:
-			return backend{}, fault.Usage.Errorf("%s=ib, but verbs cannot be used: %w", config.EnvBackend, noVerbs)
-		case errors.Is(noVerbs, rdma.ErrDisabled):
-			p.log.Infof("%v", noVerbs)
-			fallthrough
-		case errors.Is(noVerbs, rdma.ErrNoDevices):
-			noVerbs = nil
+			return backend{}, fault.Usage.Errorf("%s=ib, but verbs cannot be used: %w", config.EnvBackend, err)
+		case errors.Is(err, rdma.ErrDisabled):
+			p.log.Infof("%v", err)
+		case !errors.Is(err, rdma.ErrNoDevices):
+			noVerbs = err
 		}
 	}
-	// Some RDMA NICs, such as EFA, are meant for libfabric.
-	if chosen, err = withoutVerbs(settings, open, open.hasFabric || noVerbs != nil); err != nil && noVerbs != nil {
-		return backend{}, fault.KindOf(err).Errorf("neither back end works. Verbs: %w. Libfabric: %w", noVerbs, err)
+	if chosen, err = withoutVerbs(settings, open); err != nil && noVerbs != nil {
+		return backend{}, fault.KindOf(err).Errorf("neither verbs nor libfabric works. Verbs: %w. Libfabric: %w", noVerbs, err)
 	} else if err != nil {
 		return backend{}, err
 	}
 	for _, fallback := range chosen.fallbacks {
 		p.log.Warnf("%s", fallback)
-		p.alert.Alertf(log.Warn, fellBack, "fell back to %s: %s", chosen.provider, fallback)
+		p.alert.Alertf(log.Warn, fellBack, "fell back to %s: %s", chosen.carrier(), fallback)
 	}
+	// Some RDMA NICs, such as EFA, are meant for libfabric.
 	if noVerbs != nil && (len(chosen.rails) == 0 || chosen.rails[0].Info().KernelRoutes) {
-		p.log.Warnf("%s has RDMA hardware but uses %s, which is much slower: %v", hostname(), chosen.provider, noVerbs)
+		p.log.Warnf("%s has RDMA hardware but uses %s, which is much slower: %v", hostname(), chosen.carrier(), noVerbs)
 		p.alert.Alertf(log.Warn, fellBack, "fell back to TCP, which is much slower: %s cannot use its RDMA hardware: %v", hostname(), noVerbs)
 	}
 	return chosen, nil
 }
 
 // withoutVerbs loads libfabric only if that was asked for, or may find a fabric.
-func withoutVerbs(settings config.Settings, open openers, mayHaveFabric bool) (backend, error) {
+func withoutVerbs(settings config.Settings, open openers) (backend, error) {
 	if ofi.WasAskedFor(settings) {
 		return open.libfabric(false)
 	}
-	if !mayHaveFabric {
+	if !open.hasRDMA {
 		return open.tcp(), nil
 	}
 	fabric, err := open.libfabric(true)
-	if err == nil || fault.KindOf(err) == fault.Usage {
-		return fabric, err
+	if err == nil {
+		return fabric, nil
 	}
 	chosen := open.tcp()
-	if chosen.fallbacks = fabric.fallbacks; open.hasFabric && chosen.fallbacks == nil {
-		chosen.fallbacks = []string{fmt.Sprintf("%s has hardware for libfabric, but cannot use it: %v", hostname(), err)}
-	}
+	chosen.fallbacks = fabric.fallbacks // they have each error that concerns a NIC of this host
 	return chosen, nil
 }
 

@@ -104,7 +104,8 @@ func (p *Plugin) open() error {
 	}
 	alreadyLoaded := libfabricIsLoaded()
 	chosen, err := p.chooseBackend(settings, interfaces)
-	if alreadyLoaded && chosen.name == "ofi" {
+	// A late setting may also be why libfabric failed.
+	if alreadyLoaded && (chosen.name == "ofi" || err != nil || chosen.fallbacks != nil) {
 		p.warnOfLateSettings()
 	}
 	if err != nil {
@@ -161,8 +162,12 @@ func (p *Plugin) logStartup(chosen backend, devices []*endpoint.Device, details 
 		names[i] = device.Name()
 	}
 	workers := devices[0].Workers()
-	p.log.Infof("version %s, back end %s, provider %s, devices %s, lanes %d a rail (%d with workers)%s",
-		config.Release, chosen.name, chosen.provider, strings.Join(names, " "), 1+workers, workers, details)
+	name := chosen.name
+	if chosen.provider != "" {
+		name += ", provider " + chosen.provider
+	}
+	p.log.Infof("version %s, back end %s, devices %s, lanes %d a rail (%d with workers)%s",
+		config.Release, name, strings.Join(names, " "), 1+workers, workers, details)
 }
 
 func (p *Plugin) logWarnings(warnings []string) {

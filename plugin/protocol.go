@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"runtime"
 	"strings"
 	"sync"
@@ -61,11 +62,12 @@ func isWanted(settings config.Settings) bool {
 	return settings.Net == "" || strings.EqualFold(settings.Net, Name)
 }
 
-// transportName picks the provider out of a name such as ofi/efa/rdm/write.
+// transportName picks the provider out of a name such as ofi/efa/rdm/write. A name
+// with no provider is the back end's.
 func transportName(nic transport.RailInfo) string {
-	_, rest, _ := strings.Cut(nic.Transport, "/")
+	backend, rest, _ := strings.Cut(nic.Transport, "/")
 	name, _, _ := strings.Cut(rest, "/")
-	return name
+	return cmp.Or(name, backend)
 }
 
 // narrow is for init, which precedes NCCL's reading of the variable. It returns the

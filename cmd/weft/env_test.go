@@ -36,9 +36,9 @@ func TestEnvListsValuesSourcesAndWarnings(t *testing.T) {
 }
 
 func TestEnvFailsOnAMalformedValueAndStillReports(t *testing.T) {
-	system := confFile(t, "NCCL_WEFT_BACKEND=tcp\n")
+	system := confFile(t, "NCCL_WEFT_BACKEND=socket\n")
 	var out strings.Builder
-	require.ErrorContains(t, runEnv(&out, nil, system, true), system+`:1: NCCL_WEFT_BACKEND="tcp"`)
+	require.ErrorContains(t, runEnv(&out, nil, system, true), system+`:1: NCCL_WEFT_BACKEND="socket"`)
 
 	var report envReport
 	require.NoError(t, json.Unmarshal([]byte(out.String()), &report))

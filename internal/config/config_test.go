@@ -39,6 +39,7 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 	}{
 		{EnvBackend, []string{"auto"}, func(*Settings) {}},
 		{EnvBackend, []string{"ofi"}, func(s *Settings) { s.Backend = BackendOFI }},
+		{EnvBackend, []string{"tcp"}, func(s *Settings) { s.Backend = BackendTCP }},
 		{EnvBackend, []string{"ib"}, func(s *Settings) { s.Backend = BackendIB }},
 		{EnvPortRange, []string{"any"}, func(*Settings) {}},
 		{EnvPortRange, []string{"50000-50100", "50000:50100", "50000 - 50100", "50000\t50100", "50000–50100"},
@@ -91,7 +92,7 @@ func TestSharedVariablesWarnOnlyWhenTheirOtherReaderWouldDiffer(t *testing.T) {
 
 func TestMalformedValuesNameVariableValueAndWhatIsAccepted(t *testing.T) {
 	malformed := map[string][]string{
-		EnvBackend:        {"tcp", "ofi,ib", "1", "libfabric"},
+		EnvBackend:        {"socket", "ofi,ib", "1", "libfabric"},
 		EnvFailover:       {"auto", "2"},
 		EnvOFIEndpoint:    {"shared"},
 		EnvOFITransfer:    {"rdma"},

@@ -63,7 +63,7 @@ func Declared() []Setting {
 			Name: EnvPortRange, Type: "port range", Default: "any", store: storePorts,
 			Accepts: "a range within 1-65535 such as 50000-50100, or any",
 			Help: "The TCP ports that weft listens on. Set it if a firewall is in the way. " +
-				"Each process needs one port for control messages, and one for each interface that it uses for TCP.",
+				"On each interface, a process needs one port for control messages, and over TCP a second for data.",
 		},
 		{
 			Name: EnvWorkers, Type: "number", Default: "auto", store: storeWorkers,
@@ -113,13 +113,13 @@ func Declared() []Setting {
 			Name: EnvOFIEndpoint, Type: "choice", Default: "auto", store: storeOFIEndpoint,
 			Accepts: "auto, msg or rdm",
 			Help: "The kind of libfabric endpoint. With msg, each connection has its own. With rdm, all connections share one. " +
-				"The tcp provider supports only msg, and every other provider only rdm.",
+				"The tcp provider supports only msg, and every other provider only rdm. With either, libfabric takes the place of the tcp back end.",
 		},
 		{
 			Name: EnvOFITransfer, Type: "choice", Default: "auto", store: storeOFITransfer,
 			Accepts: "auto, write or tagged",
 			Help: "How a shared libfabric endpoint sends large messages: as RDMA writes, or as tagged messages. " +
-				"With auto, weft chooses for the provider. The ofi_rxm provider supports only write.",
+				"With auto, weft chooses for the provider. The ofi_rxm provider supports only write. With either, libfabric takes the place of the tcp back end.",
 		},
 		{
 			Name: EnvInterfaces, Type: "name list", Default: "auto", store: storeInterfaces,
@@ -140,7 +140,7 @@ func Declared() []Setting {
 		{
 			Name: EnvProvider, Type: "name list", Default: "auto", store: storeProvider,
 			Accepts: "provider names such as tcp; a leading ^ excludes them",
-			Help:    "The libfabric providers that weft may use.",
+			Help:    "The libfabric providers that weft may use. If it names any, or excludes tcp, libfabric takes the place of the tcp back end.",
 		},
 		{
 			Name: EnvProto, Type: "text", Default: "unset", store: storeProto,

@@ -26,5 +26,5 @@ func ListenInRange[L any](allowed config.PortRange, address netip.Addr, open fun
 		}
 	}
 	return none, fault.Usage.Errorf("every port of NCCL_WEFT_PORT_RANGE=%v is in use on %v. "+
-		"Widen it: each process needs one port, and one more for each interface that it receives on", allowed, address)
+		"Widen it: each process on the host needs one port there, and over TCP a second", allowed, address)
 }
