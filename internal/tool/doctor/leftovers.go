@@ -12,10 +12,13 @@ var othersSetting = regexp.MustCompile(`^(OFI_NCCL_.*|NCCL_NSOCKS_PERTHREAD|NCCL
 	`NCCL_IB_(RESILIENCY_.*|USE_INLINE|DEVICE_PCI_ORDER|DATA_DIRECT|OOO_RQ|SUBNET_AWARE_ROUTING|SUBNET_PREFIX_LEN|` +
 	`PREPOST_RECEIVE_WORK_REQUESTS|RECEIVER_SIDE_MATCHING_SCHEME|MQP_RETRY_ALL|WARN_RAIL_LOCAL))$`)
 
+// libfabricSetting matches what tunes TCP only on the ofi back end.
+var libfabricSetting = regexp.MustCompile(`^(FI_TCP_|FI_NET_)`)
+
 // checkLeftovers finds the tuning that a job script has kept from another transport.
 func (c *checker) checkLeftovers() {
 	for _, name := range c.facts.Env.Names() {
-		if othersSetting.MatchString(name) {
+		if othersSetting.MatchString(name) || c.runsOnSockets() && libfabricSetting.MatchString(name) {
 			c.Findings.Add(finding.Finding{
 				Severity: finding.Note, ID: "leftover", Title: "settings for another transport have no effect on weft",
 				Evidence: []string{config.Show(name, c.facts.Env[name].Value)},

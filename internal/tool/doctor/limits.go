@@ -3,10 +3,12 @@ package doctor
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"weft/internal/config"
 	"weft/internal/host/rdma"
+	"weft/internal/tool/doctor/probe"
 	"weft/internal/tool/finding"
 )
 
@@ -48,7 +50,7 @@ func (c *checker) checkLimits() {
 	if count, err := strconv.Atoi(descriptors); err == nil && count < fewDescriptors {
 		c.Findings.Add(finding.Finding{
 			Severity: finding.Warning, ID: "descriptors", Title: "a large job may run out of file descriptors",
-			Evidence: []string{fmt.Sprintf("the hard limit is %d open files, and each connection takes some", count)},
+			Evidence: []string{fmt.Sprintf("the hard limit is %d open files, and each peer takes some", count)},
 			Cure:     "Raise it with ulimit -n 65536, Docker's --ulimit nofile=65536 or systemd's LimitNOFILE=65536",
 		})
 	}
@@ -59,16 +61,17 @@ func (c *checker) checkPortRange() {
 	if ports == (config.PortRange{}) {
 		return
 	}
+	// Each interface has the whole range, as a port is opened on one address.
 	ranks, each := max(len(c.machine.GPUs()), 1), 1
-	if len(c.ports) == 0 {
-		each += len(c.interfaces)
+	if len(c.ports) == 0 && !slices.ContainsFunc(c.facts.Weft.Devices, func(d probe.Device) bool { return !c.isInterface(d.Name) }) {
+		each++ // for data over TCP
 	}
 	if size := int(ports.High-ports.Low) + 1; size < ranks*each {
 		c.Findings.Add(finding.Finding{
 			Severity: finding.Warning, ID: "port-range", Title: "the range of TCP ports is too small",
 			Evidence: []string{fmt.Sprintf("%s has %s, for %s with %d each", c.shown(config.EnvPortRange),
 				finding.Counted(size, "port"), finding.Counted(ranks, "rank"), each)},
-			Cure: fmt.Sprintf("Widen it to %d ports or more, in the firewall too", ranks*each),
+			Cure: fmt.Sprintf("Widen it to %d ports or more, and open it in both directions in the firewall", ranks*each),
 		})
 	}
 }

@@ -23,9 +23,14 @@ const (
 )
 
 func (c *checker) checkPorts() {
-	if c.settings.Backend == config.BackendOFI {
+	switch c.settings.Backend {
+	case config.BackendOFI:
 		c.describe(topicPorts, "left to libfabric, as %s", c.shown(config.EnvBackend))
 		return
+	case config.BackendTCP:
+		c.describe(topicPorts, "none: %s turns verbs off", c.shown(config.EnvBackend))
+		return
+	case config.BackendAuto, config.BackendIB:
 	}
 	selection, err := rdma.Choose(c.root, c.devices, c.settings.IB)
 	if errors.Is(err, rdma.ErrNoDevices) || errors.Is(err, rdma.ErrDisabled) {
@@ -50,7 +55,7 @@ func (c *checker) checkPorts() {
 	if err != nil && c.settings.IB.Err == nil { // a malformed setting has its own finding
 		c.cite(finding.Finding{
 			Severity: severity, ID: "no-port", Title: "no RDMA port can be used",
-			Cure: "Correct the setting or the port; if TCP is what you want, set " + config.EnvIBDisable + "=1",
+			Cure: "Correct the setting or the port; if TCP is what you want, set " + config.EnvBackend + "=tcp",
 		}, err.Error())
 	}
 	c.cite(finding.Finding{

@@ -72,6 +72,29 @@ func TestGIDTables(t *testing.T) {
 	})
 }
 
+func TestTCPBackEnd(t *testing.T) {
+	startedOn := func(backend string) func(*probe.Facts) {
+		return func(f *probe.Facts) { f.Weft.Info = []string{"version 1.0.0, back end " + backend + ", devices eth0"} }
+	}
+	noLibraries := func(f *probe.Facts) {
+		startedOn("tcp")(f)
+		f.Libraries = probe.Libraries{Libfabric: probe.Library{Error: "no libfabric"}, Verbs: probe.Library{Error: "no libibverbs"}}
+	}
+	withNIC := layers{addressedNIC("mlx5_0", onBus+"03.0"), {"/proc/self/limits": limits("65536", "524288")}}
+	runCases(t, nil, []hostCase{
+		{
+			name: "needs no library", facts: noLibraries,
+			output: texts("back end tcp", "libfabric does not load (TCP does not need it)", "rdma-core does not load (TCP does not need it)"),
+		},
+		{
+			name: "chosen beside an RDMA NIC", env: "NCCL_WEFT_BACKEND=tcp", files: withNIC, facts: noLibraries,
+			output: texts(`RDMA ports none: NCCL_WEFT_BACKEND="tcp" turns verbs off`, "only RDMA needs it"),
+		},
+		{name: "ignores libfabric's tuning", env: "FI_TCP_IFACE=eth1", facts: startedOn("tcp"), findings: "note leftover", output: texts("FI_TCP_IFACE=")},
+		{name: "libfabric takes its own tuning", env: "FI_PROVIDER=tcp|FI_TCP_IFACE=eth1", facts: startedOn("ofi, provider tcp (libfabric 1.17)")},
+	})
+}
+
 func TestFaultsThatAHostShows(t *testing.T) {
 	warns := func(line string) func(*probe.Facts) { return func(f *probe.Facts) { f.Weft.Warnings = []string{line} } }
 	limited := func(locked, files string) layers { return layers{{"/proc/self/limits": limits(locked, files)}} }
@@ -95,7 +118,13 @@ func TestFaultsThatAHostShows(t *testing.T) {
 		{name: "locked memory on TCP", env: "NCCL_IB_DISABLE=1", files: limited("65536", "524288"), output: texts("only RDMA needs it")},
 		{name: "few descriptors", files: limited("unlimited", "1024"), findings: "warning descriptors", output: texts("1024 open files")},
 		{name: "unusable libfabric provider", findings: "problem fallback", output: texts("single_node_vni"), facts: warns("node1 has hardware for cxi, but cannot use it: --network=single_node_vni")},
-		{name: "small port range", env: "NCCL_IB_DISABLE=1|NCCL_WEFT_PORT_RANGE=50000-50001", findings: "warning port-range", output: texts("Widen it to 4 ports")},
+		{name: "small port range", env: "NCCL_IB_DISABLE=1|NCCL_WEFT_PORT_RANGE=50000-50000", findings: "warning port-range", output: texts("Widen it to 2 ports")},
+		{name: "two ports serve every interface", env: "NCCL_IB_DISABLE=1|NCCL_WEFT_PORT_RANGE=50000-50001", output: texts("eth0 10.9.0.5", "eth1 10.0.0.5")},
+		{name: "one port serves verbs", env: "NCCL_WEFT_PORT_RANGE=50000-50000"},
+		{
+			name: "one port serves EFA", env: "NCCL_WEFT_BACKEND=ofi|NCCL_WEFT_PORT_RANGE=50000-50000",
+			facts: func(f *probe.Facts) { f.Weft.Devices = []probe.Device{{Name: "rdmap16s27"}} },
+		},
 		{name: "any other warning", findings: "warning start-up", output: texts("evidence odd cure Set X"), facts: warns("odd. Set X")},
 	})
 }

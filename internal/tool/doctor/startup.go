@@ -28,8 +28,8 @@ func (c *checker) checkStartUp() {
 	if !c.facts.Probed {
 		return
 	}
-	c.describe(topicLibraries, "%s", describeLibrary("libfabric", c.facts.Libraries.Libfabric))
-	c.describe(topicLibraries, "%s", describeLibrary("rdma-core", c.facts.Libraries.Verbs))
+	c.describe(topicLibraries, "%s", c.describeLibrary("libfabric", c.facts.Libraries.Libfabric))
+	c.describe(topicLibraries, "%s", c.describeLibrary("rdma-core", c.facts.Libraries.Verbs))
 
 	weft := c.facts.Weft
 	if weft.Error != "" || weft.Name != probe.WeftName {
@@ -73,11 +73,20 @@ func classify(warning string) finding.Finding {
 	return f
 }
 
-func describeLibrary(name string, library probe.Library) string {
+func (c *checker) describeLibrary(name string, library probe.Library) string {
+	text := strings.TrimSpace(name+" "+library.Version) + ": " + library.Path
 	if library.Error != "" {
-		return name + " does not load"
+		text = name + " does not load"
 	}
-	return strings.TrimSpace(name+" "+library.Version) + ": " + library.Path
+	if c.runsOnSockets() {
+		text += " (TCP does not need it)"
+	}
+	return text
+}
+
+// runsOnSockets reports whether the plugin's start-up line names the tcp back end.
+func (c *checker) runsOnSockets() bool {
+	return slices.ContainsFunc(c.facts.Weft.Info, func(line string) bool { return strings.Contains(line, ", back end tcp,") })
 }
 
 // runsOnOtherNICs reports whether the plugin found a network as good as verbs, such as EFA.
