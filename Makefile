@@ -8,10 +8,10 @@ build: ## Build the plugin libraries and the weft command into build/
 	@scripts/install-packages build
 	@scripts/build
 
-run: ## Install what is missing, build, and run a short verified benchmark on loopback
+run: ## Install what is missing, build, and benchmark weft's TCP and libfabric's on loopback, verified
 	@scripts/install-packages run
 	@scripts/build
-	build/weft bench --quick
+	FI_PROVIDER=tcp build/weft bench --quick --backends tcp,ofi
 
 test: ## Install what is missing, and run the quick tests; needs no privilege
 	@scripts/install-packages test

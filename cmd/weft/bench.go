@@ -10,14 +10,16 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 
+	"weft/internal/config"
 	"weft/internal/tool/bench"
 )
 
 type benchFlags struct {
-	sizes           []string
+	sizes, backends []string
 	rounds          int
 	device          string
 	pause           time.Duration
@@ -37,17 +39,19 @@ Each LIBRARY, by default the one that 'weft check' finds, is called as NCCL call
 round by round, in rank processes of its own. The data is verified.
 
 On one machine, NCCL_SOCKET_IFNAME is lo and LOCAL_WORLD_SIZE is 2 unless they are set.
-Between two machines, name the same libraries on both. The socket runs to the address given to --connect, so choose
+Between two machines, name the same libraries and back ends on both. The socket runs to the address given to --connect, so choose
 one on the plugin's network. --listen serves the first weft bench that calls, without authentication.`,
 		Example: `  weft bench                               # weft, on loopback
   weft bench --sizes 8,512K --rounds 9 --json
   weft bench ./new.so ./old.so             # two plugins side by side
+  weft bench --backends tcp,ofi            # the kernel's sockets and libfabric, side by side
   weft bench --listen :7470                # on node1, and then on node2:
   weft bench --connect node1:7470`,
 		RunE: flags.run,
 	}
 	set := command.Flags()
 	set.StringArrayVar(&flags.sizes, "sizes", nil, "a `LIST` of message sizes such as 8,64K,1MiB (default 8 B to 4 MiB)")
+	set.StringArrayVar(&flags.backends, "backends", nil, "a `LIST` of weft's back ends to compare, such as tcp,ofi (default the one that a job gets)")
 	set.IntVar(&flags.rounds, "rounds", bench.FullPlan().Rounds, "how many turns each contender gets")
 	set.DurationVar(&flags.batchTime, "batch-time", bench.FullPlan().BatchTime, "the `TIME` that each timed batch lasts; a slow or long link needs more")
 	set.StringVar(&flags.device, "device", "", "the plugin's device, by `NAME` or index (default the first)")
@@ -103,6 +107,12 @@ func (f *benchFlags) options(cmd *cobra.Command, libraries []string) (bench.Opti
 		Device: strings.TrimSpace(f.device),
 		Log:    cmd.ErrOrStderr(),
 	}
+	if f.backends != nil {
+		var err error
+		if options.Backends, err = parseBackends(strings.Join(f.backends, ",")); err != nil {
+			return bench.Options{}, fmt.Errorf("--backends: %w", err)
+		}
+	}
 	if len(libraries) == 0 {
 		options.Libraries = []string{libraryToCheck(nil)}
 	}
@@ -113,6 +123,21 @@ func (f *benchFlags) options(cmd *cobra.Command, libraries []string) (bench.Opti
 		options.Libraries = append(options.Libraries, libraryToCheck([]string{library}))
 	}
 	return options, nil
+}
+
+// parseBackends reads each name as the plugin would.
+func parseBackends(list string) (names []string, err error) {
+	for name := range strings.FieldsFuncSeq(config.Clean(list), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		settings, _, err := config.Load(config.Environment{config.EnvBackend: {Value: name}}.Lookup)
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, settings.Backend.String())
+	}
+	if len(names) == 0 {
+		return nil, errors.New("the list is empty")
+	}
+	return names, nil
 }
 
 func (f *benchFlags) plan(given func(flag string) bool) (bench.Plan, error) {

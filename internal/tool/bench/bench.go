@@ -19,6 +19,7 @@ import (
 // Options says what this machine runs.
 type Options struct {
 	Libraries []string      // the plugins, by path or by name on the loader's search path
+	Backends  []string      // values of NCCL_WEFT_BACKEND, with each of which every library runs; none leaves it alone
 	Device    string        // an index or a name; empty for the first
 	Pause     time.Duration // the sleep after a poll that finds nothing; zero spins
 	Log       io.Writer     // for progress, and whatever the plugins print
@@ -48,7 +49,32 @@ func QuickPlan() Plan {
 // baseline is the socket's place among the contenders. The libraries follow it.
 const baseline = 0
 
-func (o Options) contenders() []string { return append([]string{baseline: ""}, o.Libraries...) }
+// contender is a library, and perhaps the back end that it is told to use. The zero value is the socket.
+type contender struct{ library, backend string }
+
+func (c contender) String() string {
+	switch {
+	case c.library == "":
+		return "plain socket"
+	case c.backend == "":
+		return c.library
+	}
+	return c.library + ", back end " + c.backend
+}
+
+func (o Options) contenders() []contender {
+	backends := o.Backends
+	if len(backends) == 0 {
+		backends = []string{""}
+	}
+	all := []contender{baseline: {}}
+	for _, library := range o.Libraries {
+		for _, backend := range backends {
+			all = append(all, contender{library, backend})
+		}
+	}
+	return all
+}
 
 // Run measures between two ranks on this machine.
 func Run(ctx context.Context, options Options, plan Plan) (Report, error) {
@@ -61,28 +87,21 @@ func Run(ctx context.Context, options Options, plan Plan) (Report, error) {
 }
 
 func lead(ctx context.Context, sides pair, options Options, plan Plan, between route) (Report, error) {
-	libraries := options.contenders()
-	turns := make([][]turn, len(libraries))
+	contenders := options.contenders()
+	turns := make([][]turn, len(contenders))
 	for round := range plan.Rounds {
 		fmt.Fprintf(options.Log, "round %d of %d\n", round+1, plan.Rounds)
-		for i := range libraries {
+		for i := range contenders {
 			// Rotating keeps any one contender from always going first.
-			contender := (i + round) % len(libraries)
-			taken, err := sides.takeTurn(ctx, contender, plan, round == plan.Rounds-1)
+			next := (i + round) % len(contenders)
+			taken, err := sides.takeTurn(ctx, next, plan, round == plan.Rounds-1)
 			if err != nil {
-				return Report{}, fmt.Errorf("%s: %w", describe(libraries[contender]), err)
+				return Report{}, fmt.Errorf("%v: %w", contenders[next], err)
 			}
-			turns[contender] = append(turns[contender], taken)
+			turns[next] = append(turns[next], taken)
 		}
 	}
-	return newReport(libraries, plan, between, turns), nil
-}
-
-func describe(library string) string {
-	if library == "" {
-		return "plain socket"
-	}
-	return library
+	return newReport(contenders, plan, between, turns), nil
 }
 
 func median(values []float64) float64 {

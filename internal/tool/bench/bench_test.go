@@ -14,13 +14,21 @@ func TestReportDerivesFiguresFromCosts(t *testing.T) {
 			latency: []cost{{seconds: roundTrip}}, stream: []cost{{perMessage, 2 * perMessage}},
 		}
 	}
-	report := newReport([]string{"", "weft.so"}, Plan{Sizes: []int{1e6}, Rounds: 3}, route{}, [][]turn{
+	report := newReport([]contender{{}, {"weft.so", "tcp"}}, Plan{Sizes: []int{1e6}, Rounds: 3}, route{}, [][]turn{
 		{round(10e-6, 1e-4), round(10e-6, 1e-4), round(10e-6, 1e-4)},
 		{round(90e-6, 1e-3), round(15e-6, 2e-4), round(12e-6, 1e-4)},
 	})
 	assert.InDeltaSlice(t, []float64{45, 7.5, 6}, report.Plugins[0].Sizes[0].Latency.Rounds, 1e-9)
 	assert.Regexp(t, `1000000 B +7.50 +5.00 +1.50 +5.00 +10.0 +0.50 +0.400 +0.200\n`, report.Table())
 	assert.Contains(t, report.Table(), "Connected but idle: 0.50% of a core")
+	assert.Contains(t, report.Table(), "weft on eth0, back end tcp (weft.so)")
+}
+
+func TestEachLibraryRunsOnEachBackEnd(t *testing.T) {
+	options := Options{Libraries: []string{"a.so", "b.so"}}
+	assert.Equal(t, []contender{{}, {"a.so", ""}, {"b.so", ""}}, options.contenders())
+	options.Backends = []string{"tcp", "ofi"}
+	assert.Equal(t, []contender{{}, {"a.so", "tcp"}, {"a.so", "ofi"}, {"b.so", "tcp"}, {"b.so", "ofi"}}, options.contenders())
 }
 
 func TestStaleDataCannotPass(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"weft/internal/config"
 	"weft/internal/tool/child"
 
 	"golang.org/x/sys/unix"
@@ -30,8 +31,8 @@ func newMachine(options Options, rank int, between route) *machine {
 }
 
 func (m *machine) ask(ctx context.Context, req request) (reply, error) {
-	libraries := m.options.contenders()
-	if err := req.validate(len(libraries)); err != nil {
+	contenders := m.options.contenders()
+	if err := req.validate(len(contenders)); err != nil {
 		return reply{}, err
 	}
 	if !req.Step.mayFollow(m.lastStep) {
@@ -42,12 +43,16 @@ func (m *machine) ask(ctx context.Context, req request) (reply, error) {
 	var outcome reply
 	var err error
 	if req.Step == stepStart {
+		c := contenders[req.Contender]
 		spec := child.Spec{Role: RankRole, Env: m.environment(), Output: m.options.Log}
+		if c.backend != "" {
+			spec.Env = append(spec.Env, config.EnvBackend+"="+c.backend)
+		}
 		// The rank outlives this request.
 		if m.process, err = child.Start(context.WithoutCancel(ctx), spec); err != nil {
 			return reply{}, fmt.Errorf("start the process: %w", err)
 		}
-		outcome, err = exchange(ctx, m.process.Link, setup{m.rank, libraries[req.Contender], m.options.Device, m.route, m.options.Pause, m.trialLimit > 0}, req.timeLimit())
+		outcome, err = exchange(ctx, m.process.Link, setup{m.rank, c.library, m.options.Device, m.route, m.options.Pause, m.trialLimit > 0}, req.timeLimit())
 	} else {
 		outcome, err = exchange(ctx, m.process.Link, req, cmp.Or(m.trialLimit, req.timeLimit()))
 	}

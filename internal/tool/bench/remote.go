@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -29,11 +30,12 @@ type greeting struct {
 	Program   string `json:"program"`
 	Protocol  int    `json:"protocol"`
 	Libraries int    `json:"libraries"`
+	Backends  string `json:"backends,omitzero"`
 	Pairs     bool   `json:"pairs,omitzero"` // a trial of pairs, not a benchmark
 }
 
 func (o Options) greeting() greeting {
-	return greeting{Program: program, Protocol: protocolVersion, Libraries: len(o.Libraries)}
+	return greeting{Program: program, Protocol: protocolVersion, Libraries: len(o.Libraries), Backends: strings.Join(o.Backends, ",")}
 }
 
 func receiveGreeting(ctx context.Context, l child.Link) (greeting, error) {
@@ -54,6 +56,8 @@ func (g greeting) mismatch(theirs greeting, l child.Link) error {
 	case g.Libraries != theirs.Libraries:
 		return fmt.Errorf("the number of libraries is %d at %v and %d here; name the same ones on both machines",
 			theirs.Libraries, l.RemoteAddr(), g.Libraries)
+	case g.Backends != theirs.Backends:
+		return fmt.Errorf("--backends is %q at %v and %q here; give both machines the same", theirs.Backends, l.RemoteAddr(), g.Backends)
 	}
 	return nil
 }

@@ -22,6 +22,7 @@ type Report struct {
 type Result struct {
 	Name           string       `json:"name"`
 	Library        string       `json:"library,omitzero"`
+	Backend        string       `json:"backend,omitzero"` // if one was asked for
 	Device         string       `json:"device,omitzero"`
 	IdleCPUPercent float64      `json:"idle_cpu_percent"` // of one core, in the busier rank
 	Sizes          []SizeResult `json:"sizes"`
@@ -45,12 +46,12 @@ type Figure struct {
 	Rounds []float64 `json:"rounds"`
 }
 
-func newReport(libraries []string, plan Plan, between route, turns [][]turn) Report {
-	results := make([]Result, len(libraries))
-	for contender, library := range libraries {
-		results[contender] = newResult(library, plan.Sizes, turns[contender])
+func newReport(contenders []contender, plan Plan, between route, turns [][]turn) Report {
+	results := make([]Result, len(contenders))
+	for at, c := range contenders {
+		results[at] = newResult(c, plan.Sizes, turns[at])
 		for i := range plan.Sizes {
-			ours, theirs := &results[contender].Sizes[i], results[baseline].Sizes[i]
+			ours, theirs := &results[at].Sizes[i], results[baseline].Sizes[i]
 			ours.LatencyRatio = ours.Latency.Median / theirs.Latency.Median
 			ours.BandwidthRatio = ours.Bandwidth.Median / theirs.Bandwidth.Median
 		}
@@ -62,9 +63,9 @@ func newReport(libraries []string, plan Plan, between route, turns [][]turn) Rep
 	}
 }
 
-func newResult(library string, sizes []int, turns []turn) Result {
+func newResult(c contender, sizes []int, turns []turn) Result {
 	last := turns[len(turns)-1]
-	result := Result{Name: last.name, Library: library, Device: last.device, IdleCPUPercent: 100 * last.idleCores}
+	result := Result{Name: last.name, Library: c.library, Backend: c.backend, Device: last.device, IdleCPUPercent: 100 * last.idleCores}
 	for i, size := range sizes {
 		gigabytes := float64(size) / 1e9
 		result.Sizes = append(result.Sizes, SizeResult{

@@ -12,7 +12,11 @@ import (
 func (r Report) Table() string {
 	var out strings.Builder
 	for _, result := range r.Plugins {
-		fmt.Fprintf(&out, "%s on %s (%s)\n\n", result.Name, result.Device, result.Library)
+		title := result.Name + " on " + result.Device
+		if result.Backend != "" {
+			title += ", back end " + result.Backend
+		}
+		fmt.Fprintf(&out, "%s (%s)\n\n", title, result.Library)
 		columns := tabwriter.NewWriter(&out, 0, 0, 2, ' ', tabwriter.AlignRight)
 		fmt.Fprintln(columns, "size\t  latency us\tsocket\tratio\t  stream GB/s\tsocket\tratio\t  CPU s/GB\tsocket\t")
 		for i, ours := range result.Sizes {
