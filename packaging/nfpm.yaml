@@ -22,14 +22,14 @@ contents:
   - { src: share/man/man1/weft.1.gz, dst: /usr/share/man/man1/weft.1.gz }
   - { src: share/doc/weft, dst: /usr/share/doc/weft, type: tree }
 
-# libfabric and libibverbs are only recommended: either will do, and vendors ship their own.
+# libfabric and libibverbs are only suggested: TCP needs neither, and vendors ship their own.
 overrides:
   deb:
     depends: ["libc6 (>= ${GLIBC})"]
-    recommends: [libfabric1, libibverbs1, ibverbs-providers]
+    suggests: [libfabric1, libibverbs1, ibverbs-providers]
   rpm:
     depends: ["glibc >= ${GLIBC}"]
-    recommends: [libfabric, libibverbs]
+    suggests: [libfabric, libibverbs]
 
 rpm:
   buildhost: localhost
