@@ -22,14 +22,14 @@ contents:
   - { src: share/man/man1/weft.1.gz, dst: /usr/share/man/man1/weft.1.gz }
   - { src: share/doc/weft, dst: /usr/share/doc/weft, type: tree }
 
-# libfabric and libibverbs are only suggested: TCP needs neither, and vendors ship their own.
+# libfabric and libibverbs are only recommended: TCP needs neither, and vendors ship their own.
 overrides:
   deb:
     depends: ["libc6 (>= ${GLIBC})"]
-    suggests: [libfabric1, libibverbs1, ibverbs-providers]
+    recommends: [libfabric1, libibverbs1, ibverbs-providers]
   rpm:
     depends: ["glibc >= ${GLIBC}"]
-    suggests: [libfabric, libibverbs]
+    recommends: [libfabric, libibverbs]
 
 rpm:
   buildhost: localhost
