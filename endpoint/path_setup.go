@@ -128,6 +128,10 @@ func (c *comm) recoverable(cause error) bool {
 func (p *path) failLocked(cause error) {
 	switch c := p.comm; {
 	case p.state > up:
+	case p.purpose == route.Bulk && p.rail.Info.Streams && fault.AtLimit(cause):
+		// The primary path cannot take its pieces, and each recovery would meet the same limit.
+		c.askToCloseLocked(cause)
+		p.state = down
 	case c.recoverable(cause) || p.isSpareLocked():
 		p.loseLocked(p.explainLocked(cause), nil)
 	case p.byStandby && c.failover && fault.KindOf(cause) != fault.Internal:
