@@ -42,8 +42,7 @@ func newBinder(root sysroot.Root, links []Link, nic Interface) Binder {
 		if !slices.ContainsFunc(link.Addrs, b.subnet.Overlaps) {
 			continue
 		}
-		// By default Linux answers ARP for any of its addresses on any NIC.
-		if link.Index != nic.Index && b.own.Is4() && max(arpIgnore(root, "all"), arpIgnore(root, link.Name)) == 0 {
+		if link.Index != nic.Index && b.own.Is4() && claimsOtherAddresses(root, link.Name) {
 			return Binder{}
 		}
 		b.members = append(b.members, link.Index)
@@ -51,12 +50,18 @@ func newBinder(root sysroot.Root, links []Link, nic Interface) Binder {
 	return b
 }
 
-func arpIgnore(root sysroot.Root, name string) int {
-	value, _ := strconv.Atoi(root.Text("/proc/sys/net/ipv4/conf/" + name + "/arp_ignore"))
-	if value > 2 { // these modes do not look at the NIC
-		return 0
+// claimsOtherAddresses reports whether a NIC may tell peers by ARP that it has another NIC's
+// address. By default Linux does that both in its answers and in its own requests.
+func claimsOtherAddresses(root sysroot.Root, name string) bool {
+	setting := func(key string) (greatest int) {
+		for _, scope := range []string{"all", name} {
+			value, _ := strconv.Atoi(root.Text("/proc/sys/net/ipv4/conf/" + scope + "/" + key))
+			greatest = max(greatest, value)
+		}
+		return greatest
 	}
-	return value
+	ignore := setting("arp_ignore") // its other modes do not look at the NIC
+	return ignore != 1 && ignore != 2 || setting("arp_announce") != 2
 }
 
 // CanBind reports whether a socket to peer may be bound to the interface.
