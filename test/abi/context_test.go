@@ -90,7 +90,8 @@ func TestFinalizedContextStaysUsable(t *testing.T) {
 	require.NoError(t, listener.Close())
 }
 
-func TestEachCommunicatorHasItsTrafficClass(t *testing.T) {
+// test/tcp sees the class on the wire.
+func TestATrafficClassThatHasNoEffectIsRemarkedOnOnce(t *testing.T) {
 	remarks := func(net *nccl.Net) (texts []string) {
 		listener, handle := listen(t, net)
 		comm, err := connect(t, net, handle)
@@ -105,7 +106,9 @@ func TestEachCommunicatorHasItsTrafficClass(t *testing.T) {
 	for _, abi := range []nccl.ABI{10, 11, 12} {
 		plain, marked := open(t, abi, nccl.Config{}), open(t, abi, nccl.Config{TrafficClass: new(int(abi))})
 		assert.Empty(t, remarks(plain))
-		assert.Equal(t, []string{fmt.Sprintf("NET/weft traffic class %d has no effect on ofi/tcp", abi)}, remarks(marked))
+		if harness.ChosenBackend() == harness.OFI {
+			assert.Equal(t, []string{fmt.Sprintf("NET/weft traffic class %d has no effect on ofi/tcp", abi)}, remarks(marked))
+		}
 		assert.Empty(t, remarks(marked))
 	}
 }

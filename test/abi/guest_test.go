@@ -44,7 +44,9 @@ func runHost(t *testing.T, scenario string, env ...string) outcome {
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 	defer cancel()
 	host := exec.CommandContext(ctx, program, scenario)
-	host.Env = slices.Concat(os.Environ(), []string{"HOST_PLUGIN=" + library, "NCCL_SOCKET_IFNAME==lo", "NCCL_WEFT_WORKERS=2", "NCCL_DEBUG=INFO"}, env)
+	host.Env = slices.Concat(os.Environ(), []string{
+		"HOST_PLUGIN=" + library, harness.ChosenBackend().Setting(), "NCCL_SOCKET_IFNAME==lo", "NCCL_WEFT_WORKERS=2", "NCCL_DEBUG=INFO",
+	}, env)
 	host.WaitDelay = time.Second
 	output, err := host.CombinedOutput()
 	require.NoError(t, ctx.Err(), "%s hangs:\n%s", scenario, output)
@@ -96,7 +98,7 @@ func TestLibfabricOpenedByMPIIsShared(t *testing.T) {
 	shared := runHost(t, "after_mpi", "FI_PROVIDER=tcp")
 	shared.printed(t)
 	assert.Contains(t, strings.Join(shared.infos, ""), "shares the libfabric")
-	runHost(t, "after_mpi", "HOST_SETS_LATE=FI_UNIVERSE_SIZE").printed(t, "FI_UNIVERSE_SIZE may come too late")
+	runHost(t, "after_mpi", harness.OFI.Setting(), "HOST_SETS_LATE=FI_UNIVERSE_SIZE").printed(t, "FI_UNIVERSE_SIZE may come too late")
 }
 
 func TestExitUnderTraffic(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -76,12 +77,18 @@ func TestConformanceOfOlderTables(t *testing.T) {
 	defer tables.Wait()
 	for abi := nccl.OldestABI; abi < nccl.NewestABI; abi++ {
 		options := conformance.Options{
-			Library: harness.PlainLibrary(t), ABI: abi, Shrink: 64, Stretch: 3, Env: []string{"NCCL_SOCKET_IFNAME=lo"},
+			Library: harness.PlainLibrary(t), ABI: abi, Shrink: 64, Stretch: 3,
 		}
+		// Only libfabric takes grouped receives, whose arrays differ from table to table.
+		grouped := conformance.Matching(regexp.MustCompile("^(grouped-receives|request-capacity|random-traffic)$"))
+		require.Len(t, grouped, 3)
 		tables.Go(func() {
-			for _, c := range conformance.Cases() {
-				result := conformance.Run(t.Context(), c, options)
-				assert.True(t, result.Passed, "v%d, %s: %s\n%s\n%s", abi, c.Name, c.Rule, result.Failure, result.Log)
+			for backend, cases := range map[harness.Backend][]conformance.Case{harness.TCP: conformance.Cases(), harness.OFI: grouped} {
+				options.Env = []string{"NCCL_SOCKET_IFNAME=lo", backend.Setting()}
+				for _, c := range cases {
+					result := conformance.Run(t.Context(), c, options)
+					assert.True(t, result.Passed, "v%d on %s, %s: %s\n%s\n%s", abi, backend, c.Name, c.Rule, result.Failure, result.Log)
+				}
 			}
 		})
 	}

@@ -41,11 +41,12 @@ func TestDoctorSaysWhichPluginNCCLTakes(t *testing.T) {
 	}
 }
 
-func TestDoctorSaysThatLibfabricIsBroken(t *testing.T) {
+func TestDoctorMindsABrokenLibfabricOnlyWhereItIsNeeded(t *testing.T) {
 	node, _ := harness.TwoHosts(t, 1)
-	folder := t.TempDir()
-	require.NoError(t, os.WriteFile(filepath.Join(folder, "libfabric.so.1"), nil, 0o600))
-	r := startDoctor(t, node, []string{"LD_LIBRARY_PATH=" + folder, "NCCL_IB_DISABLE=1"}).wait(t, 1)
+	environ := []string{harness.BreakLibraries(t, "libfabric") + ":" + filepath.Dir(harness.PlainLibrary(t)), selectWeft, "NCCL_IB_DISABLE=1"}
+	assert.Contains(t, startDoctor(t, node, environ).wait(t, 0).words(), "NCCL will use weft")
+
+	r := startDoctor(t, node, append(environ, harness.OFI.Setting())).wait(t, 1)
 	assert.Contains(t, r.words(), "libfabric does not load")
 	assert.Contains(t, r.words(), "cure Install the package libfabric1")
 }

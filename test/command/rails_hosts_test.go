@@ -50,16 +50,22 @@ func (h railHosts) sent(link string) float64 {
 	return links[0].Stats64.TX.Bytes
 }
 
-const benchAddress = "10.0.9.2:7470"
+// benchRun is a run of weft bench, which verifies the data, from one host to another.
+type benchRun struct {
+	// Address is the receiver's, where the plain socket goes too.
+	Address string
+	Options bench.Options
+	Plan    bench.Plan
+}
 
-// leaderRole is the sender's weft bench, whose batches can be as long as a test likes. It streams NCCL's usual
-// message, eight at a time, and sends the report. Its arguments are the library and the time of a batch.
-var leaderRole = child.Role{Name: "bench-leader", Run: func(test child.Link) (err error) {
-	plan := bench.Plan{Sizes: []int{512 << 10}, Rounds: 1, IdleTime: time.Millisecond}
-	if plan.BatchTime, err = time.ParseDuration(os.Args[2]); err != nil {
+// leaderRole is the sender's weft bench, whose plan can be what a test likes. It takes a benchRun, and sends the report.
+var leaderRole = child.Role{Name: "bench-leader", Run: func(test child.Link) error {
+	run, err := child.Receive[benchRun](context.Background(), test, 0)
+	if err != nil {
 		return err
 	}
-	report, err := bench.Connect(context.Background(), benchAddress, bench.Options{Libraries: os.Args[1:2], Log: os.Stderr}, plan)
+	run.Options.Log = os.Stderr
+	report, err := bench.Connect(context.Background(), run.Address, run.Options, run.Plan)
 	if err != nil {
 		return err
 	}
@@ -68,14 +74,18 @@ var leaderRole = child.Role{Name: "bench-leader", Run: func(test child.Link) (er
 
 func commandOn(on *harness.Host, env []string, arguments ...string) *exec.Cmd {
 	cmd := on.Command(arguments...)
-	cmd.Env = slices.Concat(os.Environ(), env)
+	cmd.Env = environWith(env)
 	return cmd
 }
 
-// bench runs weft bench, which verifies the data, from the sender to the receiver.
-func (h railHosts) bench(senderEnv, receiverEnv []string, batchTime time.Duration) bench.Result {
+func environWith(env []string) []string {
+	return slices.Concat(os.Environ(), []string{harness.ChosenBackend().Setting()}, env)
+}
+
+func (h railHosts) run(run benchRun, senderEnv, receiverEnv []string) bench.Report {
 	library := harness.PlainLibrary(h.t)
-	server := commandOn(h.receiver, receiverEnv, harness.Command(h.t), "bench", library, "--listen", benchAddress)
+	run.Options.Libraries = []string{library}
+	server := commandOn(h.receiver, receiverEnv, harness.Command(h.t), "bench", library, "--listen", run.Address, "--pause", run.Options.Pause.String())
 	progress, err := server.StderrPipe()
 	require.NoError(h.t, err)
 	require.NoError(h.t, server.Start())
@@ -83,10 +93,15 @@ func (h railHosts) bench(senderEnv, receiverEnv []string, batchTime time.Duratio
 	_, err = bufio.NewReader(progress).ReadString('\n')
 	require.NoError(h.t, err)
 
-	client := harness.StartProcess(h.t, "the leader", harness.Timeout, child.Spec{
-		Role: leaderRole, Args: []string{library, batchTime.String()}, Wrapper: h.sender.Enter(), Env: slices.Concat(os.Environ(), senderEnv),
-	})
+	client := harness.StartProcess(h.t, "the leader", harness.Timeout, child.Spec{Role: leaderRole, Wrapper: h.sender.Enter(), Env: environWith(senderEnv)})
+	require.NoError(h.t, child.Send(client.Link, run))
 	report, err := child.Receive[bench.Report](h.t.Context(), client.Link, 0)
 	require.NoError(h.t, err)
-	return report.Plugins[0]
+	return report
+}
+
+// bench streams NCCL's usual message, eight at a time.
+func (h railHosts) bench(senderEnv, receiverEnv []string, batchTime time.Duration) bench.Result {
+	plan := bench.Plan{Sizes: []int{512 << 10}, Rounds: 1, BatchTime: batchTime, IdleTime: time.Millisecond}
+	return h.run(benchRun{Address: "10.0.9.2:7470", Plan: plan}, senderEnv, receiverEnv).Plugins[0]
 }

@@ -45,12 +45,12 @@ func isRecent(t *testing.T) bool {
 
 // test/abi runs the suite with the defaults. A machine with few cores would never choose workers by itself.
 func TestConformanceWithWorkers(t *testing.T) {
-	env := []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_WORKERS=2"}
+	env := []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_WORKERS=2", harness.OFI.Setting()}
 	harness.CheckConformance(t, whole, conformance.Options{Library: harness.Library(t), Env: env})
 }
 
 func TestConformanceOverIPv6(t *testing.T) {
-	env := []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_WORKERS=2", "NCCL_SOCKET_FAMILY=AF_INET6"}
+	env := []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_WORKERS=2", "NCCL_SOCKET_FAMILY=AF_INET6", harness.OFI.Setting()}
 	harness.CheckConformance(t, "^(self-connection|many-pending|every-size|random-traffic|killed-sender)$",
 		conformance.Options{Library: harness.Library(t), Env: env})
 }

@@ -19,9 +19,18 @@ func warnings() []nccl.LogLine {
 	return slices.DeleteFunc(nccl.TakeLog(), func(line nccl.LogLine) bool { return line.Level != nccl.LogWarn })
 }
 
-func TestIdleCommsAreCheap(t *testing.T) { isolate(t, nil, func() { checkIdleComms(t) }) }
+func TestIdleCommsAreCheap(t *testing.T) {
+	if !harness.IsIsolated() {
+		t.Parallel()
+	}
+	for backend, descriptorsEach := range map[harness.Backend]int{harness.TCP: 0, harness.OFI: 1} {
+		t.Run(string(backend), func(t *testing.T) {
+			isolate(t, []string{backend.Setting()}, func() { checkIdleComms(t, descriptorsEach) })
+		})
+	}
+}
 
-func checkIdleComms(t *testing.T) {
+func checkIdleComms(t *testing.T, descriptorsEach int) {
 	const count = 1024
 	c := newScaleRank(t)
 	defer c.close(c.warmUp())
@@ -29,7 +38,7 @@ func checkIdleComms(t *testing.T) {
 
 	all := c.connect(count / 2)
 	c.workThenIdle(all)
-	assert.LessOrEqual(t, c.descriptors()-descriptors, count, "descriptors")
+	assert.LessOrEqual(t, c.descriptors()-descriptors, count*descriptorsEach, "descriptors")
 	assert.LessOrEqual(t, (c.residentKiB()-resident)/count, 256, "KiB for each comm")
 
 	c.work(all[:8])
@@ -70,21 +79,24 @@ func checkCommLimit(t *testing.T) {
 	require.NoError(t, err)
 }
 
-// quickest returns the time of the best batch of messages, which other load disturbs least.
-func (c *scaleRank) quickest(busy []connection, size, batch int) time.Duration {
-	best := time.Hour
+// batchTime returns the median time of a batch of messages.
+func (c *scaleRank) batchTime(busy []connection, size, batch int) float64 {
+	var seconds []float64
 	for began := time.Now(); time.Since(began) < 50*time.Millisecond; {
 		start := time.Now()
 		for range batch {
 			c.transfer(busy, size)
 		}
-		best = min(best, time.Since(start))
+		seconds = append(seconds, time.Since(start).Seconds())
 	}
-	return best
+	return median(seconds)
 }
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // BenchmarkScale measures memory too, so it needs a process to itself: run it with -run '^$' -bench Scale -benchtime 1x.
 func BenchmarkScale(b *testing.B) {
+	require.NoError(b, nccl.Setenv("NCCL_WEFT_BACKEND", string(harness.ChosenBackend())))
 	c, reference := newScaleRank(b), loadScaleRank(b, harness.CopyLibrary(b, harness.PlainLibrary(b)))
 	busy, alone := c.warmUp(), reference.warmUp()
 	defer c.close(busy)
@@ -94,10 +106,9 @@ func BenchmarkScale(b *testing.B) {
 		defer c.awaitDescriptors(c.descriptors())
 		ratios := make([]float64, 101)
 		for i := range ratios {
-			ratios[i] = c.quickest(busy, size, batch).Seconds() / reference.quickest(alone, size, batch).Seconds()
+			ratios[i] = c.batchTime(busy, size, batch) / reference.batchTime(alone, size, batch)
 		}
-		slices.Sort(ratios)
-		return ratios[len(ratios)/2]
+		return median(ratios)
 	}
 	descriptors, resident := c.descriptors(), c.residentKiB()
 	timed := func(stage string, work func()) {

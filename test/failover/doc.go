@@ -1,3 +1,3 @@
 // Package failover runs checked traffic between two processes while real faults break the links between them.
-// It uses tcp between network namespaces; test/verbs does the same over Soft-RoCE.
+// It uses TCP between network namespaces, on the back end that -backend names; test/verbs does the same over Soft-RoCE.
 package failover

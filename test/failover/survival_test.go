@@ -121,7 +121,7 @@ func TestStartUpLine(t *testing.T) {
 		"failover off":                                  {"NCCL_WEFT_FAILOVER=0"},
 	} {
 		t.Run(want, func(t *testing.T) {
-			assert.Len(t, job(t, 2, env...).Load(t).A.Lines(nccl.LogInfo, want), 1)
+			assert.Len(t, job(t, 2, env...).Load(t).A.Lines(nccl.LogInfo, harness.ChosenBackend().InStartUpLine(), want), 1)
 		})
 	}
 }

@@ -43,26 +43,11 @@ func TestInitWithFewDescriptorsWorksOrNamesTheLimit(t *testing.T) {
 	}
 }
 
-// awaitUsage returns the first usage that is as wanted, or the last at the timeout.
-func awaitUsage(r *harness.Rank, wanted func(harness.Usage) bool) harness.Usage {
-	for deadline := time.Now().Add(harness.Timeout); ; time.Sleep(10 * time.Millisecond) {
-		if now := r.Usage(); wanted(now) || time.Now().After(deadline) {
-			return now
-		}
-	}
-}
-
 // holdsAtMost waits for closes that finish in the background.
 func holdsAtMost(t *testing.T, r *harness.Rank, descriptors int) {
 	t.Helper()
-	now := awaitUsage(r, func(u harness.Usage) bool { return u.Descriptors <= descriptors })
+	now := r.AwaitUsage(func(u harness.Usage) bool { return u.Descriptors <= descriptors })
 	assert.LessOrEqual(t, now.Descriptors, descriptors, "open descriptors")
-}
-
-// holdsConnections waits for dials and closes in the background.
-func holdsConnections(t *testing.T, r *harness.Rank, count int) {
-	t.Helper()
-	require.Equal(t, count, awaitUsage(r, func(u harness.Usage) bool { return u.Connections == count }).Connections, "TCP connections")
 }
 
 // warmUp is a first exchange between ranks withWorkers, after which they open no more lanes. A lane
@@ -71,8 +56,8 @@ func warmUp(t *testing.T, sender, receiver *harness.Rank) (send, recv *harness.E
 	t.Helper()
 	const control, primary, bulk = 1, 1, 2
 	send, recv = exchange(t, sender, receiver)
-	holdsConnections(t, sender, control+primary+bulk)
-	holdsConnections(t, receiver, control+primary+bulk)
+	sender.HoldsConnections(control + primary + bulk)
+	receiver.HoldsConnections(control + primary + bulk)
 	return send, recv
 }
 

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -87,7 +88,23 @@ func TestIPv6BetweenHosts(t *testing.T) {
 			alpha.Join(alpha.Neighbour("rack"), "idle0", "", "")
 			beta := alpha.Neighbour("beta")
 			alpha.Join(beta, "eth0", network+"1/64", network+"2/64")
-			exchange(t, startOn(t, alpha, withWorkers), startOn(t, beta, withWorkers))
+			a, b := startOn(t, alpha, withWorkers), startOn(t, beta, withWorkers)
+			exchange(t, a, b)
+			exchange(t, b, a)
 		})
 	}
+}
+
+func TestPeerBehindAGateway(t *testing.T) {
+	router := harness.NewHost(t, "router")
+	router.Sysctl("net/ipv4/ip_forward", 1)
+	var ranks []*harness.Rank
+	for i, name := range []string{"alpha", "beta"} {
+		host, gateway := router.Neighbour(name), fmt.Sprintf("10.0.%d.254", i)
+		host.Join(router, fmt.Sprint("eth", i), fmt.Sprintf("10.0.%d.1/24", i), gateway+"/24")
+		host.Run("ip", "route", "add", "default", "via", gateway)
+		ranks = append(ranks, startOn(t, host, withWorkers))
+	}
+	exchange(t, ranks[0], ranks[1])
+	exchange(t, ranks[1], ranks[0])
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -20,37 +21,34 @@ func TestOneStartUpLine(t *testing.T) {
 	require.Len(t, r.Lines(nccl.LogInfo), 1, "a repeated init adds none")
 	line := r.Lines(nccl.LogInfo)[0]
 	assert.Contains(t, line, config.Release)
+	assert.Contains(t, line, harness.ChosenBackend().InStartUpLine())
 	// On libfabric 1.17, net is the better of the two TCP providers.
-	for _, word := range []string{"ofi", "(tcp|net)", "lo", "lanes?"} {
+	for _, word := range []string{"(tcp|net)", "lo", "lanes?"} {
 		assert.Regexp(t, `\b`+word+`\b`, line)
 	}
 	assert.Equal(t, []string{"lo"}, r.Devices)
+	assert.Equal(t, harness.ChosenBackend() == harness.OFI, r.Usage().Libfabric != "", "libfabric is loaded")
 }
 
 func TestMissingLibfabricIsNamed(t *testing.T) {
-	// The loader stops at the first file of that name, even one that it cannot use.
-	folder := t.TempDir()
-	for _, name := range []string{"libfabric.so.1", "libfabric.so"} {
-		require.NoError(t, os.WriteFile(filepath.Join(folder, name), nil, 0o600))
-	}
-	r := start(t, "LD_LIBRARY_PATH="+folder)
+	r := start(t, harness.OFI.Setting(), harness.BreakLibraries(t, "libfabric"))
 	declined(t, r, "libfabric.so.1", "libfabric1")
 	assert.Empty(t, r.Getenv("NCCL_PROTO"), "the network that takes over may be fit for LL128")
 }
 
 func TestBadSettingsLeaveNoDevice(t *testing.T) {
 	for setting, fragments := range map[string][]string{
-		"NCCL_SOCKET_IFNAME=nosuch0":       {`NCCL_SOCKET_IFNAME="nosuch0"`, "lo (127.0.0.1)"},
-		"NCCL_WEFT_WORKERS=many\r":         {`NCCL_WEFT_WORKERS="many\r"`, "0 to 32"},
-		"NCCL_WEFT_BACKEND=%s%n":           {`NCCL_WEFT_BACKEND="%s%n"`, "auto, ofi or ib"},
-		"NCCL_WEFT_PORT_RANGE=50100-50000": {`NCCL_WEFT_PORT_RANGE="50100-50000"`},
-		"NCCL_WEFT_CONNECT_TIMEOUT=soon":   {`NCCL_WEFT_CONNECT_TIMEOUT="soon"`},
-		"FI_PROVIDER=nosuch":               {"FI_PROVIDER", "nosuch"},
-		"FI_PROVIDER=udp":                  {"FI_PROVIDER", "udp"},
-		"FI_PROVIDER=^tcp,net":             {"FI_PROVIDER", "^tcp,net"},
+		"NCCL_SOCKET_IFNAME=nosuch0":                 {`NCCL_SOCKET_IFNAME="nosuch0"`, "lo (127.0.0.1)"},
+		"NCCL_WEFT_WORKERS=many\r":                   {`NCCL_WEFT_WORKERS="many\r"`, "0 to 32"},
+		"NCCL_WEFT_BACKEND=%s%n":                     {`NCCL_WEFT_BACKEND="%s%n"`, "auto, tcp, ofi or ib"},
+		"NCCL_WEFT_PORT_RANGE=50100-50000":           {`NCCL_WEFT_PORT_RANGE="50100-50000"`},
+		"NCCL_WEFT_CONNECT_TIMEOUT=soon":             {`NCCL_WEFT_CONNECT_TIMEOUT="soon"`},
+		"FI_PROVIDER=nosuch":                         {"FI_PROVIDER", "nosuch"},
+		"FI_PROVIDER=udp":                            {"FI_PROVIDER", "udp"},
+		"FI_PROVIDER=^tcp,net NCCL_WEFT_BACKEND=ofi": {"FI_PROVIDER", "^tcp,net"},
 	} {
 		t.Run(setting, func(t *testing.T) {
-			r := start(t, setting)
+			r := start(t, strings.Split(setting, " ")...)
 			declined(t, r, fragments...)
 			r.Init()
 			assert.Empty(t, r.Devices, "a repeated init")
@@ -58,10 +56,19 @@ func TestBadSettingsLeaveNoDevice(t *testing.T) {
 	}
 }
 
-func TestProviderNamedTCP(t *testing.T) {
+func TestProviderNamedTCPChoosesLibfabric(t *testing.T) {
 	mistyped := start(t, "FI_PROVIDER=\"TCP\"\r")
 	mistyped.WarnedOnce(`write FI_PROVIDER="tcp"`)
 	exchange(t, start(t, "FI_PROVIDER=tcp"), mistyped)
+	assert.Len(t, mistyped.Lines(nccl.LogInfo, harness.OFI.InStartUpLine()), 1)
+}
+
+func TestRanksThatDifferInBackEndAreRefused(t *testing.T) {
+	sockets, libfabric := start(t, harness.TCP.Setting()), start(t, harness.OFI.Setting())
+	refuse(t, sockets, libfabric)
+	for _, r := range []*harness.Rank{sockets, libfabric} {
+		r.WarnedOnce("different transports", "has tcp", "has ofi/tcp", "NCCL_WEFT_BACKEND")
+	}
 }
 
 func TestSettingsMadeAfterProcessStartAreRead(t *testing.T) {
@@ -78,7 +85,7 @@ func TestSettingsMadeAfterProcessStartAreRead(t *testing.T) {
 
 // One pass of make test-slow puts a recent libfabric on LD_LIBRARY_PATH, so there the two ends differ.
 func TestSystemLibfabricTalksToTheOneOnTheLibraryPath(t *testing.T) {
-	system, other := start(t, "LD_LIBRARY_PATH=", withWorkers), start(t, withWorkers)
+	system, other := start(t, harness.OFI.Setting(), "LD_LIBRARY_PATH=", withWorkers), start(t, harness.OFI.Setting(), withWorkers)
 	exchange(t, system, other)
 	exchange(t, other, system)
 

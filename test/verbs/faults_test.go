@@ -18,7 +18,7 @@ func TestFallingToTCPSaysWhy(t *testing.T) {
 		printed := captureStderr(t)
 		// A copy of the plugin is a second node, one that has lost its library.
 		tcp := loadFrom(t, harness.CopyLibrary(t, product("weft.so")))
-		tcp.warnedOnce("has RDMA hardware but uses", "libfabric", "cannot load libibverbs.so.1", "libibverbs1")
+		tcp.warnedOnce("has RDMA hardware but uses TCP", "cannot load libibverbs.so.1", "libibverbs1")
 		assert.Equal(t, []string{"lo"}, tcp.names())
 		await(t, "a line on standard error", func() bool { return strings.HasSuffix(printed(), "\n") })
 		assert.Regexp(t, "^weft: fell back to TCP, which is much slower: .*cannot load libibverbs.so.1.*\n$", printed())
@@ -28,7 +28,7 @@ func TestFallingToTCPSaysWhy(t *testing.T) {
 		_, sendErr, recvErr := dial(t, p.Net, 0, tcp.Net, 0)
 		require.Error(t, sendErr)
 		require.Error(t, recvErr)
-		assert.Len(t, harness.Containing(p.takeWarnings(), "different transports", "ofi/tcp", "ib/RoCE"), 2, "one at each end")
+		assert.Len(t, harness.Containing(p.takeWarnings(), "different transports", "has tcp", "ib/RoCE"), 2, "one at each end")
 	})
 }
 

@@ -18,7 +18,7 @@ import (
 
 // onRailZero makes device 0 and device 1 the two ends of one cable. With seven
 // retries Soft-RoCE would try for ever.
-var onRailZero = []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_IB_HCA=rxe0", "NCCL_IB_RETRY_CNT=6", "FI_PROVIDER=tcp"}
+var onRailZero = []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_IB_HCA=rxe0", "NCCL_IB_RETRY_CNT=6"}
 
 // process describes a process of its own for one test, which has its own mounts too.
 type process struct {

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The aarch64 binaries pass weft check under qemu-user, and load on the oldest glibc.
+# The aarch64 binaries pass weft check under qemu-user, on the oldest glibc too.
 tar -C "$scratch" -xzf "$dist/weft-$version-linux-aarch64.tar.gz"
 root=$scratch/weft-$version-linux-aarch64
 
@@ -31,6 +31,7 @@ emulated=(unshare --map-root-user --mount sh -c
 
 QEMU_LD_PREFIX=$scratch/debian passes_check "$root/lib/libnccl-net-weft.so" "${emulated[@]}" "$root/bin/weft"
 
-# No libfabric is at hand for that glibc, so the plugin can only start and say so.
+# No libfabric is at hand for that glibc, and TCP needs none.
 glibc=$(sysroot aarch64)
-QEMU_LD_PREFIX=$glibc refuses "libfabric.so.1: cannot open" "${emulated[@]}" "$root/bin/weft" check --stretch 10 --run '^table$'
+QEMU_LD_PREFIX=$glibc passes_cases "$root/lib/libnccl-net-weft.so" "${emulated[@]}" "$root/bin/weft"
+QEMU_LD_PREFIX=$glibc NCCL_WEFT_BACKEND=ofi refuses "libfabric.so.1: cannot open" "${emulated[@]}" "$root/bin/weft" check --stretch 10 --run '^table$'

@@ -84,6 +84,19 @@ func CopyLibrary(t testing.TB, library string) string {
 	return path
 }
 
+// BreakLibraries returns a setting under which libraries, such as libfabric, cannot be loaded.
+func BreakLibraries(t testing.TB, names ...string) string {
+	t.Helper()
+	// The loader stops at the first file of that name, even one that it cannot use.
+	folder := t.TempDir()
+	for _, name := range names {
+		for _, suffix := range []string{".so.1", ".so"} {
+			require.NoError(t, os.WriteFile(filepath.Join(folder, name+suffix), nil, 0o600))
+		}
+	}
+	return "LD_LIBRARY_PATH=" + folder
+}
+
 func pathOf(t testing.TB, product func() (string, error)) string {
 	t.Helper()
 	path, err := product()

@@ -155,8 +155,10 @@ func Connect(t testing.TB, sender, receiver *Rank) (send, recv *End) {
 	return send, recv
 }
 
-// Transfer moves one message.
-func Transfer(t testing.TB, send, recv *End, size int) {
+// Transfer moves one message of each size.
+func Transfer(t testing.TB, send, recv *End, sizes ...int) {
 	t.Helper()
-	Succeed(t, send.Message(size), recv.Message(size))
+	for _, size := range sizes {
+		Succeed(t, send.Message(size), recv.Message(size))
+	}
 }

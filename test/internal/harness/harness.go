@@ -1,7 +1,7 @@
 // Package harness is what the test suites share:
 //
 //   - the library and the command, built from the current sources (build.go);
-//   - hosts, which are network namespaces (host.go);
+//   - hosts, which are network namespaces (host.go), and the cables between them (links.go, delay.go);
 //   - ranks, which are processes that make one plugin call for each request of the test (rank.go, end.go);
 //   - jobs, which are two ranks that keep checked traffic going while the test breaks links (job.go, linkfault.go);
 //   - a way to run a test's own body in a fresh process (isolated.go);
@@ -32,7 +32,7 @@ func RunChild(m *testing.M, roles ...child.Role) {
 		os.Exit(m.Run())
 		return nil
 	}}
-	child.Main(append(roles, isolated, rankRole, conformance.RankRole, bench.RankRole)...)
+	child.Main(append(roles, isolated, rankRole, delayRole, conformance.RankRole, bench.RankRole)...)
 }
 
 // Await polls until the condition holds. Unlike require.Eventually, it lets the condition fail the test.
@@ -48,6 +48,7 @@ func CheckConformance(t *testing.T, pattern string, options conformance.Options)
 	t.Helper()
 	cases := conformance.Matching(regexp.MustCompile(pattern))
 	require.NotEmpty(t, cases)
+	options.Env = append([]string{ChosenBackend().Setting()}, options.Env...)
 	for _, c := range cases {
 		t.Run(c.Name, func(t *testing.T) {
 			result := conformance.Run(t.Context(), c, options)

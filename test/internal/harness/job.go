@@ -146,8 +146,8 @@ func (j *Job) TakePause() (pause time.Duration) {
 	return pause
 }
 
-// sentBytes returns the bytes that have left the rank on each rail.
-func (r *Rank) sentBytes() (bytes []int) {
+// SentBytes returns the bytes that have left the rank on each rail.
+func (r *Rank) SentBytes() (bytes []int) {
 	r.t.Helper()
 	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/dev", r.PID()))
 	require.NoError(r.t, err)
@@ -165,10 +165,10 @@ func (r *Rank) sentBytes() (bytes []int) {
 // BusiestRail waits for traffic, and returns the rail that carried most of it.
 func (j *Job) BusiestRail() int {
 	j.t.Helper()
-	fromA, fromB := j.A.sentBytes(), j.B.sentBytes()
+	fromA, fromB := j.A.SentBytes(), j.B.SentBytes()
 	j.AwaitTraffic()
-	carried := j.A.sentBytes()
-	for rail, count := range j.B.sentBytes() {
+	carried := j.A.SentBytes()
+	for rail, count := range j.B.SentBytes() {
 		carried[rail] += count - fromA[rail] - fromB[rail]
 	}
 	return slices.Index(carried, slices.Max(carried))
@@ -179,8 +179,8 @@ func (j *Job) BusiestRail() int {
 func (j *Job) AwaitRail(rail int) time.Duration {
 	j.t.Helper()
 	const payload = 512 << 10
-	fromA, fromB := j.A.sentBytes()[rail], j.B.sentBytes()[rail]
+	fromA, fromB := j.A.SentBytes()[rail], j.B.SentBytes()[rail]
 	return j.Await(fmt.Sprint("traffic on rail ", rail), func() bool {
-		return j.A.sentBytes()[rail]-fromA > payload && j.B.sentBytes()[rail]-fromB > payload
+		return j.A.SentBytes()[rail]-fromA > payload && j.B.SentBytes()[rail]-fromB > payload
 	})
 }

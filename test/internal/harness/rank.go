@@ -26,6 +26,8 @@ type RankSpec struct {
 	Env     []string
 	Library string   // by default that of Library
 	ABI     nccl.ABI // by default the newest
+	// TrafficClass is that of the communicator which the next Init makes.
+	TrafficClass *int
 	// Timeout is for each request and for the exit; by default Timeout.
 	Timeout time.Duration
 	// MayWarn lets the test end with warnings that it has not taken.
@@ -64,7 +66,7 @@ func (s RankSpec) Spawn(t testing.TB) *Rank {
 	}
 	env := append(slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		return strings.HasPrefix(pair, "NCCL_") || strings.HasPrefix(pair, "FI_")
-	}), "NCCL_DEBUG=WARN")
+	}), "NCCL_DEBUG=WARN", ChosenBackend().Setting())
 	if s.Host == nil {
 		s.Host, env = ThisHost(t), append(env, "NCCL_SOCKET_IFNAME==lo")
 	}
@@ -114,7 +116,9 @@ func logf(t testing.TB, format string, args ...any) {
 }
 
 // Init loads r.Library and calls init, as for a new communicator. That must succeed even where weft declines.
-func (r *Rank) Init() { r.Devices = r.must(request{Op: opInit, Text: r.Library, ABI: r.ABI}).Devices }
+func (r *Rank) Init() {
+	r.Devices = r.must(request{Op: opInit, Text: r.Library, ABI: r.ABI, TrafficClass: r.TrafficClass}).Devices
+}
 
 // ListDevices asks the plugin for its devices again.
 func (r *Rank) ListDevices() { r.Devices = r.must(request{Op: opDevices}).Devices }
@@ -127,6 +131,21 @@ func (r *Rank) Getenv(name string) string { return r.must(request{Op: opGetenv, 
 
 // Usage returns what the process holds.
 func (r *Rank) Usage() Usage { return r.must(request{Op: opMeasure}).Usage }
+
+// AwaitUsage returns the first usage that is as wanted, or the last at the timeout.
+func (r *Rank) AwaitUsage(wanted func(Usage) bool) Usage {
+	for deadline := time.Now().Add(r.Timeout); ; time.Sleep(10 * time.Millisecond) {
+		if now := r.Usage(); wanted(now) || time.Now().After(deadline) {
+			return now
+		}
+	}
+}
+
+// HoldsConnections waits for dials and closes in the background.
+func (r *Rank) HoldsConnections(count int) {
+	r.t.Helper()
+	require.Equal(r.t, count, r.AwaitUsage(func(u Usage) bool { return u.Connections == count }).Connections, "TCP connections")
+}
 
 // ExhaustDescriptors lowers the limit to DescriptorLimit, and takes all descriptors but the spare ones.
 func (r *Rank) ExhaustDescriptors(spare int) { r.must(request{Op: opExhaust, Count: spare}) }

@@ -48,6 +48,7 @@ type request struct {
 	Text                 string
 	Handle               nccl.Handle `json:",omitzero"`
 	ABI                  nccl.ABI
+	TrafficClass         *int
 	ReadOnly             bool
 	PollEvery            time.Duration
 }
@@ -133,7 +134,7 @@ func (s *server) handle(req request, r *reply) (err error) {
 	case opGetenv:
 		r.Text = nccl.Getenv(req.Text)
 	case opInit:
-		if err = s.initialise(req.Text, req.ABI); err == nil {
+		if err = s.initialise(req.Text, req.ABI, req.TrafficClass); err == nil {
 			r.Devices, err = s.listDevices()
 		}
 	case opDevices:
@@ -167,10 +168,10 @@ func (s *server) handle(req request, r *reply) (err error) {
 	return err
 }
 
-func (s *server) initialise(path string, abi nccl.ABI) error {
+func (s *server) initialise(path string, abi nccl.ABI, trafficClass *int) error {
 	library, err := nccl.Open(path, abi)
 	if err == nil {
-		s.net, err = library.Init(nccl.Config{})
+		s.net, err = library.Init(nccl.Config{TrafficClass: trafficClass})
 	}
 	return err
 }
