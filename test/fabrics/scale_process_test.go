@@ -124,16 +124,17 @@ func (c *scaleRank) work(all []connection) {
 }
 
 // workThenIdle has connections dial their bulk paths and use them, and waits until those have closed again.
-// It goes by the count of descriptors, so no other connection may have any.
+// It goes by the count of sockets, so no other connection may have any.
 func (c *scaleRank) workThenIdle(all []connection) {
 	const ends = 2
-	idle := c.descriptors()
+	c.transfer(all, 8) // both ends now have the primary path's socket
+	idle := c.sockets()
 	opened := idle + len(all)*ends*workers
-	for deadline := time.Now().Add(timeout); c.descriptors() < opened; c.work(all) {
-		require.False(c.t, time.Now().After(deadline), "large traffic leaves %d descriptors open, not %d", c.descriptors(), opened)
+	for deadline := time.Now().Add(timeout); c.sockets() < opened; c.work(all) {
+		require.False(c.t, time.Now().After(deadline), "large traffic leaves %d sockets open, not %d", c.sockets(), opened)
 	}
 	c.work(all)
-	c.awaitDescriptors(idle)
+	c.awaitAtMost(idle, "sockets", c.sockets)
 }
 
 func (c *scaleRank) close(all []connection) {
@@ -146,6 +147,18 @@ func (c *scaleRank) descriptors() int {
 	entries, err := os.ReadDir("/proc/self/fd")
 	c.must(err)
 	return len(entries)
+}
+
+// sockets leaves out the descriptors of a worker's lane, which may open with the first large message.
+func (c *scaleRank) sockets() (count int) {
+	entries, err := os.ReadDir("/proc/self/fd")
+	c.must(err)
+	for _, entry := range entries {
+		if target, _ := os.Readlink("/proc/self/fd/" + entry.Name()); strings.HasPrefix(target, "socket:") {
+			count++
+		}
+	}
+	return count
 }
 
 func (c *scaleRank) residentKiB() int {
@@ -164,8 +177,12 @@ func (c *scaleRank) cpuTime() time.Duration {
 
 // awaitDescriptors waits until no more than this many descriptors are open.
 func (c *scaleRank) awaitDescriptors(descriptors int) {
-	for deadline := time.Now().Add(timeout); c.descriptors() > descriptors; time.Sleep(100 * time.Millisecond) {
-		require.False(c.t, time.Now().After(deadline), "%d descriptors stay open, not %d", c.descriptors(), descriptors)
+	c.awaitAtMost(descriptors, "descriptors", c.descriptors)
+}
+
+func (c *scaleRank) awaitAtMost(most int, what string, count func() int) {
+	for deadline := time.Now().Add(timeout); count() > most; time.Sleep(100 * time.Millisecond) {
+		require.False(c.t, time.Now().After(deadline), "%d %s stay open, not %d", count(), what, most)
 	}
 }
 
