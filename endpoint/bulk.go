@@ -3,7 +3,8 @@ package endpoint
 // The sender dials bulk paths when its first large message is granted, and
 // drops them when it has had none for a while. Until they are up, and if they
 // never are, the primary path carries the pieces. On a rail that streams it cannot,
-// as a piece whose receive is not posted would hold up other comms.
+// as a piece whose receive is not posted would hold up other comms. So there one
+// bulk path stays, and a comm that has worked needs no new connection to go on.
 
 import (
 	"cmp"
@@ -77,6 +78,7 @@ func (b *bulk) want() bool {
 	return true
 }
 
+// takePlan includes the path that was kept, if any.
 func (b *bulk) takePlan() []placement {
 	if b.state != bulkWanted {
 		return nil

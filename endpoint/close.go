@@ -124,10 +124,6 @@ func (c *comm) HandleLoss(cause error) {
 		if c.life.advance(draining, cause); c.life.isSealed() || len(c.paths) == 0 {
 			c.life.advance(fencing, cause)
 		}
-		if receiver, receives := c.role.(*RecvComm); receives {
-			receiver.flow.SenderLost()
-			c.doLocked(receiver.flow.TakeWork(), slow)
-		}
 		c.armLocked(fast)
 	})
 	c.unregister()

@@ -13,6 +13,9 @@ import (
 	"weft/internal/wire"
 )
 
+// callerLimit is the most that NCCL's thread sends sooner by itself than through a worker.
+const callerLimit = 4 << 10
+
 // DeviceSpec says what a device is made of.
 type DeviceSpec struct {
 	Rails []transport.Rail
@@ -117,6 +120,9 @@ func (d *Device) terms() wire.Terms {
 	// one may be small.
 	if !d.GPU() {
 		terms.SmallLimit = min(wire.MaxSmall, d.info().MaxMessage-wire.HeaderSize)
+	}
+	if d.info().Streams && d.Workers() > 0 {
+		terms.SmallLimit = min(terms.SmallLimit, callerLimit)
 	}
 	return terms
 }

@@ -22,7 +22,7 @@ func TestADoubledCompletionFailsTheComm(t *testing.T) {
 }
 
 func TestADoubledPieceNeverCompletesItsReceiveEarly(t *testing.T) {
-	s := newScenario(t, shape{rail: transport.RailInfo{PieceSize: 4096, ExtraPaths: 1}, deviceRails: 1}, large)
+	s := newScenario(t, shape{rail: transport.RailInfo{MaxPiece: 4096, ExtraPaths: 1}, deviceRails: 1}, large)
 	once(s.b.rails[0], transport.Landed, 2)
 	s.run(time.Second)
 	require.ErrorContains(t, s.recvError, "tag 0 sequence 0, twice")

@@ -65,7 +65,7 @@ type path struct {
 	kernel transport.PathStats
 }
 
-// leftToWorker reports whether the comm's callers never poll for this path.
+// leftToWorker reports whether the path is a worker's, and not one that the comm's callers serve.
 func (p *path) leftToWorker() bool { return p.purpose == route.Bulk && p.laneNumber != poll.CallerLane }
 
 func (p *path) probeLocked() {

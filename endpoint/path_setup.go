@@ -57,6 +57,8 @@ func (p *path) open() (offer []byte, err error) {
 	}
 	if c.paths = append(c.paths, p); !p.leftToWorker() {
 		c.lanes.Add(lane)
+	} else if p.streamer != nil {
+		c.lanes.AddWorker(lane) // no other path can carry its pieces
 	}
 	if c.sends {
 		offer = p.backend.Offer()
@@ -128,7 +130,7 @@ func (c *comm) recoverable(cause error) bool {
 func (p *path) failLocked(cause error) {
 	switch c := p.comm; {
 	case p.state > up:
-	case p.purpose == route.Bulk && p.rail.Info.Streams && fault.AtLimit(cause):
+	case p.purpose == route.Bulk && p.rail.Info.Streams && fault.AtLimit(cause) && !c.hasOtherBulkLocked(p):
 		// The primary path cannot take its pieces, and each recovery would meet the same limit.
 		c.askToCloseLocked(cause)
 		p.state = down
@@ -141,6 +143,10 @@ func (p *path) failLocked(cause error) {
 		c.askToCloseLocked(p.explainLocked(cause))
 		p.state = down
 	}
+}
+
+func (c *comm) hasOtherBulkLocked(p *path) bool {
+	return slices.ContainsFunc(c.paths, func(other *path) bool { return other != p && other.purpose == route.Bulk && other.state <= up })
 }
 
 // isSpareLocked reports whether nothing depends on the path yet.

@@ -113,24 +113,21 @@ func (r *RecvComm) handleDataLocked(p *path, event *transport.Event) (err error)
 	}
 	r.doLocked(r.flow.TakeWork(), slow)
 	// The path that brought a last piece acknowledges it, on its own thread.
-	if p.acks.Due() || r.flow.LateAcksDue() {
+	if p.acks.Due() {
 		p.conn.Schedule()
 	}
 	return err
 }
 
 func (r *RecvComm) handlePieceLocked(p *path, event *transport.Event) error {
-	var b *flow.RecvBuffer
-	var err error
-	if p.streamer != nil {
-		err = r.flow.HandlePlaced(&p.stream, &p.acks)
-	} else {
-		b, err = r.flow.HandlePiece(event.Piece, event.Length, &p.acks)
+	if r.counters.addBytes(p.rail, event.Length); p.streamer != nil {
+		return r.flow.HandlePlaced(&p.stream, &p.acks)
 	}
+	b, err := r.flow.HandlePiece(event.Piece, event.Length, &p.acks)
 	if err != nil {
 		return fault.System.Errorf("on comm %d, %s reported %w", r.number, p.rail.Info.Name, err)
 	}
-	if r.counters.addBytes(p.rail, event.Length); b != nil && b.Buffer.Memory.GPU {
+	if b.Buffer.Memory.GPU {
 		r.noteGPUWriteLocked(p, b)
 	}
 	return nil
@@ -158,7 +155,7 @@ func (r *RecvComm) handleMessageLocked(p *path, encoded []byte) error {
 // nextLocked composes one message of all that p owes the sender.
 func (r *RecvComm) nextLocked(p *path, op *flow.Op) (bool, error) {
 	primary, ack := p.purpose == route.Primary, &r.ack
-	if owes := p.owesProbe || p.acks.Due() || r.flow.LateAcksDue() || primary && r.flow.AckDue(); !owes || p.state != up {
+	if owes := p.owesProbe || p.acks.Due() || primary && r.flow.AckDue(); !owes || p.state != up {
 		return false, nil
 	}
 	p.owesProbe = false

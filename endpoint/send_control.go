@@ -45,7 +45,7 @@ func (s *SendComm) handleOpenedLocked(theirs *wire.Terms) error {
 	}
 	d, config := s.device, &s.engine.config
 	s.flow = flow.NewSender(flow.SenderConfig{
-		SmallLimit: smallLimit, PieceSize: d.info().PieceSize, Pool: d.rails[0].pool,
+		SmallLimit: smallLimit, MinPiece: d.info().MinPiece, MaxPiece: d.info().MaxPiece, Pool: d.rails[0].pool,
 		Cork:   d.info().SyscallPerPost && s.primaryLane == poll.CallerLane,
 		Stream: d.info().Streams && !theirs.Grouped, Budget: s.engine.budgetOf(s.peer),
 	})

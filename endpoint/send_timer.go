@@ -4,6 +4,7 @@ package endpoint
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"weft/endpoint/internal/flow"
@@ -47,7 +48,7 @@ func (s *SendComm) onTimer(p period) {
 func (s *SendComm) askKernel() {
 	s.locked(func() {
 		for _, p := range s.paths {
-			if p.meter != nil && p.state == up && !p.timing.WasHeard() && s.flow.Busy() {
+			if p.meter != nil && p.state <= up && !p.timing.WasHeard() && s.flow.Busy() {
 				s.quiet = append(s.quiet, p)
 			}
 		}
@@ -56,7 +57,7 @@ func (s *SendComm) askKernel() {
 		stats := p.meter.Stats()
 		s.locked(func() {
 			// A slow link, or a receiver that is late, still acknowledges.
-			if stats.AckedBytes > p.kernel.AckedBytes {
+			if stats.AckedBytes > p.kernel.AckedBytes && p.state == up {
 				p.timing.Heard()
 			}
 			p.kernel = stats
@@ -72,6 +73,11 @@ func (s *SendComm) ageDialsLocked() {
 		if p.state != dialing || !p.answered {
 			continue
 		}
+		// The receiver's kernel has taken this one, so its process is at worst stopped.
+		// If the route fails, the primary path shows that.
+		if p.purpose == route.Bulk && p.kernel.AckedBytes > 1 && s.primary != nil && p.timing.Route == s.primary.timing.Route {
+			continue
+		}
 		if err := s.router.AgeDial(p.timing, lengths[slow]); err != nil {
 			p.failLocked(err)
 		} else {
@@ -85,8 +91,12 @@ func (s *SendComm) newBulkPathsLocked() (paths []*path) {
 		return nil // pathUpLocked asks again
 	}
 	for _, where := range s.bulk.takePlan() {
-		paths = append(paths, s.newPathLocked(s.router.BulkPath(where.route, s.engine.now()), where.lane))
-		s.armLocked(slow)
+		isOpen := func(p *path) bool {
+			return p.purpose == route.Bulk && p.state == up && where == placement{p.timing.Route, p.laneNumber}
+		}
+		if s.armLocked(slow); !slices.ContainsFunc(s.paths, isOpen) {
+			paths = append(paths, s.newPathLocked(s.router.BulkPath(where.route, s.engine.now()), where.lane))
+		}
 	}
 	return paths
 }
@@ -99,8 +109,15 @@ func (s *SendComm) ageBulkLocked() {
 		s.armLocked(slow)
 		return
 	}
+	keepOne := s.bulk.streams
 	for _, p := range s.paths {
-		if p.purpose == route.Bulk && p.state <= up {
+		switch {
+		case p.purpose != route.Bulk || p.state > up:
+		case keepOne && p.state == up:
+			if keepOne = false; p.leftToWorker() {
+				s.bulk.addWorker()
+			}
+		default:
 			p.dropLocked("")
 		}
 	}

@@ -83,7 +83,7 @@ func randomShape(random *rand.Rand, software, gpu bool) shape {
 	s := shape{
 		rail: transport.RailInfo{
 			CopiesOnCPU: software, SyscallPerPost: software, KernelRoutes: software, GPU: gpu, StrictOrder: true, MaxMessage: wire.MaxAckMsg << random.IntN(2),
-			PieceSize: 512 * random.IntN(3), WriteDepth: 1 + random.IntN(4), ExtraPaths: random.IntN(2),
+			MinPiece: 512 * random.IntN(3), MaxPiece: 1024 * random.IntN(3), WriteDepth: 1 + random.IntN(4), ExtraPaths: random.IntN(2),
 		},
 		deviceRails: 1 + random.IntN(2), standbys: random.IntN(3), workers: random.IntN(3),
 	}

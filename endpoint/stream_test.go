@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/endpoint"
 	"weft/endpoint/transport"
 	"weft/internal/fault"
 	"weft/internal/monitor"
@@ -164,6 +165,55 @@ func TestACopiedSendArrivesThoughItsSenderHasGone(t *testing.T) {
 			s.pass(time.Minute)
 			s.finish(time.Second)
 		})
+	}
+}
+
+func TestAnIdleCommKeepsOneBulkPathAndNeedsNoOther(t *testing.T) {
+	both := streaming
+	both.workers = 3
+	s := planScenario(t, both, plan{sizes: []int{large, large}})
+	later := s.toSend[1:]
+	s.toSend = s.toSend[:1]
+	s.run(time.Second)
+	require.Equal(t, 2*(1+3), s.openPaths())
+	s.pass(10 * time.Second)
+	require.Equal(t, 2*(1+1), s.openPaths())
+	s.a.rails[0].RefuseBulkPaths(fault.Limit(errors.New("out of descriptors")))
+	s.toSend = later
+	s.finish(50 * time.Millisecond)
+}
+
+func TestCallersMoveAStreamedSendWhileNoWorkerGetsACore(t *testing.T) {
+	both := streaming
+	both.workers = 2
+	s := newScenario(t, both, large, copied)
+	for calls := 0; !s.finished(); calls++ {
+		require.Less(t, calls, 10_000)
+		require.NoError(t, errors.Join(s.stepSender(s.random), s.stepReceiver(s.random)))
+		for s.deliver() || s.a.hear() || s.b.hear() {
+			continue
+		}
+	}
+}
+
+func TestACopiedSendIsDoneOnlyOnceItHasLeft(t *testing.T) {
+	s := newScenario(t, streaming, copied)
+	s.b.stopped = true // so that no bulk path comes up
+	s.sendOnly(time.Second)
+	require.False(t, s.sent())
+	s.b.stopped = false
+	s.sendOnly(endpoint.Tick)
+	assert.True(t, s.sent())
+}
+
+func TestNoAcknowledgementIsLostOnAProbeOfAFailedRoute(t *testing.T) {
+	for _, outgoing := range []bool{true, false} {
+		s := newScenario(t, streaming, slices.Repeat([]int{8 << 10}, 1500)...)
+		s.run(200 * time.Millisecond)
+		s.a.rails[0].Silence(outgoing, !outgoing)
+		s.finish(20 * time.Second)
+		s.pass(simStall + time.Second)
+		assert.Empty(t, containing(s.a.warnings, "stall"))
 	}
 }
 

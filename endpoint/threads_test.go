@@ -24,7 +24,7 @@ func liveDevice(t testing.TB, network *memnet.Network, workers int) (*endpoint.D
 	t.Helper()
 	quiet := log.Logger(func(log.Level, string) {})
 	panicked := func(err error) { t.Error(err) }
-	rail := network.NewRail(transport.RailInfo{Name: "mem", CopiesOnCPU: true, SyscallPerPost: true, KernelRoutes: true, PieceSize: 16 << 10})
+	rail := network.NewRail(transport.RailInfo{Name: "mem", CopiesOnCPU: true, SyscallPerPost: true, KernelRoutes: true, MaxPiece: 16 << 10})
 	engine := endpoint.New(endpoint.Config{
 		Host: "here", Workers: workers, Failover: true, Log: quiet, Guard: panicked,
 		ConnectTimeout: time.Minute, OutageTimeout: time.Minute, StallTimeout: time.Minute,

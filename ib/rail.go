@@ -80,7 +80,7 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 		},
 	}
 	if !s.SplitDataOnQPs {
-		r.info.PieceSize = wire.MaxPiece // whole messages take turns
+		r.info.MinPiece = wire.MaxPiece // whole messages take turns
 	}
 	if s.AdaptiveRouting.Or(choice.LinkLayer == rdma.InfiniBand) {
 		r.adaptiveAbove = s.ARThreshold

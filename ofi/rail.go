@@ -39,13 +39,13 @@ func (r *rail) Info() transport.RailInfo {
 		Name: r.nic.Name, Transport: "ofi/tcp",
 		PCIPath: r.nic.PCIPath, GUID: uint64(r.nic.Index), SpeedMbps: r.nic.SpeedMbps,
 		CopiesOnCPU: true, SyscallPerPost: true, KernelRoutes: true, IgnoresTrafficClass: true,
-		Tears: transport.TearsLines, MaxMessage: maxMessage, PieceSize: pieceSize,
+		Tears: transport.TearsLines, MaxMessage: maxMessage, MinPiece: pieceSize, MaxPiece: 2 * pieceSize,
 		// A write completes once the socket has it, so one keeps a path busy.
 		WriteDepth: 1,
 	}
 	if r.stripeDepth > 0 {
 		// Messages finish in order, so what a slow rail holds must be little.
-		info.WriteDepth, info.PieceSize = r.stripeDepth, pieceSize/2
+		info.WriteDepth, info.MinPiece, info.MaxPiece = r.stripeDepth, pieceSize/2, pieceSize
 	}
 	return info
 }

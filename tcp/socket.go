@@ -72,7 +72,7 @@ func (r *rail) configure(fd sock.FD, p *path) {
 	} else if p.trafficClass > 0 {
 		setOption(fd, unix.IPPROTO_IPV6, unix.IPV6_TCLASS, tos)
 	}
-	if r.binder().CanBind(p.peerAddress.Addr()) {
+	if r.binder.CanBind(p.peerAddress.Addr()) {
 		_ = unix.BindToDevice(int(fd), r.nic.Name) // before Linux 5.7 it takes a privilege
 	}
 }

@@ -11,8 +11,6 @@
 package tcp
 
 import (
-	"sync"
-
 	"weft/endpoint/transport"
 	"weft/internal/config"
 	"weft/internal/fault"
@@ -22,10 +20,12 @@ import (
 )
 
 const (
-	// maxMessage is what a caller sends sooner than a worker could.
-	maxMessage = wire.HeaderSize + 4<<10
-	// pieceSize lets several workers share even NCCL's 128 KiB messages.
-	pieceSize = 64 << 10
+	// maxMessage covers NCCL's LL protocol. Above it, a second copy costs more than a socket of its own.
+	maxMessage = wire.HeaderSize + 32<<10
+	// minPiece lets several workers share even NCCL's 128 KiB messages.
+	minPiece = 64 << 10
+	// stripedPiece keeps what a slow rail holds small, since messages finish in order.
+	stripedPiece = 64 << 10
 )
 
 // Config is what the back end needs.
@@ -37,8 +37,9 @@ type Config struct {
 
 // Open returns a rail for each interface. None has a descriptor before a path needs it.
 func Open(c Config) (rails []transport.Rail) {
+	links, _ := netif.Links() // without them, no socket is bound
 	for _, nic := range c.Interfaces {
-		r := &rail{nic: nic, secret: sys.NewSecret(), binder: sync.OnceValue(func() netif.Binder { return netif.NewBinder(nic) })}
+		r := &rail{nic: nic, secret: sys.NewSecret(), binder: netif.NewBinder(links, nic)}
 		r.listener = listener{rail: r, ports: c.Ports, guard: c.Guard, expected: map[token]*path{}}
 		rails = append(rails, r)
 	}
@@ -50,19 +51,23 @@ type rail struct {
 	nic netif.Interface
 	// secret admits a peer to the rail's port, and names the rail to that peer.
 	secret   sys.Secret
-	binder   func() netif.Binder
+	binder   netif.Binder
 	listener listener
 	striped  bool
 }
 
 func (r *rail) Info() transport.RailInfo {
-	return transport.RailInfo{
+	info := transport.RailInfo{
 		Name: r.nic.Name, Transport: "tcp", PCIPath: r.nic.PCIPath, GUID: uint64(r.nic.Index), SpeedMbps: r.nic.SpeedMbps,
 		CopiesOnCPU: true, SyscallPerPost: true, KernelRoutes: true, Streams: true,
-		Tears: transport.TearsLines, MaxMessage: maxMessage, PieceSize: pieceSize,
+		Tears: transport.TearsLines, MaxMessage: maxMessage, MinPiece: minPiece,
 		// A piece completes once the socket has it, so one keeps a path busy.
 		WriteDepth: 1,
 	}
+	if r.striped {
+		info.MaxPiece = stripedPiece
+	}
+	return info
 }
 
 // Stripe tells the rail that it shares a device with others.

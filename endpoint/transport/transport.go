@@ -64,9 +64,9 @@ type RailInfo struct {
 	Tears Tearing
 	// MaxMessage is the longest message for Path.Send, wire.MaxReport at least.
 	MaxMessage int
-	// PieceSize is the shortest piece worth cutting when several paths share a
-	// message; pieces are up to twice as long. Zero gives each of them an equal part.
-	PieceSize int
+	// MinPiece and MaxPiece, unless zero, bound the equal parts into which a message is
+	// cut when several paths share it.
+	MinPiece, MaxPiece int
 	// ExtraPaths is how many paths a comm should have here beyond the first,
 	// where no workers bring their own.
 	ExtraPaths int

@@ -27,17 +27,17 @@ type Grant struct {
 // AckMsg is the one message from receiver to sender. Its counters run from the
 // comm's start and wrap, so they may overtake each other.
 //
-//	0 kind | 1 targets per grant | 2 done count | 3 grant count | 4 received | 8 released | 12 paused
+//	0 kind | 1 targets per grant | 2 done count | 3 grant count | 4 received | 8 released | 12 unposted
 //	done:  0 tag | 4 sequence
 //	grant: 0 tag | 4 sequence | 8 size | 12 buffer | 16 (address, key)...
 type AckMsg struct {
 	Received uint32 // small messages that the receiver holds or has delivered
 	Released uint32 // credit of those delivered
-	// Paused, unless zero, says that the path waits for receive number Paused-1 to be posted.
-	Paused  uint32
-	Targets int
-	Done    []Key // large sends that have landed whole
-	Grants  []Grant
+	// Unposted, unless zero, says that pieces wait for receive number Unposted-1 to be posted.
+	Unposted uint32
+	Targets  int
+	Done     []Key // large sends that have landed whole
+	Grants   []Grant
 }
 
 // Size returns the message's length on the wire.
@@ -58,7 +58,7 @@ func (r *AckMsg) Encode(to []byte) []byte {
 	to[0], to[1], to[2], to[3] = byte(kindAck), byte(r.Targets), byte(len(r.Done)), byte(len(r.Grants))
 	order.PutUint32(to[4:], r.Received)
 	order.PutUint32(to[8:], r.Released)
-	order.PutUint32(to[12:], r.Paused)
+	order.PutUint32(to[12:], r.Unposted)
 	rest := to[HeaderSize:]
 	for _, key := range r.Done {
 		key.put(rest)
@@ -88,7 +88,7 @@ func (r *AckMsg) Decode(from []byte) error {
 	if targets > MaxRails || len(from) != ackSize(targets, done, grants) {
 		return fmt.Errorf("acknowledgement of %d bytes with %d keys and %d grants on %d rails", len(from), done, grants, targets)
 	}
-	r.Received, r.Released, r.Paused, r.Targets = order.Uint32(from[4:]), order.Uint32(from[8:]), order.Uint32(from[12:]), targets
+	r.Received, r.Released, r.Unposted, r.Targets = order.Uint32(from[4:]), order.Uint32(from[8:]), order.Uint32(from[12:]), targets
 	r.Done, r.Grants = r.Done[:0], r.Grants[:0]
 	rest := from[HeaderSize:]
 	for range done {

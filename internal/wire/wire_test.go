@@ -24,7 +24,7 @@ var (
 	}
 	sampleData = DataMsg{Kind: Small, ZeroCount: 5, Number: 3, Key: Key{Tag: -1, Seq: 7}, Payload: []byte{0xAB}}
 	sampleAck  = AckMsg{
-		Received: 5, Released: 6, Paused: 7, Targets: 1, Done: []Key{{1, 2}},
+		Received: 5, Released: 6, Unposted: 7, Targets: 1, Done: []Key{{1, 2}},
 		Grants: []Grant{{Key: Key{3, 4}, Size: 0x100, Buffer: 9, Targets: [MaxRails]Target{{Address: 0xA, Key: 0xB}}}},
 	}
 	sampleMessages = map[string]Message{

@@ -96,7 +96,7 @@ func (r *rail) describe(c Config, transfer config.OFITransfer) {
 		a.Tears = p.TearsTagged
 	}
 	if p.Reach != provider.NICs {
-		a.Tears, a.PieceSize, a.WriteDepth = transport.TearsLines, softwarePiece, softwareDepth
+		a.Tears, a.MinPiece, a.MaxPiece, a.WriteDepth = transport.TearsLines, softwarePiece, 2*softwarePiece, softwareDepth
 		// Workers bring more domains, and a region must have one name in all of them.
 		r.portableRegions = !r.traits.LocalRegions && !r.traits.ProviderKeys && !r.traits.BoundRegions
 		a.CopiesOnCPU = r.portableRegions

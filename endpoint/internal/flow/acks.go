@@ -50,7 +50,11 @@ func (w *recvWindow) markAcked() {
 // OnTimer acknowledges what was too little for a message of its own, so that an
 // idle sender keeps no copies.
 func (r *Receiver) OnTimer() {
-	if r.window.due = r.window.hasNews() || r.lateAcks.keys.len() > 0; r.window.due {
+	waiting := r.unexpected.buffers.len() > 0 // which the sender must not take for a stall
+	if waiting {
+		r.work |= StartTimer
+	}
+	if r.window.due = r.window.hasNews() || r.lateAcks.keys.len() > 0 || waiting; r.window.due {
 		r.work |= PostMessage
 	}
 }
@@ -61,15 +65,16 @@ type lateAcks struct {
 	bytes int
 }
 
-func (a *lateAcks) add(key wire.Key, size int) {
-	a.keys.push(key)
-	a.bytes += size
-}
-
-// LateAcksDue reports whether the sender will soon lack room for its copies. Any
-// path may then send an acknowledgement.
-func (r *Receiver) LateAcksDue() bool {
-	return r.lateAcks.bytes >= wire.Window/2 || r.lateAcks.keys.len() >= MaxSends/4
+// ackLate has the primary path acknowledge b at the next timer, or before the sender
+// lacks room for its copies.
+func (r *Receiver) ackLate(b *RecvBuffer) {
+	late := &r.lateAcks
+	late.keys.push(b.key)
+	if late.bytes += b.size; late.bytes >= wire.Window/2 || late.keys.len() >= MaxSends/4 {
+		r.window.due = true
+		r.work |= PostMessage
+	}
+	r.work |= StartTimer
 }
 
 // Acks holds the full buffers that one path must acknowledge. They complete only
@@ -107,20 +112,20 @@ func (r *Receiver) AckDue() bool { return r.window.due || r.toGrant.len() > 0 }
 func (r *Receiver) NextAck(ack *wire.AckMsg, acks *Acks, stream *Stream, primary bool, targets int) (last wire.Key) {
 	ack.Received, ack.Released, ack.Targets = r.window.received, r.window.released, targets
 	ack.Done, ack.Grants = ack.Done[:0], ack.Grants[:0]
-	if ack.Paused = 0; stream.paused && !r.sequences.issued(stream.piece.Key) {
-		ack.Paused = stream.piece.Key.Seq + 1
+	if ack.Unposted = 0; stream.paused || r.unexpected.buffers.len() > 0 {
+		ack.Unposted = r.sequences.peek(r.streamTag).Seq + 1
 	}
 	for acks.Due() && ack.HasRoom() {
 		b := acks.due[len(acks.due)-1]
 		acks.due, acks.encoded = acks.due[:len(acks.due)-1], append(acks.encoded, b)
 		ack.Done, last = append(ack.Done, b.key), b.key
 	}
+	if !primary {
+		return last
+	}
 	for late := &r.lateAcks; late.keys.len() > 0 && ack.HasRoom(); late.bytes = 0 {
 		last = late.keys.pop()
 		ack.Done = append(ack.Done, last)
-	}
-	if !primary {
-		return last
 	}
 	r.window.markAcked()
 	r.window.due = r.lateAcks.keys.len() > 0

@@ -20,7 +20,7 @@ func (s *Sender) Close() (leftovers []wire.Message) {
 	for _, sends := range s.unfinished() {
 		for w := range sends.all() {
 			piece := wire.Piece{Key: w.key, Total: uint32(len(w.value.data)), Size: wire.MaxSmall, Copied: true}
-			for ; w.value.slot != nil && int(piece.Index) < piece.Count(); piece.Index++ {
+			for ; w.value.isCopy && int(piece.Index) < piece.Count(); piece.Index++ {
 				leftovers = append(leftovers, wire.Message{Leftover: slices.Clone(piece.Of(w.value.data)), Piece: new(piece)})
 			}
 		}
@@ -34,8 +34,10 @@ func (s *Sender) Finish(receivers *wire.Close) {
 	for _, sends := range s.unfinished() {
 		for sends.len() > 0 {
 			r := sends.pop().value
-			if r.slot != nil || sends == &s.writing && receivers != nil && r.cut == len(r.data) && hasArrived(r, &receivers.Receives) {
+			if sends == &s.writing && receivers != nil && r.cut == len(r.data) && hasArrived(r, &receivers.Receives) {
 				s.complete(r)
+			} else {
+				s.release(r)
 			}
 		}
 	}
@@ -57,13 +59,14 @@ func (r *Receiver) Finish() (err error) {
 	for r.posted.len() > 0 {
 		b := r.posted.at(0).value
 		r.unlist(b)
-		err = cmp.Or(err, r.deliverLeftover(b))
+		err = cmp.Or(err, r.deliverLast(b))
 	}
 	return err
 }
 
 // DropParked frees the messages that nobody asked for.
 func (r *Receiver) DropParked() {
+	r.unexpected.clear()
 	for r.leftovers = nil; r.parked.len() > 0; {
 		r.parked.pop().value.slot.Release()
 	}

@@ -71,7 +71,8 @@ func TestASendThatIsDoneAtTheCloseStillArrives(t *testing.T) {
 		}
 		require.NoError(t, m.collect(), "seed %d", seed)
 		for i, transfer := range m.transfers {
-			require.Equal(t, transfer.sent, transfer.received, "seed %d, message %d", seed, i)
+			// A streamed send may fail though it has come early, as its receive was posted too late to say so.
+			require.Equal(t, transfer.sent, transfer.received && (transfer.sent || !m.placed), "seed %d, message %d", seed, i)
 			if transfer.sent {
 				checked++
 			}
@@ -84,7 +85,7 @@ func TestPiecesAreAlignedAndFitTheirIDs(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for range 10_000 {
 		size, paths, least := 1+random.IntN(wire.MaxTransfer>>random.IntN(30)), random.IntN(20), random.IntN(3)<<16
-		piece := pieceSize(size, paths, least)
+		piece := pieceSize(size, paths, least, 4*least)
 		if piece%wire.PieceAlignment != 0 || piece > wire.MaxPiece || divideUp(size, piece) > wire.MaxPieces {
 			require.FailNow(t, "a bad cut", "%d bytes over %d paths, at least %d: pieces of %d", size, paths, least, piece)
 		}
@@ -141,6 +142,9 @@ func TestWhatNoSoundPeerSendsIsRefused(t *testing.T) {
 		},
 		"left more behind": func(_ *Sender, r *Receiver) error {
 			return r.HandleLeftover(&wire.Piece{Total: wire.MaxTransfer, Size: wire.MaxTransfer}, nil)
+		},
+		"sent more than it can have copied": func(_ *Sender, r *Receiver) error {
+			return place(r, wire.Piece{Key: wire.Key{Seq: 1}, Total: wire.MaxCopy + 1, Size: wire.MaxCopy, Copied: true})
 		},
 		"more than its credit": func(_ *Sender, r *Receiver) (err error) {
 			for number := uint32(0); number < 1000 && err == nil; number++ {

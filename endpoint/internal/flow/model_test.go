@@ -58,7 +58,7 @@ func newModel(seed uint64, pool *mr.Pool) *model {
 	streams := placed && random.IntN(4) > 0
 	m := &model{
 		random: random, placed: placed, paths: make([]modelPath, 2+random.IntN(2)), receiver: NewReceiver(testSmallLimit, streams, pool),
-		sender: NewSender(SenderConfig{SmallLimit: testSmallLimit, PieceSize: 256 * random.IntN(3), Stream: streams, Budget: &Budget{}, Pool: pool}),
+		sender: NewSender(SenderConfig{SmallLimit: testSmallLimit, MinPiece: 256 * random.IntN(3), MaxPiece: 512 * random.IntN(2), Stream: streams, Budget: &Budget{}, Pool: pool}),
 	}
 	if m.window = MaxRequests; streams && random.IntN(2) == 0 {
 		m.window = 1
@@ -249,7 +249,7 @@ func (m *model) retire(p *modelPath) error {
 
 func (m *model) reply(p *modelPath) error {
 	primary := p == &m.paths[0]
-	if !p.acks.Due() && !m.receiver.LateAcksDue() && (!primary || m.receiverWork&PostMessage == 0) {
+	if !p.acks.Due() && (!primary || m.receiverWork&PostMessage == 0) {
 		return nil
 	}
 	var ack wire.AckMsg

@@ -3,6 +3,7 @@ package flow
 // A large send, from its cutting to its acknowledgement.
 
 import (
+	"cmp"
 	"time"
 
 	"weft/internal/wire"
@@ -37,20 +38,17 @@ func (s *Sender) NeedsCut() bool { return s.uncut > 0 }
 func (s *Sender) Cut(paths int) (pieces int) {
 	r := *s.cutting.at(s.cutting.len() - s.uncut)
 	s.uncut--
-	r.pieceSize = pieceSize(len(r.data), paths, s.config.PieceSize)
+	r.pieceSize = pieceSize(len(r.data), paths, s.config.MinPiece, s.config.MaxPiece)
 	return divideUp(len(r.data), r.pieceSize)
 }
 
-func pieceSize(size, paths, least int) int {
+func pieceSize(size, paths, least, most int) int {
 	if paths == 0 {
 		return wire.MaxPiece
 	}
 	// A message is quickest when every path has one equal part of it. Parts much
 	// longer than the rail asks for would keep a slow path's share from the others.
-	piece := min(divideUp(size, paths), wire.MaxPiece)
-	if least > 0 {
-		piece = min(max(piece, least), 2*least)
-	}
+	piece := min(max(divideUp(size, paths), least), cmp.Or(most, wire.MaxPiece))
 	piece = max(piece, divideUp(size, wire.MaxPieces))
 	return divideUp(piece, wire.PieceAlignment) * wire.PieceAlignment
 }
@@ -95,7 +93,12 @@ func (s *Sender) RetirePiece(piece Hold, completed bool) {
 	if r.inFlight--; completed {
 		r.stalled = 0
 	}
-	s.completeIfDone(r)
+	// After Close, a copy would miss the leftovers.
+	if allLeft := completed && r.inFlight == 0 && r.cut == len(r.data); allLeft && r.slot != nil && !r.isCopy && !r.arrived && s.state != closed {
+		s.replaceByCopy(r)
+	} else {
+		s.completeIfDone(r)
+	}
 }
 
 // handleDone takes the receiver's word that a send has landed whole.

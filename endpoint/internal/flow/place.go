@@ -3,9 +3,9 @@ package flow
 // The receiver's side of streaming, which stream.go describes.
 
 import (
-	"errors"
 	"math/bits"
 
+	"weft/internal/fault"
 	"weft/internal/wire"
 )
 
@@ -27,9 +27,7 @@ func (s *pieceSet) len() int { return bits.OnesCount64(s[0]) + bits.OnesCount64(
 type Stream struct {
 	piece  wire.Piece
 	paused bool
-	// One of these is being filled.
-	buffer   *RecvBuffer
-	leftover *leftover
+	buffer *RecvBuffer // being filled
 }
 
 // Paused reports whether the path waits for a receive to be posted.
@@ -44,32 +42,22 @@ func (s *Stream) Resume() (wasPaused bool) {
 // Place returns the memory for a path's next piece. Nil pauses the path until the
 // receiver asks for ResumePaths.
 func (r *Receiver) Place(s *Stream, piece *wire.Piece) ([]byte, error) {
-	if !piece.Valid() || s.buffer != nil || s.leftover != nil {
+	if !piece.Valid() || s.buffer != nil {
 		return nil, wire.ProtocolErrorf("piece %d of %v, with %d bytes cut every %d", piece.Index, piece.Key, piece.Total, piece.Size)
 	}
 	if s.piece, r.sawLarge = *piece, true; !r.placed {
 		r.placed, r.streamTag = true, piece.Key.Tag
 	}
-	i := r.posted.find(piece.Key)
+	b, err := r.bufferFor(piece)
 	switch {
-	case r.senderLost && piece.Copied && (r.leftovers[piece.Key] != nil || !r.sequences.issued(piece.Key)):
-		var err error
-		if s.leftover, err = r.leftoverOf(piece); err != nil {
-			return nil, err
-		}
-		return piece.Of(s.leftover.data), nil
-	case i < 0 && r.sequences.issued(piece.Key):
-		return nil, wire.ProtocolErrorf("a piece of %v, whose receive is done", piece.Key)
-	case i < 0:
+	case err != nil:
+		return nil, err
+	case b == nil:
 		s.paused, r.anyPaused = true, true
-		r.work |= StartTimer
 		return nil, nil
-	}
-	b := r.posted.at(i).value
-	if int(piece.Total) > len(b.Data) {
+	case int(piece.Total) > len(b.Data):
 		return nil, oversized(b.key, int(piece.Total), len(b.Data))
-	}
-	if b.claimed.len() == 0 {
+	case b.claimed.len() == 0:
 		b.total, b.pieceSize = piece.Total, piece.Size
 	}
 	if piece.Total != b.total || piece.Size != b.pieceSize || !b.claimed.add(int(piece.Index)) {
@@ -79,25 +67,42 @@ func (r *Receiver) Place(s *Stream, piece *wire.Piece) ([]byte, error) {
 	return piece.Of(b.Data), nil
 }
 
+// bufferFor returns nil for a piece that must wait.
+func (r *Receiver) bufferFor(piece *wire.Piece) (*RecvBuffer, error) {
+	if early := r.unexpected.find(piece.Key); early != nil {
+		return early, nil
+	}
+	if i := r.posted.find(piece.Key); i >= 0 {
+		return r.posted.at(i).value, nil
+	}
+	if r.sequences.issued(piece.Key) {
+		return nil, wire.ProtocolErrorf("a piece of %v, whose receive is done", piece.Key)
+	}
+	if r.work |= StartTimer; !piece.Copied {
+		return nil, nil
+	}
+	return r.unexpected.add(r.pool, piece)
+}
+
 // HandlePlaced counts the piece that Place last gave memory to. A buffer that is now
-// full joins the path's acks, unless its send is done already.
-func (r *Receiver) HandlePlaced(s *Stream, acks *Acks) error {
-	b, parked := s.buffer, s.leftover
-	switch s.buffer, s.leftover = nil, nil; {
-	case parked != nil:
-		parked.seen.add(int(s.piece.Index))
-		return nil
-	case b == nil:
-		return errors.New("a piece that was not being read: a completion is unknown or came twice")
+// full joins the path's acks, unless its send does not wait for that.
+func (r *Receiver) HandlePlaced(s *Stream, acks *Acks) (err error) {
+	b := s.buffer
+	if s.buffer = nil; b == nil {
+		return fault.System.Errorf("a piece has landed that was not being read: a completion is unknown or came twice")
 	}
 	if b.seen.add(int(s.piece.Index)); b.seen.len() < s.piece.Count() {
 		return nil
 	}
-	b.size = int(b.total)
+	if b.size = int(b.total); b.slot != nil {
+		if i := r.posted.find(b.key); i >= 0 {
+			_, err = r.deliverUnexpected(r.posted.at(i).value)
+		}
+		return err
+	}
 	r.unlist(b)
 	if r.noteLarge(); s.piece.Copied {
-		r.lateAcks.add(b.key, b.size)
-		r.work |= StartTimer
+		r.ackLate(b)
 		b.complete()
 	} else {
 		acks.due = append(acks.due, b)

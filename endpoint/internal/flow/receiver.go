@@ -41,6 +41,7 @@ type RecvBuffer struct {
 	// Of pieces that the receiver places.
 	claimed          pieceSet
 	total, pieceSize uint32
+	slot             *mr.Slot // holds Data, if this stands in for a buffer that is not posted yet
 }
 
 // Start readies the request for count calls of Receiver.Post.
@@ -103,11 +104,12 @@ type Receiver struct {
 	smallRun int                // small messages since the last large one
 	sawLarge bool
 
-	streaming, placed, anyPaused, senderLost bool
-	streamTag                                int32 // of the first piece placed
-	lateAcks                                 lateAcks
-	leftovers                                map[wire.Key]*leftover
-	leftoverBytes                            int
+	streaming, placed, anyPaused bool
+	streamTag                    int32 // of the first piece placed
+	lateAcks                     lateAcks
+	leftovers                    map[wire.Key]leftover
+	unexpected                   unexpected
+	leftoverBytes                int
 }
 
 // NewReceiver returns a receiver that takes small messages up to smallLimit, and
@@ -130,10 +132,13 @@ func (r *Receiver) Post(request *Receive, buffer *mr.Buffer, data []byte, tag in
 		return r.deliver(b, parked.message)
 	}
 	if r.state == sealed {
-		return r.deliverLeftover(b)
+		return r.deliverLast(b)
 	}
 	r.posted.add(b.key, b)
 	r.resumePaths()
+	if found, err := r.deliverUnexpected(b); found {
+		return err
+	}
 	if size, found := r.ready.take(b.key); found {
 		return r.grantFor(b, size)
 	}

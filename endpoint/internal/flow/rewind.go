@@ -14,6 +14,7 @@ import (
 // the receiver holds. The caller fills in the rest.
 func (r *Receiver) Rewind() *wire.Resume {
 	r.ready, r.toGrant, r.lateAcks = matchQueue[int]{}, matchQueue[*RecvBuffer]{}, lateAcks{}
+	r.unexpected.clear()
 	for posted := range r.posted.all() {
 		b := posted.value
 		b.size, b.pieces, b.seen, b.claimed = 0, 0, pieceSet{}, pieceSet{}

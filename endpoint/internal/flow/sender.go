@@ -14,10 +14,18 @@ type Send struct {
 	// pending is how its end reaches NCCL without a lock. Whoever clears it must
 	// not touch the request afterwards.
 	pending atomic.Bool
-	key     wire.Key
-	buffer  *mr.Buffer
-	data    []byte
-	slot    *mr.Slot // holds data, if this is a copy that stands for a send which is done
+	progress
+	grant wire.Grant
+	// slot has room for a copy. It holds the data of a Send that isCopy, which stands for one that is done.
+	slot   *mr.Slot
+	isCopy bool
+}
+
+// progress is how far a send has got.
+type progress struct {
+	key    wire.Key
+	buffer *mr.Buffer
+	data   []byte
 
 	streamed, unposted    bool
 	saidReady, wasGranted bool
@@ -25,7 +33,6 @@ type Send struct {
 	stalled               time.Duration
 	since                 time.Time // see Waits
 
-	grant     wire.Grant
 	pieceSize int
 	cut       int // bytes handed to paths
 	inFlight  int // pieces not yet retired
@@ -48,8 +55,8 @@ func (r *Send) start(key wire.Key, buffer *mr.Buffer, data []byte) {
 type SenderConfig struct {
 	// SmallLimit is the largest send that travels without a grant.
 	SmallLimit int
-	// PieceSize is transport.RailInfo's.
-	PieceSize int
+	// MinPiece and MaxPiece are transport.RailInfo's.
+	MinPiece, MaxPiece int
 	// Cork lets a small message wait for the empty one that follows it.
 	Cork bool
 	// Stream has large sends leave without a grant. Some are then copied, within Budget.
@@ -136,6 +143,11 @@ func (s *Sender) Send(r *Send, buffer *mr.Buffer, data []byte, tag int32) error 
 	return nil
 }
 
+func (s *Sender) complete(r *Send) {
+	s.release(r)
+	r.pending.Store(false)
+}
+
 func (s *Sender) isSmall(r *Send) bool { return len(r.data) <= s.config.SmallLimit }
 
 func (s *Sender) wait(r *Send) {
@@ -192,7 +204,7 @@ func (s *Sender) OnTimer() {
 func (s *Sender) IsProgress(ack *wire.AckMsg) bool {
 	if oldest := s.oldestGranted(); oldest != nil {
 		// A path that has brought a piece up to its receive has done all that it can.
-		return len(ack.Done) > 0 || ack.Paused != 0 && !wire.Before(oldest.key.Seq, ack.Paused-1)
+		return len(ack.Done) > 0 || ack.Unposted != 0 && !wire.Before(oldest.key.Seq, ack.Unposted-1)
 	}
 	return wire.Before(s.unacked.first, ack.Received)
 }
@@ -207,8 +219,8 @@ func (s *Sender) HandleAck(ack *wire.AckMsg) error {
 			return err
 		}
 	}
-	if ack.Paused != 0 {
-		s.handlePaused(ack.Paused - 1)
+	if ack.Unposted != 0 {
+		s.handleUnposted(ack.Unposted - 1)
 	}
 	if err := s.spendCredit(); err != nil {
 		return err
@@ -269,7 +281,7 @@ func (s *Sender) unfinished() [2]*matchQueue[*Send] {
 func (s *Sender) Uses(b *mr.Buffer) bool {
 	for _, sends := range s.unfinished() {
 		for w := range sends.all() {
-			if w.value.slot == nil && (b == nil || w.value.buffer == b) {
+			if !w.value.isCopy && (b == nil || w.value.buffer == b) {
 				return true
 			}
 		}

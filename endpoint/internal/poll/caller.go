@@ -9,43 +9,60 @@ import (
 	"go.uber.org/atomic"
 )
 
-// Set holds the lanes that one comm's callers serve. The zero value is empty.
+// pollsPerHelp keeps the look at the workers out of most calls.
+const pollsPerHelp = 64
+
+// Set holds the lanes that one comm's callers serve. The zero value is empty. Calls
+// to Add and AddWorker must not overlap each other. Nor must those to Poll.
 type Set struct {
-	lanes atomic.Pointer[[]*Lane]
+	served, workers laneList
+	polls           int
 }
 
-func (s *Set) list() []*Lane {
-	if lanes := s.lanes.Load(); lanes != nil {
+type laneList struct{ lanes atomic.Pointer[[]*Lane] }
+
+func (l *laneList) list() []*Lane {
+	if lanes := l.lanes.Load(); lanes != nil {
 		return *lanes
 	}
 	return nil
 }
 
-// Add puts l in the set. Calls to Add must not overlap each other.
-func (s *Set) Add(l *Lane) {
-	if lanes := s.list(); !slices.Contains(lanes, l) {
+func (l *laneList) add(lane *Lane) {
+	if lanes := l.list(); !slices.Contains(lanes, lane) {
 		lanes = slices.DeleteFunc(slices.Clone(lanes), func(old *Lane) bool { return old.closed.Load() })
-		s.lanes.Store(new(append(lanes, l)))
+		l.lanes.Store(new(append(lanes, lane)))
 	}
 }
 
+// Add has the callers serve l.
+func (s *Set) Add(l *Lane) { s.served.add(l) }
+
+// AddWorker has a caller that keeps waiting serve l while its worker gets no core.
+func (s *Set) AddWorker(l *Lane) { s.workers.add(l) }
+
 // Poll serves each lane, unless another thread is at it.
 func (s *Set) Poll() {
-	for _, l := range s.list() {
+	for _, l := range s.served.list() {
 		l.pollForCaller()
+	}
+	if s.polls++; s.polls%pollsPerHelp == 0 {
+		for _, l := range s.workers.list() {
+			l.pollForCaller()
+		}
 	}
 }
 
 // Post sends what the caller has just scheduled.
 func (s *Set) Post() {
-	for _, l := range s.list() {
+	for _, l := range s.served.list() {
 		l.postForCaller()
 	}
 }
 
 // WillPoll keeps the lanes' own threads away, as the caller will poll soon.
 func (s *Set) WillPoll() {
-	for _, l := range s.list() {
+	for _, l := range s.served.list() {
 		raise(&l.posted)
 	}
 }

@@ -54,6 +54,8 @@ func (l *Lane) work(spin *spinner) {
 	t := l.threads
 	t.spinning.Inc()
 	defer t.spinning.Dec()
+	// Waking counts as work, as a caller may have done what woke the worker.
+	spin.worked(uptime(), uptime())
 	for round := 1; ; round++ {
 		now := uptime()
 		if now-l.workedAt.Load() > heartbeat {

@@ -25,11 +25,8 @@ type Binder struct {
 	members []int
 }
 
-// NewBinder reads the host's present addresses.
-func NewBinder(nic Interface) Binder {
-	links, _ := Links() // without them, no socket is bound
-	return newBinder(sysroot.Live, links, nic)
-}
+// NewBinder takes all of the host's links.
+func NewBinder(links []Link, nic Interface) Binder { return newBinder(sysroot.Live, links, nic) }
 
 func newBinder(root sysroot.Root, links []Link, nic Interface) Binder {
 	b := Binder{own: nic.Addr.WithZone("")}
@@ -39,13 +36,13 @@ func newBinder(root sysroot.Root, links []Link, nic Interface) Binder {
 		}
 	}
 	for _, link := range links {
-		if !slices.ContainsFunc(link.Addrs, b.subnet.Overlaps) {
-			continue
-		}
-		if link.Index != nic.Index && b.own.Is4() && claimsOtherAddresses(root, link.Name) {
+		// Whatever its own subnet, another NIC may be on the same switch.
+		if link.Index != nic.Index && !link.Loopback && b.own.Is4() && claimsOtherAddresses(root, link.Name) {
 			return Binder{}
 		}
-		b.members = append(b.members, link.Index)
+		if slices.ContainsFunc(link.Addrs, b.subnet.Overlaps) {
+			b.members = append(b.members, link.Index)
+		}
 	}
 	return b
 }

@@ -19,7 +19,8 @@ func TestASocketIsNotBoundWherePacketsMayComeByAnotherNIC(t *testing.T) {
 		files      systree.Files
 		members    []int
 	}{
-		"a subnet of its own":        {"10.1.0.1/24", "10.2.0.1/24", nil, []int{2}},
+		"a subnet of its own":        {"10.1.0.1/24", "10.2.0.1/24", nil, nil},
+		"its own, with strict ARP":   {"10.1.0.1/24", "10.2.0.1/24", arp("all", "1"), []int{2}},
 		"a shared subnet":            {"10.1.0.1/24", "10.1.0.3/24", nil, nil},
 		"within another's":           {"10.1.0.1/24", "10.9.0.3/8", nil, nil},
 		"shared, with arp_ignore":    {"10.1.0.1/24", "10.1.0.3/24", systree.Files{conf + "all/arp_ignore": "1\n"}, nil},
