@@ -12,6 +12,7 @@ import (
 
 	"weft/endpoint/transport"
 	"weft/internal/sys"
+	"weft/internal/wire"
 	"weft/tcp/internal/sock"
 )
 
@@ -32,6 +33,8 @@ type lane struct {
 	ready  [64]unix.EpollEvent
 	// armed has the next poll empty epoll, so that old events do not end a Wait.
 	armed bool
+
+	scratch [wire.MaxSmall]byte // for storeWords
 
 	events   []transport.Event
 	returned int // how many of events Poll has returned

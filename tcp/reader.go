@@ -7,13 +7,17 @@ import (
 
 	"weft/endpoint/transport"
 	"weft/internal/fault"
+	"weft/internal/sys"
+	"weft/internal/wire"
 	"weft/tcp/internal/sock"
 )
 
 const (
 	// The buffer starts small, as most sockets bring only a few bytes at a time.
 	smallestInput = 256
-	largestInput  = 64 << 10
+	largestInput  = 128 << 10
+
+	wordSize = 8
 )
 
 // reader is a connection's input. Events point into its buffer, so that is moved
@@ -26,6 +30,9 @@ type reader struct {
 	// into is what is left to fill of a piece, which has length bytes in all.
 	into   []byte
 	length int
+	// partWord holds the bytes of it that are read, but are no whole word yet.
+	partWord   [wordSize]byte
+	partLength int
 
 	readable, hungUp, paused, ended bool
 }
@@ -121,15 +128,36 @@ func (c *conn) handleFrame(f *frame) error {
 
 // readPiece takes the start of the next frame in the same call.
 func (c *conn) readPiece() error {
-	count, err := c.fd.Read(c.into, c.in[:shortestFrame])
-	if count < len(c.into) {
-		if c.into, c.in, c.taken = c.into[count:], c.in[:0], 0; count > 0 {
-			c.lane.emit(transport.Event{Kind: transport.Moved})
-		}
-		return err
+	to, have := c.into, 0
+	inWords := c.frame.piece.Total <= wire.MaxSmall
+	if inWords {
+		to = c.lane.scratch[:len(c.into)]
+		have = copy(to, c.partWord[:c.partLength])
 	}
-	c.into, c.in, c.taken = nil, c.in[:count-len(c.into)], 0
-	c.readable = len(c.in) == shortestFrame || c.hungUp
-	c.lane.emit(transport.Event{Kind: transport.Landed, Path: c.bulk.id, Length: c.length})
-	return nil
+	count, err := c.fd.Read(to[have:], c.in[:shortestFrame])
+	have += count
+	done := min(have, len(to))
+	if inWords {
+		done = c.storeWords(to[:done])
+	}
+	c.into, c.in, c.taken = c.into[done:], c.in[:max(have-len(to), 0)], 0
+	if len(c.into) == 0 {
+		c.into, c.readable = nil, len(c.in) == shortestFrame || c.hungUp
+		c.lane.emit(transport.Event{Kind: transport.Landed, Path: c.bulk.id, Length: c.length})
+	} else if count > 0 {
+		c.lane.emit(transport.Event{Kind: transport.Moved})
+	}
+	return err
+}
+
+// storeWords copies the next bytes of a send that may be NCCL's LL protocol, and returns
+// how many. A GPU trusts each 8-byte word as it appears, and a read may end within one.
+func (r *reader) storeWords(data []byte) int {
+	whole := len(data)
+	if whole < len(r.into) {
+		whole = max(whole-int((sys.AddressOf(r.into)+sys.Address(whole))%wordSize), 0)
+	}
+	sys.CopyWords(r.into, data[:whole])
+	r.partLength = copy(r.partWord[:], data[whole:])
+	return whole
 }

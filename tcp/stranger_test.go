@@ -105,6 +105,18 @@ func FuzzFrames(f *testing.F) {
 	})
 }
 
+func TestAShortPieceLandsInWholeWords(t *testing.T) {
+	h := newHost(t, "127.0.0.1")
+	data := pattern(1000, 0)
+	for _, length := range []int{3, 8, 13, 999} {
+		e := feed(h, rand.New(rand.NewPCG(1, 1)), true, func(to token) []byte {
+			return append(appendPiece(nil, to, new(whole(len(data)))), data[:length]...)
+		})
+		landed := length / wordSize * wordSize
+		assert.Equal(t, append(data[:landed:landed], make([]byte, len(data)-landed)...), e.memory)
+	}
+}
+
 func TestAFrameWithAnyOneBitFlippedStaysWithinItsPiece(t *testing.T) {
 	random, h, refused := rand.New(rand.NewPCG(1, 1)), newHost(t, "127.0.0.1"), 0
 	for bit := range 8 * shortestFrame {
