@@ -41,7 +41,8 @@ type bulk struct {
 	state     bulkState
 	idle      time.Duration
 	workersUp int
-	lost      int // of the plan, while dialing
+	lost      int   // of the plan, while dialing
+	shortfall error // why one of the plan never came up
 	turn      int
 	warned    bool
 }

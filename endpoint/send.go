@@ -205,6 +205,9 @@ func (s *SendComm) handleDataLocked(p *path, event *transport.Event) error {
 	if s.router.InOutage() && s.flow.IsProgress(&s.ack) {
 		s.router.Progress()
 	}
+	if len(s.ack.Done) > 0 {
+		s.warnOfShortfallLocked()
+	}
 	err := s.flow.HandleAck(&s.ack)
 	s.scheduleLocked()
 	return err

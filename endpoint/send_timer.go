@@ -134,10 +134,16 @@ func (s *SendComm) doWithoutLocked(p *path, cause error) bool {
 	if s.router.AwayFromHome() {
 		s.armLocked(slow)
 	}
-	if s.life.isOpen() && s.bulk.claimWarning() {
-		s.warn(fmt.Errorf("large messages will be slower: %w", cause))
-	}
+	s.bulk.shortfall = cause
 	return true
+}
+
+// warnOfShortfallLocked follows the arrival of a large send. Until then, a path
+// that never came up may only be the first sign of a dead peer.
+func (s *SendComm) warnOfShortfallLocked() {
+	if s.bulk.shortfall != nil && s.life.isOpen() && s.bulk.claimWarning() {
+		s.warn(fmt.Errorf("large messages will be slower: %w", s.bulk.shortfall))
+	}
 }
 
 // checkStallLocked reports a transfer that waits only for the network and does not

@@ -105,6 +105,18 @@ func TestDescriptorsRunOutWhileConnecting(t *testing.T) {
 	})
 }
 
+// On tcp the same is an error, which test/tcp checks.
+func TestLibfabricWithNoDescriptorForBulkPathsSaysThatItIsSlower(t *testing.T) {
+	env := []string{harness.OFI.Setting(), withWorkers}
+	send, recv := harness.Connect(t, start(t, env...), start(t, env...))
+	send.ExhaustDescriptors(0)
+	harness.Await(t, harness.Timeout, "a warning", func() bool {
+		harness.Transfer(t, send, recv, large)
+		return len(send.Warnings()) > 0
+	})
+	send.WarnedOnce("large messages will be slower", "descriptors")
+}
+
 // nextFailure is the error of a connection that is known to be broken.
 func nextFailure(t *testing.T, e *harness.End) error {
 	t.Helper()
