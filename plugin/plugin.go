@@ -146,14 +146,14 @@ func (p *Plugin) open() error {
 	return nil
 }
 
-// workersFor leaves one core to NCCL's proxy thread and one to the program.
-// With fewer than two workers there is nothing to gain.
+// workersFor leaves half of the cores to NCCL's proxy thread and the program; more
+// workers cost more CPU for a byte than they gain. With fewer than two workers there is nothing to gain.
 func workersFor(cores int) int {
 	const most = 6
 	if cores < 4 {
 		return 0
 	}
-	return min(cores-2, most)
+	return min(cores/2, most)
 }
 
 func (p *Plugin) logStartup(chosen backend, devices []*endpoint.Device, details string) {
