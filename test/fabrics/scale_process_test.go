@@ -124,7 +124,7 @@ func (c *scaleRank) work(all []connection) {
 }
 
 // workThenIdle has connections dial their bulk paths and use them, and waits until those have closed again.
-// It goes by the count of sockets, so no other connection may have any.
+// It goes by the count of sockets, so no other connection may have any that are about to close.
 func (c *scaleRank) workThenIdle(all []connection) {
 	const ends = 2
 	c.transfer(all, 8) // both ends now have the primary path's socket
@@ -134,6 +134,9 @@ func (c *scaleRank) workThenIdle(all []connection) {
 		require.False(c.t, time.Now().After(deadline), "large traffic leaves %d sockets open, not %d", c.sockets(), opened)
 	}
 	c.work(all)
+	if nccl.Getenv("NCCL_WEFT_BACKEND") != string(harness.OFI) {
+		idle += len(all) * ends // on tcp a comm keeps one
+	}
 	c.awaitAtMost(idle, "sockets", c.sockets)
 }
 

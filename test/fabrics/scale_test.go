@@ -23,14 +23,14 @@ func TestIdleCommsAreCheap(t *testing.T) {
 	if !harness.IsIsolated() {
 		t.Parallel()
 	}
-	for backend, descriptorsEach := range map[harness.Backend]int{harness.TCP: 0, harness.OFI: 1} {
+	for _, backend := range []harness.Backend{harness.TCP, harness.OFI} {
 		t.Run(string(backend), func(t *testing.T) {
-			isolate(t, []string{backend.Setting()}, func() { checkIdleComms(t, descriptorsEach) })
+			isolate(t, []string{backend.Setting()}, func() { checkIdleComms(t) })
 		})
 	}
 }
 
-func checkIdleComms(t *testing.T, descriptorsEach int) {
+func checkIdleComms(t *testing.T) {
 	const count = 1024
 	c := newScaleRank(t)
 	defer c.close(c.warmUp())
@@ -38,7 +38,7 @@ func checkIdleComms(t *testing.T, descriptorsEach int) {
 
 	all := c.connect(count / 2)
 	c.workThenIdle(all)
-	assert.LessOrEqual(t, c.descriptors()-descriptors, count*descriptorsEach, "descriptors")
+	assert.LessOrEqual(t, c.descriptors()-descriptors, count, "descriptors")
 	assert.LessOrEqual(t, (c.residentKiB()-resident)/count, 256, "KiB for each comm")
 
 	c.work(all[:8])

@@ -41,26 +41,24 @@ func TestOneCommsEndDisturbsNoOther(t *testing.T) {
 
 func TestADoneSendArrivesLongAfterItsSenderHasGone(t *testing.T) {
 	t.Parallel()
-	few := []int{copied, small, 1}
-	many := slices.Repeat(append(few, small+1000), 4)
-	for name, c := range map[string]struct {
-		sizes []int
-		leave func(*harness.End)
-	}{
-		"closed": {many, (*harness.End).Close},
-		"exited": {many, (*harness.End).Exit},
-		// Only what has reached the receiver's socket outlives a kill, and that takes little while it is unread.
-		"killed": {few, func(send *harness.End) { time.Sleep(settling); send.Kill() }},
+	sizes := slices.Repeat([]int{copied, small, 1, small + 1000}, 4)
+	for name, leave := range map[string]func(*harness.End){
+		"closed": (*harness.End).Close,
+		"exited": (*harness.End).Exit,
+		"killed": func(send *harness.End) {
+			time.Sleep(settling) // what is still in the process dies with it
+			send.Kill()
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withAndWithoutWorkers(t, func(t *testing.T, workers string) {
 				send, recv := harness.Connect(t, start(t, workers), start(t, workers))
-				for _, size := range c.sizes {
+				for _, size := range sizes {
 					harness.Succeed(t, send.Message(size))
 				}
-				c.leave(send)
+				leave(send)
 				time.Sleep(2 * time.Second)
-				for nth, size := range c.sizes {
+				for nth, size := range sizes {
 					require.NoError(t, harness.Attempt(t, recv.Message(size)), "message %d", nth)
 				}
 				assert.Empty(t, recv.TakeWarnings())

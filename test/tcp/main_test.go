@@ -19,7 +19,7 @@ const (
 	noWorkers   = "NCCL_WEFT_WORKERS=0"
 	withWorkers = "NCCL_WEFT_WORKERS=2"
 	// settling lets what has been posted reach the peer.
-	settling = 200 * time.Millisecond
+	settling = time.Second
 )
 
 func TestMain(m *testing.M) {

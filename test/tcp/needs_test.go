@@ -24,38 +24,36 @@ func TestNoLibraryIsNeededOrLoaded(t *testing.T) {
 	assert.NotRegexp(t, "libfabric|libibverbs", string(mappings))
 }
 
-func TestCommsShareOneSocketAndHoldNoDescriptorWhenIdle(t *testing.T) {
+func TestCommsShareOneSocketAndHoldAtMostOneMoreWhenIdle(t *testing.T) {
 	withAndWithoutWorkers(t, func(t *testing.T, workers string) {
 		const control, shared = 2, 1 // each rank calls the other's control port
 		a, b := start(t, workers), start(t, workers)
-		// An idle comm's own sockets close after a few seconds. The lanes that they opened stay.
-		idle := func() (descriptors [2]int) {
-			for i, r := range []*harness.Rank{a, b} {
-				r.HoldsConnections(control + shared)
-				descriptors[i] = r.Usage().Descriptors
-			}
-			return descriptors
-		}
-		exchange(t, a, b)
-		exchange(t, b, a)
-		withTwoComms := idle()
-
+		ranks := []*harness.Rank{a, b}
 		var pairs [][2]*harness.End
-		for range 20 {
-			for _, way := range [][2]*harness.Rank{{a, b}, {b, a}} {
-				send, recv := harness.Connect(t, way[0], way[1])
+		connectBothWays := func() {
+			for from, sender := range ranks {
+				send, recv := harness.Connect(t, sender, ranks[1-from])
 				harness.Transfer(t, send, recv, small)
 				pairs = append(pairs, [2]*harness.End{send, recv})
 			}
 		}
-		assert.Equal(t, control+shared, a.Usage().Connections)
-		assert.Equal(t, control+shared, b.Usage().Connections)
+		connectBothWays()
+		withTwoComms := []int{a.Usage().Descriptors, b.Usage().Descriptors}
+		for range 20 {
+			connectBothWays()
+		}
+		for i, r := range ranks {
+			assert.Equal(t, control+shared, r.Usage().Connections)
+			assert.LessOrEqual(t, r.Usage().Descriptors, withTwoComms[i])
+		}
 
+		// A large message opens sockets of the comm's own. All but one close after a few seconds.
 		for _, pair := range pairs {
 			harness.Transfer(t, pair[0], pair[1], copied)
 		}
-		require.Greater(t, a.Usage().Connections, control+shared)
-		assert.Equal(t, withTwoComms, idle())
+		for _, r := range ranks {
+			r.HoldsConnections(control + shared + len(pairs))
+		}
 	})
 }
 

@@ -52,15 +52,15 @@ func TestACommunicatorsTrafficClassIsItsDSCP(t *testing.T) {
 	}
 }
 
-// subnet is a switch with eth0 and eth1 of two hosts. The kernel's routes prefer eth0.
-type subnet struct {
+// segment is a switch with eth0 and eth1 of two hosts. The kernel's routes prefer eth0.
+type segment struct {
 	address                string // takes the host and the rail
 	arpIgnore, arpAnnounce int
 }
 
-const ipv4, ipv6 = "10.0.0.%d%d/24", "fd00::%d%d/64"
+const ipv4, ipv6, subnetEach = "10.0.0.%d%d/24", "fd00::%d%d/64", "10.0.%[2]d.%[1]d/24"
 
-func (s subnet) start(t *testing.T) (ranks [2]*harness.Rank) {
+func (s segment) start(t *testing.T) (ranks [2]*harness.Rank) {
 	alpha, beta := harness.TwoHosts(t, 0)
 	rack := alpha.NewSwitch()
 	for i, host := range []*harness.Host{alpha, beta} {
@@ -88,7 +88,7 @@ func transferOn(t *testing.T, device int, sender, receiver *harness.Rank) {
 
 func TestEachRailsBytesLeaveByThatRailOnOneSubnet(t *testing.T) {
 	t.Parallel()
-	for name, network := range map[string]subnet{"IPv4": {ipv4, 1, 2}, "IPv6": {address: ipv6}} {
+	for name, network := range map[string]segment{"IPv4": {ipv4, 1, 2}, "IPv6": {address: ipv6}} {
 		t.Run(name, func(t *testing.T) {
 			ranks := network.start(t)
 			for _, rail := range []int{1, 0, 1} {
@@ -105,9 +105,11 @@ func TestEachRailsBytesLeaveByThatRailOnOneSubnet(t *testing.T) {
 }
 
 // A peer may learn that eth0 has the address of eth1. A socket that is bound to eth1 would then hear nothing.
-func TestOneSubnetWorksWhereARPMixesUpTheNICs(t *testing.T) {
+func TestOneSwitchWorksWhereARPMixesUpTheNICs(t *testing.T) {
 	t.Parallel()
-	for name, network := range map[string]subnet{"by default": {ipv4, 0, 0}, "in requests": {ipv4, 1, 0}, "in answers": {ipv4, 0, 2}} {
+	for name, network := range map[string]segment{
+		"by default": {ipv4, 0, 0}, "in requests": {ipv4, 1, 0}, "in answers": {ipv4, 0, 2}, "between subnets": {subnetEach, 0, 0},
+	} {
 		t.Run(name, func(t *testing.T) {
 			ranks := network.start(t)
 			for _, rail := range []int{1, 0} {
