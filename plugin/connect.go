@@ -62,7 +62,7 @@ func (p *Plugin) Connect(context ContextID, trafficClass, index int, handle *Han
 	if comm == nil {
 		return 0, err
 	}
-	p.logIgnoredClass(device, owner.trafficClass)
+	p.logClass(device, owner.trafficClass)
 	id, err := p.senders.Add(comm)
 	if err != nil {
 		return 0, errors.Join(err, comm.Close())
@@ -70,13 +70,15 @@ func (p *Plugin) Connect(context ContextID, trafficClass, index int, handle *Han
 	return senderID(id), nil
 }
 
-// logIgnoredClass logs a traffic class that has no effect, unless it was the last one logged.
-func (p *Plugin) logIgnoredClass(device *endpoint.Device, trafficClass int) {
-	if trafficClass <= 0 {
+// logClass says what becomes of a traffic class, unless it was the last one logged.
+func (p *Plugin) logClass(device *endpoint.Device, trafficClass int) {
+	if trafficClass <= 0 || p.lastClass.Swap(int64(trafficClass)) == int64(trafficClass) {
 		return
 	}
-	if rail := device.Rails()[0]; rail.IgnoresTrafficClass && p.lastClass.Swap(int64(trafficClass)) != int64(trafficClass) {
+	if rail := device.Rails()[0]; rail.IgnoresTrafficClass {
 		p.log.Infof("traffic class %d has no effect on %s", trafficClass, rail.Transport)
+	} else if rail.KernelRoutes {
+		p.log.Infof("traffic class %d marks packets with DSCP %d", trafficClass, uint8(trafficClass)>>2)
 	}
 }
 

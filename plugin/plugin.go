@@ -57,7 +57,7 @@ type Plugin struct {
 	fenced func() error
 
 	monitor   monitoring
-	lastClass atomic.Int64 // the traffic class last logged as ignored
+	lastClass atomic.Int64 // the traffic class last logged
 
 	contexts  contexts
 	listeners handles.Table[endpoint.Listener]

@@ -106,9 +106,11 @@ func TestATrafficClassThatHasNoEffectIsRemarkedOnOnce(t *testing.T) {
 	for _, abi := range []nccl.ABI{10, 11, 12} {
 		plain, marked := open(t, abi, nccl.Config{}), open(t, abi, nccl.Config{TrafficClass: new(int(abi))})
 		assert.Empty(t, remarks(plain))
+		effect := fmt.Sprint("marks packets with DSCP ", int(abi)/4)
 		if harness.ChosenBackend() == harness.OFI {
-			assert.Equal(t, []string{fmt.Sprintf("NET/weft traffic class %d has no effect on ofi/tcp", abi)}, remarks(marked))
+			effect = "has no effect on ofi/tcp"
 		}
+		assert.Equal(t, []string{fmt.Sprintf("NET/weft traffic class %d %s", abi, effect)}, remarks(marked))
 		assert.Empty(t, remarks(marked))
 	}
 }
