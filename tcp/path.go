@@ -156,7 +156,10 @@ func (p *path) down(cause error) {
 }
 
 func (p *path) Send(op transport.OpID, message []byte, _ transport.Region) error {
-	p.conn.out = appendMessage(p.conn.out, p.peer.Token, message)
+	c := p.conn
+	if c.out = appendMessage(c.out, p.peer.Token, message); len(c.out) >= batchSize {
+		c.flush()
+	}
 	p.lane.emit(transport.Event{Kind: transport.Completed, Path: p.id, Op: op})
 	return nil
 }

@@ -171,10 +171,14 @@ func TestNoWarmMessageOrPieceAllocates(t *testing.T) {
 	var err error
 	var events [32]transport.Event
 	transfer := func() {
-		for range 500 {
-			err = errors.Join(err, small.Send(1, message, nil), small.Submit(), large.Stream(2, &piece, data), large.Submit())
+		for range 200 {
+			const burst = wire.Window / maxMessage // as when a comm's credit comes back
+			for range burst {
+				err = errors.Join(err, small.Send(1, message, nil))
+			}
+			err = errors.Join(err, small.Submit(), large.Stream(2, &piece, data), large.Submit())
 			large.Stats()
-			for left := 4; left > 0 && err == nil; {
+			for left := 2*burst + 2; left > 0 && err == nil; {
 				for _, h := range [...]*host{a, b} {
 					var count int
 					count, err = h.lane.Poll(events[:])
@@ -188,7 +192,9 @@ func TestNoWarmMessageOrPieceAllocates(t *testing.T) {
 		}
 	}
 	transfer()
+	// How far these grow depends on the kernel's timing.
 	a.lane.events, b.lane.events = make([]transport.Event, 0, 1000), make([]transport.Event, 0, 1000)
+	small.conn.out = make([]byte, 0, 3*wire.Window/2)
 	assert.Empty(t, alloctest.Places(transfer))
 	require.NoError(t, err)
 }

@@ -4,11 +4,17 @@ import (
 	"errors"
 
 	"weft/endpoint/transport"
+	"weft/internal/wire"
 	"weft/tcp/internal/sock"
 )
 
-// largestIdleOutput is the most buffer that a connection keeps after a backlog.
-const largestIdleOutput = 256 << 10
+const (
+	// batchSize is how much output is worth a system call before the engine's Submit.
+	batchSize = 64 << 10
+	// largestIdleOutput is the most buffer that a connection keeps after a backlog. One
+	// comm that runs ahead of its receiver must fit, or each burst would allocate.
+	largestIdleOutput = 2 * wire.Window
+)
 
 // writer is a connection's output. Messages are copied into it, so that a path can
 // close in the middle of its frame without harm to the others. Their comms' credit
