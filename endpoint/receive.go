@@ -111,7 +111,9 @@ func (r *RecvComm) handleDataLocked(p *path, event *transport.Event) (err error)
 	} else {
 		err = r.handleMessageLocked(p, event.Message)
 	}
-	r.doLocked(r.flow.TakeWork(), slow)
+	if work := r.flow.TakeWork(); work != 0 {
+		r.doLocked(work, slow)
+	}
 	// The path that brought a last piece acknowledges it, on its own thread.
 	if p.acks.Due() {
 		p.conn.Schedule()

@@ -127,7 +127,8 @@ func (r *Receiver) Post(request *Receive, buffer *mr.Buffer, data []byte, tag in
 	request.count++
 	*b = RecvBuffer{} // in place; a literal would be built and then copied
 	b.Receive, b.Buffer, b.Data, b.key = request, buffer, data[:min(len(data), wire.MaxTransfer)], r.sequences.next(tag)
-	if parked, found := r.parked.take(b.key); found {
+	if i := r.parked.find(b.key); i >= 0 {
+		parked := r.parked.remove(i).value
 		defer parked.slot.Release()
 		return r.deliver(b, parked.message)
 	}
@@ -135,12 +136,14 @@ func (r *Receiver) Post(request *Receive, buffer *mr.Buffer, data []byte, tag in
 		return r.deliverLast(b)
 	}
 	r.posted.add(b.key, b)
-	r.resumePaths()
-	if found, err := r.deliverUnexpected(b); found {
-		return err
+	if r.placed {
+		r.resumePaths()
+		if found, err := r.deliverUnexpected(b); found {
+			return err
+		}
 	}
-	if size, found := r.ready.take(b.key); found {
-		return r.grantFor(b, size)
+	if i := r.ready.find(b.key); i >= 0 {
+		return r.grantFor(b, r.ready.remove(i).value)
 	}
 	if r.expectsWrite(b) {
 		r.grant(b)
@@ -200,7 +203,9 @@ func (r *Receiver) unlist(b *RecvBuffer) {
 	r.posted.take(b.key)
 	if b.isGranted {
 		r.granted[b.name], r.lastKeys[b.name] = nil, b.key
-		r.toGrant.take(b.key)
+		if r.toGrant.len() > 0 {
+			r.toGrant.take(b.key)
+		}
 	}
 }
 
