@@ -89,8 +89,8 @@ func (b *bulk) takePlan() []placement {
 }
 
 // lose counts a path that never came up, and reports whether none is left for pieces.
-func (b *bulk) lose() bool {
-	b.lost++
+func (b *bulk) lose(cause error) bool {
+	b.lost, b.shortfall = b.lost+1, cause
 	return b.streams && b.lost == len(b.plan)
 }
 
@@ -128,8 +128,11 @@ func (b *bulk) age(elapsed time.Duration, busy bool) (drop bool) {
 	return drop
 }
 
-// claimWarning is true once.
-func (b *bulk) claimWarning() (first bool) {
-	first, b.warned = !b.warned, true
-	return first
+// takeShortfall returns why a path never came up, once in the comm's life.
+func (b *bulk) takeShortfall() error {
+	if b.warned || b.shortfall == nil {
+		return nil
+	}
+	b.warned = true
+	return b.shortfall
 }

@@ -126,7 +126,7 @@ func (s *SendComm) ageBulkLocked() {
 // doWithoutLocked takes a bulk path that never came up, and reports whether the comm
 // can carry on. A primary path that streams carries no pieces.
 func (s *SendComm) doWithoutLocked(p *path, cause error) bool {
-	if s.bulk.lose() {
+	if s.bulk.lose(cause) {
 		s.router.ChargeDial(p.timing, s.engine.now())
 		return false
 	}
@@ -134,15 +134,14 @@ func (s *SendComm) doWithoutLocked(p *path, cause error) bool {
 	if s.router.AwayFromHome() {
 		s.armLocked(slow)
 	}
-	s.bulk.shortfall = cause
 	return true
 }
 
 // warnOfShortfallLocked follows the arrival of a large send. Until then, a path
 // that never came up may only be the first sign of a dead peer.
 func (s *SendComm) warnOfShortfallLocked() {
-	if s.bulk.shortfall != nil && s.life.isOpen() && s.bulk.claimWarning() {
-		s.warn(fmt.Errorf("large messages will be slower: %w", s.bulk.shortfall))
+	if cause := s.bulk.takeShortfall(); cause != nil && s.life.isOpen() {
+		s.warn(fmt.Errorf("large messages will be slower: %w", cause))
 	}
 }
 

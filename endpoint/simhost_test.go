@@ -106,8 +106,8 @@ func (h *simHost) kill() {
 	}
 }
 
-// hear delivers one control message, through the real encoding.
-func (h *simHost) hear() bool {
+// handleControl delivers one control message, through the real encoding.
+func (h *simHost) handleControl() bool {
 	if h.stopped || len(h.inbox) == 0 {
 		return false
 	}

@@ -26,9 +26,9 @@ var (
 func TestSimulation(t *testing.T) {
 	recoveries := 0
 	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
-		story, err := simulate(seed, memnet.Options{}, nil)
-		require.NoError(t, err, "replay with: go test ./endpoint -run 'TestSimulation$' -seed %d -schedules 1\n%v", seed, story)
-		recoveries += min(len(story.warnings), 1)
+		outcome, err := simulate(seed, memnet.Options{}, nil)
+		require.NoError(t, err, "replay with: go test ./endpoint -run 'TestSimulation$' -seed %d -schedules 1\n%v", seed, outcome)
+		recoveries += min(len(outcome.warnings), 1)
 	}
 	t.Logf("%d of %d schedules lost a route that had worked", recoveries, *schedules)
 	require.GreaterOrEqual(t, uint64(recoveries), *schedules/4, "too few schedules reach recovery")
@@ -71,8 +71,8 @@ func TestASeedReplays(t *testing.T) {
 	}
 }
 
-// story is what tells one run from another.
-type story struct {
+// outcome is what tells one run from another.
+type outcome struct {
 	warnings []string
 	ended    time.Time
 	nextDraw uint64
@@ -109,7 +109,7 @@ func randomSizes(random *rand.Rand) []int {
 	return sizes
 }
 
-func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s story, err error) {
+func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s outcome, err error) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	software := random.IntN(2) == 0
 	sender, receiver := randomShape(random, software, false), randomShape(random, software, !software && random.IntN(2) == 0)
@@ -125,7 +125,7 @@ func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s 
 		h.rails[len(h.rails)-1].RefuseMemory(errNIC)
 	}
 	defer func() {
-		s = story{append(w.a.warnings, w.b.warnings...), w.now, w.random.Uint64()}
+		s = outcome{append(w.a.warnings, w.b.warnings...), w.now, w.random.Uint64()}
 		err = errors.Join(err, w.close())
 	}()
 	flows := make([]*traffic, 1+random.IntN(2))
@@ -144,10 +144,10 @@ func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s 
 		}
 		flows[i].closeWhenSent = random.IntN(3) == 0
 	}
-	if err := w.storm(flows); err != nil {
+	if err := w.runWithFaults(flows); err != nil {
 		return s, err
 	}
-	return s, errors.Join(w.calm(flows), checkFarRails(w.b.rails[len(w.b.rails)-receiver.far:], protocols))
+	return s, errors.Join(w.repairAndFinish(flows), checkFarRails(w.b.rails[len(w.b.rails)-receiver.far:], protocols))
 }
 
 func checkFarRails(far []*memnet.Rail, protocols protocol.Terms) error {
@@ -159,8 +159,8 @@ func checkFarRails(far []*memnet.Rail, protocols protocol.Terms) error {
 	return nil
 }
 
-// storm takes random steps, with faults among them, for less than the outage limit.
-func (w *world) storm(flows []*traffic) error {
+// runWithFaults takes random steps, with faults among them, for less than the outage limit.
+func (w *world) runWithFaults(flows []*traffic) error {
 	start, faultEvery := w.now, 15+w.random.IntN(200)
 	for steps := w.random.IntN(3000); steps > 0 && w.now.Sub(start) < simOutage/4; steps-- {
 		h, flow := w.hosts()[w.random.IntN(2)], flows[w.random.IntN(len(flows))]
@@ -174,7 +174,7 @@ func (w *world) storm(flows []*traffic) error {
 			w.tick()
 		case h.stopped:
 		case step < 7:
-			h.hear()
+			h.handleControl()
 		case step < 10:
 			if steppers := h.engine.Steppers(); len(steppers) > 0 {
 				steppers[w.random.IntN(len(steppers))]()
@@ -213,9 +213,9 @@ func (w *world) fault(h *simHost) {
 	}
 }
 
-// calm repairs one rail of each host, and demands that everything arrives. Then
+// repairAndFinish repairs one rail of each host, and demands that everything arrives. Then
 // it repairs the rest, which lets the late packets loose.
-func (w *world) calm(flows []*traffic) error {
+func (w *world) repairAndFinish(flows []*traffic) error {
 	for _, h := range w.hosts() {
 		h.stopped = false
 		h.setLink(w.random.IntN(len(h.rails)), true)

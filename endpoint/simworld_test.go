@@ -56,7 +56,7 @@ func (w *world) settle() {
 	for moved := true; moved; {
 		moved = w.deliver()
 		for _, h := range w.hosts() {
-			moved = h.hear() || moved
+			moved = h.handleControl() || moved
 			for _, step := range h.engine.Steppers() {
 				moved = !h.stopped && step() || moved
 			}

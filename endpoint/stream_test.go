@@ -190,7 +190,7 @@ func TestCallersMoveAStreamedSendWhileNoWorkerGetsACore(t *testing.T) {
 	for calls := 0; !s.finished(); calls++ {
 		require.Less(t, calls, 10_000)
 		require.NoError(t, errors.Join(s.stepSender(s.random), s.stepReceiver(s.random)))
-		for s.deliver() || s.a.hear() || s.b.hear() {
+		for s.deliver() || s.a.handleControl() || s.b.handleControl() {
 			continue
 		}
 	}

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// maxMessage covers NCCL's LL protocol. Above it, a second copy costs more than a socket of its own.
+	// Above maxMessage, the copies in and out of a shared socket cost more than they save.
 	maxMessage = wire.HeaderSize + 32<<10
 	// minPiece lets several workers share even NCCL's 128 KiB messages.
 	minPiece = 64 << 10

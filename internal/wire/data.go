@@ -50,7 +50,7 @@ const (
 
 // DataMsg is a message from sender to receiver.
 //
-//	0 kind | 1 empties | 2 unused | 4 number | 8 tag | 12 sequence | 16 payload
+//	0 kind | 1 zero count | 2 unused | 4 number | 8 tag | 12 sequence | 16 payload
 type DataMsg struct {
 	Kind Kind
 	// ZeroCount counts the empty sends of the same tag that follow a small one.

@@ -4,6 +4,8 @@ package flow
 // leave at once, and a path stays unread until the receive of its next piece is
 // posted. That is safe only while every path has its pieces in the order of the
 // receives, which takes one tag. A second tag ends streaming for good.
+//
+// A send that is copied (copies.go) is read at once instead (unexpected.go).
 
 import "weft/internal/wire"
 

@@ -14,17 +14,17 @@ import (
 
 const slice = 16 << 10
 
-// watchParcels lists the sizes of the sends in each small parcel that reaches the receiver.
-func (s *scenario) watchParcels() *[][]int {
-	var parcels [][]int
+// watchMessages lists the sizes of the sends in each small message that reaches the receiver.
+func (s *scenario) watchMessages() *[][]int {
+	var messages [][]int
 	s.b.rails[0].Tamper(func(event transport.Event) []transport.Event {
-		var parcel wire.DataMsg
-		if event.Kind == transport.Received && parcel.Decode(event.Message) == nil && parcel.Kind == wire.Small {
-			parcels = append(parcels, append([]int{len(parcel.Payload)}, make([]int, parcel.ZeroCount)...))
+		var small wire.DataMsg
+		if event.Kind == transport.Received && small.Decode(event.Message) == nil && small.Kind == wire.Small {
+			messages = append(messages, append([]int{len(small.Payload)}, make([]int, small.ZeroCount)...))
 		}
 		return []transport.Event{event}
 	})
-	return &parcels
+	return &messages
 }
 
 // offer sends the next planned messages, and tests none.
@@ -42,9 +42,9 @@ func (s *scenario) offer(count int) (last endpoint.Request) {
 func TestEmptySendsRideOnTheSliceBeforeThem(t *testing.T) {
 	hardware := shape{deviceRails: 1}
 	for name, c := range map[string]struct {
-		both    shape
-		sizes   []int
-		parcels [][]int
+		both     shape
+		sizes    []int
+		messages [][]int
 	}{
 		"once they have followed one": {oneRail, []int{slice, 0, slice, 0, slice, 0}, [][]int{{slice}, {0}, {slice, 0}, {slice, 0}}},
 		"until none follows":          {oneRail, []int{slice, 0, slice, slice, slice, 0}, [][]int{{slice}, {0}, {slice}, {slice}, {slice}, {0}}},
@@ -53,15 +53,15 @@ func TestEmptySendsRideOnTheSliceBeforeThem(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScenario(t, c.both, c.sizes...)
-			parcels := s.watchParcels()
+			messages := s.watchMessages()
 			s.offer(len(c.sizes))
 			s.finish(time.Second)
-			assert.Equal(t, c.parcels, *parcels)
+			assert.Equal(t, c.messages, *messages)
 		})
 	}
 }
 
-func TestASliceThatIsHeldBackStillLeaves(t *testing.T) {
+func TestASliceThatIsCorkedStillLeaves(t *testing.T) {
 	for name, then := range map[string]func(*scenario, endpoint.Request){
 		"when it is tested": func(s *scenario, held endpoint.Request) {
 			_, done, err := s.sender.Test(held)
@@ -75,12 +75,12 @@ func TestASliceThatIsHeldBackStillLeaves(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScenario(t, oneRail, slice, 0, slice)
-			parcels := s.watchParcels()
+			messages := s.watchMessages()
 			held := s.offer(3)
 			s.settle()
-			require.Len(t, *parcels, 2)
+			require.Len(t, *messages, 2)
 			then(s, held)
-			assert.Len(t, *parcels, 3)
+			assert.Len(t, *messages, 3)
 		})
 	}
 }
