@@ -91,7 +91,8 @@ func TestFinalizedContextStaysUsable(t *testing.T) {
 }
 
 // test/tcp sees the class on the wire.
-func TestATrafficClassThatHasNoEffectIsRemarkedOnOnce(t *testing.T) {
+func TestTheEffectOfATrafficClassIsLoggedOnce(t *testing.T) {
+	nccl.TakeLog() // what earlier tests have left
 	remarks := func(net *nccl.Net) (texts []string) {
 		listener, handle := listen(t, net)
 		comm, err := connect(t, net, handle)
