@@ -105,13 +105,14 @@ func TestFirewallDropsTheDataPorts(t *testing.T) {
 
 	harness.FailWithin(t, time.Second+promptly, nccl.RemoteError, sender.Dial(0, recv.Handle).Setup, recv.Setup)
 	var dataPorts []string
-	for _, listener := range receiver.Usage().Listeners {
+	// Either end may be the one to dial.
+	for _, listener := range slices.Concat(sender.Usage().Listeners, receiver.Usage().Listeners) {
 		if listener != control {
 			dataPorts = append(dataPorts, listener.String())
 		}
 	}
 	for _, r := range []*harness.Rank{sender, receiver} {
-		named := regexp.MustCompile(`10\.0\.0\.2:\d+`).FindAllString(r.WarnedOnce("NCCL_WEFT_PORT_RANGE"), -1)
+		named := regexp.MustCompile(`10\.0\.0\.\d:\d+`).FindAllString(r.WarnedOnce("NCCL_WEFT_PORT_RANGE"), -1)
 		assert.True(t, slices.ContainsFunc(named, func(at string) bool { return slices.Contains(dataPorts, at) }),
 			"the warning names %v, not one of %v", named, dataPorts)
 	}
