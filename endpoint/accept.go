@@ -146,6 +146,6 @@ func (r *RecvComm) handleOpenLocked(open *wire.Open) error {
 	// The sender gets the terms even if they do not match, and so finds the same fault.
 	r.conversation.Send(wire.Message{Opened: new(r.terms())})
 	smallLimit, err := r.agreeLocked(&open.Terms)
-	r.flow = flow.NewReceiver(smallLimit, r.device.info().Streams && !r.device.grouped, r.device.rails[0].pool)
+	r.flow = flow.NewReceiver(smallLimit, err == nil && r.device.streamsWith(&open.Terms) && !r.device.grouped, r.device.rails[0].pool)
 	return err
 }

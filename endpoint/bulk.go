@@ -12,6 +12,7 @@ import (
 
 	"weft/endpoint/internal/poll"
 	"weft/endpoint/internal/route"
+	"weft/endpoint/transport"
 )
 
 // bulkLinger bridges the gap between two training steps.
@@ -33,9 +34,11 @@ type placement struct {
 
 // bulk decides which bulk paths a sender has.
 type bulk struct {
-	// workers is what both ends have. Without any, a route has extraPaths beyond its first.
-	workers, extraPaths int
-	streams             bool
+	// mostWorkers is what both ends have, on rails that copy on the CPU.
+	mostWorkers int
+	// These are of the primary path's rail.
+	streams            bool
+	minPiece, maxPiece int
 
 	plan      []placement
 	state     bulkState
@@ -47,14 +50,19 @@ type bulk struct {
 	warned    bool
 }
 
-// planOver lists the paths to have beside a primary on the first of the routes.
-func (b *bulk) planOver(routes []route.Route) {
+// planOver lists the paths to have beside a primary on the first of the routes, which starts at rail.
+func (b *bulk) planOver(rail *transport.RailInfo, routes []route.Route) {
+	b.streams, b.minPiece, b.maxPiece = rail.Streams, rail.MinPiece, rail.MaxPiece
+	workers := 0
+	if rail.CopiesOnCPU {
+		workers = b.mostWorkers
+	}
 	for i, r := range routes {
-		for worker := 1; worker <= b.workers; worker++ {
+		for worker := 1; worker <= workers; worker++ {
 			b.plan = append(b.plan, placement{r, worker})
 		}
-		if b.workers <= 0 {
-			paths := b.extraPaths
+		if workers <= 0 {
+			paths := rail.ExtraPaths
 			if i > 0 || b.streams {
 				paths++
 			}
@@ -67,7 +75,7 @@ func (b *bulk) planOver(routes []route.Route) {
 
 // reset follows the loss of all paths.
 func (b *bulk) reset() {
-	*b = bulk{workers: b.workers, extraPaths: b.extraPaths, streams: b.streams, warned: b.warned}
+	*b = bulk{mostWorkers: b.mostWorkers, streams: b.streams, minPiece: b.minPiece, maxPiece: b.maxPiece, warned: b.warned}
 }
 
 // want notes a large message, and reports whether takePlan now has paths to dial.

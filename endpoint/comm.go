@@ -81,7 +81,7 @@ func (c *comm) init(d *Device, r role, peer wire.Peer, trafficClass int, protoco
 	_, c.sends = r.(*SendComm)
 	c.engine, c.device, c.role, c.peer, c.trafficClass, c.protocols = d.engine, d, r, peer, trafficClass, protocols
 	c.number, c.primaryLane = d.engine.comms.lastNumber.Inc(), d.nextPrimaryLane(c.sends)
-	c.rails = slices.Concat(d.rails, d.standbys)
+	c.rails = d.all
 	c.unregistered = make(chan struct{})
 	c.counters = newCounters(peer, len(d.engine.rails))
 }
@@ -130,19 +130,25 @@ func (c *comm) terms() wire.Terms {
 func (c *comm) agreeLocked(theirs *wire.Terms) (smallLimit int, err error) {
 	ours := c.terms()
 	c.counters.setPeer(theirs.Process.Clean())
-	if theirs.Transport != ours.Transport {
+	if theirs.DeviceRails < 1 || theirs.DeviceRails > min(len(theirs.Rails), wire.MaxRails) || len(theirs.Rails) > wire.MaxListedRails {
+		return 0, wire.ProtocolErrorf("it has %d rails, %d of them its device's", len(theirs.Rails), theirs.DeviceRails)
+	}
+	if !shareTransport(ours.Rails, theirs.Rails) {
 		return 0, fault.Usage.Errorf("the two ends use different transports: %s has %s, and %s has %s. "+
 			"Give both the same NCCL_WEFT_BACKEND, FI_PROVIDER and NCCL_WEFT_OFI_ variables, and see in their start-up lines why they differ",
-			c.engine.config.Host, ours.Transport, c.peer.Host, theirs.Transport)
-	}
-	if theirs.DeviceRails < 1 || theirs.DeviceRails > min(len(theirs.Rails), wire.MaxRails) || len(theirs.Rails) > 2*wire.MaxRails {
-		return 0, wire.ProtocolErrorf("it has %d rails, %d of them its device's", len(theirs.Rails), theirs.DeviceRails)
+			c.engine.config.Host, ours.Rails[0].Transport, c.peer.Host, theirs.Rails[0].Transport)
 	}
 	if err := protocol.Agree(c.engine.config.Host, ours.Protocols, c.peer.Host, theirs.Protocols); err != nil {
 		return 0, err
 	}
 	c.failover = ours.Failover && theirs.Failover
 	return max(0, min(ours.SmallLimit, theirs.SmallLimit)), nil
+}
+
+func shareTransport(ours, theirs []wire.Rail) bool {
+	return slices.ContainsFunc(ours, func(our wire.Rail) bool {
+		return slices.ContainsFunc(theirs, func(their wire.Rail) bool { return our.Transport == their.Transport })
+	})
 }
 
 func (c *comm) pathLocked(number uint32) *path {

@@ -19,7 +19,8 @@ const callerLimit = 4 << 10
 // DeviceSpec says what a device is made of.
 type DeviceSpec struct {
 	Rails []transport.Rail
-	// Standbys are other devices' rails, best first.
+	// Standbys may carry the device's traffic, best first. They need be in no device, and
+	// may be of another transport. None has a shorter MaxMessage than the device.
 	Standbys []transport.Rail
 	// Far lists those of both that are too far from the device's GPUs for LL128.
 	Far []transport.Rail
@@ -31,6 +32,7 @@ type DeviceSpec struct {
 type Device struct {
 	engine               *Engine
 	rails, standbys, far []*rail
+	all                  []*rail // rails, then standbys
 	grouped              bool
 	registrations        *mr.Cache
 
@@ -39,6 +41,7 @@ type Device struct {
 
 func newDevice(e *Engine, spec DeviceSpec) *Device {
 	d := &Device{engine: e, rails: e.railsOf(spec.Rails), standbys: e.railsOf(spec.Standbys), far: e.railsOf(spec.Far), grouped: spec.Grouped}
+	d.all = slices.Concat(d.rails, d.standbys)
 	memory := func(r *rail) *mr.Rail { return r.Rail }
 	d.registrations = mr.NewCache(each(d.rails, memory), each(d.far, memory), len(e.rails))
 	return d
@@ -76,12 +79,7 @@ func (d *Device) MaxGroup() int {
 }
 
 // Workers returns how many workers each of the device's rails may run.
-func (d *Device) Workers() int {
-	if d.info().CopiesOnCPU {
-		return d.engine.config.Workers
-	}
-	return 0
-}
+func (d *Device) Workers() int { return d.engine.workersOn(d.rails[0]) }
 
 // info is the first rail's, which the others are like.
 func (d *Device) info() *transport.RailInfo { return &d.rails[0].Info }
@@ -91,6 +89,12 @@ func (d *Device) info() *transport.RailInfo { return &d.rails[0].Info }
 func (d *Device) bytesIn(span time.Duration) int {
 	const leastMbps = 10_000
 	return int(span.Microseconds()) * len(d.rails) * max(d.info().SpeedMbps, leastMbps) / 8
+}
+
+// streamsWith reports whether every route to the peer's device places its pieces. Otherwise
+// large sends wait for grants, also while a route that could stream stands in.
+func (d *Device) streamsWith(theirs *wire.Terms) bool {
+	return d.info().Streams && theirs.Rails[0].Transport == d.info().Transport
 }
 
 func (d *Device) isStandby(r *rail) bool { return !slices.Contains(d.rails, r) }
@@ -112,9 +116,10 @@ func (d *Device) nextPrimaryLane(sends bool) int {
 }
 
 func (d *Device) terms() wire.Terms {
+	config := &d.engine.config
 	terms := wire.Terms{
-		Transport: d.info().Transport, Workers: d.Workers(), Failover: d.engine.config.Failover, Grouped: d.grouped,
-		Rails: append(namesOf(d.rails), namesOf(d.standbys)...), DeviceRails: len(d.rails), Process: d.engine.config.Process,
+		Workers: config.Workers, Failover: config.Failover, Grouped: d.grouped, Site: config.Site, Process: config.Process,
+		Rails: each(d.all, (*rail).describe), DeviceRails: len(d.rails),
 	}
 	// A small message is copied by the CPU, so with GPU memory only an empty
 	// one may be small.

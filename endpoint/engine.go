@@ -36,14 +36,18 @@ type Config struct {
 	Host string
 	// Process names this process to its peers.
 	Process wire.Process
+	// Site is equal for processes that share their network interfaces, or zero if that is not known.
+	Site uint64
 	// Workers is how many threads may copy large messages, on rails that copy on the CPU.
 	Workers int
 	// Failover has comms ride out a fault for up to OutageTimeout.
 	Failover                                    bool
 	ConnectTimeout, OutageTimeout, StallTimeout time.Duration
-	Log                                         log.Logger
-	Alert                                       log.Alerter
-	Guard                                       fault.Guard
+	// SilenceTimeout is how long a short route may be silent while an equal one works.
+	SilenceTimeout time.Duration
+	Log            log.Logger
+	Alert          log.Alerter
+	Guard          fault.Guard
 	// Channel opens the control channel, which reports to the given host.
 	Channel func(control.Host) control.Channel
 
@@ -90,6 +94,11 @@ func New(config Config, devices []DeviceSpec) *Engine {
 	}
 	for _, spec := range devices {
 		for _, backend := range spec.Rails {
+			e.addRail(backend)
+		}
+	}
+	for _, spec := range devices {
+		for _, backend := range spec.Standbys {
 			e.addRail(backend)
 		}
 	}

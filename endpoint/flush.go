@@ -25,7 +25,7 @@ const maxFlushes = flow.MaxSends
 // flushesUnasked reports whether weft itself flushes what r writes. NCCL judges
 // the need by the device's own place in the PCI tree, and from Hopper on sees none.
 func (d *Device) flushesUnasked(r *rail) bool {
-	return d.isFar(r) || d.isStandby(r) && !r.Info.NoFlush
+	return r.takesGPU() && (d.isFar(r) || d.isStandby(r) && !r.Info.NoFlush)
 }
 
 // Register makes memory usable on this comm.

@@ -38,7 +38,7 @@ func (p *path) open() (offer []byte, err error) {
 	}
 	spec := transport.PathSpec{Dials: c.sends, TrafficClass: c.trafficClass, Host: c.engine.config.Host, PeerHost: c.peer.Host}
 	if spec.Bulk = c.sends && p.purpose == route.Bulk; !c.sends && p.rail.Info.Streams {
-		spec.Placer = p
+		spec.Placer, spec.InOrder = p, c.protocols.NoLL128 != ""
 	}
 	if p.backend, err = lane.NewPathLocked(&p.conn, p, spec); err != nil {
 		return nil, fault.Explain(fmt.Errorf("open a data connection: %w", err))

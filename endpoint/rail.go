@@ -1,12 +1,15 @@
 package endpoint
 
 import (
+	"cmp"
+	"net/netip"
 	"slices"
 
 	"weft/endpoint/internal/mr"
 	"weft/endpoint/internal/poll"
 	"weft/endpoint/internal/route"
 	"weft/endpoint/transport"
+	"weft/internal/wire"
 )
 
 // rail is the engine's side of a transport.Rail.
@@ -18,11 +21,42 @@ type rail struct {
 	link    route.Link
 }
 
+// addRail passes over a rail that the engine has already.
 func (e *Engine) addRail(backend transport.Rail) {
+	if slices.ContainsFunc(e.rails, func(r *rail) bool { return r.backend == backend }) {
+		return
+	}
 	e.rails = append(e.rails, &rail{
 		Rail: mr.NewRail(backend, len(e.rails)), backend: backend,
 		lanes: poll.NewRail(&e.threads, backend), link: route.Link{Name: backend.Info().Name},
 	})
+}
+
+// describe gives the rail's present state.
+func (r *rail) describe() wire.Rail {
+	described := wire.Rail{Name: r.Info.Name, Transport: r.Info.Transport, Down: r.link.Down()}
+	if locator, locates := r.backend.(transport.Locator); locates {
+		described.Attachment = locator.Attachment()
+	}
+	described.SpeedMbps = cmp.Or(described.SpeedMbps, r.Info.SpeedMbps)
+	return described
+}
+
+func (r *rail) egress(peer netip.Addr) (egress transport.Egress) {
+	if locator, locates := r.backend.(transport.Locator); locates {
+		egress = locator.Egress(peer)
+	}
+	return egress
+}
+
+func (r *rail) takesGPU() bool { return r.Info.GPU || r.Info.DMABuf }
+
+// workersOn returns how many workers a rail may run.
+func (e *Engine) workersOn(r *rail) int {
+	if r.Info.CopiesOnCPU {
+		return e.config.Workers
+	}
+	return 0
 }
 
 func (e *Engine) railsOf(backends []transport.Rail) (rails []*rail) {

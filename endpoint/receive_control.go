@@ -98,7 +98,7 @@ func (r *RecvComm) newPathLocked(dial *wire.Dial) (*path, error) {
 		if r.device.isStandby(rail) {
 			r.targets = r.rails[dial.Rail:][:1]
 		}
-	} else if workers := r.device.Workers(); dial.Worker > 0 && workers > 0 {
+	} else if workers := r.engine.workersOn(rail); dial.Worker > 0 && workers > 0 {
 		// The first workers send and the last receive, so under a light load
 		// neither waits for the other.
 		p.laneNumber = workers - int(dial.Worker-1)%workers

@@ -104,7 +104,7 @@ func (s *SendComm) scheduleLocked() {
 		if s.bulk.want() {
 			s.armLocked(fast)
 		}
-		s.schedulePathsLocked(s.flow.Cut(s.bulk.width()))
+		s.schedulePathsLocked(s.flow.Cut(s.bulk.width(), s.bulk.minPiece, s.bulk.maxPiece))
 	}
 }
 

@@ -45,19 +45,24 @@ func (s *SendComm) handleOpenedLocked(theirs *wire.Terms) error {
 	}
 	d, config := s.device, &s.engine.config
 	s.flow = flow.NewSender(flow.SenderConfig{
-		SmallLimit: smallLimit, MinPiece: d.info().MinPiece, MaxPiece: d.info().MaxPiece, Pool: d.rails[0].pool,
+		SmallLimit: smallLimit, Pool: d.rails[0].pool,
 		Cork:   d.info().SyscallPerPost && s.primaryLane == poll.CallerLane,
-		Stream: d.info().Streams && !theirs.Grouped, Budget: s.engine.budgetOf(s.peer),
+		Stream: d.streamsWith(theirs) && !theirs.Grouped, Budget: s.engine.budgetOf(s.peer),
 	})
 	s.router = route.NewRouter(route.Config{
 		Host: config.Host, Peer: s.peer, Comm: s.number,
 		Links: each(s.rails, func(r *rail) *route.Link { return &r.link }), DeviceRails: len(d.rails),
-		PeerRails: theirs.Rails, PeerDeviceRails: theirs.DeviceRails,
+		PeerRails: func() (n []string) {
+			for _, r := range theirs.Rails {
+				n = append(n, r.Name)
+			}
+			return
+		}(), PeerDeviceRails: theirs.DeviceRails,
 		Failover: s.failover, KernelRoutes: d.info().KernelRoutes,
 		ConnectTimeout: config.ConnectTimeout, OutageTimeout: config.OutageTimeout,
 		Unfit: func(local int) error { return s.whyUnfitLocked(s.rails[local]) },
 	})
-	s.bulk = bulk{workers: min(d.Workers(), theirs.Workers), extraPaths: d.info().ExtraPaths, streams: d.info().Streams}
+	s.bulk = bulk{mostWorkers: min(config.Workers, theirs.Workers)}
 	return nil
 }
 
@@ -89,7 +94,7 @@ func (s *SendComm) dialPrimary(elapsed time.Duration) {
 		case next == nil:
 			s.armLocked(fast)
 		default:
-			s.bulk.planOver(s.router.BulkRoutes())
+			s.bulk.planOver(&s.rails[next.Route.Local].Info, s.router.BulkRoutes())
 			p = s.newPathLocked(next, s.primaryLane)
 		}
 	})

@@ -65,7 +65,7 @@ func newSimHost(name string, network *memnet.Network, s shape, clock func() time
 	devices[0].Grouped = s.grouped
 	h.engine = endpoint.New(endpoint.Simulated(endpoint.Config{
 		Host: name, Workers: s.workers, Failover: !s.noFailover,
-		ConnectTimeout: simOutage, OutageTimeout: simOutage, StallTimeout: simStall,
+		ConnectTimeout: simOutage, OutageTimeout: simOutage, StallTimeout: simStall, SilenceTimeout: 750 * time.Millisecond,
 		Log:   func(_ log.Level, line string) { h.warnings = append(h.warnings, line) },
 		Alert: func(_ log.Level, _, line string) { h.alerts = append(h.alerts, line) },
 		Guard: func(err error) { panic(err) },

@@ -127,10 +127,12 @@ func (p *Plugin) open() error {
 	engine := endpoint.New(endpoint.Config{
 		Host: identity.Host, Process: p.monitor.process, Workers: workers, Log: p.log, Alert: p.alert, Guard: p.Panicked, Failover: settings.Failover,
 		ConnectTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, StallTimeout: settings.StallTimeout,
+		SilenceTimeout: settings.SilenceTimeout, Site: control.Site(),
 		Channel: func(host control.Host) control.Channel {
 			return control.NewNode(control.Config{
 				Identity: identity, Addresses: controlAddresses(settings, interfaces, chosen.rails), Ports: settings.Ports,
-				DialTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, Log: p.log, Alert: p.alert, Guard: p.Panicked,
+				DialTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, SilenceTimeout: settings.SilenceTimeout,
+				Log: p.log, Alert: p.alert, Guard: p.Panicked,
 			}, host)
 		},
 	}, plan.specs)

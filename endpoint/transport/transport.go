@@ -4,6 +4,7 @@ package transport
 
 import (
 	"errors"
+	"net/netip"
 	"time"
 
 	"weft/internal/wire"
@@ -26,8 +27,29 @@ type Rail interface {
 
 // LinkWatcher is a Rail that hears when its link goes down or comes back.
 type LinkWatcher interface {
-	// WatchLink precedes all lanes. The rail calls changed with no lane locked.
+	// WatchLink precedes all lanes. The rail calls changed with no lane locked, and at
+	// once if it is down. A new address is a loss of the link, and then its return.
 	WatchLink(changed func(up bool))
+}
+
+// Locator is a Rail that knows where it is plugged in. The engine asks for each
+// comm, with the comm locked, so the answers must be at hand or quick to get.
+type Locator interface {
+	Attachment() wire.Attachment
+	// Egress says how the kernel would send from the rail's address to a peer's.
+	Egress(peer netip.Addr) Egress
+}
+
+// Egress is the kernel's route to an address. The zero value leaves by the rail's own NIC.
+type Egress struct {
+	// Local says that this host holds the address itself.
+	Local bool
+	// Unreachable says that no route leads there.
+	Unreachable bool
+	// By names another NIC by which the packets would leave. The next two are its Attachment's.
+	By           string
+	SpeedMbps    int
+	DefaultRoute bool
 }
 
 // RailInfo describes a rail. It never changes.
@@ -164,6 +186,9 @@ type PathSpec struct {
 	Bulk bool
 	// Placer is set at the receiver's end, on a rail that Streams.
 	Placer Placer
+	// InOrder is set there too if a GPU may poll the memory for LL128's flags. The last
+	// 8 bytes of each aligned 128 must then become visible after the others.
+	InOrder bool
 	// TrafficClass is the communicator's, or NoTrafficClass.
 	TrafficClass int
 	// Host and PeerHost name the two ends in messages.
@@ -225,8 +250,10 @@ type PathStats struct {
 	// AckedBytes counts what the peer's kernel has acknowledged.
 	AckedBytes uint64
 	// RoundTrip is the least that has been seen.
-	RoundTrip   time.Duration
-	Retransmits int
+	RoundTrip time.Duration
+	// LateRoundTrip is the recent mean plus four deviations, so it includes queues.
+	LateRoundTrip time.Duration
+	Retransmits   int
 }
 
 // Preparer is a Path whose set-up may wait, as for address resolution.

@@ -24,6 +24,7 @@ type Settings struct {
 	ConnectTimeout time.Duration
 	Failover       bool
 	OutageTimeout  time.Duration
+	SilenceTimeout time.Duration
 	StallTimeout   time.Duration
 	EventDir       string
 	Stderr         bool
@@ -44,6 +45,7 @@ func Defaults() Settings {
 	return Settings{
 		Workers: Auto, Failover: true, Stderr: true, IB: defaultIB(),
 		ConnectTimeout: defaultConnectTimeout, OutageTimeout: defaultOutageTimeout, StallTimeout: defaultStallTimeout,
+		SilenceTimeout: defaultSilenceTimeout,
 	}
 }
 

@@ -13,6 +13,7 @@ const (
 	EnvConnectTimeout = "NCCL_WEFT_CONNECT_TIMEOUT"
 	EnvFailover       = "NCCL_WEFT_FAILOVER"
 	EnvOutageTimeout  = "NCCL_WEFT_OUTAGE_TIMEOUT"
+	EnvSilenceTimeout = "NCCL_WEFT_SILENCE_TIMEOUT"
 	EnvStallTimeout   = "NCCL_WEFT_STALL_TIMEOUT"
 	EnvEventDir       = "NCCL_WEFT_EVENT_DIR"
 	EnvStderr         = "NCCL_WEFT_STDERR"
@@ -87,6 +88,12 @@ func Declared() []Setting {
 			store:   duration(func(s *Settings) *time.Duration { return &s.OutageTimeout }),
 			Accepts: durationSyntax,
 			Help:    "How long a connection waits when no path to its peer works. After that, both ends get an error.",
+		},
+		{
+			Name: EnvSilenceTimeout, Type: "duration", Default: defaultSilenceTimeout.String(),
+			store:   duration(func(s *Settings) *time.Duration { return &s.SilenceTimeout }),
+			Accepts: durationSyntax,
+			Help:    "How long a route may be silent before weft moves to an equal one. weft adds four measured round trips.",
 		},
 		{
 			Name: EnvStallTimeout, Type: "duration", Default: defaultStallTimeout.String(),

@@ -137,6 +137,8 @@ func storeWorkers(s *Settings, raw string) (stored, error) {
 }
 
 const (
+	// defaultSilenceTimeout outlasts two of TCP's retransmissions.
+	defaultSilenceTimeout = 750 * time.Millisecond
 	defaultConnectTimeout = 20 * time.Second
 	defaultOutageTimeout  = time.Minute
 	defaultStallTimeout   = 30 * time.Second

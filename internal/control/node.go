@@ -24,9 +24,11 @@ type Config struct {
 	DialTimeout time.Duration
 	// OutageTimeout is how long a peer may be out of reach.
 	OutageTimeout time.Duration
-	Log           log.Logger
-	Alert         log.Alerter
-	Guard         fault.Guard
+	// SilenceTimeout is how long a short link may be silent before that counts as a fault.
+	SilenceTimeout time.Duration
+	Log            log.Logger
+	Alert          log.Alerter
+	Guard          fault.Guard
 }
 
 // Node is the Channel over TCP. It opens its ports with the first handle, and
@@ -49,14 +51,14 @@ type Node struct {
 // NewNode returns a node that passes incoming conversations to host.
 func NewNode(c Config, host Host) *Node {
 	return &Node{
-		config: c, host: host, secret: sys.NewSecret(), site: site(),
+		config: c, host: host, secret: sys.NewSecret(), site: Site(),
 		sessions: map[sessionKey]*session{}, dialed: map[sys.Secret]*session{},
 	}
 }
 
-// site identifies this boot and network namespace, or is zero if /proc hides
+// Site identifies this boot and network namespace, or is zero if /proc hides
 // them.
-func site() uint64 {
+func Site() uint64 {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return 0

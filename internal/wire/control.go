@@ -47,6 +47,7 @@ type Hello struct {
 //	              <-                Trouble      a path has failed
 //	Reset         ->
 //	              <-                Resume       then Dial again
+//	              <-                Rails        a link has come up
 //	Stall         ->                             for the receiver's log
 //	Leftover...   ->                             sends that are done but not acknowledged
 //	Close        <->                Close        whoever starts, the other answers
@@ -66,6 +67,7 @@ type Message struct {
 	Trouble  *Drop   `json:"trouble,omitempty"`
 	Reset    *Reset  `json:"reset,omitempty"`
 	Resume   *Resume `json:"resume,omitempty"`
+	Rails    []Rail  `json:"rails,omitempty"`
 	Stall    string  `json:"stall,omitempty"`
 	Leftover []byte  `json:"leftover,omitempty"`
 	Close    *Close  `json:"close,omitempty"`
@@ -84,16 +86,17 @@ type Open struct {
 
 // Terms is what one end of a comm can do.
 type Terms struct {
-	Transport string `json:"transport"`
 	// SmallLimit is the largest payload that may travel without a grant.
 	SmallLimit int  `json:"smallLimit"`
 	Workers    int  `json:"workers"`
 	Failover   bool `json:"failover"`
 	// Grouped says that the device has promised NCCL grouped receives, so large sends need grants.
 	Grouped bool `json:"grouped,omitempty"`
-	// Rails names the device's rails, which number DeviceRails, then its standbys.
-	Rails       []string `json:"rails"`
-	DeviceRails int      `json:"deviceRails"`
+	// Rails lists the device's rails, which number DeviceRails, then its standbys.
+	Rails       []Rail `json:"rails"`
+	DeviceRails int    `json:"deviceRails"`
+	// Site is the handle's.
+	Site uint64 `json:"site,omitempty"`
 	// Protocols names those of NCCL's that the rank runs. The two ends' must be equal.
 	Protocols string `json:"protocols,omitempty"`
 	// Process is who speaks, for weft top.
@@ -105,7 +108,9 @@ type Dial struct {
 	Epoch   uint32 `json:"epoch"`
 	Path    uint32 `json:"path"` // the sender's number for it
 	Primary bool   `json:"primary,omitempty"`
-	Rail    uint8  `json:"rail"` // a place in the receiver's terms
+	// Probe says that the path only shows whether its route works.
+	Probe bool  `json:"probe,omitempty"`
+	Rail  uint8 `json:"rail"` // a place in the receiver's terms
 	// Standby says that either end of the path is on a standby.
 	Standby bool `json:"standby,omitempty"`
 	// Worker counts from 1; zero asks for the lane that NCCL's threads poll.

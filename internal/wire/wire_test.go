@@ -28,13 +28,17 @@ var (
 		Grants: []Grant{{Key: Key{3, 4}, Size: 0x100, Buffer: 9, Targets: [MaxRails]Target{{Address: 0xA, Key: 0xB}}}},
 	}
 	sampleMessages = map[string]Message{
-		`{"seq":1,"comm":2,"open":{"listener":3,"trafficClass":-1,"transport":"ib","smallLimit":4,"workers":5,"failover":true,"rails":["r"],"deviceRails":1}}`: {
+		`{"seq":1,"comm":2,"open":{"listener":3,"trafficClass":-1,"smallLimit":4,"workers":5,"failover":true,"rails":[{"name":"r","transport":"ib"}],"deviceRails":1}}`: {
 			Seq: 1, Comm: 2, Open: &Open{Listener: 3, TrafficClass: -1, Terms: Terms{
-				Transport: "ib", SmallLimit: 4, Workers: 5, Failover: true, Rails: []string{"r"}, DeviceRails: 1,
+				SmallLimit: 4, Workers: 5, Failover: true, Rails: []Rail{{Name: "r", Transport: "ib"}}, DeviceRails: 1,
 			}},
 		},
 		`{"ack":1,"dial":{"epoch":1,"path":2,"primary":true,"rail":3,"worker":4,"offer":"AQ=="}}`: {
 			Ack: 1, Dial: &Dial{Epoch: 1, Path: 2, Primary: true, Rail: 3, Worker: 4, Offer: []byte{1}},
+		},
+		`{"rails":[{"address":"10.0.0.1/24","speed":1,"mtu":2,"plane":"3","pkey":4,"defaultRoute":true,"down":true}],"dial":{"probe":true},"opened":{"site":5}}`: {
+			Rails: []Rail{{Attachment: Attachment{netip.MustParsePrefix("10.0.0.1/24"), 1, 2, "3", 4, true}, Down: true}},
+			Dial:  &Dial{Probe: true}, Opened: &Terms{Site: 5},
 		},
 		`{"answer":{"path":1,"target":2,"offer":"AQ=="}}`: {Answer: &Answer{Path: 1, Target: 2, Offer: []byte{1}}},
 		`{"trouble":{"path":1,"cause":"x"},"drop":{"path":2},"reset":{"epoch":3},"ping":true,"pong":true,"stall":"y"}`: {

@@ -58,7 +58,7 @@ func newModel(seed uint64, pool *mr.Pool) *model {
 	streams := placed && random.IntN(4) > 0
 	m := &model{
 		random: random, placed: placed, paths: make([]modelPath, 2+random.IntN(2)), receiver: NewReceiver(testSmallLimit, streams, pool),
-		sender: NewSender(SenderConfig{SmallLimit: testSmallLimit, MinPiece: 256 * random.IntN(3), MaxPiece: 512 * random.IntN(2), Stream: streams, Budget: &Budget{}, Pool: pool}),
+		sender: NewSender(SenderConfig{SmallLimit: testSmallLimit, Stream: streams, Budget: &Budget{}, Pool: pool}),
 	}
 	if m.window = MaxRequests; streams && random.IntN(2) == 0 {
 		m.window = 1
@@ -99,7 +99,7 @@ func (m *model) step() error {
 
 func (m *model) collect() error {
 	for m.sender.NeedsCut() {
-		m.sender.Cut(len(m.paths))
+		m.sender.Cut(len(m.paths), 256*m.random.IntN(3), 512*m.random.IntN(2))
 	}
 	m.senderWork |= m.sender.TakeWork()
 	m.receiverWork |= m.receiver.TakeWork()

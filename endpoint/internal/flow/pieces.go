@@ -34,11 +34,11 @@ func (s *Sender) write(r *Send) {
 func (s *Sender) NeedsCut() bool { return s.uncut > 0 }
 
 // Cut divides the oldest such send among paths, and returns its count of pieces.
-// Zero paths means that one path is alone.
-func (s *Sender) Cut(paths int) (pieces int) {
+// Zero paths means that one path is alone. The bounds are transport.RailInfo's.
+func (s *Sender) Cut(paths, minPiece, maxPiece int) (pieces int) {
 	r := *s.cutting.at(s.cutting.len() - s.uncut)
 	s.uncut--
-	r.pieceSize = pieceSize(len(r.data), paths, s.config.MinPiece, s.config.MaxPiece)
+	r.pieceSize = pieceSize(len(r.data), paths, minPiece, maxPiece)
 	return divideUp(len(r.data), r.pieceSize)
 }
 

@@ -55,8 +55,6 @@ func (r *Send) start(key wire.Key, buffer *mr.Buffer, data []byte) {
 type SenderConfig struct {
 	// SmallLimit is the largest send that travels without a grant.
 	SmallLimit int
-	// MinPiece and MaxPiece are transport.RailInfo's.
-	MinPiece, MaxPiece int
 	// Cork lets a small message wait for the empty one that follows it.
 	Cork bool
 	// Stream has large sends leave without a grant. Some are then copied, within Budget.
