@@ -41,6 +41,19 @@ type shape struct {
 	far                            int // how many of the standbys, the last ones, are far from the GPU
 	roundTrip                      time.Duration
 	noFailover, grouped            bool
+	// fallbacks follow the standbys, and are in no device. They are like TCP behind RDMA.
+	fallbacks int
+	// noRDMA makes the device's rails and the standbys like the fallbacks.
+	noRDMA bool
+}
+
+const fallbackTransport = "fallback"
+
+func (s shape) fallbackRail() transport.RailInfo {
+	return transport.RailInfo{
+		Transport: fallbackTransport, CopiesOnCPU: true, SyscallPerPost: true, KernelRoutes: true, Streams: true,
+		MaxMessage: s.rail.MaxMessage, MinPiece: s.rail.MinPiece, MaxPiece: s.rail.MaxPiece, WriteDepth: s.rail.WriteDepth,
+	}
 }
 
 const (
@@ -51,6 +64,9 @@ const (
 func newSimHost(name string, network *memnet.Network, s shape, clock func() time.Time) *simHost {
 	h := &simHost{name: name, handlers: map[uint64]control.Handler{}}
 	devices := make([]endpoint.DeviceSpec, 1+s.standbys)
+	if s.noRDMA {
+		s.rail = s.fallbackRail()
+	}
 	for i := range s.deviceRails + s.standbys {
 		s.rail.Name = fmt.Sprintf("%s%d", name, i)
 		rail, device := network.NewRail(s.rail), max(i-s.deviceRails+1, 0)
@@ -61,6 +77,12 @@ func newSimHost(name string, network *memnet.Network, s shape, clock func() time
 		if device > s.standbys-s.far {
 			devices[0].Far = append(devices[0].Far, rail)
 		}
+	}
+	for range s.fallbacks {
+		info := s.fallbackRail()
+		info.Name = fmt.Sprintf("%s%d", name, len(h.rails))
+		rail := network.NewRail(info)
+		h.rails, devices[0].Standbys = append(h.rails, rail), append(devices[0].Standbys, rail)
 	}
 	devices[0].Grouped = s.grouped
 	h.engine = endpoint.New(endpoint.Simulated(endpoint.Config{

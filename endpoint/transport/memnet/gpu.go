@@ -38,6 +38,20 @@ func (w *gpuWrites) fence(closed *path) {
 	w.unseen = slices.DeleteFunc(w.unseen, func(u unseenWrite) bool { return u.by == closed })
 }
 
+func (r *Rail) takesGPU() bool { return r.info.GPU || r.info.DMABuf }
+
+// touch precedes each use of memory by the rail.
+func (r *Rail) touch(memory []byte) {
+	if r.takesGPU() || len(memory) == 0 {
+		return
+	}
+	for _, g := range r.network.onGPU {
+		if _, inside := sys.Offset(g.memory.Bytes, memory); inside {
+			panic("GPU memory was given to " + r.info.Name + ", which takes none")
+		}
+	}
+}
+
 // GPUBytes counts what the rail has written to GPU memory, by how that was registered.
 func (r *Rail) GPUBytes() (relaxed, strict int) {
 	r.network.mu.Lock()

@@ -36,6 +36,8 @@ type Network struct {
 	regions map[uint64]*region
 	flights []*path // those with packets in the air, when stepped
 	opened  int
+	reaches func(from, to *Rail) bool
+	onGPU   []*region
 }
 
 // New returns an empty network.
@@ -66,7 +68,7 @@ func (n *Network) Deliver(choose func(count int) int) bool {
 	})
 	var passable []*path
 	for _, p := range n.flights {
-		if !p.lane.rail.mute && !p.peer.lane.rail.deaf && (p.peer.closed || len(p.peer.inbox.packets) < inboxRoom) {
+		if n.passes(p.lane.rail, p.peer.lane.rail) && (p.peer.closed || len(p.peer.inbox.packets) < inboxRoom) {
 			passable = append(passable, p)
 		}
 	}

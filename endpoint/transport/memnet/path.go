@@ -57,6 +57,9 @@ func (p *path) Connect(offer []byte) error {
 	if p.peer = n.paths[binary.LittleEndian.Uint64(offer)]; p.peer == nil {
 		return errors.New("the other end is closed")
 	}
+	if ours, theirs := p.lane.rail.info, p.peer.lane.rail.info; ours.Transport != theirs.Transport {
+		panic("a path joins " + ours.Name + " and " + theirs.Name + ", which differ in transport")
+	}
 	if p.bulk && p.lane.rail.bulkError != nil {
 		return p.lane.rail.bulkError
 	}
@@ -78,6 +81,7 @@ func (p *path) launch(k packet) error {
 	n := p.lane.rail.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	p.lane.rail.touch(k.data)
 	switch {
 	case p.broken:
 		return nil

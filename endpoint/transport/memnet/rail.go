@@ -1,6 +1,8 @@
 package memnet
 
 import (
+	"net/netip"
+	"slices"
 	"time"
 
 	"go.uber.org/atomic"
@@ -13,6 +15,8 @@ import (
 type Rail struct {
 	network    *Network
 	info       transport.RailInfo
+	attachment wire.Attachment
+	egress     func(netip.Addr) transport.Egress
 	mute, deaf bool
 	gpu        gpuWrites
 	refusal    error
@@ -105,10 +109,16 @@ func (r *Rail) Register(memory transport.Memory) (transport.Region, error) {
 	n := r.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if memory.GPU && !r.takesGPU() {
+		panic("GPU memory was registered on " + r.info.Name + ", which takes none")
+	}
 	if r.refusal != nil {
 		return nil, r.refusal
 	}
 	g := &region{rail: r, key: n.nextSerial(), memory: memory}
+	if memory.GPU {
+		n.onGPU = append(n.onGPU, g)
+	}
 	if memory.Writable {
 		n.regions[g.key] = g
 		n.opened++
@@ -123,6 +133,7 @@ func (g *region) Close() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	delete(n.regions, g.key)
+	n.onGPU = slices.DeleteFunc(n.onGPU, func(other *region) bool { return other == g })
 	return nil
 }
 

@@ -87,6 +87,7 @@ func (p *path) placeFirst(k packet) {
 	n.mu.Unlock()
 	into := p.placer.Place(&p.placing)
 	n.mu.Lock()
+	p.lane.rail.touch(into)
 	if in.into, in.paused = into, into == nil; into != nil && !n.options.NoCopy {
 		copy(into, k.data[:len(k.data)/2])
 	}
