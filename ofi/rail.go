@@ -2,6 +2,7 @@ package ofi
 
 import (
 	"errors"
+	"net/netip"
 	"sync"
 
 	"weft/endpoint/transport"
@@ -48,6 +49,12 @@ func (r *rail) Info() transport.RailInfo {
 		info.WriteDepth, info.MinPiece, info.MaxPiece = r.stripeDepth, pieceSize/2, pieceSize
 	}
 	return info
+}
+
+func (r *rail) Attachment() wire.Attachment { return netif.Attachment(r.nic.Name, r.nic.Addr) }
+
+func (r *rail) Egress(peer netip.Addr) transport.Egress {
+	return transport.Egress(netif.EgressOf(r.nic.Name, r.nic.Addr, peer))
 }
 
 // Stripe makes writes complete on delivery. Otherwise the socket buffers of a

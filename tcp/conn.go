@@ -131,5 +131,6 @@ func (c *conn) stats() transport.PathStats {
 	stats := transport.PathStats{AckedBytes: info.Bytes_acked, Retransmits: int(info.Total_retrans)}
 	// The least is all ones until there is a sample.
 	stats.RoundTrip = time.Duration(min(info.Min_rtt, info.Rtt)) * time.Microsecond
+	stats.LateRoundTrip = time.Duration(info.Rtt+4*info.Rttvar) * time.Microsecond
 	return stats
 }

@@ -11,6 +11,7 @@
 package tcp
 
 import (
+	"net/netip"
 	"weft/endpoint/transport"
 	"weft/internal/config"
 	"weft/internal/fault"
@@ -20,8 +21,10 @@ import (
 )
 
 const (
-	// Above maxMessage, the copies in and out of a shared socket cost more than they save.
-	maxMessage = wire.HeaderSize + 32<<10
+	// maxMessage is the longest that any rail takes from a peer.
+	maxMessage = wire.HeaderSize + wire.MaxSmall
+	// Above cheapMessage, the copies in and out of a shared socket cost more than they save.
+	cheapMessage = wire.HeaderSize + 32<<10
 	// minPiece lets several workers share even NCCL's 128 KiB messages.
 	minPiece = 64 << 10
 	// stripedPiece keeps what a slow rail holds small, since messages finish in order.
@@ -33,13 +36,15 @@ type Config struct {
 	Interfaces []netif.Interface
 	Ports      config.PortRange
 	Guard      fault.Guard
+	// Fallback says that the rails stand behind RDMA rails, and so must take messages as long as those do.
+	Fallback bool
 }
 
 // Open returns a rail for each interface. None has a descriptor before a path needs it.
 func Open(c Config) (rails []transport.Rail) {
 	links, _ := netif.Links() // without them, no socket is bound
 	for _, nic := range c.Interfaces {
-		r := &rail{nic: nic, secret: sys.NewSecret(), binder: netif.NewBinder(links, nic)}
+		r := &rail{nic: nic, fallback: c.Fallback, secret: sys.NewSecret(), binder: netif.NewBinder(links, nic)}
 		r.listener = listener{rail: r, ports: c.Ports, guard: c.Guard, expected: map[token]*path{}}
 		rails = append(rails, r)
 	}
@@ -54,20 +59,30 @@ type rail struct {
 	binder   netif.Binder
 	listener listener
 	striped  bool
+	fallback bool
 }
 
 func (r *rail) Info() transport.RailInfo {
 	info := transport.RailInfo{
 		Name: r.nic.Name, Transport: "tcp", PCIPath: r.nic.PCIPath, GUID: uint64(r.nic.Index), SpeedMbps: r.nic.SpeedMbps,
 		CopiesOnCPU: true, SyscallPerPost: true, KernelRoutes: true, Streams: true,
-		Tears: transport.TearsLines, MaxMessage: maxMessage, MinPiece: minPiece,
+		Tears: transport.TearsLines, MaxMessage: cheapMessage, MinPiece: minPiece,
 		// A piece completes once the socket has it, so one keeps a path busy.
 		WriteDepth: 1,
 	}
 	if r.striped {
 		info.MaxPiece = stripedPiece
 	}
+	if r.fallback {
+		info.MaxMessage = maxMessage
+	}
 	return info
+}
+
+func (r *rail) Attachment() wire.Attachment { return netif.Attachment(r.nic.Name, r.nic.Addr) }
+
+func (r *rail) Egress(peer netip.Addr) transport.Egress {
+	return transport.Egress(netif.EgressOf(r.nic.Name, r.nic.Addr, peer))
 }
 
 // Stripe tells the rail that it shares a device with others.
@@ -79,7 +94,12 @@ type unregistered struct{}
 func (unregistered) Target() wire.Target { return wire.Target{} }
 func (unregistered) Close() error        { return nil }
 
-func (r *rail) Register(transport.Memory) (transport.Region, error) { return unregistered{}, nil }
+func (r *rail) Register(memory transport.Memory) (transport.Region, error) {
+	if memory.GPU {
+		return nil, fault.Usage.Errorf("GPU memory cannot go over TCP; set NCCL_WEFT_GDR=off")
+	}
+	return unregistered{}, nil
+}
 
 func (r *rail) Halt() { r.listener.close() }
 

@@ -61,6 +61,9 @@ type RailInfo struct {
 	GUID      uint64
 	Port      int
 	SpeedMbps int
+	// StartsDown says that the rail had no link or no address when it was opened. It is in
+	// no device, but may be a standby.
+	StartsDown bool
 
 	// CopiesOnCPU says that the CPU copies every byte, so workers pay off. Each
 	// worker opens a lane.

@@ -6,13 +6,9 @@ package netif
 // the socket's source address lets a routing rule choose the NIC.
 
 import (
-	"encoding/binary"
 	"net/netip"
 	"slices"
 	"strconv"
-	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"weft/internal/host/sysroot"
 )
@@ -64,53 +60,9 @@ func claimsOtherAddresses(root sysroot.Root, name string) bool {
 // CanBind reports whether a socket to peer may be bound to the interface.
 func (b Binder) CanBind(peer netip.Addr) bool {
 	// The kernel binds a link-local socket by itself.
-	return b.subnet.Contains(peer) && !peer.IsLoopback() && !peer.IsLinkLocalUnicast() && slices.Contains(b.members, directLink(b.own, peer))
-}
-
-// directLink returns the interface by which the kernel reaches a neighbour. It
-// returns zero if the way leads over a gateway, or to this host.
-func directLink(from, to netip.Addr) (index int) {
-	route := unix.RtMsg{Family: unix.AF_INET6, Dst_len: uint8(to.BitLen()), Src_len: uint8(from.BitLen())}
-	if to.Is4() {
-		route.Family = unix.AF_INET
+	if !b.subnet.Contains(peer) || peer.IsLoopback() || peer.IsLinkLocalUnicast() {
+		return false
 	}
-	attribute := unix.SizeofRtAttr + to.BitLen()/8
-	header := unix.NlMsghdr{Len: uint32(unix.SizeofNlMsghdr + unix.SizeofRtMsg + 2*attribute), Type: unix.RTM_GETROUTE, Flags: unix.NLM_F_REQUEST}
-	// All of these have a fixed size.
-	request, _ := binary.Append(nil, binary.NativeEndian, header)
-	request, _ = binary.Append(request, binary.NativeEndian, route)
-	for kind, address := range map[uint16]netip.Addr{unix.RTA_DST: to, unix.RTA_SRC: from} {
-		request, _ = binary.Append(request, binary.NativeEndian, unix.RtAttr{Len: uint16(attribute), Type: kind})
-		request = append(request, address.AsSlice()...)
-	}
-	const typeAt = 7 // in struct rtmsg
-	for _, m := range askKernel(request) {
-		if m.Header.Type != unix.RTM_NEWROUTE || m.Data[typeAt] != unix.RTN_UNICAST {
-			continue
-		}
-		attributes, _ := syscall.ParseNetlinkRouteAttr(&m) // the kernel's are well formed
-		for _, a := range attributes {
-			switch a.Attr.Type {
-			case unix.RTA_GATEWAY, unix.RTA_VIA:
-				return 0
-			case unix.RTA_OIF:
-				index = int(binary.NativeEndian.Uint32(a.Value))
-			}
-		}
-	}
-	return index
-}
-
-// askKernel returns nothing if netlink cannot be used.
-func askKernel(request []byte) []syscall.NetlinkMessage {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
-	if err != nil {
-		return nil
-	}
-	defer unix.Close(fd)
-	reply := make([]byte, 4<<10)
-	_, _ = unix.Write(fd, request) // the kernel answers within this call, or the read fails
-	length, _ := unix.Read(fd, reply)
-	messages, _ := syscall.ParseNetlinkMessage(reply[:max(length, 0)])
-	return messages
+	way := currentView().route(b.own, peer)
+	return way.isDirect() && slices.Contains(b.members, way.link)
 }

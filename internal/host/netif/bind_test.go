@@ -38,5 +38,5 @@ func TestASocketIsNotBoundWherePacketsMayComeByAnotherNIC(t *testing.T) {
 
 func TestThisHostIsNoNeighbour(t *testing.T) {
 	here := netip.MustParseAddr("127.0.0.1")
-	assert.Zero(t, directLink(here, here))
+	assert.False(t, findRoute(here, here).isDirect())
 }

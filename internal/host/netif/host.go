@@ -1,14 +1,12 @@
 package netif
 
 import (
+	"cmp"
 	"context"
-	"encoding/hex"
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,35 +22,48 @@ func Links() ([]Link, error) {
 	if err := checkHeadroom(); err != nil {
 		return nil, fault.Explain(fmt.Errorf("list network interfaces: %w", err))
 	}
-	interfaces, err := net.Interfaces()
+	return readLinks()
+}
+
+func readLinks() ([]Link, error) {
+	interfaces, err := list(unix.RTM_GETLINK, unix.IfInfomsg{})
 	if err != nil {
 		return nil, fmt.Errorf("list network interfaces: %w", err)
 	}
-	table, _ := os.ReadFile("/proc/self/net/if_inet6") // absent without IPv6
-	tentative := tentativeAddrs(string(table))
-
-	links := make([]Link, 0, len(interfaces))
-	for _, iface := range interfaces {
-		addrs, err := iface.Addrs()
-		if err != nil {
-			return nil, fmt.Errorf("list the addresses of %s: %w", iface.Name, err)
+	addrs, err := readAddrs()
+	if err != nil {
+		return nil, fmt.Errorf("list network addresses: %w", err)
+	}
+	hasDefault := defaultRouteLinks()
+	links := make([]Link, len(interfaces))
+	for i, m := range interfaces {
+		index := int(m.header.Index)
+		links[i] = Link{
+			Name:         m.text(unix.IFLA_IFNAME),
+			Index:        index,
+			MTU:          m.number(unix.IFLA_MTU),
+			Running:      m.header.Flags&unix.IFF_RUNNING != 0,
+			Loopback:     m.header.Flags&unix.IFF_LOOPBACK != 0,
+			Addrs:        addrs[index],
+			DefaultRoute: hasDefault[index],
 		}
-		link := Link{
-			Name:     iface.Name,
-			Index:    iface.Index,
-			MTU:      iface.MTU,
-			Running:  iface.Flags&net.FlagRunning != 0,
-			Loopback: iface.Flags&net.FlagLoopback != 0,
-		}
-		for _, addr := range addrs {
-			prefix, err := netip.ParsePrefix(addr.String())
-			if err == nil && !tentative[prefix.Addr().WithZone(iface.Name)] {
-				link.Addrs = append(link.Addrs, prefix)
-			}
-		}
-		links = append(links, link)
 	}
 	return links, nil
+}
+
+// readAddrs returns each link's addresses. It leaves out those that cannot be bound
+// because they have not passed IPv6's duplicate detection.
+func readAddrs() (map[int][]netip.Prefix, error) {
+	messages, err := list(unix.RTM_GETADDR, unix.IfAddrmsg{})
+	addrs := map[int][]netip.Prefix{}
+	for _, m := range messages {
+		// On a point-to-point link, the second is the other end's.
+		addr := cmp.Or(m.address(unix.IFA_LOCAL), m.address(unix.IFA_ADDRESS))
+		if index := int(m.header.Index); addr.IsValid() && m.header.Flags&unix.IFA_F_TENTATIVE == 0 {
+			addrs[index] = append(addrs[index], netip.PrefixFrom(addr, int(m.header.Prefixlen)))
+		}
+	}
+	return addrs, err
 }
 
 // checkHeadroom guards the first file that the plugin opens. That starts Go's
@@ -73,24 +84,6 @@ func checkHeadroom() error {
 		held = append(held, fd)
 	}
 	return nil
-}
-
-// tentativeAddrs finds the IPv6 addresses that cannot be bound because they have
-// not passed duplicate detection. Each has its interface as the zone.
-func tentativeAddrs(ifInet6 string) map[netip.Addr]bool {
-	tentative := map[netip.Addr]bool{}
-	for line := range strings.Lines(ifInet6) {
-		fields := strings.Fields(line) // address, index, prefix length, scope, flags, name
-		if len(fields) != 6 {
-			continue
-		}
-		octets, _ := hex.DecodeString(fields[0])
-		flags, _ := strconv.ParseUint(fields[4], 16, 32)
-		if addr, ok := netip.AddrFromSlice(octets); ok && flags&unix.IFA_F_TENTATIVE != 0 {
-			tentative[addr.WithZone(fields[5])] = true
-		}
-	}
-	return tentative
 }
 
 // Resolve is the Resolver of this host.

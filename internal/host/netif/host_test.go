@@ -45,8 +45,3 @@ func TestSpeedAndPCIPathFromSysfs(t *testing.T) {
 		assert.Equal(t, Interface{Name: c.name, PCIPath: c.wantPath, SpeedMbps: c.wantSpeed}, nic)
 	}
 }
-
-func TestTentativeAddrs(t *testing.T) {
-	const table = "fd000000000000000000000000000005 02 40 00 c0     eth0\n00000000000000000000000000000001 01 80 10 80       lo\n"
-	assert.Equal(t, map[netip.Addr]bool{netip.MustParseAddr("fd00::5%eth0"): true}, tentativeAddrs(table))
-}

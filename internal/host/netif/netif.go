@@ -27,6 +27,8 @@ type Link struct {
 	Running  bool
 	Loopback bool
 	Addrs    []netip.Prefix
+	// DefaultRoute says that the host's default route leaves here.
+	DefaultRoute bool
 }
 
 // Resolver returns the addresses of a host name.
