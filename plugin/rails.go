@@ -75,7 +75,9 @@ func (b backend) planDevices(settings config.Settings, workers int) (plan device
 
 // readLayout spares the walk through sysfs where no distance matters.
 func readLayout(nics []transport.RailInfo) rails.Layout {
-	if len(nics) < 2 || !slices.ContainsFunc(nics, func(nic transport.RailInfo) bool { return nic.GPU || nic.DMABuf }) {
+	forGPU := len(nics) > 1 && slices.ContainsFunc(nics, func(nic transport.RailInfo) bool { return nic.GPU || nic.DMABuf })
+	forOrder := len(nics) > 2 && slices.ContainsFunc(nics, func(nic transport.RailInfo) bool { return nic.PCIPath != "" })
+	if !forGPU && !forOrder {
 		return rails.Layout{}
 	}
 	// NCCL too goes on without a file that is missing, and fails by itself on a bad one.

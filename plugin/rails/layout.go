@@ -31,6 +31,13 @@ func NewLayout(machine *topo.Machine, file *topo.Element, nics []transport.RailI
 
 func busID(nic transport.RailInfo) topo.BusID { return topo.BusID(path.Base(nic.PCIPath)) }
 
+func (l Layout) distance(a, b transport.RailInfo) topo.Distance {
+	if l.view == nil {
+		return topo.SYS
+	}
+	return l.view.Distance(busID(a), busID(b))
+}
+
 // reached lists the GPUs to which a NIC may carry LL128.
 func (l Layout) reached(nic transport.RailInfo) []*topo.Device {
 	return slices.DeleteFunc(slices.Clone(l.gpus), func(gpu *topo.Device) bool { return l.view.Distance(gpu.ID, busID(nic)) > ll128Reach })

@@ -46,6 +46,9 @@ type peers struct {
 func byPosition(root sysroot.Root, nics []transport.RailInfo) (groups []Group) {
 	cards := map[card]Group{}
 	for i, nic := range nics {
+		if nic.StartsDown {
+			continue
+		}
 		if nic.PCIPath == "" || isVirtual(root, nic.PCIPath) {
 			groups = append(groups, Group{i})
 			continue

@@ -29,7 +29,12 @@ func (g Group) Names(nics []transport.RailInfo, separator string) string {
 	return namesOf(Pick(g, nics), separator)
 }
 
-// Arrange puts each NIC in exactly one group.
+func (g Group) keep(wanted func(nic int) bool) Group {
+	return slices.DeleteFunc(slices.Clone(g), func(nic int) bool { return !wanted(nic) })
+}
+
+// Arrange puts each NIC in one group. One that starts down is in none, unless the user
+// names it beside one that is up: NCCL would plan on a link that may never come.
 func Arrange(root sysroot.Root, nics []transport.RailInfo, wanted config.Rails) ([]Group, error) {
 	if !wanted.Listed {
 		return byPosition(root, nics), nil
@@ -48,7 +53,9 @@ func Arrange(root sysroot.Root, nics []transport.RailInfo, wanted config.Rails) 
 			groups = append(groups, Group{i})
 		}
 	}
-	return groups, nil
+	return slices.DeleteFunc(groups, func(g Group) bool {
+		return !slices.ContainsFunc(g, func(i int) bool { return !nics[i].StartsDown })
+	}), nil
 }
 
 func named(nics []transport.RailInfo, names []string, taken Group) (group Group, err error) {

@@ -41,14 +41,14 @@ func (c *checker) checkStandbys(file *topo.Element) {
 		name := d.Rails.Names(nics, "+")
 		fit, cure := d.GPUStandbys(nics, protocols)
 		if len(fit) > 0 {
-			c.describe(topicFailover, "%s receives GPU memory by the standbys %s", name, fit.Names(nics, " "))
+			c.describe(topicFailover, "%s receives GPU memory by the standbys %s", name, fit.Brief(nics))
 			continue
 		}
 		c.describe(topicFailover, "%s has no standby for receiving GPU memory", name)
-		if len(d.Rails) == 1 {
+		if len(d.Rails) == 1 && cure != "" {
 			c.Findings.Add(finding.Finding{
 				Severity: finding.Note, ID: "standby", Title: "after the loss of a link, a receiver of GPU memory will wait for it to return",
-				Evidence: []string{fmt.Sprintf("%s: %s may not write the memory of its GPU from so far", name, d.Far.Names(nics, " "))},
+				Evidence: []string{fmt.Sprintf("%s: %s may not write the memory of its GPU from so far", name, d.Far.Brief(nics))},
 				Cure:     "To let farther NICs stand in, at some cost in speed, " + cure + " on every rank",
 			})
 		}
