@@ -39,6 +39,7 @@ type path struct {
 	isBulk       bool
 	trafficClass int
 	placer       transport.Placer
+	inOrder      bool
 	port         uint16
 
 	peer        offer // zero until Connect
@@ -51,7 +52,7 @@ type path struct {
 func (l *lane) NewPath(spec transport.PathSpec) (_ transport.Path, err error) {
 	p := &path{
 		lane: l, id: spec.ID, token: token(sys.RandomUint64() | 1), sends: spec.Dials, isBulk: spec.Bulk,
-		trafficClass: spec.TrafficClass, placer: spec.Placer,
+		trafficClass: spec.TrafficClass, placer: spec.Placer, inOrder: spec.InOrder,
 	}
 	if !p.isBulk {
 		if p.port, err = l.rail.listener.open(); err != nil {

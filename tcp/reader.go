@@ -128,13 +128,15 @@ func (c *conn) handleFrame(f *frame) error {
 
 // readPiece takes the start of the next frame in the same call.
 func (c *conn) readPiece() error {
-	to, have := c.into, 0
-	inWords := c.frame.piece.Total <= wire.MaxSmall
+	to, next, have := c.into, c.in[:shortestFrame], 0
+	inWords := c.frame.piece.Total <= wire.MaxSmall || c.bulk.inOrder
 	if inWords {
-		to = c.lane.scratch[:len(c.into)]
+		if to = c.lane.scratch[:min(len(c.into), len(c.lane.scratch))]; len(to) < len(c.into) {
+			next = nil
+		}
 		have = copy(to, c.partWord[:c.partLength])
 	}
-	count, err := c.fd.Read(to[have:], c.in[:shortestFrame])
+	count, err := c.fd.Read(to[have:], next)
 	have += count
 	done := min(have, len(to))
 	if inWords {
@@ -150,8 +152,8 @@ func (c *conn) readPiece() error {
 	return err
 }
 
-// storeWords copies the next bytes of a send that may be NCCL's LL protocol, and returns
-// how many. A GPU trusts each 8-byte word as it appears, and a read may end within one.
+// storeWords copies the next bytes of a send that may be NCCL's LL or LL128, and returns how
+// many. A GPU trusts a flag as it appears, and a read may end within the 8-byte word that has it.
 func (r *reader) storeWords(data []byte) int {
 	whole := len(data)
 	if whole < len(r.into) {

@@ -37,26 +37,3 @@ func Map(size int) ([]byte, error) {
 // Unmap frees what Map returned. Every back end that was given it must be closed:
 // providers cache registrations, and they do not see Go's munmap.
 func Unmap(b []byte) error { return unix.Munmap(b) }
-
-// CopyWords copies src to the start of dst by aligned 8-byte stores in rising
-// order. A GPU reads NCCL's LL buffers while they fill and trusts each aligned
-// word whose flag has arrived; the built-in copy promises no such thing.
-func CopyWords(dst, src []byte) {
-	const word = 8
-	dst = dst[:len(src)]
-	done := min(int(-AddressOf(dst)%word), len(src))
-	copy(dst[:done], src)
-	for ; len(src)-done >= 4*word; done += 4 * word {
-		to := (*[4]uint64)(unsafe.Pointer(&dst[done]))
-		from := (*[4]uint64)(unsafe.Pointer(&src[done]))
-		// Loading between the stores keeps the compiler from merging them.
-		to[0] = from[0]
-		to[1] = from[1]
-		to[2] = from[2]
-		to[3] = from[3]
-	}
-	for ; len(src)-done >= word; done += word {
-		*(*uint64)(unsafe.Pointer(&dst[done])) = *(*uint64)(unsafe.Pointer(&src[done]))
-	}
-	copy(dst[done:], src[done:])
-}
