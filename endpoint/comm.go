@@ -70,6 +70,9 @@ type role interface {
 	// ruledOut says why.
 	pathLostLocked(p *path, cause, ruledOut error)
 
+	// linkUpLocked takes one of the comm's rails whose link has come up.
+	linkUpLocked(r *rail)
+
 	// closeLocked adds to closing what the peer may still lack, and reports whether
 	// there was anything.
 	closeLocked(closing *wire.Close) bool
@@ -156,6 +159,14 @@ func (c *comm) pathLocked(number uint32) *path {
 		return c.paths[i]
 	}
 	return nil
+}
+
+// primaryLaneOn returns the lane for the primary path on one of the comm's rails.
+func (c *comm) primaryLaneOn(r *rail) int {
+	if r.Info.Streams || !r.Info.CopiesOnCPU {
+		return poll.CallerLane
+	}
+	return c.primaryLane
 }
 
 func (c *comm) primaryIsUpLocked() bool { return c.primary != nil && c.primary.state == up }

@@ -119,7 +119,7 @@ func TestAReceiveByAStandbyWaitsForItsFlushThoughTheSenderHasClosed(t *testing.T
 	s.b.setLink(0, false)
 	s.settle()
 	var held []transport.Event
-	const loop = 2 // after the path
+	const loop = 3 // after the probe and the path
 	s.b.rails[1].Tamper(func(event transport.Event) []transport.Event {
 		if event.Path == loop {
 			held = append(held, event)

@@ -133,6 +133,8 @@ func (p *path) post(op *flow.Op) error {
 	}
 	region, err := op.Memory.On(p.rail.Rail)
 	switch {
+	case err != nil && p.purpose == route.Probe:
+		return transport.Permanent(err) // the comm's own memory would fare no better
 	case err != nil:
 		return err
 	case op.IsPiece():
@@ -170,7 +172,8 @@ func (p *path) Place(piece *wire.Piece) []byte {
 	r, _ := p.comm.role.(*RecvComm)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.life.isSealed() {
+	// A path that is given up may stay open for a while, and the CPU must not touch GPU memory.
+	if r.life.isSealed() || r.device.isStandby(p.rail) && r.buffers.HoldsGPUMemory() {
 		return nil
 	}
 	into, err := r.flow.Place(&p.stream, piece)

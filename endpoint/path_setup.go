@@ -15,6 +15,8 @@ import (
 	"weft/internal/wire"
 )
 
+var errUnreached = errors.New("never reached the peer")
+
 // open makes this end of the path. For the sender it returns the offer to dial
 // with. The caller holds no lock.
 func (p *path) open() (offer []byte, err error) {
@@ -134,6 +136,8 @@ func (p *path) failLocked(cause error) {
 		// The primary path cannot take its pieces, and each recovery would meet the same limit.
 		c.askToCloseLocked(cause)
 		p.state = down
+	case p.purpose == route.Probe && p.byStandby && transport.IsPermanent(cause):
+		p.loseLocked(cause, cause)
 	case c.recoverable(cause) || p.isSpareLocked():
 		p.loseLocked(p.explainLocked(cause), nil)
 	case p.byStandby && c.failover && fault.KindOf(cause) != fault.Internal:
@@ -150,7 +154,9 @@ func (c *comm) hasOtherBulkLocked(p *path) bool {
 }
 
 // isSpareLocked reports whether nothing depends on the path yet.
-func (p *path) isSpareLocked() bool { return p.state == dialing && p.purpose != route.Primary }
+func (p *path) isSpareLocked() bool {
+	return p.purpose == route.Probe || p.state == dialing && p.purpose == route.Bulk
+}
 
 // loseLocked has the comm carry on without the path.
 func (p *path) loseLocked(cause, ruledOut error) {
@@ -158,7 +164,12 @@ func (p *path) loseLocked(cause, ruledOut error) {
 	sender, sends := c.role.(*SendComm)
 	switch {
 	case p.state > up:
-	case p.isSpareLocked() && (!sends || p.purpose != route.Bulk || sender.doWithoutLocked(p, cause)):
+	case sends && p.purpose == route.Probe:
+		sender.probeFailedLocked(p, cause, ruledOut)
+	case p.purpose == route.Probe:
+		p.state = dropping
+		c.conversation.Send(wire.Message{Drop: p.lossReport(cause, ruledOut)})
+	case p.isSpareLocked() && (!sends || sender.doWithoutLocked(p, cause)):
 		p.dropLocked(cause.Error())
 	case c.failover:
 		p.state = down
@@ -175,14 +186,18 @@ func (p *path) explainLocked(cause error) error {
 		return fault.Remote.Errorf("the data connection %s was working for %v, and was lost at %s: %w",
 			p.address, now.Sub(p.upSince).Round(time.Second), now.Format(time.TimeOnly), cause)
 	}
-	if p.backend == nil || fault.AtLimit(cause) || fault.KindOf(cause) == fault.Usage {
+	if p.backend == nil || errors.Is(cause, route.ErrLinkDown) || fault.AtLimit(cause) || fault.KindOf(cause) == fault.Usage {
 		return cause
 	}
-	advice := "Check that the two NICs can reach each other; if only those of equal number can, set NCCL_CROSS_NIC=0"
-	if p.rail.Info.KernelRoutes {
-		advice = "The control port answers, so a firewall may block the data ports: open a range of ports and name it in NCCL_WEFT_PORT_RANGE"
+	return fault.Remote.Errorf("the data connection %s %w: %w%s", p.address, errUnreached, cause, p.adviceLocked())
+}
+
+// adviceLocked is a sentence on a path that never came up. Only the sender knows both of its ends.
+func (p *path) adviceLocked() string {
+	if sender, sends := p.comm.role.(*SendComm); sends {
+		return ". " + sender.router.Advice(p.timing.Route)
 	}
-	return fault.Remote.Errorf("the data connection %s never reached the peer: %w. %s", p.address, cause, advice)
+	return ""
 }
 
 // dropLocked gives up a path that carries nothing.

@@ -28,7 +28,7 @@ func (e *Engine) addRail(backend transport.Rail) {
 	}
 	e.rails = append(e.rails, &rail{
 		Rail: mr.NewRail(backend, len(e.rails)), backend: backend,
-		lanes: poll.NewRail(&e.threads, backend), link: route.Link{Name: backend.Info().Name},
+		lanes: poll.NewRail(&e.threads, backend), link: route.Link{Name: backend.Info().Name, Sockets: backend.Info().KernelRoutes},
 	})
 }
 
@@ -81,12 +81,24 @@ func (e *Engine) LinkChanged(name string, isUp bool) {
 	if i < 0 || !e.config.Failover {
 		return
 	}
-	if wasDown := e.rails[i].link.SetDown(!isUp); isUp || wasDown {
+	if wasDown := e.rails[i].link.SetDown(!isUp); wasDown != isUp {
 		return
 	}
 	for _, c := range e.comms.list() {
-		c.linkLost(e.rails[i])
+		if isUp {
+			c.linkRegained(e.rails[i])
+		} else {
+			c.linkLost(e.rails[i])
+		}
 	}
+}
+
+func (c *comm) linkRegained(r *rail) {
+	c.locked(func() {
+		if c.failover && c.life.isOpen() && slices.Contains(c.rails, r) {
+			c.role.linkUpLocked(r)
+		}
+	})
 }
 
 func (c *comm) linkLost(r *rail) {

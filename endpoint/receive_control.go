@@ -64,7 +64,7 @@ func (r *RecvComm) handleDial(dial *wire.Dial) (err error) {
 	if p == nil {
 		return err
 	}
-	if _, err = p.open(); err == nil && r.device.GPU() && r.device.flushesUnasked(p.rail) {
+	if _, err = p.open(); err == nil && p.purpose != route.Probe && r.device.GPU() && r.device.flushesUnasked(p.rail) {
 		err = r.openLoop(p.rail)
 	}
 	if err != nil {
@@ -88,16 +88,22 @@ func (r *RecvComm) newPathLocked(dial *wire.Dial) (*path, error) {
 		return nil, wire.ProtocolErrorf("its dial of path %d, to rail %d, is one too many", dial.Path, dial.Rail)
 	}
 	rail := r.rails[dial.Rail]
+	if cause := r.whyUnfitLocked(rail); cause != nil && dial.Probe {
+		r.conversation.Send(wire.Message{Drop: &wire.Drop{Path: dial.Path, Cause: cause.Error(), Permanent: true}})
+		return nil, nil
+	}
 	p := &path{
 		comm: &r.comm, rail: rail, laneNumber: poll.CallerLane, number: dial.Path, purpose: route.Bulk,
 		byStandby: dial.Standby, address: "to " + rail.Info.Name,
 	}
 	if dial.Primary {
 		// Bulk paths stay on the primary's rail, or within the device.
-		p.purpose, p.laneNumber, r.primary, r.targets = route.Primary, r.primaryLane, p, r.device.rails
+		p.purpose, p.laneNumber, r.primary, r.targets = route.Primary, r.primaryLaneOn(rail), p, r.device.rails
 		if r.device.isStandby(rail) {
 			r.targets = r.rails[dial.Rail:][:1]
 		}
+	} else if dial.Probe {
+		p.purpose = route.Probe
 	} else if workers := r.engine.workersOn(rail); dial.Worker > 0 && workers > 0 {
 		// The first workers send and the last receive, so under a light load
 		// neither waits for the other.
@@ -121,6 +127,11 @@ func (r *RecvComm) limitPreparing(p *path, limit time.Duration) {
 			})
 		})
 	})
+}
+
+// linkUpLocked tells the sender, which dials no rail that it takes for down.
+func (r *RecvComm) linkUpLocked(*rail) {
+	r.conversation.Send(wire.Message{Rails: each(r.rails, (*rail).describe)})
 }
 
 // handleDrop closes this end first, so that neither takes the close for a fault.

@@ -11,6 +11,8 @@ package endpoint
 // Nothing of an earlier attempt outlives step 2.
 
 import (
+	"errors"
+	"fmt"
 	"time"
 
 	"weft/endpoint/internal/route"
@@ -20,7 +22,11 @@ import (
 
 // pathLostLocked leaves it to the sender, which may not have noticed.
 func (r *RecvComm) pathLostLocked(p *path, cause, ruledOut error) {
-	r.conversation.Send(wire.Message{Trouble: &wire.Drop{Path: p.number, Cause: cause.Error(), Permanent: ruledOut != nil}})
+	r.conversation.Send(wire.Message{Trouble: p.lossReport(cause, ruledOut)})
+}
+
+func (p *path) lossReport(cause, ruledOut error) *wire.Drop {
+	return &wire.Drop{Path: p.number, Cause: cause.Error(), Permanent: ruledOut != nil, Unreached: errors.Is(cause, errUnreached)}
 }
 
 func (s *SendComm) handleTroubleLocked(trouble *wire.Drop) {
@@ -31,11 +37,20 @@ func (s *SendComm) handleTroubleLocked(trouble *wire.Drop) {
 	if p == s.primary && p.state == dialing && !p.answered {
 		s.router.ChargeDial(p.timing, s.engine.now())
 	}
-	cause := peerReports(fault.Remote, trouble.Cause)
+	cause := s.reportedLocked(p, trouble)
 	if trouble.Permanent && p.byStandby {
 		s.router.RuleOut(p.timing.Route, cause)
 	}
 	p.loseLocked(cause, nil)
+}
+
+// reportedLocked is the cause that the receiver gave for the loss of a path.
+func (s *SendComm) reportedLocked(p *path, drop *wire.Drop) error {
+	cause := peerReports(fault.Remote, drop.Cause)
+	if drop.Unreached {
+		return fmt.Errorf("%w. %s", cause, s.router.Advice(p.timing.Route))
+	}
+	return cause
 }
 
 func (s *SendComm) pathLostLocked(p *path, cause, ruledOut error) {
@@ -49,6 +64,14 @@ func (s *SendComm) pathLostLocked(p *path, cause, ruledOut error) {
 	if reset {
 		s.resetLocked()
 	}
+}
+
+func (s *SendComm) probeFailedLocked(p *path, cause, ruledOut error) {
+	if ruledOut != nil {
+		s.router.RuleOut(p.timing.Route, ruledOut)
+	}
+	s.routeLocked(func(health *route.Health, now time.Time) { s.router.ProbeFailed(health, now, p.timing, cause) })
+	p.dropLocked("")
 }
 
 // resetLocked is step 1.

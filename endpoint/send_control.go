@@ -3,12 +3,13 @@ package endpoint
 // The sender's side of a comm's conversation: it dials the paths.
 
 import (
+	"net/netip"
 	"time"
 
 	"weft/endpoint/internal/flow"
 	"weft/endpoint/internal/poll"
 	"weft/endpoint/internal/route"
-	"weft/internal/fault"
+	"weft/endpoint/transport"
 	"weft/internal/wire"
 )
 
@@ -25,6 +26,8 @@ func (s *SendComm) handleControl(message *wire.Message) (err error) {
 		s.locked(func() { s.handleTroubleLocked(message.Trouble) })
 	case message.Resume != nil:
 		return s.handleResume(message.Resume)
+	case message.Rails != nil:
+		s.locked(func() { err = s.handleRailsLocked(message.Rails) })
 	case message.Pong:
 		s.locked(func() {
 			if s.router != nil {
@@ -49,28 +52,31 @@ func (s *SendComm) handleOpenedLocked(theirs *wire.Terms) error {
 		Cork:   d.info().SyscallPerPost && s.primaryLane == poll.CallerLane,
 		Stream: d.streamsWith(theirs) && !theirs.Grouped, Budget: s.engine.budgetOf(s.peer),
 	})
+	sameHost := theirs.Site == config.Site
+	if theirs.Site == 0 || config.Site == 0 {
+		sameHost = s.peer.Host == config.Host
+	}
 	s.router = route.NewRouter(route.Config{
-		Host: config.Host, Peer: s.peer, Comm: s.number,
+		Host: config.Host, Peer: s.peer, SameHost: sameHost, Comm: s.number,
 		Links: each(s.rails, func(r *rail) *route.Link { return &r.link }), DeviceRails: len(d.rails),
-		PeerRails: func() (n []string) {
-			for _, r := range theirs.Rails {
-				n = append(n, r.Name)
-			}
-			return
-		}(), PeerDeviceRails: theirs.DeviceRails,
-		Failover: s.failover, KernelRoutes: d.info().KernelRoutes,
-		ConnectTimeout: config.ConnectTimeout, OutageTimeout: config.OutageTimeout,
-		Unfit: func(local int) error { return s.whyUnfitLocked(s.rails[local]) },
+		PeerRails: theirs.Rails, PeerDeviceRails: theirs.DeviceRails, Failover: s.failover,
+		ConnectTimeout: config.ConnectTimeout, OutageTimeout: config.OutageTimeout, SilenceTimeout: config.SilenceTimeout,
+		Describe: func(local int) wire.Rail { return s.rails[local].describe() },
+		Egress:   func(local int, to netip.Addr) transport.Egress { return s.rails[local].egress(to) },
+		Unfit:    func(local int) error { return s.whyUnfitLocked(s.rails[local]) },
 	})
 	s.bulk = bulk{mostWorkers: min(config.Workers, theirs.Workers)}
 	return nil
 }
 
 // routeLocked lends the engine's knowledge of routes to a call into the router,
-// and then logs what the router has to report.
+// and then passes on what the router has to say.
 func (s *SendComm) routeLocked(call func(health *route.Health, now time.Time)) {
 	e := s.engine
 	e.withHealth(func(health *route.Health) { call(health, e.now()) })
+	if s.router.TakePing() {
+		s.conversation.Send(wire.Message{Ping: true})
+	}
 	for _, report := range s.router.TakeReports() {
 		if s.log(report.Level, report.Line); report.Alert != "" {
 			e.config.Alert.Alertf(report.Level, report.Cause, "%s", report.Alert)
@@ -78,29 +84,57 @@ func (s *SendComm) routeLocked(call func(health *route.Health, now time.Time)) {
 	}
 }
 
-// dialPrimary dials the primary path, if the router wants one now.
+// dialPrimary dials the primary path, or probes for a route, if the router wants that now.
 func (s *SendComm) dialPrimary(elapsed time.Duration) {
-	var p *path
+	var toDial []*path
 	s.locked(func() {
 		if s.router == nil || !s.router.Pausing() || !s.life.isOpen() {
 			return
 		}
-		var next *route.Path
+		var primary *route.Path
+		var probes []*route.Path
 		var err error
-		s.routeLocked(func(health *route.Health, now time.Time) { next, err = s.router.NextDial(health, now, elapsed) })
+		s.routeLocked(func(health *route.Health, now time.Time) {
+			primary, probes, err = s.router.NextDial(health, now, elapsed)
+		})
 		switch {
 		case err != nil:
 			s.failLocked(err)
-		case next == nil:
+			return
+		case primary == nil:
 			s.armLocked(fast)
 		default:
-			s.bulk.planOver(&s.rails[next.Route.Local].Info, s.router.BulkRoutes())
-			p = s.newPathLocked(next, s.primaryLane)
+			rail := s.rails[primary.Route.Local]
+			s.bulk.planOver(&rail.Info, s.router.BulkRoutes())
+			toDial = append(toDial, s.newPathLocked(primary, s.primaryLaneOn(rail)))
 		}
+		toDial = append(toDial, s.newProbesLocked(probes)...)
 	})
-	if p != nil {
+	for _, p := range toDial {
 		s.dial(p)
 	}
+}
+
+func (s *SendComm) newProbesLocked(probes []*route.Path) (paths []*path) {
+	for _, probe := range probes {
+		paths = append(paths, s.newPathLocked(probe, poll.CallerLane))
+	}
+	return paths
+}
+
+func (s *SendComm) linkUpLocked(r *rail) {
+	if s.router != nil {
+		s.routeLocked(func(health *route.Health, now time.Time) { s.router.LinkUp(health, now, &r.link) })
+		s.armLocked(slow)
+	}
+}
+
+func (s *SendComm) handleRailsLocked(rails []wire.Rail) (err error) {
+	if s.router != nil {
+		s.routeLocked(func(health *route.Health, now time.Time) { err = s.router.PeerRails(health, now, rails) })
+		s.armLocked(slow)
+	}
+	return err
 }
 
 // newPathLocked returns a path to dial, once the comm is unlocked.
@@ -127,8 +161,8 @@ func (s *SendComm) dial(p *path) {
 			return
 		}
 		s.conversation.Send(wire.Message{Dial: &wire.Dial{
-			Epoch: p.epoch, Path: p.number, Primary: p.purpose == route.Primary, Rail: uint8(p.timing.Route.Remote),
-			Standby: p.byStandby, Worker: uint8(p.laneNumber), Offer: offer, Timeout: p.timing.Timeout,
+			Epoch: p.epoch, Path: p.number, Primary: p.purpose == route.Primary, Probe: p.purpose == route.Probe,
+			Rail: uint8(p.timing.Route.Remote), Standby: p.byStandby, Worker: uint8(p.laneNumber), Offer: offer, Timeout: p.timing.Timeout,
 		}})
 	})
 	if outdated && err == nil {
@@ -147,6 +181,7 @@ func (s *SendComm) handleAnswer(answer *wire.Answer) error {
 			return
 		}
 		p.answered, p.target = true, int(answer.Target)
+		s.routeLocked(func(health *route.Health, now time.Time) { s.router.Answered(health, now, p.timing) })
 		s.armLocked(slow)
 	})
 	if p != nil {
@@ -161,7 +196,12 @@ func (s *SendComm) handleDrop(drop *wire.Drop) {
 	var dropped bool
 	s.locked(func() {
 		if p = s.pathLocked(drop.Path); p != nil {
-			p.loseLocked(peerReports(fault.Remote, drop.Cause), nil)
+			var ruledOut error
+			cause := s.reportedLocked(p, drop)
+			if drop.Permanent && p.byStandby {
+				ruledOut = cause
+			}
+			p.loseLocked(cause, ruledOut)
 			dropped = p.state == dropping
 		}
 	})
@@ -176,6 +216,7 @@ func (s *SendComm) pathUpLocked(p *path) {
 	switch {
 	case p.purpose == route.Probe:
 		p.dropLocked("")
+		s.armLocked(slow) // for the failback
 	case p.leftToWorker():
 		s.bulk.addWorker()
 	case p.purpose == route.Primary:

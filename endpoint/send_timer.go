@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"weft/endpoint/internal/flow"
-	"weft/endpoint/internal/poll"
 	"weft/endpoint/internal/route"
 	"weft/endpoint/transport"
 	"weft/internal/log"
@@ -33,8 +32,7 @@ func (s *SendComm) onTimer(p period) {
 		s.ageBulkLocked()
 		s.checkStallLocked()
 		if s.failover {
-			s.checkSilenceLocked()
-			toDial = s.failbackLocked()
+			toDial = append(s.checkSilenceLocked(), s.failbackLocked()...)
 		}
 	})
 	for _, p := range toDial {
@@ -59,7 +57,13 @@ func (s *SendComm) askKernel() {
 			if stats.AckedBytes > p.kernel.AckedBytes && p.state == up {
 				p.timing.Heard()
 			}
+			// More than probes amount to.
+			if p.purpose == route.Bulk && p.state == up && stats.AckedBytes > p.kernel.AckedBytes+wire.MaxAckMsg {
+				s.flow.NoteProgress()
+				s.router.Progress()
+			}
 			p.kernel = stats
+			p.timing.Measured(stats.LateRoundTrip)
 		})
 	}
 	clear(s.quiet)
@@ -102,7 +106,7 @@ func (s *SendComm) checkStallLocked() {
 	s.log(log.Stall, line)
 	config.Alert.Alertf(log.Stall, "stall "+s.peer.Host, "a transfer from %s to %s is stuck: %s", config.Host, s.peer.Host, line)
 	s.conversation.Send(wire.Message{Stall: line})
-	if s.failover && s.router.Running() {
+	if s.failover && s.router.Running() && !s.router.Suspects() {
 		s.resetLocked() // which cures a lost completion
 	}
 }
@@ -138,12 +142,12 @@ func (s *SendComm) kernelViewLocked() string {
 	return fmt.Sprintf(". TCP has %d bytes acknowledged, %d retransmits and a round trip of %v", worst.AckedBytes, worst.Retransmits, worst.RoundTrip)
 }
 
-// checkSilenceLocked probes the paths that something has been waiting on.
-func (s *SendComm) checkSilenceLocked() {
+// checkSilenceLocked probes the paths that something has been waiting on, and returns
+// paths that probe for another route.
+func (s *SendComm) checkSilenceLocked() (toDial []*path) {
 	writeIsOld, busy := s.flow.AgeWrites(), s.flow.Busy()
 	var quietest *path
-	var ping bool
-	var err error
+	var verdict route.Verdict
 	s.routeLocked(func(health *route.Health, now time.Time) {
 		var timing *route.Path
 		for _, p := range s.paths {
@@ -157,35 +161,35 @@ func (s *SendComm) checkSilenceLocked() {
 				quietest, timing = p, p.timing
 			}
 		}
-		ping, err = s.router.CheckSilence(health, now, lengths[slow], timing)
+		verdict = s.router.CheckSilence(health, now, lengths[slow], timing)
 	})
-	if ping {
-		s.conversation.Send(wire.Message{Ping: true})
-	}
-	if err != nil {
-		quietest.failLocked(err)
+	switch {
+	case verdict.GiveUp != nil:
+		s.failLocked(verdict.GiveUp)
+	case verdict.Lost != nil:
+		quietest.failLocked(verdict.Lost)
+	case verdict.Renew:
+		s.resetLocked()
 	}
 	if busy {
 		s.armLocked(slow)
 	}
+	return s.newProbesLocked(verdict.Probes)
 }
 
-// failbackLocked returns paths that probe the avoided home routes, and goes home
-// when one works.
+// failbackLocked returns paths that probe the better routes, and moves when one works.
 func (s *SendComm) failbackLocked() (toDial []*path) {
 	if !s.router.AwayFromHome() || !s.primaryIsUpLocked() {
 		return nil
 	}
-	var reset bool
+	var reset, again bool
 	var probes []*route.Path
-	s.routeLocked(func(health *route.Health, now time.Time) { reset, probes = s.router.Failback(health, now) })
+	s.routeLocked(func(health *route.Health, now time.Time) { reset, probes, again = s.router.Failback(health, now) })
 	if reset {
 		s.resetLocked()
-		return nil
 	}
-	for _, probe := range probes {
-		toDial = append(toDial, s.newPathLocked(probe, poll.CallerLane))
+	if again {
+		s.armLocked(slow)
 	}
-	s.armLocked(slow)
-	return toDial
+	return s.newProbesLocked(probes)
 }

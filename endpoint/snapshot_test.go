@@ -51,7 +51,7 @@ func TestASmallSendThatIsDoneButUndeliveredIsAWait(t *testing.T) {
 	s.run(3 * time.Second)
 	require.True(t, s.sent())
 	wait := s.onlyWait(s.a)
-	assert.Equal(t, monitor.Route, wait.Need)
+	assert.Equal(t, monitor.Delivery, wait.Need)
 	assert.InDelta(t, 3, wait.Seconds, 0.13)
 	assert.Equal(t, []string{"b b0"}, s.a.engine.Snapshot().Rails[0].FailedRoutes)
 }

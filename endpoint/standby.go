@@ -13,10 +13,18 @@ import (
 	"weft/endpoint/transport"
 )
 
+// pinnedAhead bounds the standbys on which memory that comes by a descriptor is registered.
+const pinnedAhead = 3
+
+var errGPUOverTCP = errors.New("GPU memory cannot go over TCP or a NIC without GPUDirect; to allow it, set NCCL_WEFT_GDR=off on every rank")
+
 // whyUnfitLocked returns nil for a rail that may serve.
 func (c *comm) whyUnfitLocked(r *rail) error {
 	if !c.device.isStandby(r) {
 		return nil
+	}
+	if !r.takesGPU() && c.buffers.HoldsGPUMemory() {
+		return errGPUOverTCP
 	}
 	if cure := r.Info.FarCure(c.protocols.NoLL128); cure != "" && c.device.isFar(r) && c.buffers.ReceivesGPUMemory() {
 		return fmt.Errorf("too far from the GPU to write its memory safely; to allow it, %s on every rank", cure)
@@ -55,10 +63,12 @@ func (c *comm) pinOnStandby(b *mr.Buffer, r *rail) error {
 // offerToStandbys follows the registration of b. The comm leaves a standby that
 // cannot take b, before any transfer can use b.
 func (c *comm) offerToStandbys(b *mr.Buffer, descriptor *transport.DMABuf) {
+	pinned := 0
 	for _, r := range c.device.standbys {
 		var fit, inUse bool
 		c.locked(func() { fit, inUse = c.whyUnfitLocked(r) == nil, c.buffers.UsesStandby(r.Rail) })
-		if fit && descriptor != nil {
+		if fit && descriptor != nil && (inUse || pinned < pinnedAhead && !r.link.Down()) {
+			pinned++
 			// The caller closes its descriptor on return. After a failure the address is tried.
 			_ = b.Pin(r.Rail, descriptor)
 		}

@@ -133,6 +133,8 @@ type Drop struct {
 	Cause string `json:"cause,omitempty"`
 	// Permanent says that the same route would fail again.
 	Permanent bool `json:"permanent,omitempty"`
+	// Unreached says that the network kept the path from coming up.
+	Unreached bool `json:"unreached,omitempty"`
 }
 
 // Reset has the receiver fence every path of the comm.

@@ -31,6 +31,11 @@ func (s *Buffers) RemoveAll() (all []*Buffer) {
 	return all
 }
 
+// HoldsGPUMemory reports whether any buffer lies in a GPU.
+func (s *Buffers) HoldsGPUMemory() bool {
+	return slices.ContainsFunc(s.all, func(b *Buffer) bool { return b.Memory.GPU })
+}
+
 // ReceivesGPUMemory reports whether a peer may write to a GPU.
 func (s *Buffers) ReceivesGPUMemory() bool {
 	return slices.ContainsFunc(s.all, func(b *Buffer) bool { return b.Memory.GPU && b.Memory.Writable })

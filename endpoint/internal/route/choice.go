@@ -12,78 +12,63 @@ import (
 	"weft/internal/wire"
 )
 
-// choice ranks one comm's routes, and knows what keeps this comm off routes that
+// mostDescribed keeps a message short on hosts with many NICs.
+const mostDescribed = 8
+
+var errPeerLinkDown = errors.New("the peer's link is down")
+
+// choice holds one comm's routes, and knows what keeps this comm off routes that
 // may well serve others.
 type choice struct {
-	all []Route // best first
-	// home is the start of all: the routes in use when all is well.
-	home  []Route
-	unfit func(local int) error
+	config *Config
+	// home has the routes that NCCL chose, one for each rail of the device.
+	home []candidate
+	// all is made on first use. Most comms never leave home.
+	all []candidate
 
-	ruledOut map[Route]error
-	// From the receiver's last Resume.
-	peerLinksDown []int
-	peerUnfit     map[int]string
+	ruledOut  map[Route]error
+	peerUnfit map[int]string
 }
 
-func newChoice(c Config) choice {
-	all := rank(c)
-	return choice{all: all, home: all[:c.DeviceRails], unfit: c.Unfit, ruledOut: map[Route]error{}}
+func newChoice(c *Config) choice {
+	return choice{config: c, home: c.pairDevices(), ruledOut: map[Route]error{}}
 }
 
-// rank lists every route, starting with those between the two devices.
-func rank(c Config) (routes []Route) {
-	// A standby's turn counts from 1. The device's own rails have 0.
-	turns := func(local, remote int) (int, int) {
-		return max(local+1-c.DeviceRails, 0), max(remote+1-c.PeerDeviceRails, 0)
+// ranked lists every route, best first.
+func (c *choice) ranked() []candidate {
+	if c.all == nil {
+		c.all = c.config.rank(c.home)
 	}
-	add := func(local, remote int) {
-		here, there := turns(local, remote)
-		r := Route{ID{c.Links[local], c.Peer, c.PeerRails[remote]}, local, remote, min(here, 1) + min(there, 1)}
-		if !slices.Contains(routes, r) {
-			routes = append(routes, r)
-		}
-	}
-	for local := range c.DeviceRails {
-		add(local, local%c.PeerDeviceRails)
-	}
-	if !c.Failover {
-		return routes
-	}
-	// Rails of equal place are the likeliest to share a network.
-	for i := range min(len(c.Links), len(c.PeerRails)) {
-		add(i, i)
-	}
-	for local := range c.Links {
-		for remote := range c.PeerRails {
-			add(local, remote)
-		}
-	}
-	// That is all that counts over sockets, where the kernel picks the NIC. Elsewhere an
-	// end leaves the NIC that NCCL chose only if it must, and the sender before the receiver.
-	if !c.KernelRoutes {
-		slices.SortStableFunc(routes, func(a, b Route) int {
-			aHere, aThere := turns(a.Local, a.Remote)
-			bHere, bThere := turns(b.Local, b.Remote)
-			return cmp.Or(cmp.Compare(max(aHere, aThere), max(bHere, bThere)), cmp.Compare(a.Standbys, b.Standbys),
-				cmp.Compare(min(aThere, 1), min(bThere, 1)))
-		})
-	}
-	return routes
+	return c.all
 }
+
+// reexamine follows a change in the facts of either end's rails.
+func (c *choice) reexamine() { c.home, c.all = c.config.pairDevices(), nil }
+
+func (c *choice) factsOf(r Route) *candidate {
+	if c.isHome(r) {
+		return &c.home[r.Local]
+	}
+	return new(c.config.examine(r.Local, r.Remote))
+}
+
+func (c *choice) isHome(r Route) bool { return r.Local < len(c.home) && c.home[r.Local].Route == r }
 
 func (c *choice) ruleOut(r Route, cause error) { c.ruledOut[r] = cause }
 
 func (c *choice) forgetRuledOut() { clear(c.ruledOut) }
 
 func (c *choice) notePeer(resume *wire.Resume) {
-	c.peerLinksDown, c.peerUnfit = resume.LinksDown, resume.Unfit
+	for place := range c.config.PeerRails {
+		c.config.PeerRails[place].Down = slices.Contains(resume.LinksDown, place)
+	}
+	c.peerUnfit = resume.Unfit
 }
 
 // whyRuledOut returns the standby that cannot serve this comm and the reason, or nothing.
 func (c *choice) whyRuledOut(r Route) (standby, reason string) {
 	const longestReason = 400
-	if cause := c.unfit(r.Local); cause != nil {
+	if cause := c.config.Unfit(r.Local); cause != nil {
 		return r.Link.Name, cause.Error()
 	}
 	if cause, unfit := c.peerUnfit[r.Remote]; unfit && r.Standbys > 0 {
@@ -100,81 +85,105 @@ func (c *choice) isRuledOut(r Route) bool {
 	return standby != ""
 }
 
-func (c *choice) peerLinkIsDown(r Route) bool { return slices.Contains(c.peerLinksDown, r.Remote) }
+func (c *choice) peerLinkIsDown(r Route) bool { return c.config.PeerRails[r.Remote].Down }
+
+// mayEverServe is false for a route that no repair of a link would open to this comm.
+func (c *choice) mayEverServe(r *candidate) bool {
+	return r.reach != impossible && !c.isRuledOut(r.Route)
+}
+
+func (c *choice) mayDial(r *candidate) bool {
+	return !r.Link.Down() && !c.peerLinkIsDown(r.Route) && c.mayEverServe(r)
+}
 
 // promising reports whether nothing is known against r.
-func (c *choice) promising(h *Health, r Route) bool {
-	return h.usable(r.ID) && !c.peerLinkIsDown(r) && !c.isRuledOut(r)
-}
+func (c *choice) promising(h *Health, r *candidate) bool { return c.mayDial(r) && h.usable(r.ID) }
 
-func (c *choice) anyPromising(h *Health) bool {
-	return slices.ContainsFunc(c.all, func(r Route) bool { return c.promising(h, r) })
-}
-
-// choose returns the best promising route or, failing that, each in turn.
-func (c *choice) choose(h *Health, attempt int) (Route, bool) {
-	var turns []Route
-	for _, r := range c.all {
-		switch {
-		case c.promising(h, r):
-			return r, true
-		case r.Link.Down() || c.isRuledOut(r):
-		case c.peerLinkIsDown(r) && slices.ContainsFunc(turns, func(t Route) bool { return t.Remote == r.Remote }):
-			// One route is enough to learn that the link is back.
-		case h.proven(r.ID):
-			// One that has worked is the likeliest to work again.
-			turns = slices.Insert(append(turns, r), len(turns)/2, r)
-		default:
-			turns = append(turns, r)
+// first returns the best route that passes a test, or nil.
+func (c *choice) first(test func(*candidate) bool) *candidate {
+	if home := &c.home[0]; home.reach < doubtful && test(home) {
+		return home
+	}
+	for i := range c.ranked() {
+		if test(&c.all[i]) {
+			return &c.all[i]
 		}
 	}
-	if len(turns) == 0 {
-		return Route{}, false
-	}
-	return turns[attempt%len(turns)], true
+	return nil
 }
 
-// whyNot explains a route that this comm has not seen to work.
-func (c *choice) whyNot(r Route, firstCause error) error {
+func (c *choice) firstPromising(h *Health) *candidate {
+	return c.first(func(r *candidate) bool { return c.promising(h, r) })
+}
+
+// only returns the one route that may be dialed. It is nil if there are none, or more.
+func (c *choice) only() *candidate {
+	one := c.first(c.mayDial)
+	if one != nil && c.first(func(r *candidate) bool { return r.Route != one.Route && c.mayDial(r) }) != nil {
+		return nil
+	}
+	return one
+}
+
+// whyNot explains a route that this comm does without.
+func (c *choice) whyNot(h *Health, r *candidate) error {
 	switch {
+	case r.reach == impossible:
 	case r.Link.Down():
 		return ErrLinkDown
-	case c.peerLinkIsDown(r):
-		return errors.New("the peer's link is down")
+	case c.peerLinkIsDown(r.Route):
+		return errPeerLinkDown
+	case r.leads() && h.peek(r.ID).cause != nil:
+		return h.peek(r.ID).cause
 	}
-	return cmp.Or(firstCause, errors.New("it does not work"))
+	return errors.New(cmp.Or(r.why, "it does not answer"))
 }
 
 // describe says why each route is out of use.
 func (c *choice) describe(h *Health) string {
 	var states []string
-	for _, r := range c.all {
+	for _, r := range c.ranked() {
 		state := "failed"
 		switch {
-		case c.isRuledOut(r):
+		case !c.mayEverServe(&r):
 			continue
 		case r.Link.Down():
 			state = "the local link is down"
-		case c.peerLinkIsDown(r):
-			state = "the peer's link is down"
+		case c.peerLinkIsDown(r.Route):
+			state = errPeerLinkDown.Error()
+		case h.usable(r.ID) && h.works(r.ID):
+			state = "it connects"
 		case h.usable(r.ID):
 			state = "not tried"
 		}
-		states = append(states, fmt.Sprintf("%v (%s)", r, state))
+		states = append(states, fmt.Sprintf("%v (%s)", r.Route, state))
 	}
-	return strings.Join(states, ", ") + c.describeRuledOut()
+	return brief(states) + c.describeRuledOut()
 }
 
 // describeRuledOut gives a sentence for each reason, or nothing.
 func (c *choice) describeRuledOut() (text string) {
 	standbys := map[string][]string{}
-	for _, r := range c.all {
-		if standby, reason := c.whyRuledOut(r); standby != "" && !slices.Contains(standbys[reason], standby) {
+	for _, r := range c.ranked() {
+		standby, reason := c.whyRuledOut(r.Route)
+		if r.reach == impossible {
+			standby, reason = r.String(), r.why
+		}
+		if standby != "" && !c.isHome(r.Route) && !slices.Contains(standbys[reason], standby) {
 			standbys[reason] = append(standbys[reason], standby)
 		}
 	}
-	for _, reason := range slices.Sorted(maps.Keys(standbys)) {
-		text += fmt.Sprintf(". Cannot stand in: %s (%s)", strings.Join(standbys[reason], ", "), reason)
+	const mostReasons = 3
+	reasons := slices.Sorted(maps.Keys(standbys))
+	for _, reason := range reasons[:min(len(reasons), mostReasons)] {
+		text += fmt.Sprintf(". Cannot stand in: %s (%s)", brief(standbys[reason]), reason)
 	}
 	return text
+}
+
+func brief(items []string) string {
+	if len(items) > mostDescribed {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:mostDescribed], ", "), len(items)-mostDescribed)
+	}
+	return strings.Join(items, ", ")
 }

@@ -2,6 +2,7 @@ package route
 
 import (
 	"cmp"
+	"slices"
 	"time"
 )
 
@@ -15,27 +16,41 @@ const (
 	// After its backoff, one comm at a time probes it this often.
 	probeEvery         = time.Second
 	probeUnprovenEvery = 5 * time.Second
+	probeDoubtfulEvery = 30 * time.Second
+	// urgentProbePause replaces both while a comm has no route at all.
+	urgentProbePause = 250 * time.Millisecond
 )
 
-// Health remembers failed routes, so that one fault gives one message and other
-// comms need not find it again. The zero value knows of none.
+// Health is what comms have learnt of routes, so that one fault gives one message and
+// other comms need not find it again. The zero value knows of none.
 type Health struct {
 	routes map[ID]*record
 }
 
 type record struct {
-	down     bool
-	failures int // after it had worked
-	failedAt time.Time
-	probeAt  time.Time
+	// down takes the route out of use. If it had worked until then, failed is set too.
+	down, failed bool
+	failures     int
+	failedAt     time.Time
+	// missedAt is when a path last did not come up. cause is why, if that is known.
+	missedAt time.Time
+	cause    error
 
-	// The last time that the route brought anything, and to which comm.
-	heardAt time.Time
-	heardBy uint64
+	probeAt time.Time
+	probe   *Path // the last
+
+	// answeredAt is the last time that a path came up or brought anything. The next two are
+	// for the latter only.
+	answeredAt, heardAt time.Time
+	heardBy             uint64
+	roundTrip           time.Duration
 
 	// reportedAt is when a line first said that comms go round the route, or wait for it.
 	reportedAt   time.Time
 	reportedWait bool
+	detours      []ID
+	// reportedMisrouted lasts, as the route is in use meanwhile.
+	reportedMisrouted bool
 }
 
 func (h *Health) of(id ID) *record {
@@ -58,27 +73,39 @@ func (h *Health) peek(id ID) (known record) {
 
 func (h *Health) usable(id ID) bool { return !id.Link.Down() && !h.peek(id).down }
 
+// works reports whether the route has answered, and not failed since.
+func (h *Health) works(id ID) bool { return h.answeredSince(id, time.Time{}.Add(1)) }
+
+func (h *Health) answeredSince(id ID, since time.Time) bool {
+	r := h.peek(id)
+	return !r.down && !r.answeredAt.Before(since)
+}
+
+func (h *Health) missedSince(id ID, since time.Time) bool { return !h.peek(id).missedAt.Before(since) }
+
 // proven reports whether a failed route had worked before.
-func (h *Health) proven(id ID) bool { return h.peek(id).failures > 0 }
+func (h *Health) proven(id ID) bool { return !h.peek(id).answeredAt.IsZero() }
 
 // markFailed takes out of use a route that had worked until failedAt. If that is
 // news, it returns how often this has happened lately.
 func (h *Health) markFailed(id ID, failedAt, now time.Time) (failures int) {
 	r := h.of(id)
-	if r.down {
+	if r.failed {
 		return 0
 	}
 	if now.Sub(r.failedAt) > stableAfter {
 		r.failures = 0
 	}
 	r.failures++
-	r.down, r.failedAt, r.probeAt = true, failedAt, now.Add(min(firstBackoff<<min(r.failures-1, 16), longestBackoff))
+	r.down, r.failed, r.failedAt = true, true, failedAt
+	r.probeAt = now.Add(min(firstBackoff<<min(r.failures-1, 16), longestBackoff))
 	return r.failures
 }
 
-// markUnreachable takes out of use a route on which a path never came up.
-func (h *Health) markUnreachable(id ID, now time.Time) {
-	if r := h.of(id); !r.down {
+// markUnreachable takes out of use a route on which a path has not come up. The cause may be nil.
+func (h *Health) markUnreachable(id ID, now time.Time, cause error) {
+	r := h.of(id)
+	if r.missedAt, r.cause = now, cmp.Or(r.cause, cause); !r.down {
 		r.down, r.probeAt = true, now.Add(probeEvery)
 	}
 }
@@ -88,17 +115,34 @@ func (h *Health) markUnreachable(id ID, now time.Time) {
 func (h *Health) markUp(id ID, now time.Time) (isNews bool, lasted time.Duration) {
 	r := h.of(id)
 	since, isNews := r.reportedAt, !r.reportedAt.IsZero()
-	if r.down && r.failures > 0 {
+	if r.failed {
 		since, isNews = r.failedAt, r.failures == 1
 	}
-	r.down, r.reportedAt, r.reportedWait = false, time.Time{}, false
+	r.down, r.failed, r.cause, r.answeredAt = false, false, nil, now
+	r.reportedAt, r.reportedWait, r.detours = time.Time{}, false, nil
 	return isNews, now.Sub(since)
 }
 
-// forgetUnproven lets a route that has never worked be tried afresh.
-func (h *Health) forgetUnproven(id ID) {
-	if r := h.routes[id]; r != nil && r.failures == 0 {
-		r.down = false
+// markHeard reports whether that shows a route to work which only a dial had missed.
+func (h *Health) markHeard(id ID, comm uint64, now time.Time) (refutes bool) {
+	r := h.of(id)
+	r.answeredAt, r.heardAt, r.heardBy = now, now, comm
+	return r.down && !r.failed
+}
+
+func (h *Health) markRoundTrip(id ID, roundTrip time.Duration) { h.of(id).roundTrip = roundTrip }
+
+// forgetMiss lets a route that only a dial has missed be tried afresh.
+func (h *Health) forgetMiss(id ID) {
+	if r := h.routes[id]; r != nil && r.down && !r.failed {
+		r.down, r.cause, r.answeredAt = false, nil, time.Time{}
+	}
+}
+
+// hasten has a route that only a dial has missed probed at once.
+func (h *Health) hasten(id ID) {
+	if r := h.routes[id]; r != nil && !r.failed {
+		r.probeAt = time.Time{}
 	}
 }
 
@@ -107,49 +151,66 @@ func (h *Health) claimWait(id ID, now time.Time) bool {
 	r := h.of(id)
 	isFirst := !r.reportedWait
 	r.reportedAt, r.reportedWait = cmp.Or(r.reportedAt, now), true
-	return isFirst && (r.failures == 0 || worthALine(r.failures))
+	return isFirst && (!r.failed || worthALine(r.failures))
 }
 
-// claimDetour reports whether the caller is the one to say that comms go round a
-// route that failed before any had used it.
-func (h *Health) claimDetour(id ID, now time.Time) bool {
-	r := h.of(id)
-	if !r.reportedAt.IsZero() || r.failures > 0 {
+// claimDetour reports whether the caller is the one to say that comms take instead in
+// the place of id. The first word on a route that had worked is for the comm that lost it.
+func (h *Health) claimDetour(id, instead ID, now time.Time) bool {
+	if r := h.peek(id); r.failed && len(r.detours) == 0 {
 		return false
 	}
-	r.reportedAt = now
-	return true
+	return h.markDetour(id, instead, now)
 }
 
-// claimProbe reports whether the caller is the one to try a failed route now.
-func (h *Health) claimProbe(id ID, now time.Time) bool {
+func (h *Health) markDetour(id, instead ID, now time.Time) (isNew bool) {
 	r := h.of(id)
-	if id.Link.Down() || now.Before(r.probeAt) {
+	if isNew = !slices.Contains(r.detours, instead); isNew {
+		r.reportedAt, r.detours = cmp.Or(r.reportedAt, now), append(r.detours, instead)
+	}
+	return isNew
+}
+
+// claimMisrouted reports whether the caller is the one to say that the route's packets take another NIC.
+func (h *Health) claimMisrouted(id ID) (isFirst bool) {
+	r := h.of(id)
+	isFirst, r.reportedMisrouted = !r.reportedMisrouted, true
+	return isFirst
+}
+
+// probeIsDue reports whether no comm is probing the route, and one may.
+func (h *Health) probeIsDue(id ID, now time.Time, urgent bool) bool {
+	switch r := h.peek(id); {
+	case r.probe != nil && r.probe.isUnderWay(now):
 		return false
+	case urgent:
+		return now.Sub(r.missedAt) >= urgentProbePause
+	default:
+		return !r.down || !now.Before(r.probeAt)
 	}
-	if r.probeAt = now.Add(probeEvery); r.failures == 0 {
-		r.probeAt = now.Add(probeUnprovenEvery)
-	}
-	return true
 }
 
-func (h *Health) markHeard(id ID, comm uint64, now time.Time) {
-	r := h.of(id)
-	r.heardAt, r.heardBy = now, comm
+func (h *Health) markProbing(p *Path, doubted bool, now time.Time) {
+	r, pause := h.of(p.Route.ID), probeUnprovenEvery
+	if h.proven(p.Route.ID) {
+		pause = probeEvery
+	} else if doubted {
+		pause = probeDoubtfulEvery
+	}
+	r.probe, r.probeAt = p, now.Add(pause)
 }
 
-// servesOthers reports whether another comm has heard something over the route
-// since this one's silence could have begun.
-func (h *Health) servesOthers(id ID, comm uint64, now time.Time) bool {
+// servesOthers reports whether another comm has heard something over the route lately.
+func (h *Health) servesOthers(id ID, comm uint64, since time.Time) bool {
 	r := h.peek(id)
-	return r.heardBy != comm && now.Sub(r.heardAt) < probeTimeout*2/3
+	return r.heardBy != comm && r.heardAt.After(since)
 }
 
-// Failed lists the routes that are out of use. It leaves out those between unlike
-// rails that never worked: on many fabrics they are not meant to.
+// Failed lists the routes that are out of use. It leaves out those that never worked and
+// that nobody has missed: on many fabrics they are not meant to work.
 func (h *Health) Failed() (failed []ID) {
 	for id, r := range h.routes {
-		if r.down && (r.failures > 0 || id.PeerRail == id.Link.Name) {
+		if r.down && (!r.answeredAt.IsZero() || !r.reportedAt.IsZero() && r.cause != nil) {
 			failed = append(failed, id)
 		}
 	}

@@ -8,46 +8,57 @@ import (
 )
 
 const (
-	// Each round of dials gets longer than the last. A new comm's are more
-	// patient, as thousands may be connecting at once.
 	shortestDialTimeout = 125 * time.Millisecond
-	firstDialTimeout    = 500 * time.Millisecond
-	longestDialTimeout  = 2 * time.Second
 
-	// Once every route has failed, dials pause for a time that doubles.
+	// After a few failures in a row, dials pause for a time that doubles.
+	freeAttempts = 4
 	pauseUnit    = 10 * time.Millisecond
 	longestPause = 250 * time.Millisecond
 )
 
-// outage is the clock that runs from a fault to the next finished transfer, and
-// before that from the first dial to the first path. It counts only time that the
-// peer is known to be awake.
+// outage is the clock that runs from a fault to the next progress, and before that from
+// the first dial to the first path. It counts only time that the peer is known to be awake.
 type outage struct {
-	connectLimit, outageLimit time.Duration
-	routes                    int
+	config *Config
 
-	connected  bool
-	elapsed    time.Duration
+	connected bool
+	elapsed   time.Duration
+	// silent is the present silence. It is forgiven if it ends by itself.
+	silent     time.Duration
 	attempts   int // that have failed
+	dialFailed bool
 	firstCause error
 }
 
 func (o *outage) limit() time.Duration {
 	if o.connected {
-		return o.outageLimit
+		return o.config.OutageTimeout
 	}
-	return o.connectLimit
+	return o.config.ConnectTimeout
 }
 
 func (o *outage) charge(elapsed time.Duration) { o.elapsed += elapsed }
 
-// fail counts an attempt, and returns the pause before the next.
-func (o *outage) fail(cause error) (pause time.Duration) {
+func (o *outage) chargeSilence(elapsed time.Duration) { o.silent += elapsed }
+
+func (o *outage) forgiveSilence() { o.silent = 0 }
+
+// keepSilence follows a reset.
+func (o *outage) keepSilence() { o.elapsed, o.silent = o.elapsed+o.silent, 0 }
+
+// miss counts a probe that the comm waited for in vain.
+func (o *outage) miss(cause error) {
 	o.firstCause = cmp.Or(o.firstCause, cause)
-	if o.attempts++; o.attempts <= o.routes {
+	o.attempts++
+}
+
+// fail counts the loss of a path, and returns the pause before the next.
+func (o *outage) fail(f *Failure) (pause time.Duration) {
+	o.miss(f.Cause)
+	if o.dialFailed = o.dialFailed || !f.WasUp; o.attempts <= freeAttempts {
 		return 0
 	}
-	return min(pauseUnit<<min(o.attempts-o.routes, 16), longestPause)
+	return min(pauseUnit<<min(o.attempts-freeAttempts, 16), longestPause)
 }
 
 // primaryUp follows a dial that worked.
@@ -55,27 +66,29 @@ func (o *outage) primaryUp() { o.connected = true }
 
 func (o *outage) isRunning() bool { return o.attempts > 0 || o.elapsed > 0 }
 
-func (o *outage) end() { o.elapsed, o.attempts, o.firstCause = 0, 0, nil }
+func (o *outage) end() { *o = outage{config: o.config, connected: o.connected} }
 
-func (o *outage) expired() bool { return o.elapsed >= o.limit() }
+func (o *outage) expired() bool { return o.elapsed+o.silent >= o.limit() }
 
+// patientDialTimeout is 2 s by default.
+func (o *outage) patientDialTimeout() time.Duration { return o.config.SilenceTimeout * 8 / 3 }
+
+// dialTimeout grows as the outage goes on. A new comm's is more patient, as thousands
+// may be connecting at once.
 func (o *outage) dialTimeout() time.Duration {
-	left, round := max(o.limit()-o.elapsed, shortestDialTimeout), min(o.attempts/o.routes, 16)
-	switch {
-	case o.connected:
-		return min(firstDialTimeout<<round, longestDialTimeout, left)
-	case o.routes == 1:
-		return o.connectLimit
+	patient, elapsed := o.patientDialTimeout(), o.elapsed+o.silent
+	timeout := max(patient, elapsed)
+	if o.connected {
+		timeout = min(max(patient/4, elapsed), patient)
 	}
-	return min(longestDialTimeout<<round, left)
+	return max(min(timeout, o.limit()-elapsed), shortestDialTimeout)
 }
 
-// err is the comm's final error.
-func (o *outage) err(routes string) error {
-	cause := cmp.Or(o.firstCause, ErrLinkDown)
+// err is the comm's final error. The cause counts unless the outage began with another.
+func (o *outage) err(routes string, cause error) error {
+	cause = cmp.Or(o.firstCause, cause)
 	if !o.connected {
 		return fault.Remote.Errorf("%w. Tried for %v (NCCL_WEFT_CONNECT_TIMEOUT): %s", cause, o.limit(), routes)
 	}
-	return fault.Remote.Errorf("gave up after an outage of %v (NCCL_WEFT_OUTAGE_TIMEOUT) and %d attempts, on %s. It began so: %w",
-		o.limit(), o.attempts, routes, cause)
+	return fault.Remote.Errorf("gave up after an outage of %v (NCCL_WEFT_OUTAGE_TIMEOUT), on %s. It began so: %w", o.limit(), routes, cause)
 }

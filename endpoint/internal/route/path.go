@@ -3,7 +3,17 @@ package route
 import (
 	"fmt"
 	"time"
+
+	"go.uber.org/atomic"
 )
+
+// roundTripsOfPatience is how many measured round trips every limit is longer by.
+const roundTripsOfPatience = 4
+
+// believable bounds a measured round trip, which may include a stop of the peer.
+func (c *Config) believable(roundTrip time.Duration) time.Duration {
+	return min(roundTrip, c.OutageTimeout/(2*roundTripsOfPatience))
+}
 
 // Purpose says what a path is for.
 type Purpose uint8
@@ -12,31 +22,48 @@ type Purpose uint8
 const (
 	Primary Purpose = iota // carries the comm's messages
 	Bulk                   // carries pieces and their acknowledgements
-	Probe                  // only shows that a failed route works again
+	Probe                  // only shows whether its route works
 )
 
 // Path is a path as its Router times it. Its exported fields never change.
 type Path struct {
 	Route   Route
 	Purpose Purpose
-	// Timeout is how long it may take to come up, once the receiver has answered.
+	// Timeout is how long it may take to come up on a short link, once the receiver has answered.
 	Timeout time.Duration
 
 	dialedAt time.Time
-	waited   time.Duration
-	heard    bool          // since the last Listen
-	silence  time.Duration // since it was probed
+	// settled tells other comms that a probe has ended.
+	settled       atomic.Bool
+	waited, extra time.Duration
+
+	heard   bool          // since the last Listen
+	silence time.Duration // since it was probed
+	// metered says that the kernel shows the path's progress, and gave this round trip.
+	metered   bool
+	roundTrip time.Duration
 }
 
 func newPath(on Route, purpose Purpose, timeout time.Duration, now time.Time) *Path {
 	return &Path{Route: on, Purpose: purpose, Timeout: timeout, dialedAt: now}
 }
 
+// isUnderWay may be asked by any comm. The probe's own may wait for a stopped process.
+func (p *Path) isUnderWay(now time.Time) bool {
+	return !p.settled.Load() && now.Sub(p.dialedAt) < 2*p.Timeout
+}
+
+// Answered takes the receiver's answer to a dial. The time that this took shows how far
+// away the receiver is, and how busy.
+func (r *Router) Answered(h *Health, now time.Time, p *Path) {
+	p.extra = roundTripsOfPatience * r.config.believable(max(now.Sub(p.dialedAt), h.peek(p.Route.ID).roundTrip))
+}
+
 // AgeDial times a path that the receiver has answered. It returns an error once
 // the time is up.
 func (r *Router) AgeDial(p *Path, elapsed time.Duration) error {
-	if p.waited >= p.Timeout {
-		return fmt.Errorf("no answer in %v", p.Timeout)
+	if p.waited >= p.Timeout+p.extra.Truncate(elapsed) || p.waited >= p.Timeout && p.Purpose == Primary && r.outage.expired() {
+		return fmt.Errorf("no answer in %v", p.waited)
 	}
 	if p.waited += elapsed; p.Purpose == Primary {
 		r.outage.charge(elapsed)

@@ -1,11 +1,12 @@
 package route
 
-// What a sender says of a failed route. It waits for the outcome, so that it
+// What a sender says of a route that it does without. It waits for the outcome, so that it
 // names the route that came up and not one that is about to be tried.
 
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"weft/internal/log"
@@ -21,8 +22,7 @@ type Report struct {
 }
 
 type reporter struct {
-	host string
-	due  []Report
+	due []Report
 	// unreported is the failure that this comm was the first to meet.
 	unreported *routeFailure
 	// undecided has been reported with no outcome yet.
@@ -44,6 +44,7 @@ func (r *Router) TakeReports() (due []Report) {
 
 // Close reports a failure that will now have no outcome.
 func (r *Router) Close() {
+	r.endProbes()
 	if f := r.reports.unreported; f != nil {
 		r.reports.report(f, "The connection ended before another route came up", "", "")
 	}
@@ -51,37 +52,121 @@ func (r *Router) Close() {
 
 // reportMove follows the coming up of a primary path.
 func (r *Router) reportMove(h *Health, now time.Time) {
-	p, home := &r.reports, r.choice.home[0]
-	switch {
-	case p.unreported != nil:
-	case p.undecided != nil && p.undecided.route != r.primary:
-		p.unreported = p.undecided
-	case r.primary != home && h.claimDetour(home.ID, now):
-		p.failed(home, r.choice.whyNot(home, r.outage.firstCause), 0)
+	p, c := &r.reports, &r.choice
+	f := p.unreported
+	if f == nil && p.undecided != nil && p.undecided.route != r.primary {
+		f = p.undecided
 	}
-	if p.waits, p.undecided = false, nil; p.unreported != nil {
-		p.report(p.unreported, fmt.Sprintf("Moving its connections to %v, nothing lost", r.primary), "moved",
-			fmt.Sprintf("failed over, nothing lost: %s now reaches %s by %v", p.host, home.Peer.Host, r.primary))
+	p.endWait()
+	if f != nil {
+		h.markDetour(f.route.ID, r.primary.ID, now)
+		r.reportFailover(f)
 	}
+	// One line covers all that a move leaves behind.
+	said := f != nil
+	for i := range c.home {
+		home := &c.home[i]
+		if c.isHome(r.primary) && !slices.Contains(r.avoided, home.Route) || !h.claimDetour(home.ID, r.primary.ID, now) || said {
+			continue
+		}
+		if said = true; home.reach >= doubtful && !h.proven(home.ID) {
+			r.reportDetour(home, c.whyNot(h, home))
+		} else {
+			r.reportFailover(&routeFailure{route: home.Route, cause: c.whyNot(h, home)})
+		}
+	}
+	// A NIC with no speed may only hold an address, as where a host is a router.
+	if used := c.factsOf(r.primary); !said && used.misrouted && r.config.Describe(used.Local).SpeedMbps > 0 && h.claimMisrouted(used.ID) {
+		r.reportMisrouted(used)
+	}
+}
+
+// speeds compares the route in use with one that is not.
+func (r *Router) speeds(left Route) string {
+	used, unused := r.choice.factsOf(r.primary), *r.choice.factsOf(left)
+	unused.speedMbps = r.ratedSpeed(left)
+	carrier := ""
+	if used.Link.Sockets && (!left.Link.Sockets || r.config.Describe(left.Local).Transport != r.config.PeerRails[left.Remote].Transport) {
+		carrier = "TCP at "
+	}
+	return fmt.Sprintf("Speed: %s%s instead of %s", carrier, used.speed(), unused.speed())
+}
+
+func (r *Router) ratedSpeed(route Route) int {
+	here, there := r.config.Describe(route.Local), r.config.PeerRails[route.Remote]
+	if here.Transport != there.Transport {
+		return max(here.SpeedMbps, there.SpeedMbps)
+	}
+	return slower(here.SpeedMbps, there.SpeedMbps)
+}
+
+func (r *Router) reportFailover(f *routeFailure) {
+	speeds := r.speeds(f.route)
+	r.reports.report(f, fmt.Sprintf("Moving its connections to %v, nothing lost. %s", r.primary, speeds), "moved "+r.primary.Link.Name,
+		fmt.Sprintf("failed over, nothing lost: %s now reaches %s by %v. Route %v failed: %v. %s", r.config.Host, r.config.Peer.Host, r.primary, f.route, f.cause, speeds))
+}
+
+// reportDetour is for a route of NCCL's that the cabling never allowed.
+func (r *Router) reportDetour(home *candidate, why error) {
+	speeds := r.speeds(home.Route)
+	r.reports.report(&routeFailure{route: home.Route, cause: why}, fmt.Sprintf("Using %v instead. %s", r.primary, speeds), "detour "+r.primary.String(),
+		fmt.Sprintf("detour: %s reaches %s by %v, not by %v as NCCL chose: %v. %s", r.config.Host, r.config.Peer.Host, r.primary, home.Route, why, speeds))
+}
+
+// reportMisrouted is for a route in use whose packets take another NIC.
+func (r *Router) reportMisrouted(used *candidate) {
+	speeds := r.speeds(used.Route)
+	r.reports.report(&routeFailure{route: used.Route, cause: errors.New(used.why)}, "No better route is known. "+speeds, "misrouted",
+		fmt.Sprintf("detour: %s does not reach %s by %s: %s. %s", r.config.Host, r.config.Peer.Host, used.Link.Name, used.why, speeds))
 }
 
 // reportWait speaks once no route is promising. A comm that waits because of its
 // own memory says so even if another has reported the failure, and moved.
 func (r *Router) reportWait(h *Health, now time.Time) {
-	p, home := &r.reports, r.choice.home[0]
-	if p.waits || r.choice.anyPromising(h) {
+	p, c := &r.reports, &r.choice
+	if p.waits || c.firstPromising(h) != nil {
 		return
 	}
-	ruledOut := r.choice.describeRuledOut()
-	if p.waits = ruledOut != ""; p.waits && h.claimWait(home.ID, now) && p.unreported == nil {
-		p.failed(home, r.choice.whyNot(home, r.outage.firstCause), 0)
+	home := &c.home[0]
+	if p.waits = c.describeRuledOut() != ""; p.waits && h.claimWait(home.ID, now) && p.unreported == nil {
+		p.failed(home.Route, c.whyNot(h, home), 0)
 	}
 	if f := p.unreported; f != nil {
 		p.undecided = f
-		p.report(f, fmt.Sprintf("No other route is known to work; trying for up to %v%s", r.outage.limit(), ruledOut), "waits",
-			fmt.Sprintf("waiting for a link, for up to %v: %s has no working route to %s%s", r.outage.limit(), p.host, home.Peer.Host, ruledOut))
+		r.reportNoRoute(f)
 	}
 }
+
+func (r *Router) reportNoRoute(f *routeFailure) {
+	limit, ruledOut := r.outage.limit(), r.choice.describeRuledOut()
+	r.reports.report(f, fmt.Sprintf("No other route is known to work; trying for up to %v%s", limit, ruledOut), "waits",
+		fmt.Sprintf("waiting for a link, for up to %v: %s has no working route to %s%s. Route %v failed: %v", limit, r.config.Host, r.config.Peer.Host, ruledOut, f.route, f.cause))
+}
+
+// reportSilence is for a silent route that the comm stays on. The slower route may be nil.
+func (r *Router) reportSilence(h *Health, now time.Time, silent, slower *candidate, cause error) {
+	if !h.claimWait(silent.ID, now) {
+		return
+	}
+	f := &routeFailure{route: silent.Route, cause: cause}
+	if slower == nil {
+		r.reportNoRoute(f)
+		return
+	}
+	r.reports.report(f, fmt.Sprintf("Waiting for up to %v before taking %v, which is much slower", r.stocksChance(), slower.Route), "waits",
+		fmt.Sprintf("waiting for a link, for up to %v: %s has only a much slower route to %s, %v. Route %v failed: %v",
+			r.stocksChance(), r.config.Host, r.config.Peer.Host, slower.Route, f.route, cause))
+}
+
+func (r *Router) reportRecovery(route Route, lasted time.Duration) {
+	line := fmt.Sprintf("route %v works again, after %v", route, lasted.Round(100*time.Millisecond))
+	alert := fmt.Sprintf("recovered: from %s to %s, %s", r.config.Host, route.Peer.Host, line)
+	r.reports.add(Report{log.Recovery, line, alert, "recovered " + route.Link.Name})
+}
+
+func (p *reporter) add(report Report) { p.due = append(p.due, report) }
+
+func (p *reporter) endWait() { p.waits, p.undecided = false, nil }
 
 func (p *reporter) failed(route Route, cause error, count int) {
 	p.unreported = &routeFailure{route, cause, count}
@@ -91,20 +176,13 @@ func (p *reporter) report(f *routeFailure, outcome, kind, alert string) {
 	if f.count > 1 {
 		outcome = fmt.Sprintf("It keeps failing, %d times so far, and is held out longer each time. %s", f.count, outcome)
 	}
-	report := Report{Level: log.Failover, Line: fmt.Sprintf("route %v: %v. %s", f.route, f.cause, outcome)}
-	if alert != "" {
-		report.Alert = fmt.Sprintf("%s. Route %v failed: %v", alert, f.route, f.cause)
-		// A lost link is one piece of news, however many peers it led to.
-		if report.Cause = kind + " " + f.route.Link.Name; !errors.Is(f.cause, ErrLinkDown) {
-			report.Cause = fmt.Sprint(kind, " ", f.route.Peer.Host, " ", f.route)
-		}
+	report := Report{Level: log.Failover, Line: fmt.Sprintf("route %v: %v. %s", f.route, f.cause, outcome), Alert: alert}
+	// A lost link is one piece of news, however many peers it led to.
+	if report.Cause = kind + " " + f.route.Link.Name; !errors.Is(f.cause, ErrLinkDown) {
+		report.Cause = fmt.Sprint(kind, " ", f.route.Peer.Host, " ", f.route)
 	}
-	p.due, p.unreported = append(p.due, report), nil
-}
-
-func (p *reporter) recovered(route Route, lasted time.Duration) {
-	line := fmt.Sprintf("route %v works again, after %v", route, lasted.Round(100*time.Millisecond))
-	p.due = append(p.due, Report{log.Recovery, line, fmt.Sprintf("recovered: from %s to %s, %s", p.host, route.Peer.Host, line), "recovered " + route.Link.Name})
+	p.add(report)
+	p.unreported = nil
 }
 
 // worthALine thins out the messages of a route that keeps failing.

@@ -1,9 +1,9 @@
 // Package route decides which route a sender dials, and when it gives up.
 //
-// A Router serves one comm. It ranks the comm's routes, finds paths that have
-// gone silent, and keeps the outage clock. Health is what all comms of a process
-// have learnt. Neither has a lock, a clock, a log or I/O: each call takes the
-// time and returns a decision.
+// A Router serves one comm. It ranks the comm's routes by the facts, probes those
+// in doubt, finds paths that have gone silent, and keeps the outage clock.
+// Health is what all comms of a process have learnt. Neither has a lock, a clock, a
+// log or I/O: each call takes the time and returns a decision.
 package route
 
 import (
@@ -20,7 +20,9 @@ var ErrLinkDown = errors.New("the local link is down. Check its cable or switch 
 // Link is the state of one of this host's rails. Any thread may use it.
 type Link struct {
 	Name string
-	down atomic.Bool
+	// Sockets is transport.RailInfo's KernelRoutes. Any other rail is taken for much faster.
+	Sockets bool
+	down    atomic.Bool
 }
 
 // Down reports whether the link is known to be down.

@@ -11,9 +11,12 @@ package route
 
 import (
 	"errors"
+	"net/netip"
 	"slices"
 	"time"
 
+	"weft/endpoint/transport"
+	"weft/internal/fault"
 	"weft/internal/wire"
 )
 
@@ -21,17 +24,22 @@ import (
 type Config struct {
 	Host string
 	Peer wire.Peer
+	// SameHost says that the two ends share their network interfaces.
+	SameHost bool
 	// Comm is the comm's number in this process.
 	Comm uint64
 	// Each end lists its device's rails, and then its standbys.
 	Links                        []*Link
-	PeerRails                    []string
+	PeerRails                    []wire.Rail
 	DeviceRails, PeerDeviceRails int
-	// KernelRoutes is transport.RailInfo's.
-	Failover, KernelRoutes        bool
-	ConnectTimeout, OutageTimeout time.Duration
-	// Unfit says why one of Links cannot serve the comm's memory, or returns nil.
-	Unfit func(local int) error
+
+	Failover                                      bool
+	ConnectTimeout, OutageTimeout, SilenceTimeout time.Duration
+
+	// These take a place in Links. Unfit says why that rail cannot serve the comm's memory, or returns nil.
+	Describe func(local int) wire.Rail
+	Egress   func(local int, to netip.Addr) transport.Egress
+	Unfit    func(local int) error
 }
 
 type phase uint8
@@ -55,6 +63,8 @@ type Router struct {
 	config  Config
 	choice  choice
 	outage  outage
+	pinger  pinger
+	search  search
 	silence silence
 	reports reporter
 
@@ -63,15 +73,21 @@ type Router struct {
 	pause time.Duration
 	// failure began the present reset, if a fault did.
 	failure *Failure
+	// next has answered a probe, and is to be dialed after the reset.
+	next    *candidate
 	primary Route
+	probes  []*Path // under way
 	// avoided lists the home routes that are out of use for this comm.
 	avoided []Route
+	// wanted lists the routes that are worth a reset, once they answer.
+	wanted      []candidate
+	wantedSince time.Time
 }
 
 // NewRouter returns a router that is ready for NextDial.
 func NewRouter(c Config) *Router {
-	r := &Router{config: c, choice: newChoice(c), reports: reporter{host: c.Host}}
-	r.outage = outage{connectLimit: c.ConnectTimeout, outageLimit: c.OutageTimeout, routes: len(r.choice.all)}
+	r := &Router{config: c}
+	r.choice, r.outage.config, r.pinger.config = newChoice(&r.config), &r.config, &r.config
 	return r
 }
 
@@ -87,46 +103,84 @@ func (r *Router) Running() bool { return r.phase == running }
 // Resetting reports whether the router waits for Resume.
 func (r *Router) Resetting() bool { return r.phase == resetting }
 
-// NextDial returns the primary path to dial once the pause is over. It returns an
-// error once the outage has lasted too long.
-func (r *Router) NextDial(h *Health, now time.Time, elapsed time.Duration) (*Path, error) {
-	if !r.config.Failover {
-		r.phase, r.primary = running, r.choice.home[0]
-		return newPath(r.primary, Primary, r.config.ConnectTimeout, now), nil
+// NextDial returns the primary path to dial once its route is clear, and until then any
+// probes. It returns an error if no route can serve, or the outage has lasted too long.
+func (r *Router) NextDial(h *Health, now time.Time, elapsed time.Duration) (primary *Path, probes []*Path, err error) {
+	c := &r.choice
+	fit := c.first(c.mayEverServe)
+	switch {
+	case fit == nil:
+		return nil, nil, fault.Usage.Errorf("no route can serve: on %v, %s%s", c.home[0].Route, c.home[0].why, c.describeRuledOut())
+	case !r.config.Failover:
+		if c.home[0].reach != impossible {
+			fit = &c.home[0]
+		}
+		r.phase, r.primary = running, fit.Route
+		return newPath(r.primary, Primary, r.config.ConnectTimeout, now), nil, nil
 	}
-	r.pause -= elapsed
-	r.outage.charge(elapsed)
+	if r.pause -= elapsed; elapsed > 0 && r.pinger.wait(elapsed) {
+		r.outage.charge(elapsed)
+	}
 	r.reportWait(h, now)
-	chosen, found := r.choice.choose(h, r.outage.attempts)
-	if !found || r.pause > 0 {
-		return nil, r.expired(h)
+	if r.pause > 0 {
+		return nil, nil, r.expired(h)
 	}
-	r.phase, r.primary = running, chosen
-	r.avoided = slices.DeleteFunc(slices.Clone(r.choice.home), func(home Route) bool {
-		return home == chosen || r.choice.promising(h, home)
-	})
-	for _, home := range r.avoided {
-		if r.choice.peerLinkIsDown(home) {
-			h.markUnreachable(home.ID, now) // so that it is probed
+	chosen := r.obviousRoute(h)
+	if chosen == nil {
+		chosen, probes = r.seek(h, now, elapsed, nil)
+	}
+	if chosen == nil {
+		return nil, probes, r.expired(h)
+	}
+	r.take(h, now, chosen)
+	timeout := r.outage.dialTimeout()
+	if !r.outage.connected && len(r.config.Links)*len(r.config.PeerRails) == 1 {
+		timeout = r.config.ConnectTimeout
+	}
+	return newPath(chosen.Route, Primary, timeout, now), probes, nil
+}
+
+// obviousRoute returns a route that needs no probe first, or nil.
+func (r *Router) obviousRoute(h *Health) *candidate {
+	c := &r.choice
+	if r.next != nil && c.promising(h, r.next) {
+		return r.next
+	}
+	if best := c.firstPromising(h); best != nil && !r.outage.dialFailed && !r.search.isRunning() &&
+		(best.reach == direct || best.reach == plausible && c.isHome(best.Route) || h.works(best.ID)) {
+		return best
+	}
+	return c.only()
+}
+
+// take makes a route the primary path's.
+func (r *Router) take(h *Health, now time.Time, chosen *candidate) {
+	r.phase, r.primary, r.next, r.search, r.avoided = running, chosen.Route, nil, search{}, nil
+	r.pinger.rest()
+	for _, home := range r.choice.home {
+		// Beside a route that is as doubtful, one is worth a dial.
+		isLikely := home.reach < doubtful || home.reach == chosen.reach || home.leads() && h.works(home.ID)
+		if home.Route != chosen.Route && (!r.choice.promising(h, &home) || !isLikely) {
+			r.avoided = append(r.avoided, home.Route)
 		}
 	}
-	return newPath(chosen, Primary, r.outage.dialTimeout(), now), nil
+	r.listWanted(now)
 }
 
 func (r *Router) expired(h *Health) error {
 	if !r.outage.expired() {
 		return nil
 	}
-	return r.outage.err(r.choice.describe(h))
+	return r.outage.err(r.choice.describe(h), r.choice.whyNot(h, &r.choice.home[0]))
 }
 
 // BulkRoutes lists the routes that may carry pieces, starting with the primary path's.
 func (r *Router) BulkRoutes() []Route {
 	routes := []Route{r.primary}
-	if slices.Contains(r.choice.home, r.primary) {
+	if r.choice.isHome(r.primary) {
 		for _, home := range r.choice.home {
-			if home != r.primary && !slices.Contains(r.avoided, home) {
-				routes = append(routes, home)
+			if home.Route != r.primary && home.reach != impossible && !slices.Contains(r.avoided, home.Route) {
+				routes = append(routes, home.Route)
 			}
 		}
 	}
@@ -141,13 +195,16 @@ func (r *Router) BulkPath(on Route, now time.Time) *Path {
 // BulkFailed takes a bulk path that never came up, and has its route probed.
 func (r *Router) BulkFailed(h *Health, now time.Time, p *Path) {
 	if r.config.Failover && p.Route != r.primary && !slices.Contains(r.avoided, p.Route) {
-		h.markUnreachable(p.Route.ID, now)
+		h.markUnreachable(p.Route.ID, now, errors.New("it does not answer"))
+		h.markDetour(p.Route.ID, r.primary.ID, now) // the comm warns of the shortfall
 		r.avoided = append(r.avoided, p.Route)
+		r.listWanted(now)
 	}
 }
 
 // Up takes a path whose ends have heard each other.
 func (r *Router) Up(h *Health, now time.Time, p *Path) {
+	wasOut := !h.usable(p.Route.ID)
 	if p.Purpose == Primary {
 		r.outage.primaryUp()
 		r.reportMove(h, now)
@@ -155,24 +212,28 @@ func (r *Router) Up(h *Health, now time.Time, p *Path) {
 			r.choice.forgetRuledOut()
 		}
 	}
-	if isNews, lasted := h.markUp(p.Route.ID, now); isNews {
-		r.reports.recovered(p.Route, lasted)
-	}
-	// A home route is repaired. If it was enough to move one end, the routes that
-	// moved the other failed only for the same fault.
-	if p.Purpose == Probe && r.primary.Standbys == 1 {
-		for _, other := range r.choice.all {
-			if other.Standbys == 1 {
-				h.forgetUnproven(other.ID)
+	r.endProbe(p)
+	r.markUp(h, now, p.Route)
+	// A home route is repaired. Other routes may have been missed only for the same fault.
+	if p.Purpose == Probe && wasOut && r.choice.isHome(p.Route) {
+		for _, other := range r.choice.ranked() {
+			if !r.choice.isHome(other.Route) {
+				h.forgetMiss(other.ID)
 			}
 		}
+	}
+}
+
+func (r *Router) markUp(h *Health, now time.Time, route Route) {
+	if isNews, lasted := h.markUp(route.ID, now); isNews {
+		r.reportRecovery(route, lasted)
 	}
 }
 
 // InOutage reports whether the outage clock has run since the last Progress.
 func (r *Router) InOutage() bool { return r.outage.isRunning() }
 
-// Progress ends an outage, when a transfer has finished or none is left. A path
+// Progress ends an outage, when a transfer has moved or none is left. A path
 // that only comes up proves too little: it may lose every large packet.
 func (r *Router) Progress() {
 	if r.phase == running {
@@ -190,7 +251,6 @@ func (r *Router) Fail(h *Health, f Failure) bool {
 		return false
 	}
 	r.failure = &f
-	r.choice.notePeer(&wire.Resume{}) // until the next
 	// Any other cause may only mean that the peer has left.
 	if errors.Is(f.Cause, ErrLinkDown) {
 		r.backOff(h, f.At)
@@ -201,9 +261,12 @@ func (r *Router) Fail(h *Health, f Failure) bool {
 
 // Reset gives up every path. It returns the message for the receiver.
 func (r *Router) Reset() *wire.Reset {
-	r.phase = resetting
+	r.phase, r.search = resetting, search{}
 	r.epoch++
-	r.silence.restart()
+	r.outage.keepSilence()
+	r.silence.restart(nil)
+	r.pinger.rest()
+	r.endProbes()
 	return &wire.Reset{Epoch: r.epoch}
 }
 
@@ -221,7 +284,7 @@ func (r *Router) Resume(h *Health, now time.Time, resume *wire.Resume) (booked *
 	}
 	r.backOff(h, now)
 	booked, r.failure = r.failure, nil
-	r.pause = r.outage.fail(booked.Cause)
+	r.pause = r.outage.fail(booked)
 	return booked, r.expired(h)
 }
 
@@ -234,24 +297,7 @@ func (r *Router) backOff(h *Health, now time.Time) {
 		if failures := h.markFailed(f.Route.ID, f.At, now); worthALine(failures) {
 			r.reports.failed(f.Route, f.Cause, failures)
 		}
-	case f.Route.Standbys == 0 || !r.choice.peerLinkIsDown(f.Route):
-		h.markUnreachable(f.Route.ID, now)
+	case !f.Route.Link.Down() && !r.choice.peerLinkIsDown(f.Route):
+		h.markUnreachable(f.Route.ID, now, f.Cause)
 	}
-}
-
-// AwayFromHome reports whether Failback wants to be called.
-func (r *Router) AwayFromHome() bool { return len(r.avoided) > 0 }
-
-// Failback says to Reset once an avoided route works again. Until then it returns
-// paths that probe those routes.
-func (r *Router) Failback(h *Health, now time.Time) (reset bool, probes []*Path) {
-	for _, home := range r.avoided {
-		if h.usable(home.ID) {
-			return true, nil
-		}
-		if h.claimProbe(home.ID, now) {
-			probes = append(probes, newPath(home, Probe, longestDialTimeout, now))
-		}
-	}
-	return false, probes
 }

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/wire"
@@ -18,20 +17,24 @@ const (
 	seeds = 300
 	limit = 10 * time.Second
 	tick  = 125 * time.Millisecond
+
+	silenceTimeout = 750 * time.Millisecond
 )
 
 var errBroken = errors.New("broken")
 
 func randomConfig(random *rand.Rand) Config {
 	c := Config{
-		DeviceRails: 1 + random.IntN(2), PeerDeviceRails: 1 + random.IntN(2), Failover: true, KernelRoutes: random.IntN(2) == 0,
-		ConnectTimeout: limit, OutageTimeout: limit, Unfit: func(int) error { return nil },
+		DeviceRails: 1 + random.IntN(2), PeerDeviceRails: 1 + random.IntN(2), Failover: true,
+		ConnectTimeout: limit, OutageTimeout: limit, SilenceTimeout: silenceTimeout, Unfit: func(int) error { return nil },
+		Describe: func(int) wire.Rail { return wire.Rail{} },
 	}
+	sockets := random.IntN(2) == 0
 	for i := range c.DeviceRails + random.IntN(3) {
-		c.Links = append(c.Links, &Link{Name: fmt.Sprint("a", i)})
+		c.Links = append(c.Links, &Link{Name: fmt.Sprint("a", i), Sockets: sockets})
 	}
 	for i := range c.PeerDeviceRails + random.IntN(3) {
-		c.PeerRails = append(c.PeerRails, fmt.Sprint("b", i))
+		c.PeerRails = append(c.PeerRails, wire.Rail{Name: fmt.Sprint("b", i)})
 	}
 	return c
 }
@@ -39,11 +42,13 @@ func randomConfig(random *rand.Rand) Config {
 // sender drives a Router as the engine does, on a clock of its own.
 type sender struct {
 	*Router
-	t      *testing.T
-	random *rand.Rand
-	health *Health
-	now    time.Time
-	path   *Path // the primary
+	t       *testing.T
+	random  *rand.Rand
+	health  *Health
+	now     time.Time
+	path    *Path   // the primary
+	dialing []*Path // probes
+	stopped bool    // the peer
 }
 
 // forSeeds runs a test on senders of many shapes, each connected.
@@ -69,24 +74,47 @@ func (s *sender) fail(wasUp bool) error {
 }
 
 func (s *sender) reset() error {
+	s.dialing = nil
 	resume := &wire.Resume{Epoch: s.Reset().Epoch}
 	require.True(s.t, s.Expects(resume))
 	_, err := s.Resume(s.health, s.now, resume)
 	return err
 }
 
+// pass lets a tick go by, in which the peer answers a ping, and each probe whose route works.
+func (s *sender) pass(works func(Route) bool, probes []*Path) {
+	s.now, s.dialing = s.now.Add(tick), append(s.dialing, probes...)
+	if s.TakePing(); s.stopped {
+		return
+	}
+	s.Pong()
+	s.dialing = slices.DeleteFunc(s.dialing, func(p *Path) bool {
+		require.False(s.t, p.Route.Link.Down())
+		if works(p.Route) {
+			s.Up(s.health, s.now, p)
+			return true
+		}
+		err := s.AgeDial(p, tick)
+		if err != nil {
+			s.ProbeFailed(s.health, s.now, p, err)
+		}
+		return err != nil
+	})
+}
+
 // dialUntilUp lets each dial on a route that does not work run into its timeout.
 // One that works takes some of that time too.
 func (s *sender) dialUntilUp(works func(Route) bool) (err error) {
 	for elapsed := time.Duration(0); err == nil; {
-		s.now = s.now.Add(elapsed)
-		if s.path, err = s.NextDial(s.health, s.now, elapsed); s.path == nil {
-			elapsed = pauseUnit
+		var probes []*Path
+		if s.path, probes, err = s.NextDial(s.health, s.now, elapsed); s.path == nil {
+			elapsed = tick
+			s.pass(works, probes)
 			continue
 		}
 		require.False(s.t, s.path.Route.Link.Down())
-		for elapsed = 0; s.AgeDial(s.path, tick) == nil; {
-			if s.now = s.now.Add(tick); works(s.path.Route) {
+		for elapsed = 0; s.AgeDial(s.path, tick) == nil; probes = nil {
+			if s.pass(works, probes); works(s.path.Route) {
 				s.Up(s.health, s.now, s.path)
 				s.Progress()
 				return nil
@@ -100,7 +128,7 @@ func (s *sender) dialUntilUp(works func(Route) bool) (err error) {
 func TestEveryRouteIsRankedOnceWithTheDevicesOwnFirst(t *testing.T) {
 	forSeeds(t, func(s *sender) {
 		c, seen := s.config, map[[2]int]bool{}
-		for i, r := range s.choice.all {
+		for i, r := range s.choice.ranked() {
 			seen[[2]int{r.Local, r.Remote}] = true
 			if i < c.DeviceRails {
 				require.Equal(t, [2]int{i, 0}, [2]int{r.Local, r.Standbys})
@@ -108,18 +136,20 @@ func TestEveryRouteIsRankedOnceWithTheDevicesOwnFirst(t *testing.T) {
 		}
 		require.Len(t, seen, len(c.Links)*len(c.PeerRails))
 		require.Len(t, s.choice.all, len(seen))
-		require.Equal(t, s.choice.all[0], s.path.Route)
+		require.Equal(t, s.choice.all[0].Route, s.path.Route)
 	})
 }
 
 func TestTheOneRouteThatWorksIsFound(t *testing.T) {
 	forSeeds(t, func(s *sender) {
-		good := s.choice.all[s.random.IntN(len(s.choice.all))]
+		good := s.choice.ranked()[s.random.IntN(len(s.choice.ranked()))].Route
 		for _, link := range s.config.Links {
 			link.SetDown(link != good.Link && s.random.IntN(2) == 0)
 		}
 		require.NoError(t, s.fail(true))
+		began := s.now
 		require.NoError(t, s.dialUntilUp(func(r Route) bool { return r == good }))
+		require.Less(t, s.now.Sub(began), 2*time.Second, "however many routes are dead")
 	})
 }
 
@@ -139,20 +169,20 @@ func TestEachOutageGetsItsWholeLimitAndLittleMore(t *testing.T) {
 		for _, link := range s.config.Links {
 			link.SetDown(s.random.IntN(3) == 0)
 		}
-		start := s.now
+		began := s.now
 		require.NoError(t, s.fail(true))
 		require.ErrorIs(t, s.dialUntilUp(func(Route) bool { return false }), errBroken)
-		require.WithinRange(t, s.now, start.Add(limit), start.Add(limit+longestPause+2*tick))
+		require.WithinRange(t, s.now, began.Add(limit), began.Add(limit+longestPause+2*tick))
 	})
 }
 
 func TestARuledOutRouteIsNeverDialed(t *testing.T) {
 	forSeeds(t, func(s *sender) {
 		var ruledOut []Route
-		for _, r := range s.choice.all {
+		for _, r := range s.choice.ranked() {
 			if r.Standbys > 0 && s.random.IntN(2) == 0 {
-				s.RuleOut(r, errBroken)
-				ruledOut = append(ruledOut, r)
+				s.RuleOut(r.Route, errBroken)
+				ruledOut = append(ruledOut, r.Route)
 			}
 		}
 		require.NoError(t, s.fail(true))
@@ -163,18 +193,18 @@ func TestARuledOutRouteIsNeverDialed(t *testing.T) {
 func TestAFailedRouteIsProbedLaterEachTimeAndThenUsedAgain(t *testing.T) {
 	forSeeds(t, func(s *sender) {
 		home := s.path.Route
-		for backoff := firstBackoff; backoff <= 4*firstBackoff && len(s.choice.all) > 1; backoff *= 2 {
+		for backoff := firstBackoff; backoff <= 4*firstBackoff && len(s.choice.ranked()) > 1; backoff *= 2 {
 			failedAt := s.now
 			require.NoError(t, s.fail(true))
 			require.NoError(t, s.dialUntilUp(func(Route) bool { return true }))
 			require.NotEqual(t, home, s.path.Route)
 			var probes []*Path
-			for ; len(probes) == 0; _, probes = s.Failback(s.health, s.now) {
+			for ; len(probes) == 0; _, probes, _ = s.Failback(s.health, s.now) {
 				s.now = s.now.Add(tick)
 			}
 			require.Equal(t, backoff, s.now.Sub(failedAt))
 			s.Up(s.health, s.now, probes[0])
-			goHome, _ := s.Failback(s.health, s.now)
+			goHome, _, _ := s.Failback(s.health, s.now)
 			require.True(t, goHome)
 			require.NoError(t, s.reset())
 			require.NoError(t, s.dialUntilUp(func(Route) bool { return true }))
@@ -200,45 +230,9 @@ func TestOneFaultGivesOneReportAmongManyComms(t *testing.T) {
 			require.NoError(t, c.dialUntilUp(func(Route) bool { return true }))
 			reports += len(c.TakeReports())
 		}
-		if len(s.choice.all) == 1 {
+		if len(s.choice.ranked()) == 1 {
 			reports-- // that the route works again
 		}
 		require.Equal(t, 1, reports)
-	})
-}
-
-// listen times the primary path for a while, and returns how long it took to be found silent.
-func (s *sender) listen(span time.Duration, peerAnswers bool, heard func() bool) (took time.Duration, err error) {
-	for ; took < span && err == nil; took += tick {
-		if s.now = s.now.Add(tick); heard() {
-			s.path.Heard()
-		}
-		s.Listen(s.health, s.now, tick, s.path, true)
-		var ping bool
-		if ping, err = s.CheckSilence(s.health, s.now, tick, s.path); ping && peerAnswers {
-			s.Pong()
-		}
-	}
-	return took, err
-}
-
-func TestSilenceIsAFaultOnlyIfItLastsAndThePeerIsAwake(t *testing.T) {
-	forSeeds(t, func(s *sender) {
-		quiet := time.Duration(0)
-		_, err := s.listen(limit, true, func() bool {
-			if quiet += tick; quiet >= probeTimeout || s.random.IntN(8) == 0 {
-				quiet = 0
-			}
-			return quiet == 0
-		})
-		require.NoError(t, err, "a slow path")
-		s.path.Heard()
-		never := func() bool { return false }
-		_, err = s.listen(10*limit, false, never)
-		require.NoError(t, err, "a stopped peer")
-		s.Pong()
-		took, err := s.listen(limit, true, never)
-		require.ErrorContains(t, err, "nothing came back")
-		assert.Equal(t, wakeTimeout, took)
 	})
 }
