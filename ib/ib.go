@@ -26,6 +26,8 @@ type Config struct {
 	Host  string
 	Log   log.Logger
 	Guard fault.Guard
+	// Optional says that TCP can take over, so that Open should rather fail than a connection.
+	Optional bool
 }
 
 // Backend is what Open found.
@@ -74,7 +76,12 @@ func Open(c Config) (Backend, error) {
 	switch {
 	case len(backend.Rails) == 0:
 		return Backend{}, summarise(failures)
-	case len(failures) > 0:
+	case c.Optional:
+		if err := checkLockLimit(backend.Rails); err != nil {
+			return Backend{}, errors.Join(err, closeAll(backend.Rails))
+		}
+	}
+	if len(failures) > 0 {
 		backend.Warnings = append(backend.Warnings, fmt.Sprintf("an RDMA port is left out: %v", summarise(failures)))
 	}
 	return backend, nil
@@ -104,6 +111,10 @@ func (c *common) openDevice(device rdma.Device) (*verbs.Device, error) {
 	return nil, fault.Explain(fmt.Errorf("open %s: %w", device.Name, explainLockLimit(err, 0)))
 }
 
-func explainLockLimit(err error, wanted int) error {
-	return rdma.ExplainLockedMemory(sysroot.Live, err, uint64(wanted))
+func closeAll(rails []transport.Rail) (err error) {
+	for _, r := range rails {
+		r.Halt()
+		err = errors.Join(err, r.Close())
+	}
+	return err
 }

@@ -40,6 +40,8 @@ type Backend struct {
 	// Provider says which provider and release carry the traffic, and how.
 	Provider string
 	Rails    []transport.Rail
+	// Fabric says that the rails are RDMA NICs, and neither sockets nor shared memory.
+	Fabric bool
 	// GPUDirect says, for each NIC that might, whether it reaches GPU memory.
 	GPUDirect []gdr.Result
 	Warnings  []string
@@ -50,9 +52,8 @@ type Backend struct {
 // WasAskedFor reports whether the settings name libfabric, or a way to use it. To
 // leave out its tcp provider counts, as that forbids a fallback to TCP.
 func WasAskedFor(s config.Settings) bool {
-	filter := provider.Filter(s.Provider)
 	return s.Backend == config.BackendOFI || s.OFIEndpoint != config.EndpointAuto || s.OFITransfer != config.TransferAuto ||
-		filter.Chooses() || !slices.ContainsFunc(filter.Candidates(0), isTCP)
+		provider.Filter(s.Provider).Chooses() || ForbidsTCP(s)
 }
 
 func isTCP(p provider.Provider) bool { return p.Connects }
@@ -100,7 +101,7 @@ func Open(c Config) (Backend, error) {
 	for _, p := range candidates {
 		backend, err := c.open(library, p)
 		if err == nil {
-			backend.Fallbacks = fallbacks
+			backend.Fallbacks, backend.Fabric = fallbacks, p.Reach == provider.NICs
 			return backend, nil
 		}
 		if fault.KindOf(err) == fault.Usage {

@@ -3,6 +3,7 @@ package plugin
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"weft/endpoint/transport"
 	"weft/ib"
@@ -24,6 +25,14 @@ type backend struct {
 	rails    []transport.Rail
 	// fallbacks say which faster hardware is here, and why it does not work.
 	fallbacks []string
+	// rdma says that the rails are RDMA NICs.
+	rdma bool
+	// lastResort are the TCP rails behind those, on the chosen interfaces and on management.
+	lastResort []transport.Rail
+	management []netif.Interface
+	// standsIn says that the rails are TCP in the place of RDMA, which the job's other
+	// hosts may well have. NCCL must then be promised what they promise.
+	standsIn bool
 }
 
 // carrier names what moves the data, in a warning.
@@ -43,31 +52,42 @@ type openers struct {
 	verbs func() (backend, error)
 	// libfabric may return fallbacks with an error.
 	libfabric func(fabricsOnly bool) (backend, error)
-	tcp       func() backend
+	tcp       func(standsIn bool) backend
 	// hasRDMA says that the host shows a NIC for which libfabric may have a provider.
 	hasRDMA bool
+	// lacksDriver reports whether the host has an InfiniBand card that is no RDMA device.
+	lacksDriver func() bool
 }
 
 func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Interface) (backend, error) {
 	if testBackend != nil {
 		return testBackend(), nil
 	}
-	return p.prefer(settings, openers{
+	openTCP := func(interfaces []netif.Interface, fallback bool) []transport.Rail {
+		return tcp.Open(tcp.Config{Interfaces: interfaces, Ports: settings.Ports, Guard: p.Panicked, Fallback: fallback})
+	}
+	chosen, err := p.prefer(settings, openers{
 		verbs:     func() (backend, error) { return p.openVerbs(settings) },
 		libfabric: func(fabricsOnly bool) (backend, error) { return p.openLibfabric(settings, interfaces, fabricsOnly) },
-		tcp: func() backend {
-			return backend{name: "tcp", rails: tcp.Open(tcp.Config{Interfaces: interfaces, Ports: settings.Ports, Guard: p.Panicked})}
+		tcp: func(standsIn bool) backend {
+			return backend{name: "tcp", rails: openTCP(interfaces, standsIn), standsIn: standsIn}
 		},
+		lacksDriver: func() bool { return rdma.LacksDriver(sysroot.Live) },
 		// A container may show such a NIC only as an RDMA device.
 		hasRDMA: len(ofi.Hardware(settings)) > 0 || len(rdma.ListDevices(sysroot.Live)) > 0,
 	})
+	if err == nil && chosen.rdma && allowsTCP(settings) {
+		chosen.management = management(settings, interfaces)
+		chosen.lastResort = openTCP(slices.Concat(interfaces, chosen.management), true)
+	}
+	return chosen, err
 }
 
 // prefer opens the back end that was asked for or, left to choose, the first that
 // works of verbs, a fabric of libfabric's, and tcp.
 func (p *Plugin) prefer(settings config.Settings, open openers) (chosen backend, err error) {
 	if settings.Backend == config.BackendTCP {
-		return open.tcp(), nil
+		return open.tcp(false), nil
 	}
 	var noVerbs error // why verbs does not work on hardware that is meant for it
 	if settings.Backend != config.BackendOFI {
@@ -82,7 +102,7 @@ func (p *Plugin) prefer(settings config.Settings, open openers) (chosen backend,
 			noVerbs = err
 		}
 	}
-	if chosen, err = withoutVerbs(settings, open); err != nil && noVerbs != nil {
+	if chosen, err = withoutVerbs(settings, open, noVerbs != nil); err != nil && noVerbs != nil {
 		return backend{}, fault.KindOf(err).Errorf("neither verbs nor libfabric works. Verbs: %w. Libfabric: %w", noVerbs, err)
 	} else if err != nil {
 		return backend{}, err
@@ -100,24 +120,24 @@ func (p *Plugin) prefer(settings config.Settings, open openers) (chosen backend,
 }
 
 // withoutVerbs loads libfabric only if that was asked for, or may find a fabric.
-func withoutVerbs(settings config.Settings, open openers) (backend, error) {
+func withoutVerbs(settings config.Settings, open openers, verbsBroken bool) (backend, error) {
 	if ofi.WasAskedFor(settings) {
 		return open.libfabric(false)
 	}
 	if !open.hasRDMA {
-		return open.tcp(), nil
+		return open.tcp(!settings.IB.Disable && open.lacksDriver()), nil
 	}
 	fabric, err := open.libfabric(true)
 	if err == nil {
 		return fabric, nil
 	}
-	chosen := open.tcp()
+	chosen := open.tcp(verbsBroken || len(fabric.fallbacks) > 0)
 	chosen.fallbacks = fabric.fallbacks // they have each error that concerns a NIC of this host
 	return chosen, nil
 }
 
 func (p *Plugin) openVerbs(settings config.Settings) (backend, error) {
-	found, err := ib.Open(ib.Config{Settings: settings, Host: hostname(), Log: p.log, Guard: p.Panicked})
+	found, err := ib.Open(ib.Config{Settings: settings, Host: hostname(), Log: p.log, Guard: p.Panicked, Optional: allowsTCP(settings)})
 	if err != nil {
 		return backend{}, err
 	}
@@ -126,7 +146,7 @@ func (p *Plugin) openVerbs(settings config.Settings) (backend, error) {
 		p.log.Infof("%s", port)
 	}
 	p.logGPUDirect(found.GPUDirect)
-	return backend{name: "ib", provider: "libibverbs", rails: found.Rails}, nil
+	return backend{name: "ib", provider: "libibverbs", rails: found.Rails, rdma: true}, nil
 }
 
 // logGPUDirect warns only once, as a host's NICs mostly lack the same thing.
@@ -149,5 +169,5 @@ func (p *Plugin) openLibfabric(settings config.Settings, interfaces []netif.Inte
 	})
 	p.logWarnings(found.Warnings)
 	p.logGPUDirect(found.GPUDirect)
-	return backend{name: "ofi", provider: found.Provider, rails: found.Rails, fallbacks: found.Fallbacks}, err
+	return backend{name: "ofi", provider: found.Provider, rails: found.Rails, fallbacks: found.Fallbacks, rdma: found.Fabric}, err
 }

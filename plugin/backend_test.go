@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"errors"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -14,12 +15,13 @@ import (
 	"weft/internal/host/netif"
 	"weft/internal/host/rdma"
 	"weft/internal/log"
+	"weft/internal/wire"
 	"weft/tcp"
 )
 
 // host stands in for a machine's hardware and libraries.
 type host struct {
-	hasRDMA bool
+	hasRDMA, lacksDriver bool
 	// verbs and libfabric are why those do not work.
 	verbs, libfabric error
 	// fabric is the provider that works besides tcp, and fallbacks are those that do not.
@@ -50,7 +52,8 @@ func (h host) openers(tried *[]string) openers {
 			}
 			return backend{name: "ofi", provider: "tcp", rails: railsOf(true), fallbacks: h.fallbacks}, nil
 		},
-		tcp: func() backend { return backend{name: "tcp", rails: railsOf(true)} },
+		tcp:         func(standsIn bool) backend { return backend{name: "tcp", rails: railsOf(true), standsIn: standsIn} },
+		lacksDriver: func() bool { return h.lacksDriver },
 	}
 }
 
@@ -69,6 +72,7 @@ func TestChoiceOfBackEnd(t *testing.T) {
 		host                            host
 		env                             string
 		tried, chosen, warning, failure string
+		standsIn                        bool
 	}{
 		"verbs comes first":        {host: roce, tried: "verbs", chosen: "ib"},
 		"even with a provider":     {host: roce, env: "FI_PROVIDER=tcp", tried: "verbs", chosen: "ib"},
@@ -79,9 +83,10 @@ func TestChoiceOfBackEnd(t *testing.T) {
 		"a fabric, verbs disabled": {host: host{hasRDMA: true, verbs: rdma.ErrDisabled, fabric: "opx"}, tried: both, chosen: "ofi"},
 		"a fabric, verbs broken":   {host: host{hasRDMA: true, verbs: down, fabric: "efa"}, tried: both, chosen: "ofi"},
 
-		"verbs broken":            {host: portDown, tried: both, chosen: "tcp", warning: slower("TCP")},
-		"both libraries broken":   {host: nothingWorks, tried: both, chosen: "tcp", warning: slower("TCP")},
-		"fabric broken":           {host: brokenEFA, tried: both, chosen: "tcp", warning: noEFA},
+		"verbs broken":            {host: portDown, tried: both, chosen: "tcp", standsIn: true, warning: slower("TCP")},
+		"both libraries broken":   {host: nothingWorks, tried: both, chosen: "tcp", standsIn: true, warning: slower("TCP")},
+		"fabric broken":           {host: brokenEFA, tried: both, chosen: "tcp", standsIn: true, warning: noEFA},
+		"no driver":               {host: host{lacksDriver: true, verbs: rdma.ErrNoDevices}, tried: "verbs", chosen: "tcp", standsIn: true},
 		"verbs broken, tcp named": {host: portDown, env: "FI_PROVIDER=tcp", tried: both, chosen: "ofi", warning: slower("tcp")},
 
 		"tcp forced":                {host: efa, env: "NCCL_WEFT_BACKEND=tcp FI_PROVIDER=efa", chosen: "tcp"},
@@ -121,6 +126,7 @@ func TestChoiceOfBackEnd(t *testing.T) {
 				require.NoError(t, err)
 			}
 			assert.Equal(t, c.chosen, chosen.name)
+			assert.Equal(t, c.standsIn, chosen.standsIn)
 			assert.Equal(t, c.tried, strings.Join(tried, " "))
 			assert.Equal(t, c.warning, strings.Join(warnings, "\n"))
 		})
@@ -130,4 +136,46 @@ func TestChoiceOfBackEnd(t *testing.T) {
 func TestProtocolMessagesNameTheNetwork(t *testing.T) {
 	assert.Equal(t, "tcp", transportName(tcp.Open(tcp.Config{Interfaces: []netif.Interface{{Name: "eth0"}}})[0].Info()))
 	assert.Equal(t, "efa", transportName(transport.RailInfo{Transport: "ofi/efa/rdm/write"}))
+}
+
+func settingsOf(t *testing.T, env string) config.Settings {
+	settings, _, err := config.Load(config.NewEnvironment(strings.Fields(env)).Lookup)
+	require.NoError(t, err)
+	return settings
+}
+
+func TestSettingsThatForbidTCPBehindRDMA(t *testing.T) {
+	for env, allowed := range map[string]bool{
+		"": true, "FI_PROVIDER=^psm3": true, "FI_PROVIDER=efa,tcp": true, "NCCL_WEFT_FAILOVER=0": true,
+		"NCCL_WEFT_BACKEND=ib": false, "NCCL_WEFT_BACKEND=ofi": false, "FI_PROVIDER=efa": false, "FI_PROVIDER=^tcp": false,
+	} {
+		assert.Equal(t, allowed, allowsTCP(settingsOf(t, env)), env)
+	}
+}
+
+func TestTCPRailsComeLastAndNarrowNothing(t *testing.T) {
+	b := backend{name: "ib", lastResort: tcp.Open(tcp.Config{Interfaces: []netif.Interface{{Name: "eth0"}, {Name: "eth1"}}, Fallback: true})}
+	for i := range wire.MaxListedRails {
+		b.rails = append(b.rails, memnet.New(memnet.Options{}).NewRail(transport.RailInfo{Name: strconv.Itoa(i), Transport: "ib/RoCE"}))
+	}
+	for env, standbys := range map[string]int{"": wire.MaxListedRails - 1, "NCCL_WEFT_FAILOVER=0": 2} {
+		plan, err := b.planDevices(settingsOf(t, env), 0)
+		require.NoError(t, err)
+		require.Len(t, plan.specs, len(b.rails))
+		for _, spec := range plan.specs {
+			require.Len(t, spec.Standbys, standbys)
+			assert.Equal(t, b.lastResort, spec.Standbys[standbys-2:])
+		}
+		assert.Zero(t, New(nil).newProtocols(settingsOf(t, env), plan).network.Unsafe)
+	}
+}
+
+func TestAHostThatStandsInPromisesWhatRDMAHostsDo(t *testing.T) {
+	for _, standsIn := range []bool{false, true} {
+		b := backend{name: "tcp", rails: tcp.Open(tcp.Config{Interfaces: []netif.Interface{{Name: "eth0"}}}), standsIn: standsIn}
+		plan, err := b.planDevices(settingsOf(t, ""), 0)
+		require.NoError(t, err)
+		assert.Equal(t, standsIn, plan.specs[0].Grouped)
+		assert.Equal(t, standsIn, New(nil).newProtocols(settingsOf(t, ""), plan).network.Unsafe == 0)
+	}
 }

@@ -8,8 +8,12 @@ import (
 
 // describeFailover is for the start-up line.
 func describeFailover(settings config.Settings, plan devicePlan, protocols protocol.Terms) string {
-	if !settings.Failover {
-		return "failover off"
+	text, purpose := "failover off", "for peers without RDMA"
+	if settings.Failover {
+		text, purpose = "failover on "+rails.DescribeStandbys(plan.nics, plan.devices, protocols), "as a last resort"
 	}
-	return "failover on " + rails.DescribeStandbys(plan.nics, plan.devices, protocols)
+	if len(plan.lastResort) == 0 {
+		return text
+	}
+	return text + ", TCP " + purpose + " on " + rails.Brief(plan.lastResort)
 }

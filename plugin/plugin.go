@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -111,11 +112,12 @@ func (p *Plugin) open() error {
 	if err != nil {
 		return err
 	}
+	interfaces = slices.Concat(interfaces, chosen.management)
 	workers := settings.Workers
 	if workers == config.Auto {
 		workers = workersFor(cores.PerRank(cenv.Lookup))
 	}
-	runtime.GOMAXPROCS(workers*len(chosen.rails) + spareProcs)
+	runtime.GOMAXPROCS(workers*(len(chosen.rails)+len(chosen.lastResort)) + spareProcs)
 	plan, err := chosen.planDevices(settings, workers)
 	if err != nil {
 		return err
@@ -138,7 +140,7 @@ func (p *Plugin) open() error {
 	}, plan.specs)
 	p.engine.Store(engine)
 	if settings.Failover {
-		p.watchLinks(engine, plan.nics)
+		p.watchLinks(engine, slices.Concat(plan.nics, plan.lastResort))
 	}
 	var details string
 	if value := protocols.narrow(); value != "" {

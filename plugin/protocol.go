@@ -12,6 +12,7 @@ import (
 	"weft/internal/log"
 	"weft/internal/protocol"
 	"weft/internal/sys/cenv"
+	"weft/ofi"
 	"weft/plugin/rails"
 )
 
@@ -50,6 +51,11 @@ func (p *Plugin) newProtocols(settings config.Settings, plan devicePlan) *protoc
 		if nic.Tears >= transport.TearsWords {
 			network.Unsafe |= protocol.LL
 		}
+	}
+	// TCP can store LL128's lines in order. That is slower, and so only for a host that
+	// must run what its RDMA peers run.
+	if plan.standsIn && !ofi.RulesOutLL128(settings) {
+		network.Unsafe &^= protocol.LL128
 	}
 	if network.Unsafe == 0 && plan.spread != "" {
 		network.Unsafe, network.Name = protocol.LL128, plan.spread+", whose rails are not all near one GPU"

@@ -11,6 +11,7 @@ import (
 	"weft/internal/host/sysroot"
 	"weft/internal/host/topo"
 	"weft/internal/sys/cenv"
+	"weft/internal/wire"
 	"weft/plugin/rails"
 )
 
@@ -22,17 +23,24 @@ type striper interface {
 
 // devicePlan is how the back end's rails make the devices that NCCL is to see.
 type devicePlan struct {
-	nics    []transport.RailInfo
-	devices []rails.Device
-	specs   []endpoint.DeviceSpec
+	// nics describes the back end's own rails, and lastResort the TCP rails behind them.
+	nics, lastResort []transport.RailInfo
+	devices          []rails.Device
+	specs            []endpoint.DeviceSpec
 	// spread names a device with a rail that is farther from a GPU than NCCL is told.
 	spread string
+	// standsIn is the back end's.
+	standsIn bool
 }
 
 func (b backend) planDevices(settings config.Settings, workers int) (plan devicePlan, err error) {
 	for _, rail := range b.rails {
 		plan.nics = append(plan.nics, rail.Info())
 	}
+	for _, rail := range b.lastResort {
+		plan.lastResort = append(plan.lastResort, rail.Info())
+	}
+	plan.standsIn = b.standsIn
 	wanted := settings.Rails
 	if b.name == "ib" && !settings.IB.MergeNICs {
 		wanted.Listed = true
@@ -45,7 +53,7 @@ func (b backend) planDevices(settings config.Settings, workers int) (plan device
 	if settings.Failover || wanted.Listed { // only standbys and listed rails can be far
 		layout = readLayout(plan.nics)
 	}
-	plan.devices = rails.WithStandbys(plan.nics, groups, layout)
+	plan.devices = rails.WithStandbys(plan.nics, groups, layout, wire.MaxListedRails-len(b.lastResort))
 	for _, d := range plan.devices {
 		if !settings.Failover {
 			d.Standbys, d.Far = nil, nil
@@ -66,8 +74,10 @@ func (b backend) planDevices(settings config.Settings, workers int) (plan device
 			d.Far, plan.spread = append(slices.Clip(d.Far), i), d.Rails.Names(plan.nics, "+")
 		}
 		plan.specs = append(plan.specs, endpoint.DeviceSpec{
-			Rails: rails.Pick(d.Rails, b.rails), Standbys: rails.Pick(d.Standbys, b.rails), Far: rails.Pick(d.Far, b.rails),
-			Grouped: !plan.nics[d.Rails[0]].Streams, // a piece that waits for its receive would hold up other tags
+			Rails: rails.Pick(d.Rails, b.rails), Standbys: slices.Concat(rails.Pick(d.Standbys, b.rails), b.lastResort), Far: rails.Pick(d.Far, b.rails),
+			// A piece that waits for its receive would hold up other tags. But under PXN a sender that
+			// groups makes one comm for several ranks, and a receiver that does not waits for one each.
+			Grouped: !plan.nics[d.Rails[0]].Streams || b.standsIn,
 		})
 	}
 	return plan, nil

@@ -30,10 +30,11 @@ type Network struct {
 //
 // NCCL wants a path no longer than PXB for LL128, and on x86-64 a NIC without
 // GPUDirect is always farther. That does not hold where a graph file states the
-// distance, nor for RCCL, which goes by the model of the machine.
+// distance, nor for RCCL, which goes by the model of the machine. All ranks of a
+// communicator go by the longest path that any of them has.
 func (n Network) automatic(env config.Lookup) Set {
 	_, hasGraph := env("NCCL_GRAPH_FILE")
-	if n.Unsafe == LL128 && !n.TakesGPU && n.Arch == "amd64" && n.Vendor != gdr.AMD && !hasGraph {
+	if !n.TakesGPU && n.Arch == "amd64" && n.Vendor != gdr.AMD && !hasGraph {
 		return LL | Simple
 	}
 	return all
@@ -65,14 +66,16 @@ func (n Network) Narrow(env config.Lookup) (change Change, wanted bool) {
 
 // Terms is what the settings mean for a connection.
 type Terms struct {
-	// Value is equal on ranks that run the same protocols. It is empty where
-	// NCCL has a free choice.
+	// Value is for Agree. It is empty where NCCL has a free choice.
 	Value string
 	// Refusal is why no connection may be made, if that is so.
 	Refusal error
 	// NoLL128 says how to rule LL128 out. It is empty if that has been done.
 	NoLL128 string
 }
+
+// farMark ends the Value of a rank whose NIC is too far for NCCL to choose LL128.
+const farMark = "/far"
 
 // Including returns t for a connection that may be under the other terms instead.
 func (t Terms) Including(other Terms) Terms {
@@ -86,10 +89,10 @@ func (n Network) Terms(env config.Lookup) (terms Terms) {
 	given, malformed := parse(raw)
 	automatic := n.automatic(env)
 	allowed := given.allowed(automatic) | parseAsOldNCCL(raw)
-	if _, stated := given[others]; !stated && automatic != all {
-		given[others] = automatic
+	if terms.Value = given.String(); automatic != all {
+		given = given.withChoice(automatic)
+		terms.Value = given.String() + farMark
 	}
-	terms.Value = given.String()
 
 	var steps []string
 	for _, f := range n.forces(env, LL128) {
@@ -136,13 +139,18 @@ func assignment(value string) string {
 // Agree returns an error unless two ranks, given by their hosts and the Value of
 // their Terms, run the same protocols.
 func Agree(host, ours, peer, theirs string) error {
+	ours, oursFar := strings.CutSuffix(ours, farMark)
+	theirs, theirsFar := strings.CutSuffix(theirs, farMark)
 	if ours == theirs {
+		return nil
+	}
+	a, badA := parse(ours) // what cannot be read allows less
+	b, badB := parse(theirs)
+	if (oursFar || theirsFar) && badA == nil && badB == nil && a.withChoice(LL|Simple).String() == b.withChoice(LL|Simple).String() {
 		return nil
 	}
 	const longestValue = 200
 	describe := func(value string) string { return cmp.Or(log.Excerpt(value, longestValue), "whatever NCCL chooses") }
-	a, _ := parse(ours) // what cannot be read allows less
-	b, _ := parse(theirs)
 	return fault.Usage.Errorf("the two ranks differ in %s, which would hang the job or corrupt its data: the one on %s runs %s, and the one on %s runs %s. "+
 		"Set %s on every rank", config.EnvProto, host, describe(ours), peer, describe(theirs), assignment(cmp.Or(a.common()&b.common(), Simple).String()))
 }

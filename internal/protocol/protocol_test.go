@@ -159,6 +159,35 @@ func TestRanksAgreeByMeaning(t *testing.T) {
 	require.ErrorContains(t, agree(verbs, "", "LL,LL128,Simple"), "Set NCCL_PROTO=LL,Simple on", "naming LL128 forces it")
 }
 
+func TestARankWithoutGPUDirectKeepsAllFromChoosingLL128(t *testing.T) {
+	standIn, standInOnArm := tcp, tcpOnArm
+	standIn.Unsafe, standInOnArm.Unsafe = 0, 0
+	for _, c := range []struct {
+		network      Network
+		ours, theirs string
+		agree        bool
+	}{
+		{tcp, "", "", true},
+		{tcp, "", "^LL128", true},
+		{tcp, "^LL128", "", true},
+		{tcp, "allreduce:Simple", "allreduce:Simple", true},
+		{tcp, "", "allreduce:Simple", false},
+		{tcp, "", "LL,LL128,Simple", false},
+		{tcp, "^LL", "^LL", false}, // only ours is narrowed
+		{tcpOnArm, "", "", false},  // likewise
+		{standIn, "", "", true},
+		{standIn, "^LL", "^LL", true},
+		{standIn, "^LL", "", false},
+		{standInOnArm, "", "", true},
+		{standInOnArm, "^LL128", "", false},
+	} {
+		_, ours := start(c.network, "NCCL_PROTO="+c.ours)
+		_, theirs := start(verbs, "NCCL_PROTO="+c.theirs)
+		assert.Equal(t, c.agree, Agree("a", ours.Value, "b", theirs.Value) == nil, "%+v", c)
+		assert.Equal(t, c.agree, Agree("b", theirs.Value, "a", ours.Value) == nil, "%+v", c)
+	}
+}
+
 // enabled is NCCL's table from 2.24, for the values that it accepts.
 func enabled(raw string) map[string][]string {
 	table := map[string][]string{}

@@ -137,6 +137,13 @@ func (v value) allowed(automatic Set) (set Set) {
 	return set
 }
 
+// withChoice returns v with what NCCL chooses for the collectives that v leaves to it.
+func (v value) withChoice(automatic Set) value {
+	filled := value{others: automatic}
+	maps.Copy(filled, v)
+	return filled
+}
+
 // without reports false if some collective would be left with no protocol.
 func (v value) without(unsafe, automatic Set) (narrowed value, possible bool) {
 	narrowed = value{}

@@ -13,12 +13,12 @@ import (
 // mostNamed keeps a line short on a host with many NICs.
 const mostNamed = 3
 
-// Brief names the group's first rails, and counts the rest.
-func (g Group) Brief(nics []transport.RailInfo) string {
-	if len(g) <= mostNamed {
-		return g.Names(nics, " ")
+// Brief names the first rails, and counts the rest.
+func Brief(nics []transport.RailInfo) string {
+	if len(nics) <= mostNamed {
+		return namesOf(nics, " ")
 	}
-	return fmt.Sprintf("%s and %d more", g[:mostNamed-1].Names(nics, " "), len(g)-mostNamed+1)
+	return fmt.Sprintf("%s and %d more", namesOf(nics[:mostNamed-1], " "), len(nics)-mostNamed+1)
 }
 
 // DescribeStandbys says which standbys can really serve, in brackets.
@@ -42,7 +42,7 @@ func listStandbys(nics []transport.RailInfo, devices []Device) string {
 	for _, d := range devices {
 		allOthers = allOthers && len(d.Rails)+len(d.Standbys) == len(nics)
 		if len(d.Standbys) > 0 {
-			entries = append(entries, d.Rails.Names(nics, "+")+": "+d.Standbys.Brief(nics))
+			entries = append(entries, d.Rails.Names(nics, "+")+": "+Brief(Pick(d.Standbys, nics)))
 		}
 	}
 	switch {

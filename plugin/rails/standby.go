@@ -6,7 +6,6 @@ import (
 
 	"weft/endpoint/transport"
 	"weft/internal/protocol"
-	"weft/internal/wire"
 )
 
 // Device is a group, and the rails that can stand in for it.
@@ -18,7 +17,8 @@ type Device struct {
 
 // WithStandbys gives each group all other rails that can do its work, the best first.
 // Among equals, those that follow its own come first. Equal hosts thus agree on the order.
-func WithStandbys(nics []transport.RailInfo, groups []Group, layout Layout) []Device {
+// mostRails bounds a group and its standbys together.
+func WithStandbys(nics []transport.RailInfo, groups []Group, layout Layout, mostRails int) []Device {
 	order, devices := slices.Concat(groups...), make([]Device, len(groups))
 	for i := range nics {
 		if !slices.Contains(order, i) {
@@ -43,7 +43,7 @@ func WithStandbys(nics []transport.RailInfo, groups []Group, layout Layout) []De
 				cmp.Compare(layout.distance(own[0], a), layout.distance(own[0], b)),
 			)
 		})
-		standbys = standbys[:min(len(standbys), wire.MaxListedRails-len(group))]
+		standbys = standbys[:min(len(standbys), mostRails-len(group))]
 		devices[i] = Device{Rails: group, Standbys: standbys, Far: Group(standbys).keep(isFar)}
 	}
 	return devices

@@ -22,7 +22,7 @@ func (m *machine) devices(t *testing.T, file *topo.Element, wanted config.Rails)
 	root := systree.Build(t, m.files)
 	groups, err := Arrange(root, m.nics, wanted)
 	require.NoError(t, err)
-	return WithStandbys(m.nics, groups, NewLayout(topo.Read(root), file, m.nics))
+	return WithStandbys(m.nics, groups, NewLayout(topo.Read(root), file, m.nics), wire.MaxListedRails)
 }
 
 // standbys describes them for a machine whose NICs are a device each.

@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -55,4 +56,13 @@ func WhyUnlisted(root sysroot.Root, device Device) error {
 	}
 	return fmt.Errorf("%s is in sysfs, but libibverbs has no %s. Install it where the job runs: "+
 		"ibverbs-providers on Debian and Ubuntu, libibverbs on RHEL, or the NIC vendor's package", device.Name, provider)
+}
+
+// LacksDriver is for a host without RDMA devices. It reports whether the host has an
+// InfiniBand card all the same, as when a new kernel came without the vendor's modules.
+func LacksDriver(root sysroot.Root) bool {
+	const devices, infiniBand = "/sys/bus/pci/devices/", "0x0207"
+	return slices.ContainsFunc(root.List(devices), func(name string) bool {
+		return strings.HasPrefix(root.Text(devices+name+"/class"), infiniBand)
+	})
 }

@@ -11,6 +11,7 @@ import (
 	"weft/internal/host/topo"
 	"weft/internal/protocol"
 	"weft/internal/tool/finding"
+	"weft/internal/wire"
 	"weft/plugin/rails"
 )
 
@@ -34,21 +35,21 @@ func (c *checker) checkStandbys(file *topo.Element) {
 		network.Vendor = gdr.AMD
 	}
 	protocols := network.Terms(c.facts.Env.Lookup)
-	for _, d := range rails.WithStandbys(nics, groups, rails.NewLayout(c.machine.Machine, file, nics)) {
+	for _, d := range rails.WithStandbys(nics, groups, rails.NewLayout(c.machine.Machine, file, nics), wire.MaxListedRails) {
 		if !transport.TakesGPU(rails.Pick(d.Rails, nics)) || len(d.Standbys) == 0 {
 			continue
 		}
 		name := d.Rails.Names(nics, "+")
 		fit, cure := d.GPUStandbys(nics, protocols)
 		if len(fit) > 0 {
-			c.describe(topicFailover, "%s receives GPU memory by the standbys %s", name, fit.Brief(nics))
+			c.describe(topicFailover, "%s receives GPU memory by the standbys %s", name, rails.Brief(rails.Pick(fit, nics)))
 			continue
 		}
 		c.describe(topicFailover, "%s has no standby for receiving GPU memory", name)
 		if len(d.Rails) == 1 && cure != "" {
 			c.Findings.Add(finding.Finding{
 				Severity: finding.Note, ID: "standby", Title: "after the loss of a link, a receiver of GPU memory will wait for it to return",
-				Evidence: []string{fmt.Sprintf("%s: %s may not write the memory of its GPU from so far", name, d.Far.Brief(nics))},
+				Evidence: []string{fmt.Sprintf("%s: %s may not write the memory of its GPU from so far", name, rails.Brief(rails.Pick(d.Far, nics)))},
 				Cure:     "To let farther NICs stand in, at some cost in speed, " + cure + " on every rank",
 			})
 		}
