@@ -32,10 +32,11 @@ type Config struct {
 
 // Backend is what Open found.
 type Backend struct {
+	// Rails ends with those that start down.
 	Rails []transport.Rail
-	// GPUDirect says, for each rail, whether it reaches GPU memory.
+	// GPUDirect says, for each other rail, whether it reaches GPU memory.
 	GPUDirect []gdr.Result
-	// Ports describe each rail in a line.
+	// Ports describe each of those in a line.
 	Ports    []string
 	Warnings []string
 }
@@ -60,16 +61,23 @@ func Open(c Config) (Backend, error) {
 	host, runtime := gdr.Inspect(sysroot.Live, c.Settings), gpu.Loaded()
 	shared.runtime, shared.amd = runtime, slices.Contains(host.VendorsFor(runtime), gdr.AMD)
 	backend := Backend{Warnings: selection.Warnings}
-	var failures []error
-	for _, choice := range selection.Chosen {
+	open := func(choice rdma.Choice) (*rail, gdr.Result, error) {
 		device := devices[slices.IndexFunc(devices, func(d rdma.Device) bool { return d.Name == choice.Device })]
 		r, err := shared.openRail(device, choice)
+		if err != nil {
+			return nil, gdr.Result{}, err
+		}
+		result := host.CheckNIC(r.asNIC(device.PCIPath), runtime)
+		r.offerGPU(result)
+		return r, result, nil
+	}
+	var failures []error
+	for _, choice := range selection.Chosen {
+		r, result, err := open(choice)
 		if err != nil {
 			failures = append(failures, err)
 			continue
 		}
-		result := host.CheckNIC(r.asNIC(device.PCIPath), runtime)
-		r.offerGPU(result)
 		backend.Rails, backend.GPUDirect = append(backend.Rails, r), append(backend.GPUDirect, result)
 		backend.Ports = append(backend.Ports, fmt.Sprintf("%s is %s at %d Mb/s, %v", r.label, fabricName(r.port), r.info.SpeedMbps, choice.GID))
 	}
@@ -83,6 +91,14 @@ func Open(c Config) (Backend, error) {
 	}
 	if len(failures) > 0 {
 		backend.Warnings = append(backend.Warnings, fmt.Sprintf("an RDMA port is left out: %v", summarise(failures)))
+	}
+	for _, choice := range selection.Waiting {
+		if !c.Settings.Failover {
+			break // nothing would move to it
+		}
+		if r, _, err := open(choice); err == nil { // most were never meant to be used
+			backend.Rails = append(backend.Rails, r)
+		}
 	}
 	return backend, nil
 }

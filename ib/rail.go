@@ -3,7 +3,6 @@ package ib
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"math"
 	"sync"
 	"time"
@@ -16,7 +15,6 @@ import (
 	"weft/internal/fault"
 	"weft/internal/gdr"
 	"weft/internal/host/rdma"
-	"weft/internal/host/sysroot"
 	"weft/internal/log"
 	"weft/internal/sys"
 	"weft/internal/wire"
@@ -50,7 +48,7 @@ type rail struct {
 	// adaptiveAbove is the longest piece that goes as a single write.
 	adaptiveAbove int
 
-	gid     atomic.Pointer[rdma.GID]
+	place   *place
 	watcher watcher
 	halted  chan struct{}
 	halting sync.Once
@@ -74,7 +72,7 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 		halted: make(chan struct{}), regions: map[*region]struct{}{},
 		info: transport.RailInfo{
 			Name: id.Name, Transport: "ib/" + fabricName(choice.Port),
-			PCIPath: id.PCIPath, GUID: id.GUID, Port: id.Port, SpeedMbps: choice.RateMbps,
+			PCIPath: id.PCIPath, GUID: id.GUID, Port: id.Port, SpeedMbps: choice.RateMbps, StartsDown: !choice.GID.Addr.IsValid(),
 			MaxMessage: maxMessage, ExtraPaths: s.QPsPerConnection - 1, WriteDepth: pathDepth / 2,
 			NoFlush: s.FlushDisable, StrictOrder: true,
 		},
@@ -86,7 +84,8 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 		r.adaptiveAbove = s.ARThreshold
 	}
 	r.watcher.rail, r.scratches.at = r, map[sys.Address]*region{}
-	r.gid.Store(&choice.GID.GID)
+	r.place = newPlace(choice, &c.settings)
+	r.watcher.link = newLinkState(choice, time.Now())
 	r.relaxed.Store(s.RelaxedOrdering && c.library.RelaxedOrdering)
 	return r, nil
 }
@@ -105,16 +104,6 @@ func (r *rail) Interface() string { return r.port.Netdev }
 
 // link names what an operator would plug in.
 func (r *rail) link() string { return cmp.Or(r.port.Netdev, r.label) }
-
-// currentGID follows the chosen address when it moves in the port's table.
-func (r *rail) currentGID() (rdma.GID, error) {
-	gid, err := rdma.FindGID(sysroot.Live, r.port, *r.gid.Load())
-	if err != nil {
-		return rdma.GID{}, fmt.Errorf("%s: %w", r.label, err)
-	}
-	r.gid.Store(&gid)
-	return gid, nil
-}
 
 func (r *rail) isHalted() bool { return isClosed(r.halted) }
 

@@ -12,6 +12,8 @@ import (
 
 	"weft/endpoint/transport"
 	"weft/ib/verbs"
+	"weft/internal/fault"
+	"weft/internal/log"
 	"weft/internal/sys"
 )
 
@@ -19,7 +21,7 @@ import (
 const portQueryInterval = time.Second
 
 // watcher is the thread that reads a rail's asynchronous events. It starts with
-// the first lane.
+// WatchLink or, without failover, with the first lane.
 type watcher struct {
 	rail    *rail
 	running sync.WaitGroup
@@ -27,8 +29,11 @@ type watcher struct {
 	linkChanged func(up bool)
 
 	// These belong to the thread.
-	flaps  flaps
+	link   linkState
 	warned bool
+
+	// used is set by the first lane. The changes of a port that was never used are no warnings.
+	used atomic.Bool
 
 	mu      sync.Mutex
 	lanes   []*lane
@@ -57,17 +62,26 @@ func (f *fatalEvents) take() (events []verbs.Event) {
 	return events
 }
 
-func (w *watcher) add(l *lane) (err error) {
+func (w *watcher) add(l *lane) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.sleeper == nil {
-		if w.sleeper, err = sys.NewSleeper(w.rail.device.EventDescriptor()); err != nil {
-			return err
-		}
-		w.running.Add(1)
-		w.rail.guard.Go(w.run)
+	if err := w.startLocked(); err != nil {
+		return err
 	}
+	w.used.Store(true)
 	w.lanes = append(w.lanes, l)
+	return nil
+}
+
+func (w *watcher) startLocked() (err error) {
+	if w.sleeper != nil {
+		return nil
+	}
+	if w.sleeper, err = sys.NewSleeper(w.rail.device.EventDescriptor()); err != nil {
+		return err
+	}
+	w.running.Add(1)
+	w.rail.guard.Go(w.run)
 	return nil
 }
 
@@ -79,6 +93,11 @@ func (w *watcher) remove(l *lane) {
 
 func (w *watcher) run() {
 	defer w.running.Done()
+	if w.rail.info.StartsDown { // it may have come up before the device was opened
+		if port, err := w.rail.device.Port(w.rail.port.Number); err == nil {
+			w.portChanged(port.State == verbs.PortActive)
+		}
+	}
 	for !w.rail.isHalted() {
 		event, err := w.nextEvent()
 		if err == nil {
@@ -86,7 +105,8 @@ func (w *watcher) run() {
 			continue
 		}
 		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
-			summary, wait := w.flaps.onTimer(time.Now())
+			w.followAddress()
+			summary, wait := w.link.flaps.onTimer(time.Now())
 			w.warn(summary)
 			err = w.sleeper.Sleep(wait)
 		}
@@ -118,6 +138,8 @@ func (w *watcher) handle(event verbs.Event) {
 		if event.Port == w.rail.port.Number {
 			w.portChanged(event.Type == verbs.PortUp)
 		}
+	case event.Type == verbs.GIDChanged || event.Type == verbs.PartitionsChanged:
+		w.link.stale = w.link.stale || event.Port == w.rail.port.Number
 	case event.Type.IsFatal() && !w.rail.settings.ReturnAsyncEvents:
 		w.warn(eventCause(event.Type) + "; NCCL_IB_RETURN_ASYNC_EVENTS=0 keeps this from being an error")
 	}
@@ -139,6 +161,7 @@ func (w *watcher) queryPort(readErr error) {
 		}
 		if port, err := w.rail.device.Port(w.rail.port.Number); err == nil {
 			w.portChanged(port.State == verbs.PortActive)
+			w.followAddress()
 			return
 		}
 		w.reportLink(true)
@@ -148,8 +171,27 @@ func (w *watcher) queryPort(readErr error) {
 // portChanged fails no pair. Without failover, that would end a job that the
 // NIC's retries may yet save.
 func (w *watcher) portChanged(up bool) {
-	w.warn(w.flaps.change(up, time.Now(), w.rail.link()))
-	w.reportLink(up)
+	w.warn(w.link.flaps.change(up, time.Now(), w.rail.link()))
+	if w.link.stale = true; !up {
+		w.reportLink(false)
+	}
+}
+
+// followAddress comes once a run of events has been read, as one address makes several.
+func (w *watcher) followAddress() {
+	if !w.link.stale || w.link.flaps.down {
+		return
+	}
+	gid, err := w.rail.place.reread()
+	if err != nil && fault.CheckDescriptors() != nil { // sysfs could not be read, which says nothing of the port
+		w.reportLink(w.link.isUp())
+		return
+	}
+	message, lost := w.link.readdress(gid.Addr, err)
+	if w.warn(message); lost {
+		w.reportLink(false)
+	}
+	w.reportLink(w.link.isUp())
 }
 
 func (w *watcher) reportLink(up bool) {
@@ -159,11 +201,23 @@ func (w *watcher) reportLink(up bool) {
 }
 
 // WatchLink implements transport.LinkWatcher.
-func (r *rail) WatchLink(changed func(up bool)) { r.watcher.linkChanged = changed }
+func (r *rail) WatchLink(changed func(up bool)) {
+	w := &r.watcher
+	if w.linkChanged = changed; r.info.StartsDown {
+		changed(false)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_ = w.startLocked() // the first lane tries again, and reports the cause
+}
 
 func (w *watcher) warn(message string) {
+	level := log.Info
+	if w.used.Load() {
+		level = log.Warn
+	}
 	if message != "" {
-		w.rail.log.Warnf("%s %s: %s", w.rail.host, w.rail.label, message)
+		w.rail.log.Logf(level, "%s %s: %s", w.rail.host, w.rail.label, message)
 	}
 }
 

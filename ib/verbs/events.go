@@ -10,6 +10,8 @@ type EventType int
 const (
 	PortUp                EventType = C.IBV_EVENT_PORT_ACTIVE
 	PortDown              EventType = C.IBV_EVENT_PORT_ERR
+	GIDChanged            EventType = C.IBV_EVENT_GID_CHANGE
+	PartitionsChanged     EventType = C.IBV_EVENT_PKEY_CHANGE
 	PairFailed            EventType = C.IBV_EVENT_QP_FATAL
 	PairBadRequest        EventType = C.IBV_EVENT_QP_REQ_ERR
 	PairBadAccess         EventType = C.IBV_EVENT_QP_ACCESS_ERR

@@ -80,5 +80,16 @@ func newSockaddr(address netip.AddrPort, interfaceIndex int) (s sockaddr) {
 	return s
 }
 
+// address is not valid for another family.
+func (s *sockaddr) address() netip.Addr {
+	switch binary.NativeEndian.Uint16(s[:]) {
+	case unix.AF_INET:
+		return netip.AddrFrom4([4]byte(s[4:]))
+	case unix.AF_INET6:
+		return netip.AddrFrom16([16]byte(s[8:])).Unmap()
+	}
+	return netip.Addr{}
+}
+
 // portOf returns the two bytes that hold the port, in either family.
 func portOf(address unsafe.Pointer) []byte { return unsafe.Slice((*byte)(address), 4)[2:] }

@@ -102,6 +102,7 @@ type Traits struct {
 	// These describe the NIC, and are zero where the provider does not say.
 	PCIAddress string
 	SpeedMbps  int
+	Address    netip.Addr
 }
 
 // Traits reads the description.
@@ -118,6 +119,14 @@ func (i *Info) Traits() Traits {
 		DataBits:         8 * int(min(domain.cq_data_size, 8)),
 		MaxTransfer:      int(min(i.c.ep_attr.max_msg_size, math.MaxInt)),
 		ReceiveQueue:     int(min(i.c.rx_attr.size, math.MaxInt)),
+	}
+	switch i.c.addr_format {
+	case C.FI_SOCKADDR, C.FI_SOCKADDR_IN, C.FI_SOCKADDR_IN6:
+		var source sockaddr
+		if i.c.src_addr != nil {
+			copy(source[:], unsafe.Slice((*byte)(i.c.src_addr), i.c.src_addrlen))
+		}
+		t.Address = source.address()
 	}
 	if nic := i.c.nic; nic != nil {
 		// Some releases of opx say PCI, and leave the address zero.

@@ -31,6 +31,7 @@ type rail struct {
 	tagged   bool
 	confirms bool // each write, by a message
 	overTCP  bool
+	netdev   string // the interface of traits.Address, if there is one
 	slotSize int
 	// portableRegions says that a region has one name in every domain, and that
 	// memory which is only sent from needs none.
@@ -59,7 +60,7 @@ func openRail(c Config, nic candidate, transfer config.OFITransfer, gpus *gpus) 
 		spec: libfabric.EndpointSpec{EventQueue: p.EventQueue, Completions: completionQueueSize},
 	}
 	r.confirms, r.overTCP = p.ConfirmsWrites && !r.tagged, p.Reach == provider.Interfaces
-	r.regions.byName = map[uint64]*region{}
+	r.regions.byName, r.netdev = map[uint64]*region{}, interfaceOf(r.traits.Address)
 	if nic.gpu {
 		// A flush proves nothing unless it passes through the NIC.
 		r.gpuKind, r.spec.Options = gpus.kind, []libfabric.Option{libfabric.NoSharedMemory}

@@ -20,6 +20,8 @@ type Choice struct {
 	Port
 	GID      GIDChoice
 	Identity Identity
+	// Plane is what NCCL_IB_HCA calls the port's network, if anything.
+	Plane string
 }
 
 // Omission is a port that is not used.
@@ -30,8 +32,10 @@ type Omission struct {
 
 // Selection is what came of each port.
 type Selection struct {
-	Chosen   []Choice // in the order of the devices
-	LeftOut  []Omission
+	Chosen  []Choice // in the order of the devices
+	LeftOut []Omission
+	// Waiting has those of them that lack only a link or an address, and so have no GID.
+	Waiting  []Choice
 	Warnings []string
 }
 
@@ -56,7 +60,8 @@ func Choose(root sysroot.Root, devices []Device, s config.IB) (Selection, error)
 	if len(c.Chosen) == 0 {
 		return c.Selection, c.whyNone(devices, unmatched)
 	}
-	identify(root, devices, c.Chosen, s.MergeVFs)
+	identify(root, devices, nil, c.Chosen, s.MergeVFs)
+	identify(root, devices, c.Chosen, c.Waiting, s.MergeVFs)
 	c.Warnings = append(filterWarnings(devices, s.HCA, unmatched), c.warnings.lines()...)
 	return c.Selection, nil
 }
@@ -87,11 +92,13 @@ func (c *chooser) consider(device Device, port Port) {
 		return
 	case port.State != Active:
 		c.omit(port, whyInactive(port), named)
+		c.await(port)
 		return
 	}
 	gid, err := ChooseGID(c.root, port, c.settings)
 	if err != nil {
 		c.omit(port, err.Error(), named || !errors.Is(err, ErrNoGID))
+		c.await(port)
 		return
 	}
 	if gid.Warning != "" {
@@ -100,7 +107,14 @@ func (c *chooser) consider(device Device, port Port) {
 	if gid.Netdev != "" {
 		port.setNetdev(c.root, gid.Netdev)
 	}
-	c.Chosen = append(c.Chosen, Choice{Port: port, GID: gid})
+	c.Chosen = append(c.Chosen, Choice{Port: port, GID: gid, Plane: planeOf(filter, port)})
+}
+
+// await passes over the functions of other containers, whose interfaces are not here.
+func (c *chooser) await(port Port) {
+	if port.LinkLayer == InfiniBand || port.LinkLayer == Ethernet && port.NetdevMTU > 0 {
+		c.Waiting = append(c.Waiting, Choice{Port: port, Plane: planeOf(c.settings.HCA, port)})
+	}
 }
 
 // omit leaves a port out, with a warning if the user is likely to expect it.

@@ -152,3 +152,28 @@ func TestHostsThatVerbsIsNotFor(t *testing.T) {
 	_, err := choose(t, []systree.Files{addressed(four[0])}, "NCCL_IB_DISABLE=1", "NCCL_IB_TC=300")
 	require.ErrorIs(t, err, ErrDisabled)
 }
+
+func TestAnEntryGivesItsPortsAPlane(t *testing.T) {
+	selection, err := chooseHCA(t, "mlx5_0:1:0:1,mlx5_2:::0,mlx5")
+	require.NoError(t, err)
+	var planes []string
+	for _, choice := range selection.Chosen {
+		planes = append(planes, choice.Plane)
+	}
+	assert.Equal(t, []string{"1", "", "0", ""}, planes)
+}
+
+func TestAPortWithoutALinkOrAnAddressWaits(t *testing.T) {
+	elsewhere := systree.Files{"/sys/class/net/" + four[3].netdev + "/mtu": ""}
+	selection, err := chooseHCA(t, "", four[1].with(systree.Files{"ports/1/state": "1: DOWN"}), four[2].gids("", ""), four[3].gids("", ""), elsewhere)
+	require.NoError(t, err)
+	assert.Equal(t, "mlx5_0", selection.names())
+	assert.Equal(t, "mlx5_1 mlx5_2", Selection{Chosen: selection.Waiting}.names())
+	assert.Empty(t, selection.Warnings)
+}
+
+func TestAnInfiniBandCardShowsWithoutItsDriver(t *testing.T) {
+	for class, want := range map[string]bool{"0x020700\n": true, "0x020000\n": false} {
+		assert.Equal(t, want, LacksDriver(systree.Build(t, systree.Files{"/sys/bus/pci/devices/0000:10:00.0/class": class})))
+	}
+}

@@ -3,6 +3,7 @@ package rdma
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"weft/internal/config"
@@ -21,6 +22,15 @@ func covers(entry config.NameEntry, exact bool, port Port) bool {
 
 func namesExactly(filter config.NameFilter, port Port) bool {
 	return slices.ContainsFunc(filter.Entries, func(e config.NameEntry) bool { return covers(e, true, port) })
+}
+
+// planeOf takes the first entry that covers the port, as NCCL does.
+func planeOf(filter config.NameFilter, port Port) string {
+	at := slices.IndexFunc(filter.Entries, func(e config.NameEntry) bool { return covers(e, filter.Exact, port) })
+	if at < 0 || filter.Entries[at].Plane == config.Unset {
+		return ""
+	}
+	return strconv.Itoa(filter.Entries[at].Plane)
 }
 
 func allPorts(devices []Device) []Port {

@@ -37,6 +37,25 @@ func (g GID) String() string {
 // linkLocal is true of the entries that a port has with no IP address configured.
 func (g GID) linkLocal() bool { return g.Addr.Is6() && g.Addr.IsLinkLocalUnicast() }
 
+// selfAssigned also covers 169.254/16, which a host takes when no DHCP server answers.
+func (g GID) selfAssigned() bool { return g.Addr.IsLinkLocalUnicast() }
+
+// Subnet returns an InfiniBand GID with the length of its subnet's prefix, less the
+// FLID. It is not valid for the default prefix, which fabrics that are not joined all have.
+func (g GID) Subnet() netip.Prefix {
+	const prefixBits = 64
+	raw := g.Addr.As16()
+	raw[4], raw[5] = 0, 0
+	if !g.Addr.IsValid() || netip.PrefixFrom(defaultPrefix, prefixBits).Contains(netip.AddrFrom16(raw)) {
+		return netip.Prefix{}
+	}
+	// A prefix such as fe80:0:0:1 is stated as site-local, or it would pass for self-assigned.
+	if g.Addr.IsLinkLocalUnicast() {
+		raw[1] |= 0x40
+	}
+	return netip.PrefixFrom(netip.AddrFrom16(raw), prefixBits)
+}
+
 // FLID returns the LID under which InfiniBand routers reach a GID, or 0.
 func FLID(gid [16]byte) uint16 { return binary.BigEndian.Uint16(gid[4:]) }
 

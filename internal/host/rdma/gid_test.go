@@ -163,3 +163,47 @@ func TestOneWarningCoversEveryPortItIsTrueOf(t *testing.T) {
 	require.Len(t, selection.Warnings, 1)
 	assert.Contains(t, selection.Warnings[0], "mlx5_1:1, mlx5_2:1: left out")
 }
+
+func TestASelfAssignedAddressComesAfterAConfiguredOne(t *testing.T) {
+	selfAssigned := slices.Concat(linkLocal, pair("169.254.3.4"))
+	picks(t, selfAssigned, 3)
+	picks(t, slices.Concat(selfAssigned, pair("10.0.0.5")), 5)
+	picks(t, slices.Concat(selfAssigned, pair("fd00::5")), 5)
+}
+
+func TestAPortFollowsItsAddress(t *testing.T) {
+	s, _ := settings(t)
+	for name, c := range map[string]struct {
+		before, after []string
+		want          string
+	}{
+		"a new address":              {plain, slices.Concat(linkLocal, pair("10.0.0.6")), "10.0.0.6"},
+		"another beside it":          {plain, slices.Concat(linkLocal, pair("10.0.0.6"), pair("10.0.0.5")), "10.0.0.5"},
+		"a first configured one":     {linkLocal, plain, "10.0.0.5"},
+		"only a link-local one left": {plain, linkLocal, ""},
+		"only RoCE v1 left":          {plain, plain[:3], ""},
+	} {
+		first := picksFrom(t, c.before)
+		root := systree.Build(t, withTable(c.after)...)
+		gid, err := FollowGID(root, ReadPort(root, card.name, 1), s, first)
+		if c.want == "" {
+			require.ErrorContains(t, err, "no longer has the address", name)
+		} else {
+			require.NoError(t, err, name)
+			assert.Equal(t, GID{gid.Index, netip.MustParseAddr(c.want), 2, card.netdev}, gid, name)
+		}
+	}
+}
+
+func picksFrom(t *testing.T, table []string) GID {
+	selection, err := choose(t, withTable(table))
+	require.NoError(t, err)
+	return selection.Chosen[0].GID.GID
+}
+
+func TestOnlyAChosenPrefixNamesAnInfiniBandSubnet(t *testing.T) {
+	subnet := func(gid string) netip.Prefix { return GID{Addr: netip.MustParseAddr(gid)}.Subnet().Masked() }
+	assert.False(t, subnet("fe80::5").IsValid())
+	assert.Equal(t, "fec0:0:0:1::/64", subnet("fe80:0:0:1::5").String())
+	assert.Equal(t, subnet("fec0:0:7:2::5"), subnet("fec0:0:9:2::6"), "the FLID is no part of it")
+}

@@ -58,6 +58,23 @@ func ChooseGID(root sysroot.Root, port Port, s config.IB) (GIDChoice, error) {
 	return choice, nil
 }
 
+// FollowGID returns the address that a port should have now. first is the one that it
+// began with, if any. That stays, or comes back, unless a better kind has appeared.
+func FollowGID(root sysroot.Root, port Port, s config.IB, first GID) (GID, error) {
+	best, err := ChooseGID(root, port, s)
+	if !first.Addr.IsValid() || port.LinkLayer == InfiniBand {
+		return best.GID, err
+	}
+	kept, lost := FindGID(root, port, first)
+	switch {
+	case lost == nil && (err != nil || preference(s)(kept, best.GID) <= 0):
+		return kept, nil
+	case lost != nil && (err != nil || !first.selfAssigned() && (best.selfAssigned() || best.RoCEVersion != first.RoCEVersion)):
+		return GID{}, lost // what is left cannot talk to the peers
+	}
+	return best.GID, nil
+}
+
 func chooseInfiniBandGID(root sysroot.Root, port Port, s config.IB) (GIDChoice, error) {
 	if gid, filled := readGID(root, port, s.RoutableFLIDGIDIndex); filled && FLID(gid.Addr.As16()) != 0 {
 		return GIDChoice{GID: gid}, nil
@@ -79,10 +96,12 @@ func preference(s config.IB) func(a, b GID) int {
 	family := cmp.Or(s.AddrFamily, config.FamilyIPv4)
 	rank := func(g GID) int {
 		if g.linkLocal() {
-			return 4
+			return 6
 		}
 		rank := 0
-		if !family.Allows(g.Addr) {
+		if g.selfAssigned() {
+			rank += 4
+		} else if !family.Allows(g.Addr) {
 			rank += 2
 		}
 		if g.RoCEVersion != s.RoCEVersion {

@@ -20,7 +20,8 @@ type Identity struct {
 	PCIPath string
 }
 
-func identify(root sysroot.Root, devices []Device, chosen []Choice, mergeVFs bool) {
+// identify leaves the earlier ports as they are.
+func identify(root sysroot.Root, devices []Device, earlier, chosen []Choice, mergeVFs bool) {
 	for i, choice := range chosen {
 		device := devices[slices.IndexFunc(devices, func(d Device) bool { return d.Name == choice.Device })]
 		id := Identity{
@@ -29,10 +30,10 @@ func identify(root sysroot.Root, devices []Device, chosen []Choice, mergeVFs boo
 			Port:    choice.Number,
 			PCIPath: cardPath(root, device.PCIPath, mergeVFs),
 		}
-		if len(keep(chosen, func(c Choice) bool { return c.Device == device.Name })) > 1 {
+		if len(keep(slices.Concat(earlier, chosen), func(c Choice) bool { return c.Device == device.Name })) > 1 {
 			id.Name = choice.String()
 		}
-		for slices.ContainsFunc(chosen[:i], func(c Choice) bool { return c.Identity.clashes(id) }) {
+		for slices.ContainsFunc(slices.Concat(earlier, chosen[:i]), func(c Choice) bool { return c.Identity.clashes(id) }) {
 			id.Port++
 		}
 		chosen[i].Identity = id
