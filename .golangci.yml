@@ -45,7 +45,7 @@ linters:
           deny:
             - { pkg: "sync", desc: "the caller locks" }
             - { pkg: "os", desc: "no I/O" }
-            - { pkg: "net", desc: "no I/O" }
+            - { pkg: "net$", desc: "no I/O" }
             - { pkg: "golang.org/x/sys", desc: "no I/O" }
             - { pkg: "weft/internal/control", desc: "return the message, and let the caller send it" }
             - { pkg: "weft/endpoint/internal/poll", desc: "return the work, and let the caller schedule it" }

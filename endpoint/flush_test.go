@@ -119,9 +119,9 @@ func TestAReceiveByAStandbyWaitsForItsFlushThoughTheSenderHasClosed(t *testing.T
 	s.b.setLink(0, false)
 	s.settle()
 	var held []transport.Event
-	const loop = 3 // after the probe and the path
+	isPath := map[transport.PathID]bool{} // the loop receives nothing
 	s.b.rails[1].Tamper(func(event transport.Event) []transport.Event {
-		if event.Path == loop {
+		if isPath[event.Path] = isPath[event.Path] || event.Kind == transport.Received; !isPath[event.Path] {
 			held = append(held, event)
 			return nil
 		}

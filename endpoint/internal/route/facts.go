@@ -65,7 +65,7 @@ func (c *Config) examineAddresses(r *candidate, here, there wire.Rail) {
 	}
 	egress := c.Egress(r.Local, to)
 	switch sockets := r.Link.Sockets; {
-	case from == to || egress.Local && !(to.Is6() && selfAssigned(to)): // which is unique only on its own link
+	case from == to || egress.Local && (to.Is4() || !selfAssigned(to)): // fe80:: is unique only on its own link
 		r.judge(impossible, "%s's address %v is also %s's own. Give each host its own, or leave that interface out on every host", c.Peer.Host, to, c.Host)
 	case selfAssigned(from) || selfAssigned(to):
 		r.judge(doubtful, "a self-assigned address does not show where a cable leads (%v and %v)", from, to)
