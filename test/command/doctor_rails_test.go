@@ -39,7 +39,9 @@ func TestDoctorMatrixShowsADeadPairAndUnequalMTUs(t *testing.T) {
 	assert.Contains(t, report.Results[0][1].Error, "never reached")
 	assert.Positive(t, report.Results[1][1].Latency)
 	assert.Positive(t, report.Results[1][1].Bandwidth)
-	for _, words := range []string{"UNREACHABLE", "NCCL_CROSS_NIC=0", "eth1 of alpha has 9000, eth1 of beta has 1500"} {
+	assert.Empty(t, report.Results[1][1].Detour)
+	assert.Contains(t, report.Results[1][0].Detour, "leaves by", "the two share no subnet")
+	for _, words := range []string{"UNREACHABLE", "DETOUR", "NCCL_CROSS_NIC=0", "eth1 of alpha has 9000, eth1 of beta has 1500"} {
 		assert.Contains(t, report.Text(false), words)
 	}
 }

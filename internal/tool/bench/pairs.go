@@ -53,6 +53,8 @@ type PairResult struct {
 	Latency   float64 `json:"latency_us,omitzero"`
 	Bandwidth float64 `json:"bandwidth_gb_per_s,omitzero"`
 	Error     string  `json:"error,omitzero"`
+	// Detour says that other NICs than these carried the bytes, so the figures are not theirs.
+	Detour string `json:"detour,omitzero"`
 }
 
 // Connect tries every pair with the machine that calls Serve at address.
@@ -146,9 +148,10 @@ func (p pair) try(ctx context.Context) (result PairResult) {
 		return failed(err)
 	}
 	result.Reachable, result.Bandwidth = true, trialLarge/large.seconds/1e9
-	if _, err := p.askBoth(ctx, request{Step: stepFinish}); err != nil {
+	if ranks, err = p.askBoth(ctx, request{Step: stepFinish}); err != nil {
 		return failed(err)
 	}
+	result.Detour = detourOf(ranks)
 	return result
 }
 

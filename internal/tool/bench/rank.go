@@ -1,12 +1,11 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"runtime"
-	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -39,6 +38,7 @@ type rank struct {
 	setup
 	transport transport
 	memory    *nccl.Memory
+	detour    string
 }
 
 // RankRole is the process of one rank. An executable that runs benchmarks must pass it to child.Main.
@@ -60,8 +60,12 @@ func runRank(parent child.Link) (err error) {
 func (r *rank) serve(parent child.Link) error {
 	outcome, failure := r.start()
 	for finished := false; ; {
-		if r.Quiet {
-			failure = withCause(failure)
+		warnings := takeWarnings()
+		if r.Quiet && failure != nil && len(warnings) > 0 { // a result code says little
+			failure = errors.New(warnings[len(warnings)-1])
+		}
+		if r.detour = cmp.Or(r.detour, firstDetour(warnings)); finished {
+			outcome.Detour = r.detour
 		}
 		if err := answer(parent, outcome, failure); err != nil {
 			return err
@@ -76,16 +80,6 @@ func (r *rank) serve(parent child.Link) error {
 		outcome, failure = r.handle(req)
 		finished = req.Step == stepFinish
 	}
-}
-
-// withCause replaces a plugin's bare result code with what it has warned of since the last request.
-func withCause(failure error) error {
-	for _, line := range slices.Backward(nccl.TakeLog()) {
-		if failure != nil && line.Level == nccl.LogWarn {
-			return errors.New(strings.TrimPrefix(line.Text, "NET/weft "))
-		}
-	}
-	return failure
 }
 
 func (r *rank) start() (reply, error) {

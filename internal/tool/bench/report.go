@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"runtime"
 	"slices"
 
@@ -26,6 +27,8 @@ type Result struct {
 	Device         string       `json:"device,omitzero"`
 	IdleCPUPercent float64      `json:"idle_cpu_percent"` // of one core, in the busier rank
 	Sizes          []SizeResult `json:"sizes"`
+	// Detour says that other NICs than the device's carried the bytes, in some round at least.
+	Detour string `json:"detour,omitzero"`
 }
 
 // SizeResult is what one contender achieved at one size. Ratios divide its median by the baseline's.
@@ -66,6 +69,9 @@ func newReport(contenders []contender, plan Plan, between route, turns [][]turn)
 func newResult(c contender, sizes []int, turns []turn) Result {
 	last := turns[len(turns)-1]
 	result := Result{Name: last.name, Library: c.library, Backend: c.backend, Device: last.device, IdleCPUPercent: 100 * last.idleCores}
+	for _, t := range turns {
+		result.Detour = cmp.Or(result.Detour, t.detour)
+	}
 	for i, size := range sizes {
 		gigabytes := float64(size) / 1e9
 		result.Sizes = append(result.Sizes, SizeResult{

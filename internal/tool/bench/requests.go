@@ -96,6 +96,8 @@ type reply struct {
 	Handle  []byte        `json:"handle,omitzero"`
 	Elapsed time.Duration `json:"elapsed,omitzero"`
 	CPU     time.Duration `json:"cpu,omitzero"`
+	// Detour is weft's first word that the traffic does not take the device's own NICs.
+	Detour string `json:"detour,omitzero"`
 }
 
 // setup is a machine's first message to its rank process, in place of the start request.

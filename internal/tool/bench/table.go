@@ -17,6 +17,9 @@ func (r Report) Table() string {
 			title += ", back end " + result.Backend
 		}
 		fmt.Fprintf(&out, "%s (%s)\n\n", title, result.Library)
+		if result.Detour != "" {
+			fmt.Fprintf(&out, "DETOUR: these are not the figures of %s. %s\n\n", result.Device, result.Detour)
+		}
 		columns := tabwriter.NewWriter(&out, 0, 0, 2, ' ', tabwriter.AlignRight)
 		fmt.Fprintln(columns, "size\t  latency us\tsocket\tratio\t  stream GB/s\tsocket\tratio\t  CPU s/GB\tsocket\t")
 		for i, ours := range result.Sizes {

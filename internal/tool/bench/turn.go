@@ -23,6 +23,7 @@ type turn struct {
 	latency      []cost // by size
 	stream       []cost
 	idleCores    float64
+	detour       string
 }
 
 // cost is what one message took: the wall time at rank 0, and the CPU time of both ranks.
@@ -53,9 +54,11 @@ func (p pair) takeTurn(ctx context.Context, contender int, plan Plan, watchIdle 
 			taken.idleCores = max(taken.idleCores, rank.CPU.Seconds()/rank.Elapsed.Seconds())
 		}
 	}
-	if _, err := p.askBoth(ctx, request{Step: stepFinish}); err != nil {
+	ranks, err := p.askBoth(ctx, request{Step: stepFinish})
+	if err != nil {
 		return turn{}, fmt.Errorf("while closing: %w", err)
 	}
+	taken.detour = detourOf(ranks)
 	return taken, nil
 }
 

@@ -35,17 +35,27 @@ func Prepare(options bench.Options, facts probe.Facts, report doctor.Report, tim
 	options.Libraries = []string{weft.Path}
 	pairTest := bench.Trial{Options: options, Inventory: bench.Inventory{Host: facts.Host}, StepLimit: 2*timeout + stepMargin}
 	for _, device := range weft.Devices {
-		rail := bench.Rail{Name: device.Name}
+		rail := bench.Rail{Name: device.Name, Environ: keepBackend(weft)}
 		if at := slices.IndexFunc(report.Rails, func(r doctor.Rail) bool { return r.Name == device.Name }); at >= 0 {
 			known := report.Rails[at]
 			if rail.Address, rail.MTU = known.Address, known.MTU; !known.RDMA {
 				// The control channel goes with it, or a dead first interface would fail every pair.
-				rail.Environ = []string{config.EnvInterfaces + "==" + known.Name}
+				rail.Environ = append(rail.Environ, config.EnvInterfaces+"=="+known.Name)
 			}
 		}
 		pairTest.Rails = append(pairTest.Rails, rail)
 	}
 	return pairTest, nil
+}
+
+// keepBackend forbids TCP behind RDMA, which would carry the bytes to a peer that has no RDMA.
+func keepBackend(weft probe.Plugin) []string {
+	for _, name := range []config.Backend{config.BackendIB, config.BackendOFI} {
+		if slices.ContainsFunc(weft.Info, func(line string) bool { return strings.Contains(line, ", back end "+string(name)+",") }) {
+			return []string{config.EnvBackend + "=" + string(name)}
+		}
+	}
+	return nil
 }
 
 // Report is the result for each pair of rails, and the findings.
@@ -71,6 +81,11 @@ func NewReport(pairs bench.Pairs, env config.Lookup) Report {
 			if !result.Reachable || result.Error != "" {
 				f := failure(result, i == j, crossNIC == "0")
 				f.Evidence = []string{fmt.Sprintf("%s to %s: %s", ours.Name, theirs.Name, result.Error)}
+				report.Findings.Add(f)
+			}
+			if result.Detour != "" {
+				f := detour(i == j)
+				f.Evidence = []string{fmt.Sprintf("%s to %s: %s", ours.Name, theirs.Name, result.Detour)}
 				report.Findings.Add(f)
 			}
 			if i == j && ours.MTU != theirs.MTU && ours.MTU > 0 && theirs.MTU > 0 {
@@ -113,5 +128,18 @@ func failure(result bench.PairResult, sameRail, keepsToRails bool) finding.Findi
 	return finding.Finding{
 		Severity: finding.Problem, ID: "cross-rail", Title: "some rails do not reach the other host's other rails",
 		Cure: "Route between the rails or, if they are apart by design, set NCCL_CROSS_NIC=0",
+	}
+}
+
+func detour(sameRail bool) finding.Finding {
+	if sameRail {
+		return finding.Finding{
+			Severity: finding.Warning, ID: "detour", Title: "a rail reaches its counterpart only through another NIC",
+			Cure: "Check its cable and addresses, or give it a routing rule for its source address",
+		}
+	}
+	return finding.Finding{
+		Severity: finding.Note, ID: "cross-detour", Title: "some rails reach the other host's other rails only through another NIC",
+		Cure: "Nothing, if each rail has its own subnet by design: a job takes the pairs that share one",
 	}
 }

@@ -2,11 +2,15 @@ package matrix
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"weft/internal/config"
 	"weft/internal/tool/bench"
+	"weft/internal/tool/doctor"
+	"weft/internal/tool/doctor/probe"
 )
 
 func TestEachKindOfFailureHasItsFinding(t *testing.T) {
@@ -23,6 +27,8 @@ func TestEachKindOfFailureHasItsFinding(t *testing.T) {
 		{[][]bench.PairResult{{good, good}, {good, dead}}, "0", "PROBLEM: a rail does not reach its counterpart"},
 		{[][]bench.PairResult{{good, good}, {good, {Latency: 2, Error: "hung"}}}, "", "PROBLEM: small messages pass"},
 		{[][]bench.PairResult{{good, good}, {good, {Untried: true, Error: "hung"}}}, "", "NOT TRIED"},
+		{[][]bench.PairResult{{good, good}, {good, {Reachable: true, Detour: "leaves by eth0"}}}, "", "WARNING: a rail reaches its counterpart only"},
+		{[][]bench.PairResult{{good, {Reachable: true, Detour: "leaves by eth0"}}, {good, good}}, "", "0 problems, 0 warnings"},
 		{[][]bench.PairResult{{good}, {good}}, "", "WARNING: the hosts differ in their number of rails"},
 	} {
 		there := bench.Inventory{Host: "node2", Rails: two.Rails[:len(c.results[0])]}
@@ -30,5 +36,18 @@ func TestEachKindOfFailureHasItsFinding(t *testing.T) {
 		text := NewReport(bench.Pairs{Here: two, There: there, Results: c.results}, env.Lookup).Text(false)
 		assert.Contains(t, text, c.wanted)
 		assert.NotContains(t, text, "\x1b")
+	}
+}
+
+func TestTCPMayNotStandInForAnRDMARail(t *testing.T) {
+	for line, want := range map[string][]string{
+		"version 1, back end ib, provider libibverbs": {"NCCL_WEFT_BACKEND=ib"},
+		"version 1, back end ofi, provider efa":       {"NCCL_WEFT_BACKEND=ofi"},
+		"version 1, back end tcp, devices eth0":       nil,
+	} {
+		weft := probe.Plugin{Info: []string{line}, Devices: []probe.Device{{Name: "nic"}}}
+		trial, err := Prepare(bench.Options{}, probe.Facts{Weft: weft}, doctor.Report{}, time.Second)
+		require.NoError(t, err)
+		assert.Equal(t, want, trial.Rails[0].Environ)
 	}
 }

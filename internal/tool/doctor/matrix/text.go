@@ -45,6 +45,8 @@ func mtu(rail bench.Rail) string {
 
 func cell(result bench.PairResult) string {
 	switch {
+	case result.Detour != "":
+		return "DETOUR"
 	case result.Reachable:
 		return fmt.Sprintf("%.1f us, %.3g GB/s", result.Latency, result.Bandwidth)
 	case result.Untried:
