@@ -132,6 +132,8 @@ int weft_ibv_next_event(struct ibv_context *context, struct weft_event *event) {
 		break;
 	case IBV_EVENT_PORT_ACTIVE:
 	case IBV_EVENT_PORT_ERR:
+	case IBV_EVENT_GID_CHANGE:
+	case IBV_EVENT_PKEY_CHANGE:
 		event->port = raw.element.port_num;
 		break;
 	default:

@@ -40,7 +40,7 @@ func ChooseGID(root sysroot.Root, port Port, s config.IB) (GIDChoice, error) {
 	if len(table) == 0 {
 		return GIDChoice{}, ErrNoGID
 	}
-	slices.SortStableFunc(table, preference(s))
+	slices.SortStableFunc(table, func(a, b GID) int { return rank(a, s) - rank(b, s) })
 	switch {
 	case s.GIDIndex != config.Auto:
 		return chooseByIndex(table, s.GIDIndex)
@@ -61,13 +61,17 @@ func ChooseGID(root sysroot.Root, port Port, s config.IB) (GIDChoice, error) {
 // FollowGID returns the address that a port should have now. first is the one that it
 // began with, if any. That stays, or comes back, unless a better kind has appeared.
 func FollowGID(root sysroot.Root, port Port, s config.IB, first GID) (GID, error) {
-	best, err := ChooseGID(root, port, s)
 	if !first.Addr.IsValid() || port.LinkLayer == InfiniBand {
+		best, err := ChooseGID(root, port, s)
 		return best.GID, err
 	}
 	kept, lost := FindGID(root, port, first)
+	if lost == nil && rank(kept, s) == 0 { // which spares reading the whole table
+		return kept, nil
+	}
+	best, err := ChooseGID(root, port, s)
 	switch {
-	case lost == nil && (err != nil || preference(s)(kept, best.GID) <= 0):
+	case lost == nil && (err != nil || rank(kept, s) <= rank(best.GID, s)):
 		return kept, nil
 	case lost != nil && (err != nil || !first.selfAssigned() && (best.selfAssigned() || best.RoCEVersion != first.RoCEVersion)):
 		return GID{}, lost // what is left cannot talk to the peers
@@ -90,26 +94,21 @@ func chooseInfiniBandGID(root sysroot.Root, port Port, s config.IB) (GIDChoice, 
 	return GIDChoice{GID: gid}, nil
 }
 
-// preference orders a RoCE table, best first. Among link-local entries the
+// rank is 0 for the best kind of RoCE entry. Among link-local entries the
 // lowest index wins whatever its version, as in NCCL.
-func preference(s config.IB) func(a, b GID) int {
-	family := cmp.Or(s.AddrFamily, config.FamilyIPv4)
-	rank := func(g GID) int {
-		if g.linkLocal() {
-			return 6
-		}
-		rank := 0
-		if g.selfAssigned() {
-			rank += 4
-		} else if !family.Allows(g.Addr) {
-			rank += 2
-		}
-		if g.RoCEVersion != s.RoCEVersion {
-			rank++
-		}
-		return rank
+func rank(g GID, s config.IB) (rank int) {
+	switch {
+	case g.linkLocal():
+		return 6
+	case g.selfAssigned():
+		rank = 4
+	case !cmp.Or(s.AddrFamily, config.FamilyIPv4).Allows(g.Addr):
+		rank = 2
 	}
-	return func(a, b GID) int { return cmp.Compare(rank(a), rank(b)) }
+	if g.RoCEVersion != s.RoCEVersion {
+		rank++
+	}
+	return rank
 }
 
 func chooseByIndex(table []GID, index int) (GIDChoice, error) {
