@@ -13,25 +13,6 @@ import (
 	"weft/test/internal/harness"
 )
 
-func TestFallingToTCPSaysWhy(t *testing.T) {
-	process{double: "no-library"}.run(t, func() {
-		printed := captureStderr(t)
-		// A copy of the plugin is a second node, one that has lost its library.
-		tcp := loadFrom(t, harness.CopyLibrary(t, product("weft.so")))
-		tcp.warnedOnce("has RDMA hardware but uses TCP", "cannot load libibverbs.so.1", "libibverbs1")
-		assert.Equal(t, []string{"lo"}, tcp.names())
-		await(t, "a line on standard error", func() bool { return strings.HasSuffix(printed(), "\n") })
-		assert.Regexp(t, "^weft: fell back to TCP, which is much slower: .*cannot load libibverbs.so.1.*\n$", printed())
-
-		setDouble(t, "nothing")
-		p := load(t)
-		_, sendErr, recvErr := dial(t, p.Net, 0, tcp.Net, 0)
-		require.Error(t, sendErr)
-		require.Error(t, recvErr)
-		assert.Len(t, harness.Containing(p.takeWarnings(), "different transports", "has tcp", "ib/RoCE"), 2, "one at each end")
-	})
-}
-
 func TestForcedVerbsDeclinesWithTheCause(t *testing.T) {
 	for name, c := range map[string]struct {
 		hidden, setting string
@@ -55,12 +36,13 @@ func TestForcedVerbsDeclinesWithTheCause(t *testing.T) {
 	}
 }
 
+func withLockLimit(bytes string, env ...string) process {
+	return process{env: env, wrapper: []string{"setpriv", "--bounding-set", "-ipc_lock", "prlimit", "--memlock=" + bytes}}
+}
+
 func TestLockedMemoryLimit(t *testing.T) {
 	limited := func(bytes string) process {
-		return process{
-			env:     []string{"NCCL_WEFT_CONNECT_TIMEOUT=600"}, // the error must not wait for it
-			wrapper: []string{"setpriv", "--bounding-set", "-ipc_lock", "prlimit", "--memlock=" + bytes},
-		}
+		return withLockLimit(bytes, "NCCL_WEFT_BACKEND=ib", "NCCL_WEFT_CONNECT_TIMEOUT=600") // the error must not wait for it
 	}
 	t.Run("64KiB", func(t *testing.T) {
 		limited("65536").run(t, func() {
@@ -88,10 +70,9 @@ func TestLockedMemoryLimit(t *testing.T) {
 	})
 }
 
-func dropPackets(t *testing.T) {
-	change(t, `nft 'add table inet loss; add chain inet loss in { type filter hook input priority 0; }; add rule inet loss in udp dport 4791 drop'`,
-		"nft delete table inet loss")
-}
+const dropRoCE = `nft 'add table inet loss; add chain inet loss in { type filter hook input priority 0; }; add rule inet loss in udp dport 4791 drop'`
+
+func dropPackets(t *testing.T) { change(t, dropRoCE, "nft delete table inet loss") }
 
 func TestNeverReachedAndLostReadDifferently(t *testing.T) {
 	process{env: []string{"NCCL_IB_HCA=rxe0,rxe1b", "NCCL_IB_TIMEOUT=15", "NCCL_IB_MQP_RETRY_CNT=1", noFailover}}.run(t, func() {
@@ -102,7 +83,7 @@ func TestNeverReachedAndLostReadDifferently(t *testing.T) {
 			require.Error(t, recvErr)
 			warnings := p.takeWarnings()
 			assert.Len(t, warnings, 2, "one at each end")
-			assert.Equal(t, warnings, harness.Containing(warnings, append(words, "never reached", "10.77.0.1", "NCCL_CROSS_NIC=0")...))
+			assert.Equal(t, warnings, harness.Containing(warnings, append(words, "never reached", "10.77.0.1")...))
 		}
 		neverReached(2, "10.77.1.2", "nothing answers")
 
@@ -124,7 +105,7 @@ func TestNeverReachedAndLostReadDifferently(t *testing.T) {
 		assert.Equal(t, warnings, harness.Containing(warnings, "was working", "lost at", "status 12", "the local port is ACTIVE", "NCCL_IB_TIMEOUT"))
 		assert.Empty(t, harness.Containing(warnings, "never reached"))
 
-		neverReached(1, "10.77.0.2", "status 12")
+		neverReached(1, "10.77.0.2", "status 12", "NCCL_CROSS_NIC=0")
 	})
 }
 

@@ -74,7 +74,7 @@ func runInGuest() error {
 		guest = append(guest, "-test.skip=OldRdmaCore")
 	}
 	for _, argument := range os.Args[1:] {
-		if regexp.MustCompile(`^-(faults|test\.(run|skip|v|count|list))(=|$)`).MatchString(argument) {
+		if regexp.MustCompile(`^-(faults|test\.(run|skip|v|count|list|bench|benchtime))(=|$)`).MatchString(argument) {
 			guest = append(guest, argument)
 		}
 	}

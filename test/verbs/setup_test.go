@@ -78,14 +78,14 @@ func (c calls) like(pattern string) (matches []string) {
 
 func distinct(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
 
-func shell(t *testing.T, script string) {
+func shell(t testing.TB, script string) {
 	t.Helper()
 	output, err := exec.Command("sh", "-ec", "PATH=$PATH:/usr/sbin:/sbin; "+script).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 }
 
 // change alters the guest's network until the test ends.
-func change(t *testing.T, script, undo string) {
+func change(t testing.TB, script, undo string) {
 	t.Helper()
 	t.Cleanup(func() { shell(t, undo) })
 	shell(t, script)

@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -12,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/tool/nccl"
-	"weft/test/internal/harness"
 )
 
 func sysfs(t *testing.T, path string) string {
@@ -153,9 +153,9 @@ func TestInfiniBand(t *testing.T) {
 			assert.Equal(t, []string{c.route, c.route}, takeCalls(t).like(`lid=\d+ global=.`), "within a subnet")
 		}
 
-		_, sendErr, recvErr := dial(t, p.Net, 0, p.Net, 2)
-		require.Error(t, sendErr)
-		require.Error(t, recvErr)
-		assert.NotEmpty(t, harness.Containing(p.takeWarnings(), "different transports", "ib/InfiniBand", "ib/RoCE"))
+		l, sendErr, recvErr := dial(t, p.Net, 0, p.Net, 2)
+		require.NoError(t, errors.Join(sendErr, recvErr), "both ends have both link types")
+		l.carry(64 << 10)
+		p.warnedOnce("route rxe0a -> rxe1a", "ib/InfiniBand", "ib/RoCE", "Using rxe")
 	})
 }
