@@ -32,3 +32,6 @@ func (e *Engine) FireTimers(running time.Duration) {
 
 // PrimaryLane returns the number of the lane that carries the comm's messages.
 func (c *comm) PrimaryLane() int { return c.primary.laneNumber }
+
+// HasTimedWork reports whether any comm waits for a timer.
+func (e *Engine) HasTimedWork() bool { return len(e.timers[fast].armed)+len(e.timers[slow].armed) > 0 }

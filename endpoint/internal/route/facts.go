@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"weft/internal/log"
 	"weft/internal/wire"
@@ -64,8 +65,10 @@ func (c *Config) examineAddresses(r *candidate, here, there wire.Rail) {
 		return
 	}
 	egress := c.Egress(r.Local, to)
+	isOwn := from == to || egress.Local && (to.Is4() || !selfAssigned(to)) // fe80:: is unique only on its own link
 	switch sockets := r.Link.Sockets; {
-	case from == to || egress.Local && (to.Is4() || !selfAssigned(to)): // fe80:: is unique only on its own link
+	case isOwn && c.holdsPeersAddresses(r.Local):
+	case isOwn:
 		r.judge(impossible, "%s's address %v is also %s's own. Give each host its own, or leave that interface out on every host", c.Peer.Host, to, c.Host)
 	case selfAssigned(from) || selfAssigned(to):
 		r.judge(doubtful, "a self-assigned address does not show where a cable leads (%v and %v)", from, to)
@@ -78,6 +81,14 @@ func (c *Config) examineAddresses(r *candidate, here, there wire.Rail) {
 		r.judge(doubtful, "%v and %v share no subnet, and the kernel's route there leaves by %s", here.Address, there.Address, egress.By)
 		r.misrouted, r.speedMbps, r.management = true, slower(egress.SpeedMbps, there.SpeedMbps), egress.DefaultRoute || there.DefaultRoute
 	}
+}
+
+// holdsPeersAddresses finds a peer on this host that SameHost has missed, as in a container
+// with a boot id of its own.
+func (c *Config) holdsPeersAddresses(local int) bool {
+	isElsewhere := func(address netip.Addr) bool { return address.IsValid() && !c.Egress(local, address).Local }
+	return c.Peer.Address.IsValid() && !isElsewhere(c.Peer.Address) &&
+		!slices.ContainsFunc(c.PeerRails, func(r wire.Rail) bool { return isElsewhere(r.Address.Addr()) })
 }
 
 func (r *candidate) judge(reach reach, format string, args ...any) {
@@ -135,7 +146,7 @@ func (r *Router) Advice(route Route) string {
 	case !route.Link.Sockets:
 		return "Check that the two NICs can reach each other; if only those of equal number can, set NCCL_CROSS_NIC=0"
 	case len(c.PeerRails) == 1 && there.Address.Addr() == c.Peer.Address:
-		return "The control port answers at that address, so a firewall may block the data ports: " + firewall
+		return "The control channel gets through there, so a firewall may block the data ports: " + firewall
 	case known.reach == direct:
 		return "The two NICs share a subnet, so check their cables and switch ports. If ping passes between them, " + firewall
 	}
