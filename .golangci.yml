@@ -63,7 +63,7 @@ linters:
             - { pkg: "github.com/spf13", desc: "the library's dependencies stay few" }
             - { pkg: "github.com/prometheus", desc: "the library's dependencies stay few" }
         shipped:
-          files: ["$all", "!**/test/**"]
+          files: ["$all", "!$test", "!**/test/**"]
           deny:
             - { pkg: "weft/test", desc: "nothing shipped lives under test/" }
     forbidigo:
