@@ -10,8 +10,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"weft/endpoint/transport"
 )
 
 // Options says how a network behaves.
@@ -24,6 +22,8 @@ type Options struct {
 	NoFence bool
 	// RoundTrip is what paths say of themselves. It delays nothing.
 	RoundTrip time.Duration
+	// Timing, unless nil, takes the place of Stepped and RoundTrip.
+	Timing *Timing
 }
 
 // Network joins rails. One mutex guards it and everything on it.
@@ -93,8 +93,6 @@ func (n *Network) Break(choose func(count int) int) {
 		}
 	}
 	if slices.Sort(connected); len(connected) > 0 {
-		p := n.paths[connected[choose(len(connected))]]
-		p.lane.post(transport.Event{Kind: transport.Down, Path: p.id, Err: ErrBroken})
-		p.broken = true
+		n.paths[connected[choose(len(connected))]].fail(ErrBroken)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"weft/endpoint/transport"
+	"weft/endpoint/transport/memnet/timed"
 	"weft/internal/wire"
 )
 
@@ -22,6 +23,7 @@ type path struct {
 
 	air    []packet
 	flying bool
+	pipe   *timed.Pipe
 
 	placer  transport.Placer
 	placing wire.Piece
@@ -63,10 +65,19 @@ func (p *path) Connect(offer []byte) error {
 	if p.bulk && p.lane.rail.bulkError != nil {
 		return p.lane.rail.bulkError
 	}
-	if p.dials {
-		p.lane.post(transport.Event{Kind: transport.Up, Path: p.id})
+	if timing := n.options.Timing; timing != nil {
+		p.layPipe(timing)
+	} else if p.dials {
+		p.comeUp()
 	}
 	return nil
+}
+
+func (p *path) comeUp() { p.lane.post(transport.Event{Kind: transport.Up, Path: p.id}) }
+
+func (p *path) fail(cause error) {
+	p.lane.post(transport.Event{Kind: transport.Down, Path: p.id, Err: cause})
+	p.broken = true
 }
 
 func (p *path) Send(op transport.OpID, message []byte, _ transport.Region) error {
@@ -84,6 +95,9 @@ func (p *path) launch(k packet) error {
 	p.lane.rail.touch(k.data)
 	switch {
 	case p.broken:
+		return nil
+	case p.pipe != nil:
+		p.launchTimed(k)
 		return nil
 	case !n.options.Stepped:
 		p.arrive(&k, len(k.data))
@@ -157,7 +171,9 @@ func (p *path) Close() error {
 	n := p.lane.rail.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	p.closed = true
+	if p.closed = true; p.pipe != nil {
+		p.pipe.Close()
+	}
 	p.lane.paths = slices.DeleteFunc(p.lane.paths, func(other *path) bool { return other == p })
 	p.lane.rail.gpu.fence(p)
 	delete(n.paths, p.serial)

@@ -176,6 +176,9 @@ func (l *lane) post(event transport.Event) {
 }
 
 func (l *lane) wakeIfArmed() {
+	if timing := l.rail.network.options.Timing; timing != nil {
+		timing.Woken(l.rail)
+	}
 	if l.armed {
 		l.armed = false
 		l.ring()

@@ -37,6 +37,9 @@ func (p *path) Resume() {
 func (p *path) Stats() transport.PathStats {
 	p.lane.rail.network.mu.Lock()
 	defer p.lane.rail.network.mu.Unlock()
+	if p.pipe != nil {
+		return p.timedStats()
+	}
 	return transport.PathStats{RoundTrip: p.lane.rail.network.options.RoundTrip}
 }
 
