@@ -20,6 +20,7 @@ type simHost struct {
 	name     string
 	engine   *endpoint.Engine
 	rails    []*memnet.Rail
+	standbys []*memnet.Rail // those of rails, less the fallbacks
 	peer     *simHost
 	running  time.Duration
 	stopped  bool
@@ -78,6 +79,7 @@ func newSimHost(name string, network *memnet.Network, s shape, clock func() time
 			devices[0].Far = append(devices[0].Far, rail)
 		}
 	}
+	h.standbys = h.rails[s.deviceRails:]
 	for range s.fallbacks {
 		info := s.fallbackRail()
 		info.Name = fmt.Sprintf("%s%d", name, len(h.rails))

@@ -40,11 +40,11 @@ type postedRequest struct {
 
 // traffic uses one comm as NCCL would, and checks every promise made to it.
 type traffic struct {
-	listener  *endpoint.Listener
-	handle    [wire.HandleSize]byte
-	from      *endpoint.Device
-	gpu       bool
-	protocols protocol.Terms
+	listener       *endpoint.Listener
+	handle         [wire.HandleSize]byte
+	from           *endpoint.Device
+	gpu, gpuSource bool
+	protocols      protocol.Terms
 
 	sender              *endpoint.SendComm
 	receiver            *endpoint.RecvComm
@@ -75,6 +75,7 @@ type plan struct {
 	// lateReceives has one posted only once the one before it is done.
 	lateReceives bool
 	hostMemory   bool // even where the device takes GPU memory
+	gpuSource    bool
 }
 
 // withLL128 is what a job with no settings has. The zero value rules LL128 out.
@@ -82,7 +83,7 @@ var withLL128 = protocol.Terms{NoLL128: "set NCCL_PROTO=^LL128"}
 
 func newTraffic(from, to *endpoint.Device, random *rand.Rand, p plan) (*traffic, error) {
 	tags, slack, sizes := max(p.tags, 1), p.slack, p.sizes
-	t := &traffic{from: from, gpu: to.GPU() && !p.hostMemory, protocols: p.protocols, lateReceives: p.lateReceives}
+	t := &traffic{from: from, gpu: to.GPU() && !p.hostMemory, gpuSource: p.gpuSource, protocols: p.protocols, lateReceives: p.lateReceives}
 	total := 0
 	for _, size := range sizes {
 		total += size + slack
@@ -135,7 +136,7 @@ func (t *traffic) stepSender(random *rand.Rand) (err error) {
 	switch {
 	case t.sender == nil:
 		if t.sender, err = t.from.Connect(&t.handle, transport.NoTrafficClass, t.protocols); t.sender != nil {
-			t.outBuffer, err = t.sender.Register(transport.Memory{Bytes: t.sources})
+			t.outBuffer, err = t.sender.Register(transport.Memory{Bytes: t.sources, GPU: t.gpuSource})
 		}
 		return err
 	case t.sent() && t.closeWhenSent && !t.senderClosed:

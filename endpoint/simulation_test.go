@@ -24,13 +24,15 @@ var (
 // TestSimulation runs the real engine through seeded schedules that cut, delay,
 // reorder and revive paths, and fail lanes, between any two steps of the protocol.
 func TestSimulation(t *testing.T) {
-	recoveries := 0
+	recoveries, fallbacks := 0, 0
 	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
 		outcome, err := simulate(seed, memnet.Options{}, nil)
 		require.NoError(t, err, "replay with: go test ./endpoint -run 'TestSimulation$' -seed %d -schedules 1\n%v", seed, outcome)
 		recoveries += min(len(outcome.warnings), 1)
+		fallbacks += min(len(containing(outcome.warnings, "TCP at")), 1)
 	}
-	t.Logf("%d of %d schedules lost a route that had worked", recoveries, *schedules)
+	t.Logf("%d of %d schedules lost a route that had worked, and %d took a fallback", recoveries, *schedules, fallbacks)
+	require.GreaterOrEqual(t, uint64(fallbacks), *schedules/20, "too few schedules reach a fallback")
 	require.GreaterOrEqual(t, uint64(recoveries), *schedules/4, "too few schedules reach recovery")
 }
 
@@ -93,6 +95,19 @@ func randomShape(random *rand.Rand, software, gpu bool) shape {
 	return s
 }
 
+// addFallbacks puts TCP behind RDMA. It reports whether RDMA can join the hosts at all.
+func addFallbacks(random *rand.Rand, sender, receiver *shape) (rdmaWorks bool) {
+	for _, s := range []*shape{sender, receiver} {
+		s.fallbacks, s.grouped = 1+random.IntN(2), random.IntN(4) > 0
+	}
+	if random.IntN(4) == 0 {
+		broken := []*shape{sender, receiver}[random.IntN(2)]
+		broken.noRDMA, broken.grouped, broken.far = true, false, 0
+		return false
+	}
+	return random.IntN(4) > 0
+}
+
 func randomSizes(random *rand.Rand) []int {
 	sizes, limits := make([]int, 4+random.IntN(30)), []int{1, 100, 1500, 6000}
 	if random.IntN(20) == 0 {
@@ -112,7 +127,8 @@ func randomSizes(random *rand.Rand) []int {
 func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s outcome, err error) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	software := random.IntN(2) == 0
-	sender, receiver := randomShape(random, software, false), randomShape(random, software, !software && random.IntN(2) == 0)
+	sender, receiver := randomShape(random, software, !software && random.IntN(4) == 0), randomShape(random, software, !software && random.IntN(2) == 0)
+	rdmaWorks := software || random.IntN(3) == 0 || addFallbacks(random, &sender, &receiver)
 	if software && random.IntN(3) > 0 {
 		sender.rail.Streams, receiver.rail.Streams, receiver.grouped = true, true, random.IntN(5) == 0
 		options.RoundTrip = time.Duration(random.IntN(2)) * time.Millisecond
@@ -121,8 +137,11 @@ func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s 
 	if w.a.edit = edit; random.IntN(2) == 0 {
 		w.b.rails[random.IntN(len(w.b.rails))].FailRead(errNIC)
 	}
-	if h := w.hosts()[random.IntN(2)]; random.IntN(4) == 0 && len(h.rails) > len(h.device().Rails()) {
-		h.rails[len(h.rails)-1].RefuseMemory(errNIC)
+	if h := w.hosts()[random.IntN(2)]; random.IntN(4) == 0 && len(h.standbys) > 0 {
+		h.standbys[len(h.standbys)-1].RefuseMemory(errNIC)
+	}
+	if !rdmaWorks {
+		w.network.SetReach(func(from, _ *memnet.Rail) bool { return from.Info().Transport == fallbackTransport })
 	}
 	defer func() {
 		s = outcome{append(w.a.warnings, w.b.warnings...), w.now, w.random.Uint64()}
@@ -131,6 +150,8 @@ func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s 
 	flows := make([]*traffic, 1+random.IntN(2))
 	for i := range flows {
 		p := plan{tags: 1 + random.Int32N(3), slack: 2000 * random.IntN(2), sizes: randomSizes(random), protocols: protocols}
+		p.hostMemory = !rdmaWorks || random.IntN(4) == 0
+		p.gpuSource = !p.hostMemory && w.a.device().GPU()
 		if sender.rail.Streams && random.IntN(4) > 0 { // a second tag ends streaming
 			p.tags, p.lateReceives = 1, random.IntN(2) == 0
 			for j := range p.sizes[:min(len(p.sizes), 30)] {
@@ -147,7 +168,7 @@ func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s 
 	if err := w.runWithFaults(flows); err != nil {
 		return s, err
 	}
-	return s, errors.Join(w.repairAndFinish(flows), checkFarRails(w.b.rails[len(w.b.rails)-receiver.far:], protocols))
+	return s, errors.Join(w.repairAndFinish(flows), checkFarRails(w.b.standbys[receiver.standbys-receiver.far:], protocols))
 }
 
 func checkFarRails(far []*memnet.Rail, protocols protocol.Terms) error {
