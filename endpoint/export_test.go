@@ -21,13 +21,15 @@ func (e *Engine) Steppers() (steps []func() bool) {
 	return steps
 }
 
-// FireTimers does the timed work that is due when the engine has run this long.
-func (e *Engine) FireTimers(running time.Duration) {
+// FireTimers does the timed work that is due when the engine has run this long, and reports whether there was any.
+func (e *Engine) FireTimers(running time.Duration) (fired bool) {
 	for _, t := range e.timers {
 		if running%lengths[t.period] == 0 {
+			fired = fired || len(t.armed) > 0
 			t.fire()
 		}
 	}
+	return fired
 }
 
 // PrimaryLane returns the number of the lane that carries the comm's messages.
