@@ -1,11 +1,11 @@
 package harness
 
-// A cable with delay, which needs no netem: a process passes frames between two tap devices.
+// A cable with delay and loss, which needs no netem: a process passes frames between two tap devices.
 
 import (
 	"context"
 	"fmt"
-	"os"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -18,40 +18,57 @@ import (
 const (
 	// farEnd is a tap's name until it has moved to the other host.
 	farEnd = "far-end"
-	// framesInFlight is more than any TCP window holds, so the cable loses nothing.
+	// framesInFlight is more than any TCP window holds, so the cable loses nothing unasked.
 	framesInFlight = 1 << 14
 )
 
 // JoinWithDelay is Join with a long cable.
 func (h *Host) JoinWithDelay(other *Host, name, address, otherAddress string, roundTrip time.Duration) {
 	h.t.Helper()
-	cable := StartProcess(h.t, "the cable "+name, Timeout, child.Spec{Role: delayRole, Args: []string{name, (roundTrip / 2).String()}, Wrapper: h.Enter()})
-	_, err := child.Receive[struct{}](h.t.Context(), cable.Link, Timeout)
-	require.NoError(h.t, err, "the cable did not start")
-	h.Run("ip", "link", "set", farEnd, "netns", other.holder)
-	other.Run("ip", "link", "set", farEnd, "name", name)
-	for host, address := range map[*Host]string{h: address, other: otherAddress} {
-		host.Run("ip", "link", "set", name, "txqueuelen", fmt.Sprint(framesInFlight))
-		host.configure(name, address)
-	}
+	h.JoinWithLoss(other, name, address, otherAddress, roundTrip, 0)
 }
 
-// delayRole takes the near tap's name and the delay each way.
+// JoinWithLoss is JoinWithDelay with a cable that loses a share of the packets each way.
+func (h *Host) JoinWithLoss(other *Host, name, address, otherAddress string, roundTrip time.Duration, loss float64) {
+	h.t.Helper()
+	h.layCable(other, name, cable{name, roundTrip / 2, loss})
+	h.configure(name, address)
+	other.configure(name, otherAddress)
+}
+
+// cable is the same each way.
+type cable struct {
+	NearEnd string
+	Delay   time.Duration
+	Loss    float64
+}
+
+// layCable leaves both ends down.
+func (h *Host) layCable(other *Host, otherEnd string, c cable) {
+	h.t.Helper()
+	process := StartProcess(h.t, "the cable "+c.NearEnd, Timeout, child.Spec{Role: delayRole, Wrapper: h.Enter()})
+	require.NoError(h.t, child.Send(process.Link, c))
+	_, err := child.Receive[struct{}](h.t.Context(), process.Link, Timeout)
+	require.NoError(h.t, err, "the cable did not start")
+	h.Run("ip", "link", "set", c.NearEnd, "txqueuelen", fmt.Sprint(framesInFlight))
+	h.Run("ip", "link", "set", farEnd, "netns", other.holder, "name", otherEnd, "txqueuelen", fmt.Sprint(framesInFlight))
+}
+
 var delayRole = child.Role{Name: "delay", Run: func(test child.Link) error {
-	delay, err := time.ParseDuration(os.Args[2])
+	c, err := child.Receive[cable](context.Background(), test, Timeout)
 	if err != nil {
 		return err
 	}
 	var taps [2]int
-	for i, name := range []string{os.Args[1], farEnd} {
-		if taps[i], err = openTap(name); err != nil {
+	for i, name := range []string{c.NearEnd, farEnd} {
+		if taps[i], err = openTap(name, c.Loss == 0); err != nil {
 			return fmt.Errorf("make the tap device %s with /dev/net/tun: %w", name, err)
 		}
 	}
 	ended := make(chan error)
 	for from := range taps {
 		inFlight := make(chan *frame, framesInFlight)
-		go func() { ended <- readFrames(taps[from], inFlight, delay) }()
+		go func() { ended <- readFrames(taps[from], inFlight, c) }()
 		go deliverFrames(inFlight, taps[1-from])
 	}
 	go func() {
@@ -64,8 +81,8 @@ var delayRole = child.Role{Name: "delay", Run: func(test child.Link) error {
 	return <-ended
 }}
 
-// openTap asks for TCP segments of up to 64 KiB in one frame, which makes a byte cheap.
-func openTap(name string) (int, error) {
+// openTap may ask for TCP segments of up to 64 KiB in one frame. That makes a byte cheap, but a loss too large.
+func openTap(name string, largeFrames bool) (int, error) {
 	request, err := unix.NewIfreq(name)
 	if err != nil {
 		return 0, err
@@ -75,8 +92,8 @@ func openTap(name string) (int, error) {
 		return 0, err
 	}
 	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR)
-	if err := unix.IoctlIfreq(tap, unix.TUNSETIFF, request); err != nil {
-		return 0, err
+	if err := unix.IoctlIfreq(tap, unix.TUNSETIFF, request); err != nil || !largeFrames {
+		return tap, err
 	}
 	return tap, unix.IoctlSetInt(tap, unix.TUNSETOFFLOAD, unix.TUN_F_CSUM|unix.TUN_F_TSO4|unix.TUN_F_TSO6)
 }
@@ -89,13 +106,17 @@ type frame struct {
 
 var frames = sync.Pool{New: func() any { return new(frame) }}
 
-func readFrames(tap int, inFlight chan<- *frame, delay time.Duration) (err error) {
+func readFrames(tap int, inFlight chan<- *frame, c cable) (err error) {
 	for {
 		f := frames.Get().(*frame)
 		if f.length, err = unix.Read(tap, f.space[:]); err != nil {
 			return fmt.Errorf("read a frame: %w", err)
 		}
-		f.due = time.Now().Add(delay)
+		if rand.Float64() < c.Loss {
+			frames.Put(f)
+			continue
+		}
+		f.due = time.Now().Add(c.Delay)
 		inFlight <- f
 	}
 }

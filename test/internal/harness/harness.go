@@ -2,6 +2,7 @@
 //
 //   - the library and the command, built from the current sources (build.go);
 //   - hosts, which are network namespaces (host.go), and the cables between them (links.go, delay.go);
+//   - whole clusters of those, as test/cluster/layout makes them up (cluster.go);
 //   - ranks, which are processes that make one plugin call for each request of the test (rank.go, end.go);
 //   - jobs, which are two ranks that keep checked traffic going while the test breaks links (job.go, linkfault.go);
 //   - a way to run a test's own body in a fresh process (isolated.go);

@@ -79,6 +79,9 @@ type LocalMessage struct {
 	size    [1]int
 }
 
+// Posted reports whether the plugin has taken the message.
+func (m *LocalMessage) Posted() bool { return m.request.Posted() }
+
 // Advance posts the message or tests it, unless it is done, and reports whether it is.
 func (e *LocalEnd) Advance(m *LocalMessage) (done bool, err error) {
 	if !m.request.Posted() {
