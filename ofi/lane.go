@@ -48,6 +48,7 @@ type lane struct {
 // arrival is what the listener passes to a path: its connection, or why none came.
 type arrival struct {
 	path    *path
+	passive *libfabric.Listener
 	request *libfabric.Request
 	err     error
 }

@@ -1,6 +1,7 @@
 package ofi
 
 import (
+	"errors"
 	"net/netip"
 	"sync"
 	"time"
@@ -26,31 +27,34 @@ type listener struct {
 	config Config
 	rail   *rail
 
-	mu       sync.Mutex
-	passive  *libfabric.Listener // set once, before any path can be expected
+	mu      sync.Mutex
+	passive *libfabric.Listener // that of the present address; set before any path can be expected
+	// opened keeps those of earlier addresses too, as a lane may hold one of their requests.
+	opened   map[netip.Addr]*libfabric.Listener
 	expected map[sys.Secret]*path
 	running  bool
 	pause    time.Duration
 }
 
 func (l *listener) init(c Config, r *rail) {
-	l.config, l.rail, l.expected = c, r, map[sys.Secret]*path{}
+	l.config, l.rail, l.expected, l.opened = c, r, map[sys.Secret]*path{}, map[netip.Addr]*libfabric.Listener{}
 }
 
-// address returns where to dial, and opens the port on first use.
-func (l *listener) address() (netip.AddrPort, error) {
+// address returns where to dial, and opens the port on first use of the interface's address.
+func (l *listener) address(nic netif.Interface) (netip.AddrPort, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.passive == nil {
-		passive, err := netif.ListenInRange(l.config.Ports, l.rail.nic.Addr, func(at netip.AddrPort) (*libfabric.Listener, error) {
-			return libfabric.Listen(l.rail.info, at.Port())
+	if l.opened[nic.Addr] == nil {
+		passive, err := netif.ListenInRange(l.config.Ports, nic.Addr, func(at netip.AddrPort) (*libfabric.Listener, error) {
+			return libfabric.Listen(l.rail.info, at, nic.Index)
 		})
 		if err != nil {
 			return netip.AddrPort{}, err
 		}
-		l.passive = passive
+		l.opened[nic.Addr] = passive
 	}
-	return netip.AddrPortFrom(l.rail.nic.Addr, l.passive.Port), nil
+	l.passive = l.opened[nic.Addr]
+	return netip.AddrPortFrom(nic.Addr, l.passive.Port), nil
 }
 
 func (l *listener) expect(p *path) {
@@ -119,7 +123,7 @@ func (l *listener) admitLocked(request *libfabric.Request) {
 	}
 	delete(l.expected, p.token)
 	l.pause = shortestPause
-	p.lane.deliver(arrival{path: p, request: request})
+	p.lane.deliver(arrival{path: p, passive: l.passive, request: request})
 }
 
 func (l *listener) failAllLocked(cause error) {
@@ -136,9 +140,9 @@ func (l *listener) halt() {
 	clear(l.expected)
 }
 
-func (l *listener) close() error {
-	if l.passive == nil {
-		return nil
+func (l *listener) close() (err error) {
+	for _, passive := range l.opened {
+		err = errors.Join(err, passive.Close())
 	}
-	return l.passive.Close()
+	return err
 }

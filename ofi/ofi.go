@@ -159,7 +159,8 @@ func (c Config) open(library *libfabric.Library, p provider.Provider) (Backend, 
 	if err := c.checkShared(p); err != nil {
 		return Backend{}, err
 	}
-	found, err := shared.Open(shared.Config{Library: library, Provider: p, Interfaces: c.Interfaces, Settings: c.Settings, Host: c.Host})
+	ready := slices.DeleteFunc(slices.Clone(c.Interfaces), func(nic netif.Interface) bool { return nic.Spare })
+	found, err := shared.Open(shared.Config{Library: library, Provider: p, Interfaces: ready, Settings: c.Settings, Host: c.Host})
 	if errors.Is(err, shared.ErrAbsent) {
 		return Backend{}, fault.Explain(fmt.Errorf("%s: %w. See what fi_info -p '%s' lists", name, err, p.Name))
 	} else if err != nil {
@@ -199,10 +200,14 @@ func (c Config) checkShared(p provider.Provider) error {
 
 func (c Config) openConnected(library *libfabric.Library, p provider.Provider) (rails []transport.Rail, err error) {
 	for _, nic := range c.Interfaces {
-		info, err := library.FindConnected(p.Name, nic.Addr)
+		like := nic
+		if nic.Spare { // libfabric may not list it, and each endpoint is given its address anyway
+			like = c.Interfaces[0]
+		}
+		info, err := library.FindConnected(p.Name, like.Addr)
 		if err != nil {
 			return nil, fault.Explain(fmt.Errorf("libfabric %v has no tcp provider for %s (%v): %w. See what fi_info -p tcp lists",
-				library.Version, nic.Name, nic.Addr, err))
+				library.Version, like.Name, like.Addr, err))
 		}
 		rails = append(rails, newRail(c, nic, info))
 	}

@@ -35,10 +35,13 @@ type path struct {
 }
 
 func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
-	p := &path{lane: l, id: spec.ID, dials: spec.Dials}
+	p, nic := &path{lane: l, id: spec.ID, dials: spec.Dials}, l.rail.nic.Now()
+	if !nic.Addr.IsValid() {
+		return nil, fmt.Errorf("%s has no IP address", nic.Name)
+	}
 	if !p.dials {
 		var err error
-		if p.address, err = l.rail.listener.address(); err != nil {
+		if p.address, err = l.rail.listener.address(nic); err != nil {
 			return nil, err
 		}
 		p.token = sys.NewSecret()
@@ -63,13 +66,13 @@ func (p *path) Connect(raw []byte) error {
 		p.lane.rail.listener.expect(p)
 		return nil
 	}
-	nic := p.lane.rail.nic
+	nic := p.lane.rail.nic.Now()
 	p.address = netip.AddrPortFrom(netip.AddrFrom16(peer.Address).Unmap(), peer.Port)
 	if p.address.Addr().Is4() != nic.Addr.Is4() {
 		return fmt.Errorf("%s has the address %v, of the other family; give both hosts the same NCCL_SOCKET_FAMILY", nic.Name, nic.Addr)
 	}
 	var err error
-	if p.ep, err = p.lane.domain.Dial(p.address, nic.Index, peer.Token[:], libfabric.Context(p.id)); err != nil {
+	if p.ep, err = p.lane.domain.Dial(nic.Addr, p.address, nic.Index, peer.Token[:], libfabric.Context(p.id)); err != nil {
 		return err
 	}
 	p.isDialing = true
@@ -78,15 +81,14 @@ func (p *path) Connect(raw []byte) error {
 }
 
 func (p *path) accept(a arrival) (err error) {
-	passive := p.lane.rail.listener.passive
 	switch {
 	case a.err != nil:
 		return a.err
 	case p.closed:
-		passive.Reject(a.request)
+		a.passive.Reject(a.request)
 		return nil
 	}
-	p.ep, err = p.lane.domain.Accept(passive, a.request, libfabric.Context(p.id))
+	p.ep, err = p.lane.domain.Accept(a.passive, a.request, libfabric.Context(p.id))
 	return err
 }
 

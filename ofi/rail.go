@@ -18,7 +18,9 @@ const pieceSize = 128 << 10
 // rail is one interface. Each of its lanes has a domain to itself, because tcp
 // holds a domain's lock through every system call.
 type rail struct {
-	nic      netif.Interface
+	// opened is the interface as it was at the start.
+	opened   netif.Interface
+	nic      *netif.Tracker
 	info     *libfabric.Info
 	listener listener
 	// stripeDepth is the WriteDepth of a rail that shares a device, and otherwise zero.
@@ -30,15 +32,16 @@ type rail struct {
 }
 
 func newRail(c Config, nic netif.Interface, info *libfabric.Info) *rail {
-	r := &rail{nic: nic, info: info, domains: map[*libfabric.Domain]struct{}{}, regions: map[*region]struct{}{}}
+	r := &rail{opened: nic, nic: netif.Track(nic), info: info, domains: map[*libfabric.Domain]struct{}{}, regions: map[*region]struct{}{}}
 	r.listener.init(c, r)
 	return r
 }
 
 func (r *rail) Info() transport.RailInfo {
+	nic := r.opened
 	info := transport.RailInfo{
-		Name: r.nic.Name, Transport: "ofi/tcp",
-		PCIPath: r.nic.PCIPath, GUID: uint64(r.nic.Index), SpeedMbps: r.nic.SpeedMbps,
+		Name: nic.Name, Transport: "ofi/tcp",
+		PCIPath: nic.PCIPath, GUID: uint64(nic.Index), SpeedMbps: nic.SpeedMbps, StartsDown: nic.Spare,
 		CopiesOnCPU: true, SyscallPerPost: true, KernelRoutes: true, IgnoresTrafficClass: true,
 		Tears: transport.TearsLines, MaxMessage: maxMessage, MinPiece: pieceSize, MaxPiece: 2 * pieceSize,
 		// A write completes once the socket has it, so one keeps a path busy.
@@ -51,11 +54,17 @@ func (r *rail) Info() transport.RailInfo {
 	return info
 }
 
-func (r *rail) Attachment() wire.Attachment { return netif.Attachment(r.nic.Name, r.nic.Addr) }
+func (r *rail) Attachment() wire.Attachment {
+	nic := r.nic.Now()
+	return netif.Attachment(nic.Name, nic.Addr)
+}
 
 func (r *rail) Egress(peer netip.Addr) transport.Egress {
-	return transport.Egress(netif.EgressOf(r.nic.Name, r.nic.Addr, peer))
+	nic := r.nic.Now()
+	return transport.Egress(netif.EgressOf(nic.Name, nic.Addr, peer))
 }
+
+func (r *rail) WatchLink(changed func(up bool)) { r.nic.Notify(changed) }
 
 // Stripe makes writes complete on delivery. Otherwise the socket buffers of a
 // slow rail would take as many pieces as a fast rail.

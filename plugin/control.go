@@ -20,7 +20,7 @@ func controlAddresses(settings config.Settings, interfaces []netif.Interface, fo
 		return []netip.Addr{interfaces[0].Addr}
 	}
 	for _, nic := range slices.Concat(interfaces, railInterfaces(settings, found)) {
-		if !slices.Contains(addresses, nic.Addr) {
+		if nic.Addr.IsValid() && !slices.Contains(addresses, nic.Addr) {
 			addresses = append(addresses, nic.Addr)
 		}
 	}

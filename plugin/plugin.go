@@ -140,7 +140,7 @@ func (p *Plugin) open() error {
 	}, plan.specs)
 	p.engine.Store(engine)
 	if settings.Failover {
-		p.watchLinks(engine, slices.Concat(plan.nics, plan.lastResort))
+		p.watchLinks()
 	}
 	var details string
 	if value := protocols.narrow(); value != "" {

@@ -23,6 +23,7 @@ type conn struct {
 	lane   *lane
 	fd     sock.FD
 	dialed bool
+	race   *race // if it was dialed in several ways
 	// bulk is the path that has the socket to itself. If that is nil, sharers counts the paths.
 	bulk       *path
 	sharers    int
@@ -110,6 +111,12 @@ func (c *conn) close() error {
 		return nil
 	}
 	c.closed, c.ended, c.into, c.writer = true, true, nil, writer{}
+	if c.race != nil {
+		c.race.cancel()
+	}
+	if c.lane.stopSharing(c); c.fd == noSocket {
+		return nil
+	}
 	c.lane.remove(c)
 	if err := unix.Close(int(c.fd)); err != nil {
 		return fmt.Errorf("close a socket: %w", err)
@@ -119,7 +126,13 @@ func (c *conn) close() error {
 
 // isBackingOff reports whether TCP has timed out. It may then wait for seconds
 // after the link is back, where a new connection would work at once.
-func (c *conn) isBackingOff() bool { return c.fd.Info().Retransmits > 0 }
+func (c *conn) isBackingOff() bool {
+	if c.fd == noSocket {
+		const firstTimeout = time.Second
+		return time.Since(c.race.began) > firstTimeout
+	}
+	return c.fd.Info().Retransmits > 0
+}
 
 func (c *conn) stats() transport.PathStats {
 	c.closing.RLock()

@@ -60,21 +60,28 @@ func (r *rail) OpenLane() (transport.Lane, error) {
 
 // add takes over a socket, even if it fails.
 func (l *lane) add(fd sock.FD) (*conn, error) {
+	c := &conn{lane: l}
+	return c, l.watch(c, fd)
+}
+
+// watch gives a connection its socket, or else closes that.
+func (l *lane) watch(c *conn, fd sock.FD) error {
 	interest := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET, Fd: int32(fd)}
 	if err := unix.EpollCtl(l.epoll, unix.EPOLL_CTL_ADD, int(fd), &interest); err != nil {
-		return nil, errors.Join(fmt.Errorf("watch a socket: %w", err), unix.Close(int(fd)))
+		return errors.Join(fmt.Errorf("watch a socket: %w", err), unix.Close(int(fd)))
 	}
-	c := &conn{lane: l, fd: fd, writer: writer{writable: true}}
-	l.conns[fd] = c
+	c.closing.Lock()
+	c.fd = fd
+	c.closing.Unlock()
+	l.conns[fd], c.writable = c, true
 	l.listDirect()
-	return c, nil
+	return nil
 }
 
 func (l *lane) remove(c *conn) {
 	// A forked child's copy of the socket would keep it in epoll.
 	_ = unix.EpollCtl(l.epoll, unix.EPOLL_CTL_DEL, int(c.fd), nil) // it is there
 	delete(l.conns, c.fd)
-	l.stopSharing(c)
 	l.listDirect()
 }
 
@@ -176,6 +183,8 @@ func (l *lane) askEpoll() error {
 func (l *lane) accept(a arrival) {
 	p := a.path
 	switch gone := p != nil && (l.paths[p.token] != p || p.conn != nil); {
+	case a.dialed != nil:
+		a.dialed.finishRace(a)
 	case a.err != nil && !gone:
 		p.down(a.err)
 	case gone:

@@ -1,17 +1,16 @@
 package tcp
 
 import (
+	"context"
 	"crypto/subtle"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"weft/internal/config"
 	"weft/internal/fault"
 	"weft/internal/host/netif"
 	"weft/internal/sys"
@@ -19,13 +18,9 @@ import (
 )
 
 const (
-	// The kernel holds a silent connection this long without a descriptor.
-	deferAcceptSeconds = 30
-	// helloTimeout is what a stranger gets after that, or after its first byte.
+	// helloTimeout is what a stranger gets after deferAcceptSeconds, or after its first byte.
 	helloTimeout = 5 * time.Second
 	acceptPause  = 50 * time.Millisecond
-	// backlog is as long as the kernel allows.
-	backlog = 1 << 16
 )
 
 // arrival is a socket for a lane: a bulk path's, or without a path a shared one. With
@@ -34,6 +29,8 @@ type arrival struct {
 	path *path
 	fd   sock.FD
 	err  error
+	// dialed is the connection that waits for it, if this end made it.
+	dialed *conn
 }
 
 func (a arrival) discard() {
@@ -44,55 +41,20 @@ func (a arrival) discard() {
 
 // listener takes a rail's incoming connections, and passes on those that know its secret.
 type listener struct {
-	rail  *rail
-	ports config.PortRange
-	guard fault.Guard
+	rail *rail
 
 	mu       sync.Mutex // also guards each lane's arrivals
-	file     *os.File
-	port     uint16
+	ports    ports
 	expected map[token]*path
 	// sharing is the lane of the paths that share sockets.
 	sharing *lane
 }
 
-// open returns the port, which is opened on first use.
-func (l *listener) open() (port uint16, err error) {
+// open returns the ports, which are opened on first use, and again for a new address.
+func (l *listener) open(nic netif.Interface, own, peer netif.Sharing) (netif.Ports, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.file == nil {
-		if l.file, err = netif.ListenInRange(l.ports, l.rail.nic.Addr, l.listenLocked); err != nil {
-			return 0, err
-		}
-		file := l.file
-		l.guard.Go(func() { l.run(file) })
-	}
-	return l.port, nil
-}
-
-func (l *listener) listenLocked(at netip.AddrPort) (*os.File, error) {
-	fd, err := l.rail.newSocket()
-	if err != nil {
-		return nil, err
-	}
-	setOption(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
-	setOption(fd, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, deferAcceptSeconds)
-	if err = unix.Bind(int(fd), l.rail.sockaddr(at)); err == nil {
-		err = unix.Listen(int(fd), backlog)
-	}
-	var bound unix.Sockaddr
-	if err == nil {
-		bound, err = unix.Getsockname(int(fd))
-	}
-	switch bound := bound.(type) {
-	case *unix.SockaddrInet4:
-		l.port = uint16(bound.Port)
-	case *unix.SockaddrInet6:
-		l.port = uint16(bound.Port)
-	default:
-		return nil, errors.Join(err, unix.Close(int(fd)))
-	}
-	return os.NewFile(uintptr(fd), "listener"), nil
+	return l.ports.open(nic, own, peer, func(file *os.File) { l.rail.guard.Go(func() { l.run(file) }) })
 }
 
 // run accepts until the file is closed. It waits in Go's poller, which the
@@ -114,7 +76,7 @@ func (l *listener) run(file *os.File) {
 		case err != nil:
 		case refused == nil:
 			sys.CloseFDOnFork(fd)
-			l.guard.Go(func() { l.admit(sock.FD(fd)) })
+			l.rail.guard.Go(func() { l.admit(sock.FD(fd)) })
 		case fault.OutOfDescriptors(refused):
 			l.failExpected(fault.Explain(fmt.Errorf("accept a data connection: %w", refused)))
 			fallthrough
@@ -164,6 +126,17 @@ func (l *listener) deliverLocked(to *lane, a arrival) {
 	to.arrivals = append(to.arrivals, a)
 	to.anyArrivals.Store(true)
 	to.Wake()
+}
+
+// deliverUnlessDone is safe against the lane's close, if that follows the end of ctx.
+func (l *listener) deliverUnlessDone(ctx context.Context, to *lane, a arrival) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if ctx.Err() != nil {
+		a.discard()
+	} else {
+		l.deliverLocked(to, a)
+	}
 }
 
 func (l *listener) failExpected(cause error) {
@@ -217,7 +190,5 @@ func (l *listener) dropLane(closing *lane) []arrival {
 func (l *listener) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.file != nil {
-		_ = l.file.Close() // a second call is the only one to fail
-	}
+	l.ports.close()
 }

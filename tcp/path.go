@@ -8,26 +8,20 @@ import (
 	"net/netip"
 
 	"go.uber.org/atomic"
+	"golang.org/x/sys/unix"
 
 	"weft/endpoint/transport"
 	"weft/internal/fault"
+	"weft/internal/host/netif"
 	"weft/internal/sys"
 	"weft/internal/wire"
 )
-
-// offer is what one end of a path tells the other, over the control channel.
-type offer struct {
-	Token   token
-	Secret  sys.Secret
-	Address [16]byte
-	Port    uint16 // zero at the sender's end of a bulk path, which nobody dials
-	Bulk    bool
-}
 
 // sharedKey names the socket that paths share.
 type sharedKey struct {
 	peer         sys.Secret
 	trafficClass int
+	from, to     netip.Addr
 }
 
 // path is one end of a path.
@@ -40,22 +34,28 @@ type path struct {
 	trafficClass int
 	placer       transport.Placer
 	inOrder      bool
-	port         uint16
+	// nic is the interface as it was when the path was made.
+	nic   netif.Interface
+	ports netif.Ports
 
-	peer        offer // zero until Connect
-	peerAddress netip.AddrPort
-	conn        *conn // nil until there is one
-	metered     atomic.Pointer[conn]
-	heard       bool
+	peer      offer // zero until Connect
+	peerPorts netif.Ports
+	conn      *conn // nil until there is one
+	metered   atomic.Pointer[conn]
+	heard     bool
 }
 
 func (l *lane) NewPath(spec transport.PathSpec) (_ transport.Path, err error) {
 	p := &path{
 		lane: l, id: spec.ID, token: token(sys.RandomUint64() | 1), sends: spec.Dials, isBulk: spec.Bulk,
-		trafficClass: spec.TrafficClass, placer: spec.Placer, inOrder: spec.InOrder,
+		trafficClass: spec.TrafficClass, placer: spec.Placer, inOrder: spec.InOrder, nic: l.rail.nic.Now(),
 	}
+	if !p.nic.Addr.IsValid() {
+		return nil, fmt.Errorf("%s has no IP address", p.nic.Name)
+	}
+	p.ports = netif.Ports{Plain: netip.AddrPortFrom(p.nic.Addr, 0), Sharing: p.nic.Sharing()}
 	if !p.isBulk {
-		if p.port, err = l.rail.listener.open(); err != nil {
+		if p.ports, err = l.rail.listener.open(p.nic, p.ports.Sharing, netif.Apart); err != nil {
 			return nil, err
 		}
 	}
@@ -67,20 +67,27 @@ func (l *lane) NewPath(spec transport.PathSpec) (_ transport.Path, err error) {
 }
 
 func (p *path) Offer() []byte {
-	r := p.lane.rail
-	raw, _ := binary.Append(nil, order, offer{p.token, r.secret, r.nic.Addr.As16(), p.port, p.isBulk}) // an offer has a fixed size
+	raw, _ := binary.Append(nil, order, offer{ // an offer has a fixed size
+		Token: p.token, Secret: p.lane.rail.secret, Bulk: p.isBulk,
+		Plain: pack(p.ports.Plain), LinkLocal: pack(p.ports.LinkLocal), Bound: p.ports.Bound, Sharing: p.ports.Sharing,
+	})
 	return raw
 }
 
-func (p *path) Connect(raw []byte) error {
+func (p *path) Connect(raw []byte) (err error) {
 	r := p.lane.rail
 	var peer offer
 	if size, err := binary.Decode(raw, order, &peer); err != nil || size != len(raw) || peer.Token == 0 || p.sends && peer.Bulk != p.isBulk {
 		return fault.Remote.Errorf("the peer's offer of a tcp path is malformed")
 	}
-	p.peer, p.isBulk = peer, peer.Bulk
-	if p.peerAddress = netip.AddrPortFrom(netip.AddrFrom16(peer.Address).Unmap(), peer.Port); p.peerAddress.Addr().Is4() != r.nic.Addr.Is4() {
-		return fmt.Errorf("%s has the address %v, of the other family; give both hosts the same NCCL_SOCKET_FAMILY", r.nic.Name, r.nic.Addr)
+	p.peer, p.peerPorts, p.isBulk = peer, peer.ports(), peer.Bulk
+	if p.peerPorts.Plain.Addr().Is4() != p.nic.Addr.Is4() {
+		return fmt.Errorf("%s has the address %v, of the other family; give both hosts the same NCCL_SOCKET_FAMILY", p.nic.Name, p.nic.Addr)
+	}
+	if !p.sends && !p.dials() && peer.Sharing != netif.Apart { // the answer has yet to be given
+		if p.ports, err = r.listener.open(p.nic, p.ports.Sharing, peer.Sharing); err != nil {
+			return err
+		}
 	}
 	switch {
 	case p.conn != nil:
@@ -95,21 +102,21 @@ func (p *path) Connect(raw []byte) error {
 
 // dials reports whether this end makes the connection.
 func (p *path) dials() bool {
-	if rank := bytes.Compare(p.lane.rail.secret[:], p.peer.Secret[:]); rank != 0 && !p.isBulk {
-		return rank < 0
+	rank, isApart := bytes.Compare(p.lane.rail.secret[:], p.peer.Secret[:]), p.ports.Sharing == netif.Apart
+	switch {
+	case p.isBulk || rank == 0:
+		return p.sends
+	case isApart != (p.peer.Sharing == netif.Apart):
+		return isApart // only the other end is sure to have opened all of its ports
 	}
-	return p.sends
+	return rank < 0
 }
 
-func (p *path) dial() error {
-	l, key := p.lane, sharedKey{p.peer.Secret, p.trafficClass}
+func (p *path) dial() (err error) {
+	l, key := p.lane, sharedKey{p.peer.Secret, p.trafficClass, p.nic.Addr, p.peerPorts.Plain.Addr()}
 	c := l.shared[key]
 	if p.isBulk || c == nil || c.isBackingOff() {
-		fd, err := l.rail.dial(p)
-		if err != nil {
-			return err
-		}
-		if c, err = l.add(fd); err != nil {
+		if c, err = l.dial(p); err != nil {
 			return err
 		}
 		if c.dialed = true; p.isBulk {
@@ -145,7 +152,9 @@ func (p *path) attach(c *conn) {
 func (p *path) start() {
 	if c := p.conn; !c.dialed && !c.configured {
 		c.configured = true
-		p.lane.rail.configure(c.fd, p)
+		if p.lane.rail.configure(c.fd, p); p.nic.CanBind(p.peerPorts.Plain.Addr()) {
+			_ = unix.BindToDevice(int(c.fd), p.nic.Name) // before Linux 5.7 it takes a privilege
+		}
 	}
 	if p.sends {
 		p.lane.emit(transport.Event{Kind: transport.Up, Path: p.id})
@@ -201,9 +210,9 @@ func (p *path) Stats() transport.PathStats {
 // Route names the port that is dialed, which is the one that a firewall must let through.
 func (p *path) Route() string {
 	if p.dials() {
-		return "to " + p.peerAddress.String()
+		return "to " + p.peerPorts.Plain.String()
 	}
-	return "to " + netip.AddrPortFrom(p.lane.rail.nic.Addr, p.port).String()
+	return "to " + p.ports.Plain.String()
 }
 
 func (p *path) Close() error {

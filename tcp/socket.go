@@ -3,13 +3,13 @@ package tcp
 // How sockets are made and set up.
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 
 	"golang.org/x/sys/unix"
 
 	"weft/internal/fault"
+	"weft/internal/host/netif"
 	"weft/internal/sys"
 	"weft/tcp/internal/sock"
 )
@@ -17,9 +17,9 @@ import (
 // unsentLimit keeps a slow rail's socket from taking as many pieces as a fast rail's.
 const unsentLimit = 32 << 10
 
-func (r *rail) newSocket() (sock.FD, error) {
+func newSocket(addr netip.Addr) (sock.FD, error) {
 	family := unix.AF_INET6
-	if r.nic.Addr.Is4() {
+	if addr.Is4() {
 		family = unix.AF_INET
 	}
 	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
@@ -30,34 +30,15 @@ func (r *rail) newSocket() (sock.FD, error) {
 	return sock.FD(fd), nil
 }
 
-func (r *rail) sockaddr(at netip.AddrPort) unix.Sockaddr {
+func sockaddr(nic netif.Interface, at netip.AddrPort) unix.Sockaddr {
 	if at.Addr().Is4() {
 		return &unix.SockaddrInet4{Addr: at.Addr().As4(), Port: int(at.Port())}
 	}
 	address := &unix.SockaddrInet6{Addr: at.Addr().As16(), Port: int(at.Port())}
 	if at.Addr().IsLinkLocalUnicast() {
-		address.ZoneId = uint32(r.nic.Index)
+		address.ZoneId = uint32(nic.Index)
 	}
 	return address
-}
-
-// dial starts a connection. Until that is made the socket has no room, and a
-// failure shows at the next read or write.
-func (r *rail) dial(p *path) (sock.FD, error) {
-	fd, err := r.newSocket()
-	if err != nil {
-		return 0, err
-	}
-	r.configure(fd, p)
-	// Without this, each bind would search for a port that no other connection has.
-	setOption(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
-	if err = unix.Bind(int(fd), r.sockaddr(netip.AddrPortFrom(r.nic.Addr, 0))); err == nil {
-		err = unix.Connect(int(fd), r.sockaddr(p.peerAddress))
-	}
-	if err != nil && !errors.Is(err, unix.EINPROGRESS) {
-		return 0, errors.Join(fmt.Errorf("connect from %v: %w", r.nic.Addr, err), unix.Close(int(fd)))
-	}
-	return fd, nil
 }
 
 // configure sets up a socket for the first of its paths.
@@ -67,13 +48,10 @@ func (r *rail) configure(fd sock.FD, p *path) {
 		setOption(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentLimit)
 	}
 	// As on RoCE, the class is the IP header's byte. Its two low bits are the kernel's.
-	if tos := p.trafficClass & 0xFC; p.trafficClass > 0 && r.nic.Addr.Is4() {
+	if tos := p.trafficClass & 0xFC; p.trafficClass > 0 {
+		// An IPv4 rail may have sockets of either family.
 		setOption(fd, unix.IPPROTO_IP, unix.IP_TOS, tos)
-	} else if p.trafficClass > 0 {
 		setOption(fd, unix.IPPROTO_IPV6, unix.IPV6_TCLASS, tos)
-	}
-	if r.binder.CanBind(p.peerAddress.Addr()) {
-		_ = unix.BindToDevice(int(fd), r.nic.Name) // before Linux 5.7 it takes a privilege
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
-	"net/netip"
 	"os"
 	"testing"
 	"time"
@@ -31,7 +30,7 @@ func TestAStrangerIsDroppedAndTakesNoPath(t *testing.T) {
 		"a wrong secret":   appendHello(nil, sys.NewSecret(), receiver.token),
 		"a wrong token":    appendHello(nil, b.rail.secret, receiver.token+2),
 	} {
-		conn, err := net.Dial("tcp", netip.AddrPortFrom(b.rail.nic.Addr, receiver.port).String())
+		conn, err := net.Dial("tcp", receiver.ports.Plain.String())
 		require.NoError(t, err)
 		require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
 		_, err = conn.Write(append(hello, piece...))

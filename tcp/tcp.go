@@ -42,10 +42,12 @@ type Config struct {
 
 // Open returns a rail for each interface. None has a descriptor before a path needs it.
 func Open(c Config) (rails []transport.Rail) {
-	links, _ := netif.Links() // without them, no socket is bound
+	if !c.Fallback {
+		netif.AwaitLinkLocal(c.Interfaces)
+	}
 	for _, nic := range c.Interfaces {
-		r := &rail{nic: nic, fallback: c.Fallback, secret: sys.NewSecret(), binder: netif.NewBinder(links, nic)}
-		r.listener = listener{rail: r, ports: c.Ports, guard: c.Guard, expected: map[token]*path{}}
+		r := &rail{opened: nic, nic: netif.Track(nic), guard: c.Guard, fallback: c.Fallback, secret: sys.NewSecret()}
+		r.listener = listener{rail: r, ports: ports{allowed: c.Ports}, expected: map[token]*path{}}
 		rails = append(rails, r)
 	}
 	return rails
@@ -53,18 +55,21 @@ func Open(c Config) (rails []transport.Rail) {
 
 // rail is one interface.
 type rail struct {
-	nic netif.Interface
-	// secret admits a peer to the rail's port, and names the rail to that peer.
+	// opened is the interface as it was at the start.
+	opened netif.Interface
+	nic    *netif.Tracker
+	guard  fault.Guard
+	// secret admits a peer to the rail's ports, and names the rail to that peer.
 	secret   sys.Secret
-	binder   netif.Binder
 	listener listener
 	striped  bool
 	fallback bool
 }
 
 func (r *rail) Info() transport.RailInfo {
+	nic := r.opened
 	info := transport.RailInfo{
-		Name: r.nic.Name, Transport: "tcp", PCIPath: r.nic.PCIPath, GUID: uint64(r.nic.Index), SpeedMbps: r.nic.SpeedMbps,
+		Name: nic.Name, Transport: "tcp", PCIPath: nic.PCIPath, GUID: uint64(nic.Index), SpeedMbps: nic.SpeedMbps, StartsDown: nic.Spare,
 		CopiesOnCPU: true, SyscallPerPost: true, KernelRoutes: true, Streams: true,
 		Tears: transport.TearsLines, MaxMessage: cheapMessage, MinPiece: minPiece,
 		// A piece completes once the socket has it, so one keeps a path busy.
@@ -79,11 +84,17 @@ func (r *rail) Info() transport.RailInfo {
 	return info
 }
 
-func (r *rail) Attachment() wire.Attachment { return netif.Attachment(r.nic.Name, r.nic.Addr) }
+func (r *rail) Attachment() wire.Attachment {
+	nic := r.nic.Now()
+	return netif.Attachment(nic.Name, nic.Addr)
+}
 
 func (r *rail) Egress(peer netip.Addr) transport.Egress {
-	return transport.Egress(netif.EgressOf(r.nic.Name, r.nic.Addr, peer))
+	nic := r.nic.Now()
+	return transport.Egress(netif.EgressOf(nic.Name, nic.Addr, peer))
 }
+
+func (r *rail) WatchLink(changed func(up bool)) { r.nic.Notify(changed) }
 
 // Stripe tells the rail that it shares a device with others.
 func (r *rail) Stripe(int) { r.striped = true }

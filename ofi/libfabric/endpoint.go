@@ -43,8 +43,13 @@ func (*noCopy) Unlock() {}
 var ErrClosed = errors.New("the endpoint is closed")
 
 // Dial starts a connection, whose outcome is an event with this context.
-func (d *Domain) Dial(to netip.AddrPort, interfaceIndex int, data []byte, context Context) (*Endpoint, error) {
-	e, err := d.openEndpoint(d.info, context)
+func (d *Domain) Dial(from netip.Addr, to netip.AddrPort, interfaceIndex int, data []byte, context Context) (*Endpoint, error) {
+	source, err := d.info.at(netip.AddrPortFrom(from, 0), interfaceIndex)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Free()
+	e, err := d.openEndpoint(source, context)
 	if err != nil {
 		return nil, err
 	}

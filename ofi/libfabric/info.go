@@ -56,6 +56,22 @@ func (i *Info) clone() (*Info, error) {
 	return &Info{c}, nil
 }
 
+// at returns a copy with another source address. The interface's index is the scope of a link-local one.
+func (i *Info) at(source netip.AddrPort, interfaceIndex int) (*Info, error) {
+	moved, err := i.clone()
+	if err != nil {
+		return nil, err
+	}
+	address := newSockaddr(source, interfaceIndex)
+	C.free(moved.c.src_addr)
+	moved.c.src_addr = C.CBytes(address[:]) // freed with the copy
+	moved.c.addr_format, moved.c.src_addrlen = C.FI_SOCKADDR_IN6, unix.SizeofSockaddrInet6
+	if source.Addr().Is4() {
+		moved.c.addr_format, moved.c.src_addrlen = C.FI_SOCKADDR_IN, unix.SizeofSockaddrInet4
+	}
+	return moved, nil
+}
+
 // Free releases the description.
 func (i *Info) Free() {
 	C.weft_fi_freeinfo(i.c)

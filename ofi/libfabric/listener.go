@@ -7,6 +7,7 @@ import "C"
 import (
 	"encoding/binary"
 	"errors"
+	"net/netip"
 	"unsafe"
 )
 
@@ -25,14 +26,13 @@ type Request struct {
 	Data []byte
 }
 
-// Listen listens on the info's address. Port zero takes any free one.
-func Listen(info *Info, port uint16) (*Listener, error) {
-	at, err := info.clone()
+// Listen listens on an address of an interface. Port zero takes any free one.
+func Listen(info *Info, address netip.AddrPort, interfaceIndex int) (*Listener, error) {
+	at, err := info.at(address, interfaceIndex)
 	if err != nil {
 		return nil, err
 	}
 	defer at.Free()
-	binary.BigEndian.PutUint16(portOf(at.c.src_addr), port)
 	l := &Listener{}
 	if err := l.open(at); err != nil {
 		return nil, errors.Join(err, l.Close())

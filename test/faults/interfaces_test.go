@@ -108,3 +108,58 @@ func TestPeerBehindAGateway(t *testing.T) {
 	exchange(t, ranks[0], ranks[1])
 	exchange(t, ranks[1], ranks[0])
 }
+
+func TestOnlyANameLetsInAHostLocalInterface(t *testing.T) {
+	t.Parallel()
+	node := harness.NewHost(t, "node")
+	rack, container := node.Neighbour("rack"), node.Neighbour("container")
+	node.Join(rack, "eth0", "169.254.0.5/16", "")
+	node.Join(rack, "eth1", "10.1.0.5/24", "")
+	bridge := func(name, address string, far *harness.Host, port string) {
+		node.Run("ip", "link", "add", "name", name, "up", "type", "bridge")
+		node.Run("ip", "address", "add", address, "dev", name)
+		node.Join(far, port, "", "")
+		node.Run("ip", "link", "set", port, "master", name)
+		harness.Await(t, promptly, name+" to come up", func() bool { return strings.Contains(node.Run("ip", "link", "show", name), "state UP") })
+	}
+	bridge("br0", "10.2.0.5/24", rack, "eth2")
+	bridge("br1", "172.18.0.1/16", container, "veth1")
+
+	for filter, devices := range map[string]string{"": "eth1 br0 eth0", "^lo": "eth1 br0 eth0", "br": "br0 br1"} {
+		assert.Equal(t, devices, strings.Join(startOn(t, node, "NCCL_SOCKET_IFNAME="+filter).Devices, " "), filter)
+	}
+}
+
+func TestANICJoinsWhenItIsReady(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ before, after string }{
+		"down at start":       {"ip link set eth1 down", "ip link set eth1 up"},
+		"no address at start": {"ip address flush dev eth1", "ip address add 10.0.1.1/24 dev eth1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			alpha, beta := harness.TwoHosts(t, 2)
+			alpha.Run("sh", "-c", c.before)
+			job := harness.JobSpec{A: harness.RankSpec{Host: alpha}, B: harness.RankSpec{Host: beta}}.Start(t)
+			assert.Equal(t, []string{"eth0"}, job.A.Devices)
+			alpha.Run("sh", "-c", c.after)
+			// eth0 keeps the control channel, whose packets are short.
+			job.A.DropOnRail(0, "meta length > 1200")
+			job.B.DropOnRail(0, "meta length > 1200")
+			job.AwaitRail(1)
+			job.AwaitTraffic()
+		})
+	}
+}
+
+func TestARailFollowsItsAddress(t *testing.T) {
+	t.Parallel()
+	alpha, beta := harness.TwoHosts(t, 2)
+	job := harness.JobSpec{A: harness.RankSpec{Host: alpha}, B: harness.RankSpec{Host: beta}}.Start(t)
+	// The standby keeps the control channel, but is of no use for data.
+	job.A.DropOnRail(1, "meta length > 1200")
+	job.B.DropOnRail(1, "meta length > 1200")
+	alpha.Run("sh", "-c", "ip address flush dev eth0; ip address add 10.0.0.7/24 dev eth0")
+	job.AwaitRail(0)
+	job.AwaitTraffic()
+}

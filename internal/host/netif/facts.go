@@ -7,13 +7,16 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
+	"weft/internal/host/sysroot"
 	"weft/internal/wire"
 )
 
-// maxAge is how long the kernel's answers are trusted.
+// maxAge is how long the kernel's answers are trusted. Events tell of links and addresses
+// sooner. Routes are not watched, as they change all the time on some hosts.
 const maxAge = 500 * time.Millisecond
 
 // Egress is the kernel's route to an address. It converts to transport.Egress, which
@@ -29,14 +32,9 @@ type Egress struct {
 // Attachment describes a NIC, and the subnet of addr on it.
 func Attachment(name string, addr netip.Addr) wire.Attachment {
 	v := currentView()
-	link := v.link(func(l Link) bool { return l.Name == name })
-	attachment := wire.Attachment{SpeedMbps: v.speed(link), MTU: link.MTU, DefaultRoute: link.DefaultRoute}
-	addr = plain(addr)
-	attachment.Address = netip.PrefixFrom(addr, addr.BitLen())
-	if at := slices.IndexFunc(link.Addrs, func(p netip.Prefix) bool { return p.Addr() == addr }); at >= 0 {
-		attachment.Address = link.Addrs[at]
-	}
-	return attachment
+	link := named(v.links, name)
+	address := cmp.Or(link.prefixOf(addr), netip.PrefixFrom(plain(addr), plain(addr).BitLen()))
+	return wire.Attachment{Address: address, SpeedMbps: v.speed(link), MTU: link.MTU, DefaultRoute: link.DefaultRoute}
 }
 
 // EgressOf says how the kernel would send from a NIC's address to a peer's. A
@@ -50,14 +48,14 @@ func EgressOf(name string, from, to netip.Addr) Egress {
 	case !to.IsValid() || to.Is6() && to.IsLinkLocalUnicast():
 		return Egress{}
 	}
-	own, way := v.link(func(l Link) bool { return l.Name == name }), v.route(from, to)
+	own, way := named(v.links, name), v.route(from, to)
 	switch {
 	case way.local || way.unreachable:
 		return Egress{Local: way.local, Unreachable: way.unreachable}
 	case way.link == 0 || way.link == own.Index || way.isDirect() && own.isOnSubnet(to):
 		return Egress{}
 	}
-	other := v.link(func(l Link) bool { return l.Index == way.link })
+	other := numbered(v.links, way.link)
 	return Egress{By: other.Name, SpeedMbps: v.speed(other), DefaultRoute: other.DefaultRoute}
 }
 
@@ -70,15 +68,36 @@ func (l Link) isOnSubnet(addr netip.Addr) bool {
 	return slices.ContainsFunc(l.Addrs, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
-// view is the host's network at one time. Speeds and routes are added as they are asked for.
+// view is the host's network at one time. The other facts are added as they are asked for.
 type view struct {
+	root   sysroot.Root // of the sysctls
 	taken  time.Time
 	links  []Link
 	limits func() map[int]int
 
-	mu     sync.Mutex
-	speeds map[int]int
-	routes map[[2]netip.Addr]route
+	speeds     *memo[string, int]
+	routes     memo[[2]netip.Addr, route]
+	roceRoutes memo[roceRoute, bool]
+	settings   memo[[2]string, int]
+}
+
+// memo keeps answers.
+type memo[K comparable, V any] struct {
+	mu    sync.Mutex
+	known map[K]V
+}
+
+func (m *memo[K, V]) get(key K, find func() V) V {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	value, known := m.known[key]
+	if !known {
+		if value = find(); m.known == nil {
+			m.known = map[K]V{}
+		}
+		m.known[key] = value
+	}
+	return value
 }
 
 var latest struct {
@@ -86,55 +105,80 @@ var latest struct {
 	view *view
 }
 
+func newView(links []Link) *view {
+	return &view{taken: time.Now(), links: links, limits: sync.OnceValue(rateLimits), speeds: &memo[string, int]{}}
+}
+
 func currentView() *view {
 	latest.Lock()
 	defer latest.Unlock()
-	if old := latest.view; old == nil || time.Since(old.taken) > maxAge {
-		links, err := readLinks()
-		if err != nil && old != nil {
-			links = old.links // as when the process is out of descriptors
-		}
-		latest.view = &view{
-			taken: time.Now(), links: links, limits: sync.OnceValue(rateLimits),
-			speeds: map[int]int{}, routes: map[[2]netip.Addr]route{},
+	old := latest.view
+	if old != nil && time.Since(old.taken) < maxAge {
+		return old
+	}
+	links, err := readLinks()
+	if latest.view = newView(links); old != nil {
+		// To ask for a speed may take a firmware command, and none changes without a link event.
+		if latest.view.speeds = old.speeds; err != nil {
+			latest.view.links = old.links // as when the process is out of descriptors
 		}
 	}
 	return latest.view
 }
 
-// link returns the zero Link if none matches.
-func (v *view) link(matches func(Link) bool) Link {
-	if at := slices.IndexFunc(v.links, matches); at >= 0 {
-		return v.links[at]
+// freshView follows an event.
+func freshView() (*view, error) {
+	latest.Lock()
+	defer latest.Unlock()
+	links, err := readLinks()
+	if err != nil {
+		return nil, err
 	}
-	return Link{}
+	latest.view = newView(links)
+	return latest.view, nil
+}
+
+// named returns the zero Link if there is none of that name.
+func named(links []Link, name string) Link {
+	return first(links, func(l Link) bool { return l.Name == name })
+}
+
+func numbered(links []Link, index int) Link {
+	return first(links, func(l Link) bool { return l.Index == index })
+}
+
+func first[T any](list []T, matches func(T) bool) (found T) {
+	if at := slices.IndexFunc(list, matches); at >= 0 {
+		found = list[at]
+	}
+	return found
+}
+
+// prefixOf returns one of the link's addresses with its subnet, or else the zero value.
+func (l Link) prefixOf(addr netip.Addr) netip.Prefix {
+	return first(l.Addrs, func(p netip.Prefix) bool { return p.Addr() == plain(addr) })
 }
 
 func (v *view) holds(addr netip.Addr) bool {
-	return addr.IsLoopback() || slices.ContainsFunc(v.links, func(l Link) bool {
-		return slices.ContainsFunc(l.Addrs, func(p netip.Prefix) bool { return p.Addr() == addr })
-	})
+	return addr.IsLoopback() || slices.ContainsFunc(v.links, func(l Link) bool { return l.prefixOf(addr).IsValid() })
 }
 
 func (v *view) speed(link Link) int {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	speed, known := v.speeds[link.Index]
-	if !known {
-		own, limit := linkSpeed(link.Name), v.limits()[link.Index]
-		speed = min(cmp.Or(own, limit), cmp.Or(limit, own))
-		v.speeds[link.Index] = speed
-	}
-	return speed
+	own, limit := v.speeds.get(link.Name, func() int { return linkSpeed(link.Name) }), v.limits()[link.Index]
+	return min(cmp.Or(own, limit), cmp.Or(limit, own))
 }
 
 func (v *view) route(from, to netip.Addr) route {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	way, known := v.routes[[2]netip.Addr{from, to}]
-	if !known {
-		way = findRoute(from, to)
-		v.routes[[2]netip.Addr{from, to}] = way
-	}
-	return way
+	return v.routes.get([2]netip.Addr{from, to}, func() route { return findRoute(from, to) })
+}
+
+// setting returns an IPv4 sysctl of a link. The greater of its own and that of "all" counts.
+func (v *view) setting(link Link, key string) int {
+	return v.settings.get([2]string{link.Name, key}, func() (greatest int) {
+		for _, scope := range []string{"all", link.Name} {
+			value, _ := strconv.Atoi(v.root.Text("/proc/sys/net/ipv4/conf/" + scope + "/" + key))
+			greatest = max(greatest, value)
+		}
+		return greatest
+	})
 }

@@ -17,6 +17,11 @@ type Interface struct {
 	SpeedMbps int        // 0 if unknown
 	PCIPath   string     // resolved sysfs path of the nearest PCI device; empty if none
 	Loopback  bool
+	// Family bounds the addresses that it may use later.
+	Family config.Family
+	// Spare says that it is for no device, but may be a standby. Most such have yet to get
+	// their link or an address, so Addr may be invalid.
+	Spare bool
 }
 
 // Link is an interface as the kernel lists it.
@@ -29,12 +34,22 @@ type Link struct {
 	Addrs    []netip.Prefix
 	// DefaultRoute says that the host's default route leaves here.
 	DefaultRoute bool
+	// Tentative says that an IPv6 address is still being checked for duplicates. It is not in Addrs.
+	Tentative bool
+	// Kind is as in "ip link add type", and empty for hardware.
+	Kind string
+	// Master is the index of the bridge or bond whose port this is.
+	Master int
+	// Lower is the index of the link beneath, or of a veth's other end, if that is in this namespace.
+	Lower int
+	// BMC says that the driver and speed are those of a USB link to the host's own BMC.
+	BMC bool
 }
 
 // Resolver returns the addresses of a host name.
 type Resolver func(host string) ([]netip.Addr, error)
 
-// Choose picks this host's interfaces. The first is the one for control traffic.
+// Choose picks this host's interfaces. The first is the one for control traffic, and spares come last.
 func Choose(s config.Settings) (chosen []Interface, warnings []string, err error) {
 	links, err := Links()
 	if err != nil {

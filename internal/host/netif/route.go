@@ -1,7 +1,9 @@
 package netif
 
 import (
+	"errors"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,15 +23,26 @@ func family(addr netip.Addr) uint8 {
 	return unix.AF_INET6
 }
 
+var errNoRoute = errors.New("no route")
+
+// askRoute tells the answer that there is no route from a failure to ask.
+func askRoute(request message[unix.RtMsg]) ([]message[unix.RtMsg], error) {
+	answers, err := ask(unix.RTM_GETROUTE, 0, request)
+	// The last two are the answers of prohibit and blackhole routes.
+	if slices.Contains([]error{unix.ENETUNREACH, unix.EHOSTUNREACH, unix.EACCES, unix.EINVAL}, err) {
+		return nil, errNoRoute
+	}
+	return answers, err
+}
+
 // findRoute asks as for a socket that is bound to an address, but to no NIC.
 func findRoute(from, to netip.Addr) route {
 	request := message[unix.RtMsg]{unix.RtMsg{Family: family(to), Dst_len: uint8(to.BitLen())}, attributes{unix.RTA_DST: to.AsSlice()}}
 	if from.BitLen() == to.BitLen() {
 		request.header.Src_len, request.attributes[unix.RTA_SRC] = uint8(from.BitLen()), from.AsSlice()
 	}
-	answers, err := ask(unix.RTM_GETROUTE, 0, request)
-	switch err { //nolint:errorlint // a wrapped errno is a failure to ask, and no answer
-	case unix.ENETUNREACH, unix.EHOSTUNREACH, unix.EACCES, unix.EINVAL: // the last two are prohibit and blackhole
+	answers, err := askRoute(request)
+	if errors.Is(err, errNoRoute) {
 		return route{unreachable: true}
 	}
 	if len(answers) == 0 {

@@ -16,17 +16,29 @@ const maxInterfaces = 16
 
 // Select is Choose for a given list of links. It leaves speed and PCI path unset.
 func Select(links []Link, s config.Settings, resolve Resolver) (chosen []Interface, warnings []string, err error) {
-	candidates := usable(links, s.Family)
+	all := usable(links, s.Family)
+	candidates := all
+	if !namesInterfaces(s) {
+		candidates = withoutHostLocal(links, all, s)
+	}
 	if s.Interfaces.IsEmpty() {
 		chosen, warnings = automatic(links, candidates, s, resolve)
 	} else {
 		chosen, warnings = filtered(candidates, s.Interfaces)
 	}
 	if len(chosen) == 0 {
-		return nil, warnings, noMatchError(links, candidates, s)
+		return nil, warnings, noMatchError(links, all, s)
+	}
+	slices.SortStableFunc(chosen, func(a, b Interface) int { return falseFirst(a.isSelfAssigned(), b.isSelfAssigned()) })
+	chosen = append(chosen, spares(links, chosen, s)...)
+	for i := range chosen {
+		chosen[i].Family = s.Family
 	}
 	return chosen[:min(len(chosen), maxInterfaces)], warnings, nil
 }
+
+// namesInterfaces is false of a list that only excludes.
+func namesInterfaces(s config.Settings) bool { return !s.Interfaces.IsEmpty() && !s.Interfaces.Exclude }
 
 // usable gives each running link its best address. As in NCCL, links with IPv4
 // come first, and kernel order decides the rest.
@@ -74,6 +86,8 @@ func (l Link) with(addr netip.Addr) Interface {
 }
 
 func (i Interface) isScoped() bool { return i.Addr.Zone() != "" }
+
+func (i Interface) isSelfAssigned() bool { return i.Addr.IsLinkLocalUnicast() }
 
 func keep(candidates []Interface, wanted func(Interface) bool) []Interface {
 	return slices.DeleteFunc(slices.Clone(candidates), func(i Interface) bool { return !wanted(i) })
@@ -140,9 +154,11 @@ func automatic(links []Link, candidates []Interface, s config.Settings, resolve 
 }
 
 func startsWith(prefixes ...string) func(Interface) bool {
-	return func(i Interface) bool {
-		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(i.Name, prefix) })
-	}
+	return func(i Interface) bool { return hasPrefix(i.Name, prefixes...) }
+}
+
+func hasPrefix(name string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
 // preferRoutable drops links that have only the IPv6 address every link gets,

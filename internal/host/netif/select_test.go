@@ -51,7 +51,7 @@ func choose(t *testing.T, links []Link, ifname string, more ...string) outcome {
 func (o outcome) is(t *testing.T, want string, fragments ...string) {
 	t.Helper()
 	require.NoError(t, o.err)
-	assert.Equal(t, want, names(o.chosen))
+	assert.Equal(t, want, names(keep(o.chosen, func(i Interface) bool { return !i.Spare })))
 	require.Len(t, o.warnings, len(fragments))
 	for i, fragment := range fragments {
 		assert.Contains(t, o.warnings[i], fragment)
@@ -140,8 +140,9 @@ func TestAddressOfAnInterface(t *testing.T) {
 }
 
 func TestLinkLocalInterfacesComeLast(t *testing.T) {
-	links := []Link{link("veth1", "fe80::1/64"), link("eth0", "fd00::5/64"), link("eth1", "10.0.0.5/24")}
+	links := []Link{veth(link("veth1", "fe80::1/64")), link("eth0", "fd00::5/64"), link("eth1", "10.0.0.5/24")}
 	choose(t, links, "").is(t, "eth1,eth0")
 	choose(t, links, "veth,eth").is(t, "eth1,eth0,veth1")
+	choose(t, append([]Link{link("eth2", "169.254.0.5/16")}, links...), "").is(t, "eth1,eth0,eth2")
 	choose(t, links[:1], "").is(t, "veth1")
 }

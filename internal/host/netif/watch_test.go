@@ -38,82 +38,107 @@ func inOwnNetwork(t *testing.T, body func()) {
 	require.Contains(t, string(output), "--- PASS: "+t.Name())
 }
 
-// watchedLoopback is lo under Watch. The watcher waits until each report is taken.
-type watchedLoopback struct {
+// watchedNIC is eth0 under Watch.
+type watchedNIC struct {
+	*Tracker
 	t        *testing.T
-	socket   int
 	reports  chan bool
 	warnings chan string
 }
 
-func watchLoopback(t *testing.T) *watchedLoopback {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	require.NoError(t, err)
-	lo := &watchedLoopback{t, socket, make(chan bool), make(chan string, 100)}
-	lo.set(unix.SIOCSIFFLAGS, unix.IFF_UP)
-	logger := func(_ log.Level, line string) { lo.warnings <- line }
-	require.NoError(t, Watch([]string{"lo"}, func(err error) { t.Error(err) }, logger, func(_ string, up bool) { lo.reports <- up }))
-	return lo
+func watchNIC(t *testing.T, setUp string) *watchedNIC {
+	shell(t, "ip link set lo up; ip link add eth0 type veth peer name far0; ip link set far0 up; "+setUp)
+	nic := Interface{Name: "eth0", Spare: true}
+	w := &watchedNIC{Track(nic), t, make(chan bool, 1), make(chan string, 100)}
+	w.Notify(func(up bool) { w.reports <- up })
+	w.expect(false)
+	require.NoError(t, Watch(func(err error) { t.Error(err) }, func(_ log.Level, line string) { w.warnings <- line }))
+	return w
 }
 
-func (lo *watchedLoopback) set(request uint, value uint16) {
-	ifreq, err := unix.NewIfreq("lo")
-	require.NoError(lo.t, err)
-	if ifreq.SetUint16(value); request == unix.SIOCSIFMTU {
-		ifreq.SetUint32(uint32(value))
-	}
-	require.NoError(lo.t, unix.IoctlIfreq(lo.socket, request, ifreq))
-}
-
-// overflowWhileDown takes the link down, and fills the watcher's socket with events that say so.
-func (lo *watchedLoopback) overflowWhileDown() {
-	lo.set(unix.SIOCSIFFLAGS, 0)
-	lo.await(false)
-	for i := range uint16(20_000) {
-		lo.set(unix.SIOCSIFMTU, 2000+i)
-	}
-}
-
-func (lo *watchedLoopback) await(up bool) {
-	for timeout := time.After(10 * time.Second); ; {
+func (w *watchedNIC) expect(reports ...bool) {
+	w.t.Helper()
+	for _, up := range reports {
 		select {
-		case reported := <-lo.reports:
-			if reported == up {
-				return
-			}
-		case <-timeout:
-			lo.t.Fatalf("no report of up=%v came", up)
+		case reported := <-w.reports:
+			require.Equal(w.t, up, reported)
+		case <-time.After(10 * time.Second):
+			w.t.Fatalf("no report of up=%v came", up)
 		}
 	}
 }
 
-func TestWatchReportsNoStaleEventAfterAnOverflow(t *testing.T) {
+// set changes eth0 without opening a descriptor.
+func (w *watchedNIC) set(socket int, request uint, value uint16) {
+	ifreq, err := unix.NewIfreq("eth0")
+	require.NoError(w.t, err)
+	if ifreq.SetUint16(value); request == unix.SIOCSIFTXQLEN {
+		ifreq.SetUint32(uint32(value))
+	}
+	require.NoError(w.t, unix.IoctlIfreq(socket, request, ifreq))
+}
+
+const ready = "ip address add 10.0.0.1/24 dev eth0; ip link set eth0 up"
+
+func TestATrackerFollowsTheLinkAndTheAddress(t *testing.T) {
 	inOwnNetwork(t, func() {
-		lo := watchLoopback(t)
-		lo.overflowWhileDown()
-		lo.set(unix.SIOCSIFFLAGS, unix.IFF_UP)
-		lo.await(true)
-		lo.set(unix.SIOCSIFMTU, 1500)
-		assert.True(t, <-lo.reports, "the next report is from before the link came back")
-		assert.Empty(t, lo.warnings)
+		w := watchNIC(t, "ip link set eth0 up; ip address add fe80::1/64 dev eth0 nodad")
+		for _, step := range []struct {
+			command, address string
+			reports          []bool
+		}{
+			{"ip address add 169.254.0.1/16 dev eth0", "169.254.0.1", []bool{true}},
+			{"ip address add 10.0.0.1/24 dev eth0", "10.0.0.1", []bool{false, true}},
+			{"ip address add 10.1.0.1/24 dev eth0; ip link set eth0 down", "10.0.0.1", []bool{false}},
+			{"ip address del 10.0.0.1/24 dev eth0; ip link set eth0 up", "10.1.0.1", []bool{true}},
+			{"ip link del eth0", "10.1.0.1", []bool{false}},
+			{"ip link add eth0 up type veth peer name far0; ip link set far0 up; ip address add fd00::1/64 dev eth0 nodad", "fd00::1", []bool{true}},
+		} {
+			shell(t, step.command)
+			w.expect(step.reports...)
+			assert.Equal(t, step.address, w.Now().Addr.String(), step.command)
+		}
+		assert.Equal(t, named(currentView().links, "eth0").Index, w.Now().Index)
+	})
+}
+
+func TestWatchGoesOnAfterAnOverflow(t *testing.T) {
+	inOwnNetwork(t, func() {
+		w := watchNIC(t, ready)
+		w.expect(true)
+		socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+		require.NoError(t, err)
+		watched.Lock()
+		for i := range uint16(5000) {
+			w.set(socket, unix.SIOCSIFTXQLEN, 1+i)
+		}
+		w.set(socket, unix.SIOCSIFFLAGS, 0)
+		watched.Unlock()
+		w.expect(false)
+		w.set(socket, unix.SIOCSIFFLAGS, unix.IFF_UP)
+		w.expect(true)
+		assert.Empty(t, w.warnings)
 	})
 }
 
 func TestWatchThatCannotReadWarnsOnceAndLeavesNoLinkDown(t *testing.T) {
 	inOwnNetwork(t, func() {
-		lo := watchLoopback(t)
+		w := watchNIC(t, ready)
+		w.expect(true)
+		socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+		require.NoError(t, err)
+		w.set(socket, unix.SIOCSIFFLAGS, 0)
+		w.expect(false)
+
 		var limit unix.Rlimit
 		require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
 		require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max}))
-		lo.overflowWhileDown()
-		lo.await(true)
-		lo.await(true) // the second attempt
-
+		w.set(socket, unix.SIOCSIFFLAGS, unix.IFF_UP)
+		w.expect(true)
+		w.set(socket, unix.SIOCSIFFLAGS, 0)
+		assert.Contains(t, <-w.warnings, "too many open files")
 		require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit))
-		lo.await(false)
-		lo.set(unix.SIOCSIFFLAGS, unix.IFF_UP)
-		lo.await(true)
-		require.Len(t, lo.warnings, 1)
-		assert.Contains(t, <-lo.warnings, "too many open files")
+		w.expect(false)
+		assert.Empty(t, w.warnings)
 	})
 }

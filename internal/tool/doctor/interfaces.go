@@ -3,7 +3,6 @@ package doctor
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"weft/internal/config"
 	"weft/internal/host/netif"
@@ -33,6 +32,10 @@ func (c *checker) checkInterfaces() {
 		}, err.Error())
 	}
 	for _, nic := range chosen {
+		if nic.Spare {
+			c.describeSpare(nic)
+			continue
+		}
 		nic.Describe(c.root)
 		c.interfaces = append(c.interfaces, nic)
 		mtu := c.facts.LinkMTU(nic.Name)
@@ -40,7 +43,33 @@ func (c *checker) checkInterfaces() {
 		c.describe(topicInterfaces, "%s %s, MTU %d, %s", nic.Name, nic.Addr, mtu, speed(nic.SpeedMbps))
 		c.checkFlaps(nic.Name, "/sys/class/net/"+nic.Name+"/carrier_down_count")
 	}
+	c.checkSharedSubnets()
 	c.checkBootstrap()
+}
+
+// describeSpare leaves out the ports without an address, of which most are never used.
+func (c *checker) describeSpare(nic netif.Interface) {
+	switch {
+	case !nic.Addr.IsValid():
+	case c.isLocal(nic):
+		c.describe(topicInterfaces, "%s %s, only a standby, as it seems to end on this host", nic.Name, nic.Addr)
+	default:
+		c.describe(topicInterfaces, "%s %s, down; it becomes a standby when it is up", nic.Name, nic.Addr)
+	}
+}
+
+// checkSharedSubnets finds the NICs that nothing keeps apart from another on their subnet.
+func (c *checker) checkSharedSubnets() {
+	var evidence []string
+	for _, nic := range c.interfaces {
+		if other := netif.MixedWith(c.root, c.facts.Links, nic); other != "" {
+			evidence = append(evidence, fmt.Sprintf("%s shares the subnet of %s with %s, and may use no IPv6 link-local address", nic.Name, nic.Addr, other))
+		}
+	}
+	c.cite(finding.Finding{
+		Severity: finding.Note, ID: "interface", Title: "over TCP, NICs on one subnet will send by one of them while that has its link",
+		Cure: "Enable IPv6 on them, or set net.ipv4.conf.all.arp_ignore=1 and net.ipv4.conf.all.arp_announce=2 on every host",
+	}, evidence...)
 }
 
 // checkBootstrap covers the connections that NCCL makes by itself, before any plugin has a say.
@@ -63,11 +92,11 @@ func (c *checker) checkBootstrap() {
 	f := finding.Finding{ID: "bootstrap", Evidence: []string{fmt.Sprintf("%s: it picks %s %s", reason, pick.Name, pick.Addr)}, Cure: c.bootstrapCure()}
 	unintended := !hasCommID && len(c.interfaces) > 0 && !slices.ContainsFunc(c.interfaces, func(i netif.Interface) bool { return i.Name == pick.Name })
 	switch {
-	case unintended && isLocal(pick):
+	case unintended && c.isLocal(pick):
 		f.Severity, f.Title = finding.Problem, c.library()+" itself picks an interface that peers cannot reach"
 	case unintended:
 		f.Severity, f.Title = finding.Warning, c.library()+" itself picks an interface that was not meant"
-	case isLocal(pick):
+	case c.isLocal(pick):
 		f.Severity, f.Title = finding.Warning, "a job can run on this host only"
 	default:
 		return
@@ -75,16 +104,15 @@ func (c *checker) checkBootstrap() {
 	c.Findings.Add(f)
 }
 
-// isLocal is true of loopback and of the bridges behind which a host keeps its containers and guests.
-func isLocal(nic netif.Interface) bool {
-	return nic.Loopback || strings.HasPrefix(nic.Name, "docker") || strings.HasPrefix(nic.Name, "virbr")
+func (c *checker) isLocal(nic netif.Interface) bool {
+	return netif.IsHostLocal(c.facts.Links, nic.Name)
 }
 
 func (c *checker) bootstrapCure() string {
 	if _, isSet := c.facts.Env[config.EnvCommID]; isSet {
 		return "Set " + config.EnvCommID + " to HOST:PORT, on a subnet that all hosts share, or unset it"
 	}
-	if len(c.interfaces) > 0 && !isLocal(c.interfaces[0]) {
+	if len(c.interfaces) > 0 && !c.isLocal(c.interfaces[0]) {
 		if c.settings.Interfaces.IsEmpty() {
 			return "Unset " + config.EnvInterfaces
 		}
@@ -94,7 +122,7 @@ func (c *checker) bootstrapCure() string {
 		return "Set " + config.EnvInterfaces + "=" + c.interfaces[0].Name
 	}
 	automatic, _, _ := netif.Select(c.facts.Links, config.Settings{}, c.facts.Resolve)
-	if len(automatic) > 0 && !isLocal(automatic[0]) {
+	if len(automatic) > 0 && !c.isLocal(automatic[0]) {
 		return "Name an interface that other hosts reach, such as " + config.EnvInterfaces + "=" + automatic[0].Name
 	}
 	return "Bring up an interface that other hosts reach, and give it an address"

@@ -38,31 +38,16 @@ func linkSpeed(name string) int {
 	return int(speed)
 }
 
-// qdiscHeader is struct tcmsg.
-type qdiscHeader struct {
-	_      uint32
-	Link   int32
-	_      uint32
-	Parent uint32
-	_      uint32
-}
-
-// rateLimits returns the rate in Mb/s of each link whose root qdisc is a token bucket.
-func rateLimits() map[int]int {
-	const (
-		root                    = math.MaxUint32 // TC_H_ROOT
-		kind, options           = 1, 2           // TCA_KIND, TCA_OPTIONS
-		parameters, rate64      = 1, 4           // TCA_TBF_PARMS, TCA_TBF_RATE64
-		rateAt, bytesPerMegabit = 8, 125_000     // in struct tc_tbf_qopt
-	)
-	limits := map[int]int{}
-	qdiscs, _ := list(unix.RTM_GETQDISC, qdiscHeader{}) // without them, no limit is known
-	for _, m := range qdiscs {
-		bucket := parseAttributes(m.attributes[options])
-		if m.header.Parent == root && m.text(kind) == "tbf" && len(bucket[parameters]) >= rateAt+4 {
-			rate := max(int(native.Uint32(bucket[parameters][rateAt:])), bucket.number(rate64))
-			limits[int(m.header.Link)] = max(rate/bytesPerMegabit, 1)
-		}
+// driverOf returns a NIC's driver and its place on a bus. Both are empty if the kernel does not say.
+func driverOf(name string) (driver, busID string) {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return "", ""
 	}
-	return limits
+	defer unix.Close(fd)
+	info, err := unix.IoctlGetEthtoolDrvinfo(fd, name)
+	if err != nil {
+		return "", ""
+	}
+	return unix.ByteSliceToString(info.Driver[:]), unix.ByteSliceToString(info.Bus_info[:])
 }
