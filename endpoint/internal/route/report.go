@@ -76,7 +76,7 @@ func (r *Router) reportMove(h *Health, now time.Time) {
 		}
 	}
 	// A NIC with no speed may only hold an address, as where a host is a router.
-	if used := c.factsOf(r.primary); !said && used.misrouted && r.config.Describe(used.Local).SpeedMbps > 0 && h.claimMisrouted(used.ID) {
+	if used := c.factsOf(r.primary); used.misrouted && r.config.Describe(used.Local).SpeedMbps > 0 && h.claimMisrouted(used.ID) && !said {
 		r.reportMisrouted(used)
 	}
 }
