@@ -41,6 +41,11 @@ func (s *Sender) SetLinkSize(bytes int) {
 	s.copies.limit = min(bytes/inFlight, wire.MaxCopy)
 }
 
+// outrunsCredit reports whether the link holds more small sends of this size than their credit allows.
+func (s *Sender) outrunsCredit(size int) bool {
+	return s.copies.limit >= wire.Window && size*MaxSends > wire.Window
+}
+
 // reserveCopy gives r a slot, if a copy is worth it and there is room.
 func (s *Sender) reserveCopy(r *Send) {
 	c, size := &s.copies, len(r.data)
