@@ -13,6 +13,9 @@ import (
 	"weft/internal/wire"
 )
 
+// longQueue is a round trip at which a socket moves so little that copies cost nothing.
+const longQueue = 20 * time.Millisecond
+
 func (s *SendComm) onTimer(p period) {
 	var toDial []*path
 	if p == fast {
@@ -64,6 +67,10 @@ func (s *SendComm) askKernel() {
 			}
 			p.kernel = stats
 			p.timing.Measured(stats.LateRoundTrip)
+			// Behind a long queue, as on a long link, NCCL's window is less than a socket's buffer.
+			if stats.LateRoundTrip > longQueue {
+				s.flow.SetLinkSize(s.device.bytesIn(stats.LateRoundTrip))
+			}
 		})
 	}
 	clear(s.quiet)
