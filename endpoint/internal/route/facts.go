@@ -60,16 +60,14 @@ func (c *Config) examine(local, remote int) candidate {
 
 func (c *Config) examineAddresses(r *candidate, here, there wire.Rail) {
 	from, to := here.Address.Addr(), there.Address.Addr()
-	if from.Is4() != to.Is4() {
-		r.judge(doubtful, "%v and %v are of different IP versions", from, to)
-		return
-	}
 	egress := c.Egress(r.Local, to)
 	isOwn := from == to || egress.Local && (to.Is4() || !selfAssigned(to)) // fe80:: is unique only on its own link
 	switch sockets := r.Link.Sockets; {
 	case isOwn && c.holdsPeersAddresses(r.Local):
 	case isOwn:
 		r.judge(impossible, "%s's address %v is also %s's own. Give each host its own, or leave that interface out on every host", c.Peer.Host, to, c.Host)
+	case from.Is4() != to.Is4():
+		r.judge(doubtful, "%v and %v are of different IP versions", from, to)
 	case selfAssigned(from) || selfAssigned(to):
 		r.judge(doubtful, "a self-assigned address does not show where a cable leads (%v and %v)", from, to)
 	case shareSubnet(here, there):
