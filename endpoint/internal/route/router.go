@@ -147,7 +147,7 @@ func (r *Router) obviousRoute(h *Health) *candidate {
 		return r.next
 	}
 	if best := c.firstPromising(h); best != nil && !r.outage.dialFailed && !r.search.isRunning() &&
-		(best.reach == direct || best.reach == plausible && c.isHome(best.Route) || h.works(best.ID)) {
+		(best.reach == direct && !r.outage.connected || best.reach <= plausible && c.isHome(best.Route) || h.works(best.ID)) {
 		return best
 	}
 	return c.only()

@@ -45,7 +45,8 @@ func (s *search) startProbes(due int) int {
 }
 
 // waitsFor reports whether a route that has answered should wait for a better one that has not.
-func (s *search) waitsFor(better, answered *candidate, isHome bool) bool {
+// It never waits for longer than patience.
+func (s *search) waitsFor(better, answered *candidate, isHome bool, patience time.Duration) bool {
 	if !s.found {
 		s.found, s.firstAnswer = true, s.age
 	}
@@ -55,7 +56,7 @@ func (s *search) waitsFor(better, answered *candidate, isHome bool) bool {
 	case better.reach == doubtful:
 		return s.age <= 2*s.firstAnswer+doubtfulGrace
 	}
-	return true // until its probe has failed
+	return s.age <= 2*s.firstAnswer+patience // or until its probe has failed
 }
 
 // seek takes one step of the search. It returns the route to take once that is clear, and the
@@ -97,7 +98,11 @@ func (r *Router) seek(h *Health, now time.Time, elapsed time.Duration, silent *c
 	for _, route := range due {
 		probes = append(probes, r.newProbe(h, now, route, r.outage.dialTimeout()))
 	}
-	if best == nil || slices.ContainsFunc(pending, func(better *candidate) bool { return s.waitsFor(better, best, c.isHome(better.Route)) }) {
+	patience := r.outage.patientDialTimeout()
+	if r.outage.connected && silent == nil {
+		patience = doubtfulGrace // traffic waits, and the comm goes on probing the better routes
+	}
+	if best == nil || slices.ContainsFunc(pending, func(better *candidate) bool { return s.waitsFor(better, best, c.isHome(better.Route), patience) }) {
 		return nil, probes
 	}
 	for _, passedOver := range pending {
