@@ -123,3 +123,27 @@ func TestOneSwitchWorksWhereARPMixesUpTheNICs(t *testing.T) {
 		})
 	}
 }
+
+func TestFailoverOnOneSwitch(t *testing.T) {
+	t.Parallel()
+	pull, block := harness.Switch.PullCable, harness.Switch.BlockPort
+	for name, c := range map[string]struct {
+		segment
+		fault func(harness.Switch, *harness.Host, string)
+	}{
+		"by default":          {segment{address: ipv4}, pull},
+		"silent":              {segment{address: ipv4}, block},
+		"without IPv6":        {segment{address: ipv4, noLinkLocal: true}, pull},
+		"silent without IPv6": {segment{address: ipv4, noLinkLocal: true}, block},
+		"on IPv6":             {segment{address: ipv6}, pull},
+		"between subnets":     {segment{address: subnetEach}, pull},
+	} {
+		t.Run(name, func(t *testing.T) {
+			hosts, rack := c.build(t)
+			job := harness.JobSpec{A: harness.RankSpec{Host: hosts[0]}, B: harness.RankSpec{Host: hosts[1]}}.Start(t)
+			c.fault(rack, hosts[0], "eth0")
+			job.AwaitTraffic()
+			t.Log("the pause was", job.TakePause())
+		})
+	}
+}
