@@ -16,9 +16,10 @@ import (
 // Listener waits for one connection. It is only a number in the engine's
 // table; the control channel makes the comm, whether or not Accept is called.
 type Listener struct {
-	device    *Device
-	id        uint64
-	protocols protocol.Terms
+	device     *Device
+	id         uint64
+	protocols  protocol.Terms
+	callerLane int
 
 	// Guarded by the table's mutex.
 	comm    *RecvComm
@@ -28,7 +29,7 @@ type Listener struct {
 // Listen returns a listener, and the handle that a sender connects with.
 func (d *Device) Listen(protocols protocol.Terms) (*Listener, [wire.HandleSize]byte, error) {
 	e := d.engine
-	l := &Listener{device: d, id: sys.RandomUint64() | 1, protocols: protocols} // never control.AnyListener
+	l := &Listener{device: d, id: sys.RandomUint64() | 1, protocols: protocols, callerLane: e.callers.lane()} // never control.AnyListener
 	handle, err := e.channel.Handle(l.id)
 	if err != nil {
 		return nil, [wire.HandleSize]byte{}, fmt.Errorf("%s %s: %w", e.config.Host, d.Name(), err)
@@ -119,6 +120,7 @@ func (t *listenerTable) claim(conversation control.Conversation, open *wire.Open
 	delete(t.waiting, l.id)
 	r, e := &RecvComm{}, l.device.engine
 	r.init(l.device, r, conversation.Peer(), open.TrafficClass, l.protocols)
+	r.callerLane = l.callerLane
 	r.conversation, r.flusher, l.comm = conversation, mr.NewFlusher(flushOwner{r}, len(e.rails)), r
 	e.comms.add(&r.comm)
 	return r

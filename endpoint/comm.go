@@ -32,6 +32,7 @@ type comm struct {
 	// trafficClass is the sender's, for both ends.
 	trafficClass int
 	primaryLane  int // see Device.nextPrimaryLane
+	callerLane   int // see callers.lane
 
 	// NCCL's threads read these without the lock.
 	lanes     poll.Set

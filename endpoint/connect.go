@@ -52,6 +52,7 @@ func (e *Engine) Abandon(handle *[wire.HandleSize]byte) {
 func (d *Device) call(handle wire.Handle, trafficClass int, protocols protocol.Terms) (*SendComm, error) {
 	s := &SendComm{createdAt: d.engine.now()}
 	s.init(d, s, wire.Peer{Host: handle.Host, Address: handle.Control.Addr()}, trafficClass, protocols)
+	s.callerLane = d.engine.callers.lane()
 	d.engine.comms.add(&s.comm)
 	request := &wire.Open{Listener: handle.Listener, TrafficClass: trafficClass, Terms: s.terms()}
 	var err error

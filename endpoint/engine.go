@@ -64,6 +64,7 @@ type Engine struct {
 	threads poll.Threads
 	timers  [periods]*timer
 
+	callers   callers
 	comms     commSet
 	listeners listenerTable
 	attempts  attemptTable

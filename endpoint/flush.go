@@ -9,7 +9,6 @@ import (
 
 	"weft/endpoint/internal/flow"
 	"weft/endpoint/internal/mr"
-	"weft/endpoint/internal/poll"
 	"weft/endpoint/internal/route"
 	"weft/endpoint/transport"
 	"weft/internal/fault"
@@ -50,7 +49,7 @@ func (r *RecvComm) openLoop(rail *rail) error {
 	if rail.link.Down() {
 		return route.ErrLinkDown
 	}
-	lane, err := rail.lanes.Lane(poll.CallerLane)
+	lane, err := rail.lane(r.callerLaneOn(rail))
 	if err != nil {
 		return err
 	}
@@ -93,7 +92,14 @@ func (r *RecvComm) Flush(group []Posting) (Request, error) {
 	return id | flushRequest, nil
 }
 
+// read leaves it to another thread to replace a lost loop, which takes firmware commands.
 func (r *RecvComm) read(rail *rail, read mr.Read) {
+	if !r.flusher.Post(rail.Rail, read) {
+		r.engine.threads.Go(func() { r.readThroughNewLoop(rail, read) })
+	}
+}
+
+func (r *RecvComm) readThroughNewLoop(rail *rail, read mr.Read) {
 	err := r.openLoop(rail)
 	if err == nil && !r.flusher.Post(rail.Rail, read) {
 		err = mr.ErrNoLoop
@@ -133,7 +139,7 @@ func (r *RecvComm) awaitReads(pending *atomic.Int32) (bool, error) {
 func (r *RecvComm) noteGPUWriteLocked(p *path, b *flow.RecvBuffer) {
 	if p.wroteGPU = true; r.device.flushesUnasked(p.rail) {
 		read := mr.Read{Pending: &b.Receive.Flushes, Buffer: b.Buffer, Data: b.Data}
-		if read.Pending.Inc(); !r.flusher.Queue(p.rail.Rail, p.conn.Lane(), read) {
+		if read.Pending.Inc(); !r.flusher.Queue(p.rail.Rail, read) {
 			r.awaitFenceLocked(p.rail, mr.ErrNoLoop, read)
 		}
 	} else if !p.rail.Info.NoFlush {

@@ -131,9 +131,9 @@ func (p *path) post(op *flow.Op) error {
 	if op.IsPiece() && p.streamer != nil {
 		return p.streamer.Stream(p.stagedID, &op.Piece, op.Data)
 	}
-	region, err := op.Memory.On(p.rail.Rail)
+	region, err := op.Memory.Ready(p.rail.Rail)
 	switch {
-	case err != nil && p.purpose == route.Probe:
+	case err != nil && p.purpose == route.Probe && !errors.Is(err, transport.ErrBusy):
 		return transport.Permanent(err) // the comm's own memory would fare no better
 	case err != nil:
 		return err

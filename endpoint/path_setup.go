@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"weft/endpoint/internal/flow"
+	"weft/endpoint/internal/poll"
 	"weft/endpoint/internal/route"
 	"weft/endpoint/transport"
 	"weft/internal/fault"
@@ -29,7 +30,19 @@ func (p *path) open() (offer []byte, err error) {
 			return nil, err
 		}
 	}
-	lane, err := p.rail.lanes.Lane(p.laneNumber)
+	if p.laneNumber != poll.CallerLane {
+		return p.openOn(p.laneNumber)
+	}
+	for number := c.callerLaneOn(p.rail); ; number = nextCallerLane(number) {
+		if offer, err = p.openOn(number); !errors.Is(err, transport.ErrLaneFull) {
+			return offer, err
+		}
+	}
+}
+
+func (p *path) openOn(laneNumber int) (offer []byte, err error) {
+	c := p.comm
+	lane, err := p.rail.lane(laneNumber)
 	if err != nil {
 		return nil, err
 	}
@@ -49,23 +62,29 @@ func (p *path) open() (offer []byte, err error) {
 	if p.meter, _ = p.backend.(transport.Meter); p.rail.Info.Streams {
 		p.streamer = p.backend.(transport.Streamer)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err = c.whyUnfitLocked(p.rail); c.life.isSealed() { // memory may have been registered meanwhile
-		err = c.life.closeErr
-	}
-	if err != nil {
+	if c.locked(func() { err = p.enterCommLocked() }); err != nil {
 		return nil, errors.Join(err, p.conn.CloseLocked())
-	}
-	if c.paths = append(c.paths, p); !p.leftToWorker() {
-		c.lanes.Add(lane)
-	} else if p.streamer != nil {
-		c.lanes.AddWorker(lane) // no other path can carry its pieces
 	}
 	if c.sends {
 		offer = p.backend.Offer()
 	}
 	return offer, nil
+}
+
+func (p *path) enterCommLocked() error {
+	c := p.comm
+	if c.life.isSealed() {
+		return c.life.closeErr
+	}
+	if err := c.whyUnfitLocked(p.rail); err != nil { // memory may have been registered meanwhile
+		return err
+	}
+	if c.paths = append(c.paths, p); !p.leftToWorker() {
+		c.lanes.Add(p.conn.Lane())
+	} else if p.streamer != nil {
+		c.lanes.AddWorker(p.conn.Lane()) // no other path can carry its pieces
+	}
+	return nil
 }
 
 // checkLink spares a comm that can fail over the wait for a rail without a link.
@@ -237,7 +256,7 @@ func (p *path) close() (err error) {
 	lane, c := p.conn.Lane(), p.comm
 	lane.Lock()
 	defer lane.Unlock()
-	if !p.conn.IsOpenLocked() {
+	if p.conn.AwaitCloseLocked(); !p.conn.IsOpenLocked() {
 		return nil
 	}
 	receiver, receives := c.role.(*RecvComm)

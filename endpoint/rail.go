@@ -27,7 +27,7 @@ func (e *Engine) addRail(backend transport.Rail) {
 		return
 	}
 	e.rails = append(e.rails, &rail{
-		Rail: mr.NewRail(backend, len(e.rails)), backend: backend,
+		Rail: mr.NewRail(backend, len(e.rails), &e.threads), backend: backend,
 		lanes: poll.NewRail(&e.threads, backend), link: route.Link{Name: backend.Info().Name, Sockets: backend.Info().KernelRoutes},
 	})
 }

@@ -146,7 +146,16 @@ func (s *SendComm) newPathLocked(timing *route.Path, lane int) *path {
 	}
 }
 
+// dial does not wait for a NIC's firmware, as the timers serve the comms of other NICs too.
 func (s *SendComm) dial(p *path) {
+	if p.rail.Info.Firmware {
+		s.engine.threads.Go(func() { s.dialNow(p) })
+	} else {
+		s.dialNow(p)
+	}
+}
+
+func (s *SendComm) dialNow(p *path) {
 	offer, err := p.open()
 	var outdated bool
 	s.locked(func() {

@@ -74,7 +74,7 @@ func (p *path) warnOfMTU() {
 // out, and is tried again.
 func (p *path) resolve() error {
 	r := p.lane.rail
-	to := r.destination(p.local, p.remote, p.sourceIndex, p.spec)
+	to := r.destination(p.local, p.remote, p.sourceIndex, p.spec.Dials)
 	deadline := time.Now().Add(r.connectTimeout)
 	for attempt := 1; ; attempt++ {
 		err := p.raw.ToRTR(to)
@@ -106,7 +106,7 @@ func (p *path) endPreparing() {
 	p.handshake.mu.Lock()
 	defer p.handshake.mu.Unlock()
 	if p.handshake.preparing = false; isClosed(p.handshake.closed) {
-		if err := p.raw.Close(); err != nil {
+		if err := p.destroy(); err != nil {
 			p.lane.rail.log.Warnf("close an unfinished connection on %s: %v", p.lane.rail.label, err)
 		}
 	}
@@ -128,6 +128,7 @@ func (p *path) Route() string {
 }
 
 func (p *path) Close() error {
+	defer p.lane.locked(p.lane.releaseInbox)
 	p.handshake.mu.Lock()
 	defer p.handshake.mu.Unlock()
 	close(p.handshake.closed)
@@ -135,7 +136,6 @@ func (p *path) Close() error {
 		return p.pair.Close()
 	}
 	// This is a fence all the same: no end sends before both have connected.
-	p.ended = true
-	p.forget(false)
+	p.lane.locked(func() { p.forget(false) })
 	return nil
 }

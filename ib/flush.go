@@ -2,6 +2,7 @@ package ib
 
 import (
 	"errors"
+	"sync"
 
 	"weft/endpoint/transport"
 	"weft/ib/verbs"
@@ -14,7 +15,8 @@ const loopDepth = 256
 // flushingLane is a lane that offers loops.
 type flushingLane struct {
 	*lane
-	sink *region // where every loop's reads land, and what it writes to a scratch buffer
+	mapping sync.Mutex
+	sink    *region // where every loop's reads land, and what it writes to a scratch buffer
 }
 
 // loop is a queue pair connected to itself.
@@ -24,12 +26,8 @@ type loop struct {
 }
 
 func (l *flushingLane) NewLoop(id transport.PathID) (transport.Loop, error) {
-	if l.sink == nil {
-		b, err := l.mapBuffer(1)
-		if err != nil {
-			return nil, err
-		}
-		l.sink = b.region
+	if err := l.mapSink(); err != nil {
+		return nil, err
 	}
 	p, err := l.newPair(id, loopDepth, verbs.RemoteRead|verbs.RemoteWrite, 0)
 	if err != nil {
@@ -41,13 +39,25 @@ func (l *flushingLane) NewLoop(id transport.PathID) (transport.Loop, error) {
 	return loop{p, l.sink}, nil
 }
 
+func (l *flushingLane) mapSink() error {
+	l.mapping.Lock()
+	defer l.mapping.Unlock()
+	if l.sink != nil {
+		return nil
+	}
+	b, err := l.mapBuffer(1)
+	l.sink = b.region
+	return err
+}
+
 func (p *pair) connectToSelf() error {
 	r := p.lane.rail
 	self, sourceIndex, err := r.newOffer(p.raw)
 	if err != nil {
 		return err
 	}
-	if err := p.raw.ToRTR(r.destination(self, self, sourceIndex, transport.PathSpec{Dials: true, TrafficClass: transport.NoTrafficClass})); err != nil {
+	self.ServiceLevel, self.TrafficClass = r.classes(transport.PathSpec{TrafficClass: transport.NoTrafficClass})
+	if err := p.raw.ToRTR(r.destination(self, self, sourceIndex, true)); err != nil {
 		return err
 	}
 	return p.raw.ToRTS(self.PSN, r.settings.Timeout, r.settings.RetryCount)

@@ -17,6 +17,7 @@ import (
 	"weft/internal/host/rdma"
 	"weft/internal/host/sysroot"
 	"weft/internal/log"
+	"weft/internal/sys/cenv"
 )
 
 // Config is what the back end needs.
@@ -58,6 +59,8 @@ func Open(c Config) (Backend, error) {
 		library: library, settings: c.Settings.IB, connectTimeout: c.Settings.ConnectTimeout,
 		host: c.Host, log: c.Log, guard: c.Guard,
 	}
+	locksOff, _ := cenv.Lookup("MLX5_SINGLE_THREADED")
+	shared.singleThreaded = locksOff == "1"
 	host, runtime := gdr.Inspect(sysroot.Live, c.Settings), gpu.Loaded()
 	shared.runtime, shared.amd = runtime, slices.Contains(host.VendorsFor(runtime), gdr.AMD)
 	backend := Backend{Warnings: selection.Warnings}

@@ -37,13 +37,13 @@ func roce(version uint8, address string) offer {
 
 func TestTheCommunicatorsTrafficClassYieldsToTheSettings(t *testing.T) {
 	r := &rail{common: &common{settings: config.IB{SL: config.Unset, TC: config.Unset, FifoTC: config.Unset}}}
-	end, spec := roce(2, "10.0.0.5"), transport.PathSpec{TrafficClass: 5}
-	to := r.destination(end, end, 3, spec)
-	assert.Equal(t, [2]uint8{5, 5}, [2]uint8{to.ServiceLevel, to.TrafficClass})
+	spec := transport.PathSpec{TrafficClass: 5}
+	level, class := r.classes(spec)
+	assert.Equal(t, [2]uint8{5, 5}, [2]uint8{level, class})
 
 	r.settings.SL, r.settings.TC = 0, 106
-	to = r.destination(end, end, 3, spec)
-	assert.Equal(t, [2]uint8{0, 106}, [2]uint8{to.ServiceLevel, to.TrafficClass})
+	level, class = r.classes(spec)
+	assert.Equal(t, [2]uint8{0, 106}, [2]uint8{level, class})
 }
 
 func TestAddressesThatCannotMeetAreRefused(t *testing.T) {

@@ -8,7 +8,6 @@ import (
 
 	"weft/endpoint/transport"
 	"weft/ib/verbs"
-	"weft/internal/fault"
 	"weft/internal/wire"
 )
 
@@ -53,23 +52,48 @@ func (l *lane) openSharedInbox() (err error) {
 	return nil
 }
 
-// attachInbox lets a new pair receive.
+// attachInbox lets a new pair receive. The lane is unlocked.
 func (l *lane) attachInbox(p *pair) (err error) {
-	if p.inbox = l.shared; p.inbox != nil {
+	if l.shared != nil {
+		l.locked(func() { p.inbox = l.shared })
 		return nil
 	}
-	if l.claimed+ownSlots > l.entries/2 {
-		return fault.System.Errorf("%s has no shared receive queues, and no room for more than its %d connections. "+
-			"Lower NCCL_MAX_NCHANNELS or NCCL_IB_QPS_PER_CONNECTION", l.rail.info.Name, len(l.pairs))
+	var box *inbox
+	l.locked(func() {
+		if last := len(l.spare) - 1; last >= 0 {
+			box, l.spare = l.spare[last], l.spare[:last]
+		}
+	})
+	if box == nil {
+		if box, err = l.newInbox(ownSlots); err != nil {
+			return err
+		}
 	}
-	if last := len(l.spare) - 1; last >= 0 {
-		p.inbox, l.spare = l.spare[last], l.spare[:last]
-	} else if p.inbox, err = l.newInbox(ownSlots); err != nil {
-		return err
+	l.locked(func() {
+		p.inbox, box.queue = box, p.raw.Receives()
+		err = box.postAll()
+	})
+	return err
+}
+
+// claimInbox reserves the entries for a new pair's own slots. Half of the queue is for requests.
+func (l *lane) claimInbox() (err error) {
+	l.locked(func() {
+		switch {
+		case l.shared != nil:
+		case (l.inboxes+1)*ownSlots > l.entries/2:
+			err = transport.ErrLaneFull
+		default:
+			l.inboxes, l.claimed = l.inboxes+1, l.claimed+ownSlots
+		}
+	})
+	return err
+}
+
+func (l *lane) releaseInbox() {
+	if l.shared == nil {
+		l.inboxes, l.claimed = l.inboxes-1, l.claimed-ownSlots
 	}
-	l.claimed += ownSlots
-	p.inbox.queue = p.raw.Receives()
-	return p.inbox.postAll()
 }
 
 // detachInbox keeps a closed pair's own slots for the next pair, if the NIC has
@@ -79,7 +103,6 @@ func (l *lane) detachInbox(p *pair, destroyed bool) {
 		return
 	}
 	l.emptied = slices.DeleteFunc(l.emptied, func(box *inbox) bool { return box == p.inbox })
-	l.claimed -= ownSlots
 	if destroyed {
 		l.spare = append(l.spare, p.inbox)
 	}

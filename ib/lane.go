@@ -19,7 +19,9 @@ const (
 
 // lane is a completion queue and the queue pairs on it.
 type lane struct {
-	rail        *rail
+	rail *rail
+	// lock is held for every call but those that make or close something, which take it themselves.
+	lock        sync.Locker
 	completions *verbs.CompletionQueue
 	sleeper     *sys.Sleeper
 	entries     int
@@ -30,7 +32,8 @@ type lane struct {
 	failure error
 
 	shared  *inbox   // nil on a device without shared receive queues
-	spare   []*inbox // of closed pairs, on such a device
+	inboxes int      // of open paths, on such a device
+	spare   []*inbox // of closed ones
 	emptied []*inbox // those with slots to post again
 
 	// One completion may stand for many events, and closing a pair polls too.
@@ -57,12 +60,21 @@ func (b buffer) close() error {
 }
 
 func (r *rail) OpenLane() (transport.Lane, error) {
-	l := &lane{rail: r, pairs: map[verbs.PairNumber]*pair{}}
+	l := &lane{rail: r, lock: new(sync.Mutex), pairs: map[verbs.PairNumber]*pair{}}
 	l.ece = sync.OnceValue(l.probeECE)
 	if err := l.open(); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return &flushingLane{lane: l}, nil
+}
+
+// ShareLock implements transport.LockSharer.
+func (l *lane) ShareLock(lock sync.Locker) { l.lock = lock }
+
+func (l *lane) locked(do func()) {
+	l.lock.Lock()
+	defer l.lock.Unlock()
+	do()
 }
 
 func (l *lane) open() (err error) {
@@ -84,7 +96,7 @@ func (l *lane) open() (err error) {
 	return l.rail.watcher.add(l)
 }
 
-// mapBuffer returns registered memory that lasts as long as the lane.
+// mapBuffer returns registered memory that lasts as long as the lane. The lane is unlocked.
 func (l *lane) mapBuffer(size int) (buffer, error) {
 	memory, err := sys.Map(size)
 	if err != nil {
@@ -94,7 +106,7 @@ func (l *lane) mapBuffer(size int) (buffer, error) {
 	if err != nil {
 		return buffer{}, errors.Join(err, sys.Unmap(memory))
 	}
-	l.buffers = append(l.buffers, buffer{memory, region})
+	l.locked(func() { l.buffers = append(l.buffers, buffer{memory, region}) })
 	return buffer{memory, region}, nil
 }
 

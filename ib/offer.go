@@ -28,6 +28,8 @@ type offer struct {
 	MTU         verbs.MTU
 	NeedsGRH    bool
 	RoCEVersion uint8 // zero on InfiniBand
+	// The sender's classes hold for both ends, as in NCCL.
+	ServiceLevel, TrafficClass uint8
 }
 
 // newOffer asks the port anew, as its MTU, LID and GID index can all change.
@@ -68,16 +70,25 @@ func (o offer) String() string {
 	return o.address().String()
 }
 
+// classes returns the service level and the traffic class that a sender offers.
+func (r *rail) classes(spec transport.PathSpec) (serviceLevel, trafficClass uint8) {
+	return firstSet(r.settings.SL, spec.TrafficClass), firstSet(r.settings.TC, spec.TrafficClass)
+}
+
 // destination says how to reach the remote end.
-func (r *rail) destination(local, remote offer, sourceIndex int, spec transport.PathSpec) verbs.Destination {
+func (r *rail) destination(local, remote offer, sourceIndex int, sends bool) verbs.Destination {
+	sender := remote
+	if sends {
+		sender = local
+	}
 	to := verbs.Destination{
 		Pair: remote.Pair, PSN: remote.PSN, MTU: min(local.MTU, remote.MTU),
 		GID: remote.GID, SourceIndex: sourceIndex,
-		ServiceLevel: firstSet(r.settings.SL, spec.TrafficClass) % 16,
+		ServiceLevel: sender.ServiceLevel % 16,
 	}
 	if local.RoCEVersion != 0 {
-		to.Global, to.TrafficClass = true, firstSet(r.settings.TC, spec.TrafficClass)
-		if !spec.Dials {
+		to.Global, to.TrafficClass = true, sender.TrafficClass
+		if !sends {
 			to.TrafficClass = firstSet(r.settings.FifoTC, int(to.TrafficClass))
 		}
 		return to

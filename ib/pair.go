@@ -1,10 +1,6 @@
 package ib
 
 import (
-	"errors"
-
-	"golang.org/x/sys/unix"
-
 	"weft/endpoint/transport"
 	"weft/ib/verbs"
 )
@@ -33,7 +29,7 @@ type posted struct {
 	gpu  bool
 }
 
-// newPair makes a pair with room for depth requests, a power of two.
+// newPair makes a pair with room for depth requests, a power of two. The lane is unlocked.
 func (l *lane) newPair(id transport.PathID, depth int, access verbs.Access, inline int) (*pair, error) {
 	r := l.rail
 	spec := verbs.PairSpec{
@@ -43,18 +39,34 @@ func (l *lane) newPair(id transport.PathID, depth int, access verbs.Access, inli
 	if l.shared != nil {
 		spec.Shared = l.shared.queue
 	}
-	raw, err := r.device.NewPair(spec)
-	// No query tells how much a device can take inline.
-	for errors.Is(err, unix.EINVAL) && spec.Inline > 0 {
-		spec.Inline = max(spec.Inline-64, 0)
-		raw, err = r.device.NewPair(spec)
-	}
+	raw, err := r.createPair(&spec)
 	if err != nil {
 		return nil, r.explainNewPair(err)
 	}
 	p := &pair{lane: l, id: id, raw: raw, inline: spec.Inline, ring: make([]posted, depth), batch: make([]verbs.Request, 0, verbs.Batch)}
-	l.pairs[raw.Number] = p
+	l.locked(func() {
+		if l.pairs[raw.Number] != nil { // destroyed a moment ago, and its completions may still be queued
+			l.drain()
+		}
+		l.pairs[raw.Number] = p
+	})
 	return p, nil
+}
+
+// createPair lowers spec.Inline to what the device takes. No query tells that, and providers
+// refuse too much with various errors, or with none.
+func (r *rail) createPair(spec *verbs.PairSpec) (*verbs.Pair, error) {
+	const step = 32
+	wanted := spec.Inline
+	spec.Inline = max(wanted-int(r.inlineCut.Load()), 0)
+	raw, err := r.device.NewPair(*spec)
+	for err != nil && spec.Inline > 0 {
+		spec.Inline = max(spec.Inline-step, 0)
+		if raw, err = r.device.NewPair(*spec); err == nil {
+			r.inlineCut.Store(int32(wanted - spec.Inline))
+		}
+	}
+	return raw, err
 }
 
 func (p *pair) outstanding() int { return int(p.entered - p.retired) }
@@ -124,22 +136,36 @@ func (p *pair) fail(cause error) {
 	}
 }
 
-// Close is the fence, even on a lane that has failed.
+// Close is the fence, even on a lane that has failed. The lane is unlocked.
 func (p *pair) Close() error {
-	p.ended = true
+	l := p.lane
+	l.locked(func() { p.ended = true })
 	// Providers discard a destroyed pair's completions, and shared slots would
 	// be lost with them. Destroying is fence enough if stopping fails.
 	_ = p.raw.ToError()
-	p.lane.drain()
-	err := p.raw.Close()
-	// The number may be used again, so nothing that bears it may stay queued.
-	p.lane.drain()
-	p.forget(err == nil)
+	l.locked(l.drain)
+	err := p.destroy()
+	l.locked(func() {
+		// The number may be used again, so nothing that bears it may stay queued.
+		l.drain()
+		p.forget(err == nil)
+	})
+	return err
+}
+
+func (p *pair) destroy() (err error) {
+	if p.lane.rail.singleThreaded { // the provider edits the completion queue without a lock
+		p.lane.locked(func() { err = p.raw.Close() })
+	} else {
+		err = p.raw.Close()
+	}
 	return err
 }
 
 func (p *pair) forget(destroyed bool) {
-	delete(p.lane.pairs, p.raw.Number)
+	if p.ended = true; p.lane.pairs[p.raw.Number] == p {
+		delete(p.lane.pairs, p.raw.Number)
+	}
 	p.lane.claimed -= p.outstanding()
 	p.lane.detachInbox(p, destroyed)
 }

@@ -26,8 +26,12 @@ type path struct {
 }
 
 func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
+	if err := l.claimInbox(); err != nil {
+		return nil, err
+	}
 	pair, err := l.newPair(spec.ID, pathDepth, verbs.RemoteWrite, maxInline)
 	if err != nil {
+		l.locked(l.releaseInbox)
 		return nil, err
 	}
 	p := &path{pair: pair, spec: spec, handshake: handshake{closed: make(chan struct{})}}
@@ -35,9 +39,10 @@ func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
 		err = l.attachInbox(pair)
 	}
 	if err != nil {
-		return nil, errors.Join(err, pair.Close())
+		return nil, errors.Join(err, p.Close())
 	}
 	p.local.ECE = l.ece()
+	p.local.ServiceLevel, p.local.TrafficClass = l.rail.classes(spec)
 	return p, nil
 }
 

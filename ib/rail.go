@@ -34,6 +34,8 @@ type common struct {
 	guard          fault.Guard
 	runtime        gdr.Runtime // nil if the process has none
 	amd            bool        // GPU memory may be an AMD GPU's
+	// singleThreaded says that the provider has turned its own locks off.
+	singleThreaded bool
 
 	loggedMTU atomic.Bool
 }
@@ -56,6 +58,8 @@ type rail struct {
 	relaxed                                  atomic.Bool // registrations ask for relaxed ordering
 	loggedECE, loggedFallback, loggedScratch atomic.Bool
 	scratches                                scratches
+	// inlineCut is how much less than it was asked the device takes inline.
+	inlineCut atomic.Int32
 
 	mu      sync.Mutex
 	regions map[*region]struct{}
@@ -74,7 +78,7 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 			Name: id.Name, Transport: "ib/" + fabricName(choice.Port),
 			PCIPath: id.PCIPath, GUID: id.GUID, Port: id.Port, SpeedMbps: choice.RateMbps, StartsDown: !choice.GID.Addr.IsValid(),
 			MaxMessage: maxMessage, ExtraPaths: s.QPsPerConnection - 1, WriteDepth: pathDepth / 2,
-			NoFlush: s.FlushDisable, StrictOrder: true,
+			NoFlush: s.FlushDisable, StrictOrder: true, Firmware: true,
 		},
 	}
 	if !s.SplitDataOnQPs {

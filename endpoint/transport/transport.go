@@ -5,6 +5,7 @@ package transport
 import (
 	"errors"
 	"net/netip"
+	"sync"
 	"time"
 
 	"weft/internal/wire"
@@ -73,6 +74,8 @@ type RailInfo struct {
 	// KernelRoutes says that paths are sockets: the kernel picks their NIC, and a
 	// firewall may block them.
 	KernelRoutes bool
+	// Firmware says that registering memory, and making or closing a path, wait for the NIC's firmware.
+	Firmware bool
 	// IgnoresTrafficClass says that PathSpec.TrafficClass has no effect.
 	IgnoresTrafficClass bool
 	// Streams says that the receiver places the pieces. A bulk path is then a Streamer,
@@ -179,6 +182,16 @@ type Lane interface {
 	// Close comes after the close of every path.
 	Close() error
 }
+
+// LockSharer is a Lane whose paths and loops are made and closed by firmware commands.
+type LockSharer interface {
+	// ShareLock comes first, with the lock that serialises the lane's calls. NewPath, NewLoop and
+	// each Close are then called without it, and take it only while they wait for nothing.
+	ShareLock(lock sync.Locker)
+}
+
+// ErrLaneFull from NewPath means that another lane of the rail would have room.
+var ErrLaneFull = errors.New("the completion queue has no room for another connection")
 
 // PathSpec is what a new path is for.
 type PathSpec struct {

@@ -36,6 +36,16 @@ func NewCache(own, far []*Rail, allRails int) *Cache {
 
 // Acquire counts one more user of a range. The first pins it on the device's own rails.
 func (c *Cache) Acquire(m transport.Memory) (*Registration, error) {
+	g := c.use(m)
+	for _, r := range c.own {
+		if err := g.Pin(r, m.DMABuf); err != nil {
+			return nil, errors.Join(err, c.Release(g))
+		}
+	}
+	return g, nil
+}
+
+func (c *Cache) use(m transport.Memory) *Registration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	g := c.registrations[keyOf(m)]
@@ -43,25 +53,26 @@ func (c *Cache) Acquire(m transport.Memory) (*Registration, error) {
 		if g = newRegistration(m, c.allRails); m.GPU && m.Writable {
 			g.strictOn = c.far
 		}
-		for _, r := range c.own {
-			if err := g.Pin(r, m.DMABuf); err != nil {
-				return nil, errors.Join(err, g.close())
-			}
-		}
 		c.registrations[keyOf(m)] = g
 	}
 	g.users++
-	return g, nil
+	return g
 }
 
 // Release drops a range with its last user, as the address may come to mean
 // other memory.
 func (c *Cache) Release(g *Registration) error {
+	if c.leave(g) {
+		return g.close()
+	}
+	return nil
+}
+
+func (c *Cache) leave(g *Registration) (wasLast bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if g.users--; g.users > 0 {
-		return nil
+	if g.users--; g.users == 0 {
+		delete(c.registrations, keyOf(g.Memory))
 	}
-	delete(c.registrations, keyOf(g.Memory))
-	return g.close()
+	return g.users == 0
 }

@@ -11,6 +11,7 @@ package mr
 import (
 	"cmp"
 	"fmt"
+	"sync"
 
 	"go.uber.org/atomic"
 
@@ -41,12 +42,14 @@ type Flusher struct {
 	owner   FlushOwner
 	rails   []railFlush // by rail index
 	failure atomic.Error
+	closed  atomic.Bool
 }
 
 type railFlush struct {
-	loop   atomic.Pointer[loop]
-	wrote  atomic.Bool
-	misses atomic.Int32
+	opening sync.Mutex // held while a loop is made
+	loop    atomic.Pointer[loop]
+	wrote   atomic.Bool
+	misses  atomic.Int32
 
 	// Guarded by the comm's lock.
 	awaitingFence []Read

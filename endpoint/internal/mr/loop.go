@@ -8,6 +8,7 @@ import (
 
 	"weft/endpoint/internal/poll"
 	"weft/endpoint/transport"
+	"weft/internal/sys"
 )
 
 // ErrNoLoop is why a read cannot be posted.
@@ -20,6 +21,7 @@ type loop struct {
 	flusher *Flusher
 	rail    *Rail
 	backend transport.Loop
+	queue   readQueue
 	waiting []Read // for room in the back end
 	posted  map[transport.OpID]Read
 	lastOp  transport.OpID
@@ -30,6 +32,10 @@ func (f *Flusher) HasLoop(rail *Rail) bool { return f.rails[rail.Index].loop.Loa
 
 // OpenLoop opens the rail's loop on a lane, unless it is open. The caller holds no lock.
 func (f *Flusher) OpenLoop(rail *Rail, lane *poll.Lane) (err error) {
+	state := &f.rails[rail.Index]
+	state.opening.Lock()
+	defer state.opening.Unlock()
+	f.withLoop(rail.Index, func(old *loop) { old.conn.AwaitCloseLocked() })
 	lane.Lock()
 	defer lane.Unlock()
 	if err := lane.Err(); err != nil || f.HasLoop(rail) {
@@ -39,7 +45,9 @@ func (f *Flusher) OpenLoop(rail *Rail, lane *poll.Lane) (err error) {
 	if o.backend, err = lane.NewLoopLocked(&o.conn, o); err != nil {
 		return fmt.Errorf("connect %s to itself, to flush GPU memory: %w", rail.Info.Name, err)
 	}
-	f.rails[rail.Index].loop.Store(o)
+	if state.loop.Store(o); f.closed.Load() { // while the lane was unlocked
+		return errors.Join(ErrAborted, o.closeLocked())
+	}
 	return nil
 }
 
@@ -55,16 +63,39 @@ func (f *Flusher) Post(rail *Rail, read Read) bool {
 	})
 }
 
-// Queue is Post for a caller that holds a lane's lock, and the comm's too. It
-// returns false unless the rail's loop is on that lane.
-func (f *Flusher) Queue(rail *Rail, locked *poll.Lane, read Read) bool {
+// Queue is Post for a caller that holds some lane's lock, and the comm's too.
+func (f *Flusher) Queue(rail *Rail, read Read) bool {
 	o := f.rails[rail.Index].loop.Load()
-	if o == nil || o.conn.Lane() != locked {
+	if o == nil || !o.queue.add(read) {
 		return false
 	}
-	o.waiting = append(o.waiting, read)
 	o.conn.Schedule()
 	return true
+}
+
+// readQueue passes reads to a loop from a path, which may lie on another lane.
+type readQueue struct {
+	mu     sys.SpinMutex
+	reads  []Read
+	closed bool
+}
+
+func (q *readQueue) add(read Read) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.closed {
+		q.reads = append(q.reads, read)
+	}
+	return !q.closed
+}
+
+// moveTo appends the reads to list. After the last move, add refuses.
+func (q *readQueue) moveTo(list []Read, last bool) []Read {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	list = append(list, q.reads...)
+	q.reads, q.closed = q.reads[:0], q.closed || last
+	return list
 }
 
 // CloseLoop gives up the rail's loop, whose reads may never end. The caller holds no lock.
@@ -75,6 +106,9 @@ func (f *Flusher) CloseLoop(rail *Rail, cause error) {
 // Abort closes each loop that still reads b, or every loop if b is nil, and then
 // fails all flushes. The caller holds no lock.
 func (f *Flusher) Abort(b *Buffer) (err error) {
+	if b == nil {
+		f.closed.Store(true)
+	}
 	for index := range f.rails {
 		f.withLoop(index, func(o *loop) {
 			if b == nil || slices.ContainsFunc(o.unfinishedLocked(), func(read Read) bool { return read.Buffer == b }) {
@@ -100,7 +134,8 @@ func (f *Flusher) withLoop(rail int, do func(*loop)) bool {
 
 // Pump implements poll.Handler.
 func (o *loop) Pump() (moved bool) {
-	for len(o.waiting) > 0 {
+	o.waiting = o.queue.moveTo(o.waiting, false)
+	for len(o.waiting) > 0 && !o.conn.IsClosingLocked() {
 		switch err := o.postLocked(o.waiting[0]); {
 		case errors.Is(err, transport.ErrBusy):
 			o.conn.Schedule()
@@ -149,24 +184,37 @@ func (o *loop) HandleEvent(event *transport.Event) {
 func (o *loop) Abort() {}
 
 func (o *loop) unfinishedLocked() []Read {
+	o.waiting = o.queue.moveTo(o.waiting, !o.conn.IsOpenLocked())
 	return slices.AppendSeq(slices.Clone(o.waiting), maps.Values(o.posted))
 }
 
-// retireLocked closes the loop, and leaves its unfinished reads to a fence.
+// retireLocked closes the loop, and then leaves its unfinished reads to a fence. It does not wait.
 func (o *loop) retireLocked(cause error) {
-	unfinished := o.unfinishedLocked()
-	o.flusher.owner.LoopLost(o.rail, unfinished, cause, o.closeLocked())
+	lost := func(err error) {
+		unfinished := o.unfinishedLocked()
+		o.flusher.owner.LoopLost(o.rail, unfinished, cause, o.forgetLocked(err))
+	}
+	if o.conn.IsOpenLocked() {
+		o.conn.CloseSoonLocked(lost)
+	} else if !o.conn.IsClosingLocked() {
+		lost(nil)
+	}
 }
 
-func (o *loop) closeLocked() error {
+func (o *loop) closeLocked() (err error) {
+	if o.conn.AwaitCloseLocked(); o.conn.IsOpenLocked() {
+		err = o.conn.CloseLocked()
+	}
+	return o.forgetLocked(err)
+}
+
+// forgetLocked takes the result of the loop's close.
+func (o *loop) forgetLocked(closeErr error) error {
 	o.waiting = nil
 	clear(o.posted)
-	if !o.conn.IsOpenLocked() {
-		return nil
-	}
-	o.flusher.rails[o.rail.Index].loop.Store(nil)
-	if err := o.conn.CloseLocked(); err != nil {
-		return fmt.Errorf("close a flush connection: %w", err)
+	o.flusher.rails[o.rail.Index].loop.CompareAndSwap(o, nil)
+	if closeErr != nil {
+		return fmt.Errorf("close a flush connection: %w", closeErr)
 	}
 	return nil
 }

@@ -39,14 +39,15 @@ type Rail struct {
 	// Index is its place among the engine's rails.
 	Index int
 
+	threads *poll.Threads
 	mu      sync.RWMutex // held for reading while the back end pins memory
 	backend transport.Rail
 	halted  bool
 }
 
 // NewRail returns the engine's index-th rail.
-func NewRail(backend transport.Rail, index int) *Rail {
-	return &Rail{Info: backend.Info(), Index: index, backend: backend}
+func NewRail(backend transport.Rail, index int, threads *poll.Threads) *Rail {
+	return &Rail{Info: backend.Info(), Index: index, threads: threads, backend: backend}
 }
 
 func (r *Rail) register(m transport.Memory) (transport.Region, error) {
@@ -74,13 +75,17 @@ type Registration struct {
 	regions  []atomic.Pointer[transport.Region] // by rail index
 	users    int                                // guarded by the cache's mutex
 
+	// pinning is set while Ready has a thread at work, which leaves a failure in pinErr.
+	pinning atomic.Bool
+	pinErr  []atomic.Error // by rail index
+
 	mu     sync.Mutex // held while a region is made
 	closed bool
 }
 
 func newRegistration(m transport.Memory, rails int) *Registration {
 	m.DMABuf = nil
-	return &Registration{Memory: m, regions: make([]atomic.Pointer[transport.Region], rails)}
+	return &Registration{Memory: m, regions: make([]atomic.Pointer[transport.Region], rails), pinErr: make([]atomic.Error, rails)}
 }
 
 // On returns the memory's region on a rail, registering it on first use.
@@ -95,6 +100,32 @@ func (g *Registration) On(r *Rail) (transport.Region, error) {
 		return *region, nil
 	}
 	return nil, ErrAborted
+}
+
+// Ready is On for a caller that must not wait for firmware. Its error is
+// transport.ErrBusy while another thread registers the memory.
+func (g *Registration) Ready(r *Rail) (transport.Region, error) {
+	if region := g.regions[r.Index].Load(); region != nil {
+		return *region, nil
+	}
+	if !r.Info.Firmware {
+		return g.On(r)
+	}
+	if err := g.pinErr[r.Index].Swap(nil); err != nil {
+		return nil, err
+	}
+	if !g.pinning.Swap(true) {
+		g.pinInBackground(r)
+	}
+	return nil, transport.ErrBusy
+}
+
+func (g *Registration) pinInBackground(r *Rail) {
+	r.threads.Go(func() {
+		defer g.pinning.Store(false)
+		_, err := g.On(r)
+		g.pinErr[r.Index].Store(err)
+	})
 }
 
 // Pin registers the memory on a rail, unless it is there, empty or no longer in use.

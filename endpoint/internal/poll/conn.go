@@ -1,6 +1,7 @@
 package poll
 
 import (
+	"errors"
 	"io"
 
 	"go.uber.org/atomic"
@@ -26,32 +27,36 @@ type Conn struct {
 	handler   Handler
 	backend   io.Closer
 	scheduled atomic.Bool
-	closed    bool // guarded by the lane's lock
+	// Guarded by the lane's lock. A closed Conn is closing until its fence stands.
+	closed, closing bool
 }
 
-// NewPathLocked makes one end of a path, and attaches c to it. It fills in spec.ID.
-func (l *Lane) NewPathLocked(c *Conn, handler Handler, spec transport.PathSpec) (transport.Path, error) {
+// NewPathLocked makes one end of a path, and attaches c to it. It fills in spec.ID. Like
+// CloseLocked, it may unlock the lane meanwhile.
+func (l *Lane) NewPathLocked(c *Conn, handler Handler, spec transport.PathSpec) (path transport.Path, err error) {
 	spec.ID = l.unusedIDLocked()
-	path, err := l.backend.NewPath(spec)
-	if err == nil {
-		l.attachLocked(c, spec.ID, handler, path)
+	if l.commandLocked(func() { path, err = l.backend.NewPath(spec) }); err != nil {
+		return nil, err
 	}
-	return path, err
+	return path, l.attachLocked(c, spec.ID, handler, path)
 }
 
-// NewLoopLocked connects the lane to itself, and attaches c to that.
-func (l *Lane) NewLoopLocked(c *Conn, handler Handler) (transport.Loop, error) {
+// NewLoopLocked connects the lane to itself, and attaches c to that. It may unlock the lane too.
+func (l *Lane) NewLoopLocked(c *Conn, handler Handler) (loop transport.Loop, err error) {
 	id := l.unusedIDLocked()
-	loop, err := l.backend.(transport.Flusher).NewLoop(id)
-	if err == nil {
-		l.attachLocked(c, id, handler, loop)
+	if l.commandLocked(func() { loop, err = l.backend.(transport.Flusher).NewLoop(id) }); err != nil {
+		return nil, err
 	}
-	return loop, err
+	return loop, l.attachLocked(c, id, handler, loop)
 }
 
-func (l *Lane) attachLocked(c *Conn, id transport.PathID, handler Handler, backend io.Closer) {
+func (l *Lane) attachLocked(c *Conn, id transport.PathID, handler Handler, backend io.Closer) error {
 	c.lane, c.id, c.handler, c.backend = l, id, handler, backend
 	l.conns[id] = c
+	if failure := l.failure.Load(); failure != nil { // while it was unlocked
+		return errors.Join(failure, c.CloseLocked())
+	}
+	return nil
 }
 
 // unusedIDLocked goes round, so that a late event cannot reach a new connection.
@@ -80,10 +85,3 @@ func (c *Conn) Scheduled() bool { return c.scheduled.Load() }
 // IsOpenLocked is false once c is closed. It is false after a halt too, which
 // leaves the closing to the lane.
 func (c *Conn) IsOpenLocked() bool { return !c.closed && !c.lane.threads.halted.Load() }
-
-// CloseLocked closes the back end, which is a fence.
-func (c *Conn) CloseLocked() error {
-	c.closed = true
-	delete(c.lane.conns, c.id)
-	return c.backend.Close()
-}

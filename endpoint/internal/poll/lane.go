@@ -36,6 +36,11 @@ type Lane struct {
 	pumping []*Conn
 	failure atomic.Error // written under mu
 
+	// commands counts the calls into the back end that have released mu. Each signals settled.
+	commands   int
+	settled    sync.Cond
+	sharesLock bool
+
 	// ready lists the connections with something to post. Any thread adds to it.
 	ready struct {
 		sys.SpinMutex
@@ -60,7 +65,7 @@ func (l *Lane) Lock() { l.mu.Lock() }
 func (l *Lane) Unlock() { l.mu.Unlock() }
 
 // HasWorker reports whether the lane's thread polls beside NCCL's.
-func (l *Lane) HasWorker() bool { return l.number != CallerLane }
+func (l *Lane) HasWorker() bool { return l.number > CallerLane }
 
 // IsPosting reports whether the lane's worker is busy sending.
 func (l *Lane) IsPosting() bool { return l.HasWorker() && (l.ready.any.Load() || l.posting.Load()) }
@@ -146,7 +151,9 @@ func (l *Lane) failLocked(cause error) {
 	cause = fmt.Errorf("the completion queue of %s failed: %w", l.rail.name, cause)
 	l.failure.Store(cause)
 	for _, c := range l.connsLocked() {
-		c.handler.HandleEvent(&transport.Event{Kind: transport.Down, Err: cause})
+		if !c.closed {
+			c.handler.HandleEvent(&transport.Event{Kind: transport.Down, Err: cause})
+		}
 	}
 	l.wake()
 }
@@ -161,6 +168,7 @@ func (l *Lane) connsLocked() (conns []*Conn) {
 
 // closeLocked goes on after a step that panics, as each is a fence for something.
 func (l *Lane) closeLocked() error {
+	l.awaitCommandsLocked()
 	l.waking.Lock()
 	wasClosed := l.closed.Swap(true)
 	l.waking.Unlock()
@@ -171,5 +179,6 @@ func (l *Lane) closeLocked() error {
 	for _, c := range l.connsLocked() {
 		errs = append(errs, fault.Catch(c.CloseLocked))
 	}
-	return errors.Join(append(errs, fault.Catch(l.backend.Close))...)
+	l.commandLocked(func() { errs = append(errs, fault.Catch(l.backend.Close)) })
+	return errors.Join(errs...)
 }

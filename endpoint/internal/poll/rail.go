@@ -11,8 +11,8 @@ import (
 	"weft/internal/fault"
 )
 
-// CallerLane is the number of the lane that has no worker. Workers' lanes count
-// from 1.
+// CallerLane is the number of the first lane that has no worker. Others of its kind count
+// down from it, and workers' lanes count from 1.
 const CallerLane = 0
 
 // Rail holds the lanes of one transport.Rail.
@@ -46,6 +46,7 @@ func (r *Rail) Lane(number int) (*Lane, error) {
 		return nil, fault.Explain(fmt.Errorf("open a lane on %s: %w", r.name, err))
 	}
 	l := &Lane{rail: r, threads: r.threads, backend: backend, number: number, conns: map[transport.PathID]*Conn{}}
+	l.shareLock()
 	r.lanes[number] = l
 	r.threads.start(l)
 	return l, nil
@@ -61,10 +62,13 @@ func (r *Rail) Lanes() (lanes []*Lane) {
 	return lanes
 }
 
-// Halt follows Threads.Halt, and returns once no thread is polling.
+// Halt follows Threads.Halt, and returns once no thread is in a lane.
 func (r *Rail) Halt() {
 	for _, l := range r.Lanes() {
-		l.locked(l.wake)
+		l.locked(func() {
+			l.wake()
+			l.awaitCommandsLocked()
+		})
 	}
 }
 
