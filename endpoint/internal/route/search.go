@@ -102,7 +102,8 @@ func (r *Router) seek(h *Health, now time.Time, elapsed time.Duration, silent *c
 	if r.outage.connected && silent == nil {
 		patience = doubtfulGrace // traffic waits, and the comm goes on probing the better routes
 	}
-	if best == nil || slices.ContainsFunc(pending, func(better *candidate) bool { return s.waitsFor(better, best, c.isHome(better.Route), patience) }) {
+	isAwaited := func(better *candidate) bool { return s.waitsFor(better, best, c.isHome(better.Route), patience) }
+	if best == nil || slices.ContainsFunc(pending, isAwaited) && !r.outage.expired() {
 		return nil, probes
 	}
 	for _, passedOver := range pending {
