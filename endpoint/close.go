@@ -3,7 +3,7 @@ package endpoint
 // A comm ends in three steps, whatever the reason:
 //
 //  1. Each end sends Close once, after whatever the other may still lack.
-//  2. It is sealed: no event touches a buffer any more.
+//  2. It is sealed: no event touches a buffer any more. What a NIC has placed still counts.
 //  3. It is finished: its paths are fenced, and what is unfinished fails.
 //
 // A broken path alone seals nothing. It may only mean that the peer has closed
@@ -42,8 +42,10 @@ type life struct {
 	// localErr is why this end sent Close, if the peer knows no better.
 	localErr error
 	// closeErr is what requests will fail with.
-	closeErr  error
-	peerClose *wire.Close
+	closeErr error
+	// failedHere says that this end found a fault, and so trusts no more events.
+	failedHere bool
+	peerClose  *wire.Close
 	// peerLacks says that this end's Close held something that the peer needs.
 	peerLacks bool
 	drained   time.Duration
@@ -84,7 +86,7 @@ func (c *comm) sendCloseLocked(cause error) {
 func (c *comm) failLocked(cause error) {
 	if !c.life.isSealed() {
 		c.sendCloseLocked(cause)
-		c.life.state, c.life.closeErr = fencing, cause
+		c.life.state, c.life.closeErr, c.life.failedHere = fencing, cause, true
 		c.armLocked(fast)
 	}
 }

@@ -148,7 +148,8 @@ func (p *path) HandleEvent(event *transport.Event) {
 	c := p.comm
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.life.isSealed() {
+	// The peer's Close may overtake the event of a send that is done.
+	if c.life.isSealed() && (event.Kind != transport.Landed || !p.rail.Info.Offloads || c.life.failedHere) {
 		return
 	}
 	var err error

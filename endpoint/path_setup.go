@@ -270,7 +270,9 @@ func (p *path) close() (err error) {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p.state = down
+	if p.state = down; receives {
+		receiver.drainLocked(p)
+	}
 	p.acks.Abandon()
 	p.ledger.RetireAll(func(held flow.Hold) { c.role.retireLocked(p, held, false) })
 	if c.paths = slices.DeleteFunc(c.paths, func(other *path) bool { return other == p }); receives {

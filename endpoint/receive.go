@@ -132,7 +132,24 @@ func (r *RecvComm) handlePieceLocked(p *path, event *transport.Event) error {
 	if b.Buffer.Memory.GPU {
 		r.noteGPUWriteLocked(p, b)
 	}
+	if p.rail.Info.Offloads {
+		r.flow.AckLater(&p.acks)
+	}
 	return nil
+}
+
+// drainLocked follows the close of a path. It counts the pieces that no poll has
+// brought, as their sends may be done.
+func (r *RecvComm) drainLocked(p *path) {
+	if !p.rail.Info.Offloads || r.life.failedHere {
+		return
+	}
+	for _, event := range p.backend.(transport.Drainer).Drain() {
+		if err := r.handleDataLocked(p, &event); err != nil {
+			r.failLocked(err)
+			return
+		}
+	}
 }
 
 func (r *RecvComm) handleMessageLocked(p *path, encoded []byte) error {

@@ -3,8 +3,9 @@ package endpoint
 // Whatever happens to a path, the comm recovers one way. The sender leads:
 //
 //  1. It stops posting and sends Reset.
-//  2. The receiver fences all its paths, and sends Resume with what it holds.
-//  3. The sender fences its own, and rewinds each send that has not landed.
+//  2. The receiver fences and drains all its paths, and sends Resume with what it holds.
+//  3. The sender fences its own, and rewinds each send that has not landed. If one
+//     of those was done on its NIC's word, the comm fails.
 //  4. It dials a new primary on the best route that is left. The receiver grants
 //     its open buffers anew, and the sender repeats what was not acknowledged.
 //

@@ -184,6 +184,9 @@ func (s *SendComm) retireLocked(p *path, held flow.Hold, completed bool) {
 		held.ReleaseMessage()
 		return
 	}
+	if completed && p.rail.Info.Offloads && s.flow.ConfirmPiece(held) && s.router.InOutage() {
+		s.router.Progress()
+	}
 	p.pieces--
 	if s.flow.RetirePiece(held, completed); completed {
 		if p.timing.Heard(); s.flow.HasPieces() {

@@ -126,6 +126,8 @@ func (s *SendComm) explainStallLocked(stall flow.Stall) string {
 		return fmt.Sprintf("%s waits for %s to answer on the control channel; it may be stopped or cut off", host, peer)
 	case !s.primaryIsUpLocked():
 		return "both wait for a route that works"
+	case stall.Confirmed:
+		return fmt.Sprintf("the NIC of %s has it, and %s waits for %s to see it; the receiver may be stopped, or a completion lost there", peer, host, peer)
 	case stall.Arrived:
 		return fmt.Sprintf("%s has it all, and %s waits for %d completions from its own provider", peer, host, stall.InFlight)
 	case stall.InFlight > 0:

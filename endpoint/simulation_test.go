@@ -78,6 +78,8 @@ type outcome struct {
 	warnings []string
 	ended    time.Time
 	nextDraw uint64
+	// lostMessage says that a comm has rightly failed, as a NIC lost what it had acknowledged.
+	lostMessage bool
 }
 
 // Sizes are scaled down, pieces and all, so that a schedule takes a millisecond.
@@ -128,6 +130,8 @@ func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s 
 	random := rand.New(rand.NewPCG(seed, 0))
 	software := random.IntN(2) == 0
 	sender, receiver := randomShape(random, software, !software && random.IntN(4) == 0), randomShape(random, software, !software && random.IntN(2) == 0)
+	offloads := !software && seed%4 > 0
+	sender.rail.Offloads, receiver.rail.Offloads = offloads, offloads
 	rdmaWorks := software || random.IntN(3) == 0 || addFallbacks(random, &sender, &receiver)
 	if software && random.IntN(3) > 0 {
 		sender.rail.Streams, receiver.rail.Streams, receiver.grouped = true, true, random.IntN(5) == 0
@@ -144,7 +148,10 @@ func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s 
 		w.network.SetReach(func(from, _ *memnet.Rail) bool { return from.Info().Transport == fallbackTransport })
 	}
 	defer func() {
-		s = outcome{append(w.a.warnings, w.b.warnings...), w.now, w.random.Uint64()}
+		s = outcome{append(w.a.warnings, w.b.warnings...), w.now, w.random.Uint64(), w.lostPiece && isLostMessage(err)}
+		if s.lostMessage {
+			err = nil
+		}
 		err = errors.Join(err, w.close())
 	}()
 	flows := make([]*traffic, 1+random.IntN(2))
@@ -228,7 +235,7 @@ func (w *world) fault(h *simHost) {
 			w.tick()
 		}
 	case 6:
-		h.rails[rail].FailQueue(errNIC)
+		w.failNIC(h.rails[rail])
 	default:
 		h.setLink(rail, true)
 	}

@@ -16,6 +16,8 @@ type world struct {
 	network *memnet.Network
 	now     time.Time
 	a, b    *simHost // a sends to b
+
+	lostPiece bool // in the reset of a NIC
 }
 
 func newWorld(seed uint64, options memnet.Options, a, b shape) *world {

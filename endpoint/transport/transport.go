@@ -81,6 +81,9 @@ type RailInfo struct {
 	// Streams says that the receiver places the pieces. A bulk path is then a Streamer,
 	// and no other carries any. The others all lie on one lane, and may share a connection.
 	Streams bool
+	// Offloads says that the NIC runs the connection. What is posted needs no poll to
+	// leave, and a Write completes only once the peer's NIC has it. Paths are Drainers.
+	Offloads bool
 	// GPU says that the rail may be given GPU memory by its address, and DMABuf
 	// that it may be given it by descriptor. With either, its lanes are Flushers.
 	GPU, DMABuf bool
@@ -235,6 +238,14 @@ type Path interface {
 	Route() string
 	// Close is the fence. Once it returns, the path reads and writes no memory.
 	Close() error
+}
+
+// Drainer is a Path of a rail that Offloads. Its peer takes a completed Write for
+// arrived, so the Landed event must come even after Down, or else from Drain.
+type Drainer interface {
+	// Drain follows Close, also on a lane that has failed. It returns the Landed events
+	// that Poll has not. Only a fault of the NIC itself may lose one.
+	Drain() []Event
 }
 
 // Streamer is a bulk Path of a rail that Streams. Its pieces and messages arrive in

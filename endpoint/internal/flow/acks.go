@@ -59,18 +59,18 @@ func (r *Receiver) OnTimer() {
 	}
 }
 
-// lateAcks holds the acknowledgements of copied sends, for which nobody waits.
+// lateAcks holds the acknowledgements of copied and confirmed sends, for which nobody waits.
 type lateAcks struct {
 	keys  queue[wire.Key]
 	bytes int
 }
 
-// ackLate has the primary path acknowledge b at the next timer, or before the sender
+// ackLate has the primary path acknowledge a send at the next timer, or before the sender
 // lacks room for its copies.
-func (r *Receiver) ackLate(b *RecvBuffer) {
+func (r *Receiver) ackLate(key wire.Key, copied int) {
 	late := &r.lateAcks
-	late.keys.push(b.key)
-	if late.bytes += b.size; late.bytes >= wire.Window/2 || late.keys.len() >= MaxSends/4 {
+	late.keys.push(key)
+	if late.bytes += copied; late.bytes >= wire.Window/2 || late.keys.len() >= MaxSends/4 {
 		r.window.due = true
 		r.work |= PostMessage
 	}

@@ -42,6 +42,7 @@ func (s *Sender) Finish(receivers *wire.Close) {
 		}
 	}
 	s.state, s.starved, s.cutting, s.uncut = closed, 0, queue[*Send]{}, 0
+	s.confirmed = confirmed{}
 	s.unacked.discard()
 }
 

@@ -10,9 +10,9 @@
 //
 // Any other send waits for its grant, and is cut into pieces that are written
 // straight into the buffer. It is done when the receiver acknowledges that all
-// have landed. A receive that expects a small message sends no grant unasked,
-// so a send that lacks one says ReadyToSend. Over sockets, such a send is streamed
-// instead, with no grant (stream.go).
+// have landed, or when its NIC does (confirmed.go). A receive that expects a small
+// message sends no grant unasked, so a send that lacks one says ReadyToSend. Over
+// sockets, such a send is streamed instead, with no grant (stream.go).
 //
 // Sender and Receiver have no lock, clock, log or I/O. Their caller serialises
 // them, passes in what has arrived, and asks what to post. After an error the

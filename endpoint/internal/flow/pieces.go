@@ -24,7 +24,7 @@ func (s *Sender) startWrite(r *Send, grant *wire.Grant) error {
 
 func (s *Sender) write(r *Send) {
 	r.cut, r.inFlight, r.arrived, r.unposted = 0, 0, false, false
-	r.wasGranted, r.waited = true, false
+	r.wasGranted, r.waited, r.unconfirmed = true, false, 0
 	s.writing.add(r.key, r)
 	s.cutting.push(r)
 	s.uncut++
@@ -80,6 +80,7 @@ func (s *Sender) nextPiece(op *Op) (r *Send, start int) {
 	r = *s.cutting.at(0)
 	start, r.cut = r.cut, min(r.cut+r.pieceSize, len(r.data))
 	op.Hold, op.Key, op.Data = Hold{send: r}, r.key, r.data[start:r.cut]
+	r.unconfirmed++
 	if r.inFlight++; r.cut == len(r.data) {
 		s.cutting.pop()
 	}
@@ -103,6 +104,9 @@ func (s *Sender) RetirePiece(piece Hold, completed bool) {
 
 // handleDone takes the receiver's word that a send has landed whole.
 func (s *Sender) handleDone(key wire.Key) error {
+	if s.confirmed.acknowledge(key) {
+		return nil
+	}
 	i := s.writing.find(key)
 	if i < 0 {
 		return wire.ProtocolErrorf("it acknowledged %v, which is not being written", key)
@@ -117,8 +121,11 @@ func (s *Sender) handleDone(key wire.Key) error {
 }
 
 func (s *Sender) completeIfDone(r *Send) {
-	if r.arrived && r.inFlight == 0 {
-		s.writing.take(r.key)
-		s.complete(r)
+	if r.inFlight > 0 || !r.arrived && !r.isConfirmed() {
+		return
 	}
+	if s.writing.take(r.key); !r.arrived {
+		s.confirmed.add(r)
+	}
+	s.complete(r)
 }

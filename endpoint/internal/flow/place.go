@@ -102,7 +102,7 @@ func (r *Receiver) HandlePlaced(s *Stream, acks *Acks) (err error) {
 	}
 	r.unlist(b)
 	if r.noteLarge(); s.piece.Copied {
-		r.ackLate(b)
+		r.ackLate(b.key, b.size)
 		b.complete()
 	} else {
 		acks.due = append(acks.due, b)

@@ -44,6 +44,9 @@ func (s *Sender) Rewind(resume *wire.Resume) error {
 	if err := s.unacked.acknowledge(resume.Received, resume.Released); err != nil {
 		return err
 	}
+	if err := s.confirmed.rewind(&resume.Receives); err != nil {
+		return err
+	}
 	s.unacked.rewind()
 	written, later := s.writing, s.waiting
 	s.writing = matchQueue[*Send]{}

@@ -33,6 +33,9 @@ type progress struct {
 	stalled               time.Duration
 	since                 time.Time // see Waits
 
+	// unconfirmed counts the pieces handed to paths that no NIC has confirmed.
+	unconfirmed int
+
 	pieceSize int
 	cut       int // bytes handed to paths
 	inFlight  int // pieces not yet retired
@@ -86,6 +89,7 @@ type Sender struct {
 	cutting   queue[*Send]           // those of writing with pieces to post
 	uncut     int                    // how many of those, the last, await Cut
 	unacked   unacked
+	confirmed confirmed
 
 	streaming bool
 	copies    copies
@@ -200,6 +204,9 @@ func (s *Sender) OnTimer() {
 // IsProgress reports whether ack, not yet handled, finishes a transfer. A small
 // message counts only if no granted send waits: a path may lose every large packet.
 func (s *Sender) IsProgress(ack *wire.AckMsg) bool {
+	if s.confirmed.sizes.len() > 0 && len(ack.Done) > 0 {
+		return true
+	}
 	if oldest := s.oldestGranted(); oldest != nil {
 		// A path that has brought a piece up to its receive has done all that it can.
 		return len(ack.Done) > 0 || ack.Unposted != 0 && !wire.Before(oldest.key.Seq, ack.Unposted-1)
@@ -216,6 +223,9 @@ func (s *Sender) HandleAck(ack *wire.AckMsg) error {
 		if err := s.handleDone(key); err != nil {
 			return err
 		}
+	}
+	if s.confirmed.sizes.len() > 4*MaxSends {
+		return wire.ProtocolErrorf("it grants buffers and acknowledges none")
 	}
 	if ack.Unposted != 0 {
 		s.handleUnposted(ack.Unposted - 1)

@@ -65,7 +65,7 @@ func (r *Receiver) deliverUnexpected(b *RecvBuffer) (found bool, err error) {
 		return true, oversized(b.key, len(early.Data), len(b.Data))
 	}
 	r.unlist(b)
-	r.ackLate(early)
+	r.ackLate(early.key, early.size)
 	err = b.fill(early.Data)
 	r.unexpected.remove(early)
 	return true, err

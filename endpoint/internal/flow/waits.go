@@ -50,13 +50,18 @@ func (s *Sender) Waits(now time.Time, visit func(Wait)) {
 	for kept := range s.unacked.kept.all() {
 		visit(Wait{kept.key, len(kept.value.message) - wire.HeaderSize, true, date(&s.unacked.since, now)})
 	}
+	for send := range s.confirmed.sizes.all() {
+		visit(Wait{send.key, send.value, true, date(&s.confirmed.since, now)})
+	}
 }
 
 // Busy reports whether any send has not arrived.
-func (s *Sender) Busy() bool { return s.writing.len()+s.waiting.len()+s.unacked.kept.len() > 0 }
+func (s *Sender) Busy() bool { return s.writing.len()+s.waiting.len() > 0 || s.awaitsLateAck() }
 
 // InTransit reports whether any send waits only for the network.
-func (s *Sender) InTransit() bool { return s.oldestGranted() != nil || s.unacked.kept.len() > 0 }
+func (s *Sender) InTransit() bool { return s.oldestGranted() != nil || s.awaitsLateAck() }
+
+func (s *Sender) awaitsLateAck() bool { return s.unacked.kept.len()+s.confirmed.sizes.len() > 0 }
 
 // AgeWrites reports whether a write has lasted since the previous call.
 func (s *Sender) AgeWrites() (anyOld bool) {
@@ -70,17 +75,20 @@ func (s *Sender) AgeWrites() (anyOld bool) {
 type Stall struct {
 	Key   wire.Key
 	Bytes int
-	// Small says that only its copy is left. Otherwise the next two count.
-	Small    bool
-	Arrived  bool
-	InFlight int
+	// Small says that only its copy is left, and Confirmed that it is done on the NIC's
+	// word. Otherwise the next two count.
+	Small, Confirmed bool
+	Arrived          bool
+	InFlight         int
 }
 
 // AgeStall adds elapsed to the age of the oldest send in transit, and reports
 // whether that took it to the limit.
 func (s *Sender) AgeStall(elapsed, limit time.Duration) (stall Stall, reached bool) {
 	age := &s.unacked.stalled
-	if r := s.oldestGranted(); r != nil {
+	if c := &s.confirmed; c.sizes.len() > 0 {
+		stall, age = Stall{Key: c.sizes.at(0).key, Bytes: c.sizes.at(0).value, Confirmed: true}, &c.stalled
+	} else if r := s.oldestGranted(); r != nil {
 		stall, age = Stall{Key: r.key, Bytes: len(r.data), Arrived: r.arrived, InFlight: r.inFlight}, &r.stalled
 	} else if s.unacked.kept.len() > 0 {
 		oldest := s.unacked.kept.at(0)

@@ -20,6 +20,10 @@ type Options struct {
 	NoCopy bool
 	// NoFence lets writes land through a closed path, which breaks the contract.
 	NoFence bool
+	// NoDrain loses what has landed on a path that closes before the next poll. That breaks it too.
+	NoDrain bool
+	// EarlyCompletion has a rail that Offloads complete what has not arrived. That does as well.
+	EarlyCompletion bool
 	// RoundTrip is what paths say of themselves. It delays nothing.
 	RoundTrip time.Duration
 	// Timing, unless nil, takes the place of Stepped and RoundTrip.

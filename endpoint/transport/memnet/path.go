@@ -37,6 +37,8 @@ type packet struct {
 	target  wire.Target
 	notice  wire.PieceID
 	landed  int
+	taken   bool       // by the other end
+	isAck   bool       // from a NIC, for op
 	placed  wire.Piece // of a piece that the receiver places
 }
 
@@ -101,19 +103,24 @@ func (p *path) launch(k packet) error {
 		return nil
 	case !n.options.Stepped:
 		p.arrive(&k, len(k.data))
-		p.complete(&k)
+		p.acknowledged(&k)
 		return nil
 	case len(p.air) >= steppedRoom:
 		return transport.ErrBusy
 	}
 	// A socket completes what it has copied, long before that arrives.
-	if k.data = slices.Clone(k.data); p.lane.rail.info.CopiesOnCPU {
+	if k.data = slices.Clone(k.data); p.completesEarly() {
 		p.complete(&k)
 	}
+	p.fly(k)
+	return nil
+}
+
+func (p *path) fly(k packet) {
+	n := p.lane.rail.network
 	if p.air = append(p.air, k); !p.flying {
 		p.flying, n.flights = true, append(n.flights, p)
 	}
-	return nil
 }
 
 // advance moves one packet on. Messages keep their order; writes need not.
@@ -123,13 +130,18 @@ func (p *path) advance(choose func(int) int) {
 		i = 0
 	}
 	k := &p.air[i]
+	if k.isAck {
+		p.peer.complete(k)
+		p.air = slices.Delete(p.air, i, i+1)
+		return
+	}
 	upTo := len(k.data)
 	if k.isWrite && k.landed == 0 && upTo > 1 && choose(2) == 0 {
 		upTo /= 2
 	}
 	if p.arrive(k, upTo); upTo == len(k.data) {
-		if !p.lane.rail.info.CopiesOnCPU {
-			p.complete(k)
+		if !p.completesEarly() {
+			p.acknowledge(k)
 		}
 		p.air = slices.Delete(p.air, i, i+1)
 	}
@@ -161,6 +173,7 @@ func (p *path) arrive(k *packet, upTo int) {
 		}
 	}
 	if k.landed = upTo; upTo == len(k.data) && !to.closed && !to.broken {
+		k.taken = event.Kind != transport.Down
 		to.lane.post(event)
 	}
 }

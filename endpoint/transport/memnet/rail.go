@@ -146,6 +146,7 @@ type lane struct {
 	armed           bool
 	paths           []*path
 	failure         error
+	unpolled        []transport.Event // since it failed
 	closed          atomic.Bool
 	bell            chan struct{}
 }
@@ -198,7 +199,7 @@ func (l *lane) Poll(events []transport.Event) (int, error) {
 		}
 		n.mu.Unlock()
 		if l.taken = 0; l.failure != nil {
-			l.polled.events = nil
+			l.unpolled, l.polled.events = append(l.unpolled, l.polled.events...), nil
 			return 0, l.failure
 		}
 	}

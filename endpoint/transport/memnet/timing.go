@@ -60,7 +60,7 @@ func (p *path) launchTimed(k packet) {
 		k.data = slices.Clone(k.data)
 	}
 	write := timed.Write{Size: headerSize + len(k.data), Arrived: p.locked(func() { p.arrive(&k, len(k.data)) })}
-	if complete := p.locked(func() { p.complete(&k) }); p.isSocket() {
+	if complete := p.locked(func() { p.acknowledged(&k) }); p.isSocket() {
 		write.Taken = complete
 	} else {
 		write.Acked = complete
