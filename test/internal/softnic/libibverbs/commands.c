@@ -1,0 +1,36 @@
+// What all calls into the kernel and the firmware share: they take time, and may be refused.
+#include "library.h"
+
+#include <time.h>
+
+void sleep_for(int64_t nanoseconds) {
+	struct timespec left = {nanoseconds / 1000000000, nanoseconds % 1000000000};
+	while (nanoseconds && nanosleep(&left, &left)) continue;
+}
+
+// refusal returns the error that the test has asked for, or zero.
+int refusal(struct nic *n, enum command command) {
+	LOCKED;
+	struct refusal *r = &n->refusals[command];
+	if (!r->times) return 0;
+	r->times--;
+	return r->error;
+}
+
+static void take_time(struct nic *n) {
+	sleep_for(n->knobs.command_time);
+	LOCKED;
+	n->counters.commands++;
+}
+
+int run_command(struct ibv_context *context, enum command command) {
+	take_time(nic_of(context));
+	return context_of(context)->dead ? EIO : refusal(nic_of(context), command);
+}
+
+// run_destroy returns zero if the handle is to be freed.
+int run_destroy(struct ibv_context *context, enum command command) {
+	take_time(nic_of(context));
+	if (!context_of(context)->dead) return refusal(nic_of(context), command);
+	return getenv("RDMAV_ALLOW_DISASSOC_DESTROY") ? 0 : nic_of(context)->limits.reset_errno;
+}

@@ -1,0 +1,2 @@
+// Package nic tests the verbs back end on the software NICs of test/internal/softnic.
+package nic
