@@ -61,9 +61,12 @@ func openRail(c Config, nic candidate, transfer config.OFITransfer, gpus *gpus) 
 	}
 	r.confirms, r.overTCP = p.ConfirmsWrites && !r.tagged, p.Reach == provider.Interfaces
 	r.regions.byName, r.netdev = map[uint64]*region{}, interfaceOf(r.traits.Address)
+	if p.Reach == provider.NICs {
+		// A flush proves nothing unless it passes through the NIC. Shared memory also leaves its files behind.
+		r.spec.Options = []libfabric.Option{libfabric.NoSharedMemory}
+	}
 	if nic.gpu {
-		// A flush proves nothing unless it passes through the NIC.
-		r.gpuKind, r.spec.Options = gpus.kind, []libfabric.Option{libfabric.NoSharedMemory}
+		r.gpuKind = gpus.kind
 	}
 	if r.gpuKind == libfabric.CUDAMemory {
 		r.spec.Options = append(r.spec.Options, libfabric.NoCUDACalls)
