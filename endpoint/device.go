@@ -43,7 +43,7 @@ func newDevice(e *Engine, spec DeviceSpec) *Device {
 	d := &Device{engine: e, rails: e.railsOf(spec.Rails), standbys: e.railsOf(spec.Standbys), far: e.railsOf(spec.Far), grouped: spec.Grouped}
 	d.all = slices.Concat(d.rails, d.standbys)
 	memory := func(r *rail) *mr.Rail { return r.Rail }
-	d.registrations = mr.NewCache(each(d.rails, memory), each(d.far, memory), len(e.rails))
+	d.registrations = mr.NewCache(each(d.rails, memory), each(d.far, memory), len(e.rails), e.config.Failover && d.info().Firmware)
 	return d
 }
 

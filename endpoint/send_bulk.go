@@ -25,8 +25,12 @@ func (s *SendComm) newBulkPathsLocked() (paths []*path) {
 	return paths
 }
 
+// keepsBulkLocked reports whether the bulk paths come with the primary path, and stay. New
+// queue pairs would take firmware commands in mid-run, and other ways through the fabric.
+func (s *SendComm) keepsBulkLocked() bool { return s.primary != nil && s.primary.rail.Info.Firmware }
+
 func (s *SendComm) ageBulkLocked() {
-	if s.bulk.state != bulkDialed {
+	if s.bulk.state != bulkDialed || s.keepsBulkLocked() {
 		return
 	}
 	if !s.bulk.age(lengths[slow], s.flow.IsWriting()) {

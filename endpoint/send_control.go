@@ -232,7 +232,7 @@ func (s *SendComm) pathUpLocked(p *path) {
 		if !s.flow.InTransit() {
 			s.router.Progress()
 		}
-		if s.bulk.streams && s.flow.IsWriting() {
+		if s.keepsBulkLocked() || s.bulk.streams && s.flow.IsWriting() {
 			s.bulk.want()
 			s.armLocked(fast)
 		}

@@ -13,7 +13,8 @@ import (
 	"weft/endpoint/transport"
 )
 
-// pinnedAhead bounds the standbys on which memory that comes by a descriptor is registered.
+// pinnedAhead bounds the standbys on which memory that comes by a descriptor is registered,
+// where no copy of the descriptor is kept.
 const pinnedAhead = 3
 
 var errGPUOverTCP = errors.New("GPU memory cannot go over TCP or a NIC without GPUDirect; to allow it, set NCCL_WEFT_GDR=off on every rank")
@@ -63,6 +64,9 @@ func (c *comm) pinOnStandby(b *mr.Buffer, r *rail) error {
 // offerToStandbys follows the registration of b. The comm leaves a standby that
 // cannot take b, before any transfer can use b.
 func (c *comm) offerToStandbys(b *mr.Buffer, descriptor *transport.DMABuf) {
+	if descriptor != nil && b.HasDescriptor() {
+		descriptor = nil
+	}
 	pinned := 0
 	for _, r := range c.device.standbys {
 		var fit, inUse bool

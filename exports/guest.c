@@ -54,7 +54,7 @@ static void on_fork_in_child(void) {
 	forked = 1;
 	struct stat status;
 	for (uint64_t fd = 0; fork_end && fd < *fork_end; fd++)
-		if (fork_inodes[fd] && fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) && status.st_ino == fork_inodes[fd]) close(fd);
+		if (fork_inodes[fd] && fstat(fd, &status) == 0 && (status.st_ino ^ status.st_dev << 32) == fork_inodes[fd]) close(fd);
 }
 
 // Go's threads take their signal mask from the thread that starts the runtime,

@@ -58,13 +58,13 @@ func (p *pair) explain(c *verbs.Completion, gpu bool) error {
 	return err
 }
 
-// state describes the port as it is now.
+// state describes the port as the watcher saw it last. A query would wait for the firmware.
 func (r *rail) state() (text string, active bool) {
-	port, err := r.device.Port(r.port.Number)
-	if err != nil {
-		return fmt.Sprintf("the local port cannot be queried (%v)", err), false
+	state := verbs.PortState(r.watcher.portState.Load())
+	if state == unknownState {
+		return "the local port cannot be queried", false
 	}
-	return "the local port is " + port.State.String(), port.State == verbs.PortActive
+	return "the local port is " + state.String(), state == verbs.PortActive
 }
 
 func (p *path) explainUnresolved(err error) error {

@@ -60,12 +60,29 @@ func (b buffer) close() error {
 }
 
 func (r *rail) OpenLane() (transport.Lane, error) {
+	if err := r.enterDevice(); err != nil {
+		return nil, err
+	}
 	l := &lane{rail: r, lock: new(sync.Mutex), pairs: map[verbs.PairNumber]*pair{}}
 	l.ece = sync.OnceValue(l.probeECE)
 	if err := l.open(); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return &flushingLane{lane: l}, nil
+}
+
+// enterDevice keeps the device as it is until the new lane has closed.
+func (r *rail) enterDevice() error {
+	if err := r.watcher.start(); err != nil {
+		return err
+	}
+	r.opening.RLock()
+	defer r.opening.RUnlock()
+	if r.isDeviceLost() {
+		return errDeviceFailed
+	}
+	r.device.lanes.Inc()
+	return nil
 }
 
 // ShareLock implements transport.LockSharer.
@@ -170,6 +187,9 @@ func (l *lane) Wait(timeout time.Duration) error { return l.sleeper.Sleep(timeou
 func (l *lane) Wake() { l.sleeper.Wake() }
 
 func (l *lane) Close() (err error) {
+	device := l.rail.device
+	defer device.lanes.Dec()
+	defer func() { err = device.unlessFailed(err) }()
 	l.preparing.Wait()
 	l.rail.watcher.remove(l)
 	if l.shared != nil {

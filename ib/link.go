@@ -12,7 +12,9 @@ import (
 type linkState struct {
 	flaps   flaps
 	address netip.Addr // not valid while the port has none
-	// stale says that the port may have changed since its address was read.
+	// On InfiniBand, the subnet manager gives it these too. Each is zero until it is known.
+	lid, partitionKey uint16
+	// stale says that the port may have changed since it was queried.
 	stale bool
 }
 
@@ -26,7 +28,7 @@ func (s *linkState) isUp() bool { return !s.flaps.down && s.address.IsValid() }
 // whether connections have lost the address that they were made with.
 func (s *linkState) readdress(address netip.Addr, whyNone error) (message string, lost bool) {
 	was := s.address
-	s.address, s.stale = address, false
+	s.address = address
 	switch {
 	case address == was:
 		return "", false
@@ -36,4 +38,22 @@ func (s *linkState) readdress(address netip.Addr, whyNone error) (message string
 		return whyNone.Error(), true
 	}
 	return fmt.Sprintf("the port's address has changed from %v to %v", was, address), true
+}
+
+// changeLID is readdress for the port's LID.
+func (s *linkState) changeLID(lid uint16) (message string, lost bool) {
+	was := s.lid
+	if s.lid = lid; was == lid || was == 0 {
+		return "", false
+	}
+	return fmt.Sprintf("the subnet manager has changed the port's LID from %d to %d", was, lid), true
+}
+
+// changePartition is readdress for the key that NCCL_IB_PKEY selects.
+func (s *linkState) changePartition(key uint16) (message string, lost bool) {
+	was := s.partitionKey
+	if s.partitionKey = key; was == key || was == 0 {
+		return "", false
+	}
+	return fmt.Sprintf("the subnet manager has changed the port's partition key from %#x to %#x", was, key), true
 }

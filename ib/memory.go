@@ -3,8 +3,11 @@ package ib
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 
+	"go.uber.org/atomic"
 	"golang.org/x/sys/unix"
 
 	"weft/endpoint/transport"
@@ -15,11 +18,15 @@ import (
 
 // region is memory registered on one rail.
 type region struct {
-	rail    *rail
-	keys    verbs.Region
-	address uint64
-	gpu     bool
-	scratch *region // for its flushes, on an AMD GPU
+	rail   *rail
+	memory transport.Memory
+	// keys change only while the rail has no lane.
+	keys      verbs.Region
+	pinned    bool
+	remoteKey atomic.Uint32 // for Target, which needs no lane
+	address   uint64
+	gpu       bool
+	scratch   *region // for its flushes, on an AMD GPU
 }
 
 func (r *rail) Register(memory transport.Memory) (transport.Region, error) {
@@ -41,20 +48,47 @@ func (r *rail) Register(memory transport.Memory) (transport.Region, error) {
 	return g, nil
 }
 
+// register leaves the pinning to reopen while the device is lost.
 func (r *rail) register(memory transport.Memory) (*region, error) {
-	pin := r.pinByAddress
-	if memory.GPU {
-		pin = r.pinGPU
+	r.opening.RLock()
+	defer r.opening.RUnlock()
+	g := &region{rail: r, memory: memory, address: uint64(sys.AddressOf(memory.Bytes)), gpu: memory.GPU}
+	if !r.isDeviceLost() {
+		if err := g.pin(); err != nil && (!r.isOfReset(err) || !r.isDeviceLost()) {
+			return nil, err
+		}
 	}
-	keys, err := pin(memory)
-	if err != nil {
-		return nil, explainLockLimit(err, len(memory.Bytes))
+	if memory.DMABuf != nil && !memory.DMABuf.Lasting {
+		g.memory.DMABuf = nil
 	}
-	g := &region{rail: r, keys: keys, address: uint64(sys.AddressOf(memory.Bytes)), gpu: memory.GPU}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.regions[g] = struct{}{}
 	return g, nil
+}
+
+func (g *region) pin() (err error) {
+	pin := g.rail.pinByAddress
+	if g.gpu {
+		pin = g.rail.pinGPU
+	}
+	if g.keys, err = pin(g.memory); err != nil {
+		return explainLockLimit(err, len(g.memory.Bytes))
+	}
+	g.pinned = true
+	g.remoteKey.Store(g.keys.RemoteKey)
+	return nil
+}
+
+func (g *region) unpin() error {
+	if !g.pinned {
+		return nil
+	}
+	g.pinned = false
+	if err := g.keys.Close(); !g.rail.isOfReset(err) {
+		return err
+	}
+	return nil
 }
 
 func (r *rail) pinByAddress(memory transport.Memory) (verbs.Region, error) {
@@ -134,26 +168,32 @@ func explainGPU(err error) error {
 }
 
 func (g *region) Target() wire.Target {
-	return wire.Target{Address: g.address, Key: uint64(g.keys.RemoteKey)}
+	return wire.Target{Address: g.address, Key: uint64(g.remoteKey.Load())}
 }
 
 func (g *region) Close() error {
-	g.rail.mu.Lock()
-	_, open := g.rail.regions[g]
-	delete(g.rail.regions, g)
-	g.rail.mu.Unlock()
+	r := g.rail
+	r.opening.RLock()
+	defer r.opening.RUnlock()
+	r.mu.Lock()
+	_, open := r.regions[g]
+	delete(r.regions, g)
+	r.mu.Unlock()
 	if !open {
 		return nil
 	}
-	return g.keys.Close()
+	return g.unpin()
+}
+
+func (r *rail) listRegions() []*region {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Keys(r.regions))
 }
 
 func (r *rail) closeRegions() (err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for g := range r.regions {
-		err = errors.Join(err, g.keys.Close())
+	for _, g := range r.listRegions() {
+		err = errors.Join(err, g.Close())
 	}
-	clear(r.regions)
 	return err
 }

@@ -159,6 +159,9 @@ func (p *pair) destroy() (err error) {
 	} else {
 		err = p.raw.Close()
 	}
+	if p.lane.rail.isOfReset(err) {
+		return nil // the kernel has destroyed it
+	}
 	return err
 }
 

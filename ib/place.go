@@ -15,11 +15,11 @@ import (
 
 // place is where a port is plugged in. It is read from sysfs when the port reports a change.
 type place struct {
-	port     rdma.Port
 	settings *config.IB
 	plane    string
 
-	mu sync.Mutex
+	mu   sync.Mutex
+	port rdma.Port // of which only the name counts
 	// first is the address that the port began with, and gid the one that it had last.
 	// Neither is valid until there has been one.
 	first, gid   rdma.GID
@@ -37,10 +37,10 @@ func newPlace(choice rdma.Choice, settings *config.IB) *place {
 // reread returns the port's address, or why it has none.
 func (p *place) reread() (rdma.GID, error) {
 	p.mu.Lock()
-	first := p.first
+	first, port := p.first, p.port
 	p.mu.Unlock()
 	// A table has hundreds of files, and the engine must not wait for them.
-	port := rdma.ReadPort(sysroot.Live, p.port.Device, p.port.Number)
+	port = rdma.ReadPort(sysroot.Live, port.Device, port.Number)
 	key := rdma.PartitionKey(sysroot.Live, port, p.settings.PKeyIndex)
 	gid, err := rdma.FollowGID(sysroot.Live, port, *p.settings, first)
 
@@ -58,6 +58,19 @@ func (p *place) reread() (rdma.GID, error) {
 	return gid, nil
 }
 
+// rename follows a reset, after which the device may have another name.
+func (p *place) rename(device string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.port.Device = device
+}
+
+func (p *place) lastPort() (port rdma.Port, partitionKey uint16) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.port, p.partitionKey
+}
+
 func (p *place) lastGID() rdma.GID {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -67,7 +80,8 @@ func (p *place) lastGID() rdma.GID {
 // currentGID is for a new path, which may come before the event of a change.
 func (r *rail) currentGID() (rdma.GID, error) {
 	if last := r.place.lastGID(); last.Addr.IsValid() {
-		if gid, err := rdma.FindGID(sysroot.Live, r.port, last); err == nil {
+		port, _ := r.place.lastPort()
+		if gid, err := rdma.FindGID(sysroot.Live, port, last); err == nil {
 			return gid, nil
 		}
 	}

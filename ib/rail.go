@@ -43,10 +43,14 @@ type common struct {
 // rail is one port, on a device context of its own.
 type rail struct {
 	*common
-	device *verbs.Device
-	port   rdma.Port
-	label  string // device:port
-	info   transport.RailInfo
+	hardware rdma.Device
+	// opening is held for reading by whatever uses the device outside a lane. The
+	// watcher replaces the device, and only when it has no lane.
+	opening sync.RWMutex
+	device  *device
+	port    rdma.Port
+	label   string // device:port
+	info    transport.RailInfo
 	// adaptiveAbove is the longest piece that goes as a single write.
 	adaptiveAbove int
 
@@ -72,7 +76,7 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 	}
 	id, s := choice.Identity, c.settings
 	r := &rail{
-		common: c, device: opened, port: choice.Port, label: choice.String(), adaptiveAbove: math.MaxInt,
+		common: c, hardware: device, device: newDevice(opened), port: choice.Port, label: choice.String(), adaptiveAbove: math.MaxInt,
 		halted: make(chan struct{}), regions: map[*region]struct{}{},
 		info: transport.RailInfo{
 			Name: id.Name, Transport: "ib/" + fabricName(choice.Port),
@@ -90,6 +94,9 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 	r.watcher.rail, r.scratches.at = r, map[sys.Address]*region{}
 	r.place = newPlace(choice, &c.settings)
 	r.watcher.link = newLinkState(choice, time.Now())
+	if choice.State == rdma.Active {
+		r.watcher.portState.Store(uint32(verbs.PortActive))
+	}
 	r.relaxed.Store(s.RelaxedOrdering && c.library.RelaxedOrdering)
 	return r, nil
 }
@@ -126,5 +133,5 @@ func (r *rail) Halt() {
 }
 
 func (r *rail) Close() error {
-	return errors.Join(r.closeRegions(), r.watcher.close(), r.device.Close())
+	return errors.Join(r.closeRegions(), r.watcher.close(), r.device.close())
 }

@@ -40,7 +40,7 @@ func (r *rail) scratchBeside(memory []byte) (*region, error) {
 	if s.at[address] == nil {
 		scratch := transport.Memory{Bytes: sample.Bytes, GPU: true, Writable: true, Strict: true}
 		if sample.ExportErr == nil {
-			scratch.DMABuf = &transport.DMABuf{FD: sample.FD, Offset: sample.Offset}
+			scratch.DMABuf = &transport.DMABuf{FD: sample.FD, Offset: sample.Offset, Lasting: true}
 		}
 		s.at[address], err = r.register(scratch)
 	}

@@ -20,6 +20,9 @@ import (
 // portQueryInterval is how often the port is queried while events cannot be read.
 const portQueryInterval = time.Second
 
+// unknownState is that of a port that cannot be queried.
+const unknownState = 0
+
 // watcher is the thread that reads a rail's asynchronous events. It starts with
 // WatchLink or, without failover, with the first lane.
 type watcher struct {
@@ -31,6 +34,12 @@ type watcher struct {
 	// These belong to the thread.
 	link   linkState
 	warned bool
+	// caughtUp is set once the events that came before the thread have been read.
+	caughtUp bool
+	// queryAt is when to query the port again, if it has contradicted its event.
+	queryAt time.Time
+
+	portState atomic.Uint32
 
 	// used is set by the first lane. The changes of a port that was never used are no warnings.
 	used atomic.Bool
@@ -65,15 +74,17 @@ func (f *fatalEvents) take() (events []verbs.Event) {
 func (w *watcher) add(l *lane) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err := w.startLocked(); err != nil {
-		return err
+	if w.rail.isDeviceLost() {
+		return errDeviceFailed
 	}
 	w.used.Store(true)
 	w.lanes = append(w.lanes, l)
 	return nil
 }
 
-func (w *watcher) startLocked() (err error) {
+func (w *watcher) start() (err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if w.sleeper != nil {
 		return nil
 	}
@@ -93,27 +104,35 @@ func (w *watcher) remove(l *lane) {
 
 func (w *watcher) run() {
 	defer w.running.Done()
-	if w.rail.info.StartsDown { // it may have come up before the device was opened
-		if port, err := w.rail.device.Port(w.rail.port.Number); err == nil {
-			w.portChanged(port.State == verbs.PortActive)
-		}
-	}
-	for !w.rail.isHalted() {
+	for w.link.stale = true; !w.rail.isHalted(); {
 		event, err := w.nextEvent()
 		if err == nil {
 			w.handle(event)
 			continue
 		}
 		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
-			w.followAddress()
-			summary, wait := w.link.flaps.onTimer(time.Now())
-			w.warn(summary)
-			err = w.sleeper.Sleep(wait)
+			w.caughtUp = true
+			err = w.sleeper.Sleep(w.settle())
 		}
 		if err != nil {
-			w.queryPort(err)
+			w.pollPort(err)
 		}
 	}
+}
+
+// settle comes once a run of events has been read, as one change makes several. It returns how long to sleep.
+func (w *watcher) settle() time.Duration {
+	if !w.queryAt.IsZero() && time.Now().After(w.queryAt) {
+		w.queryAt, w.link.stale = time.Time{}, true
+	}
+	if w.link.stale && !w.queryPort() {
+		w.reportLink(w.link.isUp())
+	}
+	summary, wait := w.link.flaps.onTimer(time.Now())
+	if w.warn(summary); !w.queryAt.IsZero() && (wait == transport.Forever || wait > portQueryInterval) {
+		return portQueryInterval
+	}
+	return wait
 }
 
 // nextEvent passes a fatal event to the lanes. It reads under the mutex, so that an
@@ -122,6 +141,9 @@ func (w *watcher) nextEvent() (verbs.Event, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	event, err := w.rail.device.NextEvent()
+	if err == nil && event.Type == verbs.DeviceFailed {
+		w.rail.device.fail()
+	}
 	if err == nil && event.Type.IsFatal() && w.rail.settings.ReturnAsyncEvents {
 		for _, l := range w.lanes {
 			l.fatal.add(event)
@@ -133,21 +155,31 @@ func (w *watcher) nextEvent() (verbs.Event, error) {
 
 func (w *watcher) handle(event verbs.Event) {
 	switch {
-	case event.Type == verbs.PortUp || event.Type == verbs.PortDown:
-		// A device reports on all its ports.
-		if event.Port == w.rail.port.Number {
-			w.portChanged(event.Type == verbs.PortUp)
-		}
-	case event.Type == verbs.GIDChanged || event.Type == verbs.PartitionsChanged:
-		w.link.stale = w.link.stale || event.Port == w.rail.port.Number
 	case event.Type.IsFatal() && !w.rail.settings.ReturnAsyncEvents:
 		w.warn(eventCause(event.Type) + "; NCCL_IB_RETURN_ASYNC_EVENTS=0 keeps this from being an error")
+	case event.Type == verbs.DeviceFailed:
+		w.recoverDevice()
+	case event.Port == w.rail.port.Number && w.caughtUp: // a device reports on all its ports
+		w.handlePortEvent(event.Type)
 	}
 }
 
-// queryPort follows a failed read, which may have lost the event of a port that is
+// handlePortEvent fails no pair. Without failover, that would end a job that the
+// NIC's retries may yet save.
+func (w *watcher) handlePortEvent(event verbs.EventType) {
+	switch w.link.stale = true; event {
+	case verbs.PortUp, verbs.PortDown:
+		w.warn(w.link.flaps.change(event == verbs.PortUp, time.Now(), w.rail.link()))
+	case verbs.ManagerChanged:
+		w.warn("another subnet manager has taken over. Traffic may pause while it sets up the fabric")
+	case verbs.ManagerRestarted:
+		w.warn("the subnet manager has restarted, or has found the port anew. Traffic may pause while it sets up the fabric")
+	}
+}
+
+// pollPort follows a failed read, which may have lost the event of a port that is
 // back. It tries until it knows the port's state, and meanwhile the link counts as up.
-func (w *watcher) queryPort(readErr error) {
+func (w *watcher) pollPort(readErr error) {
 	if !w.warned {
 		w.warned = true
 		w.warn(fmt.Sprintf("its events cannot be read, as when a device is removed. Until they can, the port is queried every %v: %v",
@@ -159,39 +191,47 @@ func (w *watcher) queryPort(readErr error) {
 			return
 		case <-time.After(portQueryInterval):
 		}
-		if port, err := w.rail.device.Port(w.rail.port.Number); err == nil {
-			w.portChanged(port.State == verbs.PortActive)
-			w.followAddress()
+		if w.queryPort() {
 			return
 		}
 		w.reportLink(true)
 	}
 }
 
-// portChanged fails no pair. Without failover, that would end a job that the
-// NIC's retries may yet save.
-func (w *watcher) portChanged(up bool) {
-	w.warn(w.link.flaps.change(up, time.Now(), w.rail.link()))
-	if w.link.stale = true; !up {
-		w.reportLink(false)
+// queryPort reports whether the port has answered. Its word counts over that of its events,
+// which may be old by the time that they are read.
+func (w *watcher) queryPort() bool {
+	port, err := w.rail.device.Port(w.rail.port.Number)
+	if w.link.stale = false; err != nil {
+		w.portState.Store(unknownState)
+		return false
 	}
-}
-
-// followAddress comes once a run of events has been read, as one address makes several.
-func (w *watcher) followAddress() {
-	if !w.link.stale || w.link.flaps.down {
-		return
+	w.portState.Store(uint32(port.State))
+	active := port.State == verbs.PortActive
+	if active == w.link.flaps.down { // the driver may yet catch up with its own event
+		w.queryAt = time.Now().Add(portQueryInterval)
 	}
-	gid, err := w.rail.place.reread()
-	if err != nil && fault.CheckDescriptors() != nil { // sysfs could not be read, which says nothing of the port
-		w.reportLink(w.link.isUp())
-		return
-	}
-	message, lost := w.link.readdress(gid.Addr, err)
-	if w.warn(message); lost {
-		w.reportLink(false)
+	if w.warn(w.link.flaps.change(active, time.Now(), w.rail.link())); active {
+		w.followAddress(port.LID)
 	}
 	w.reportLink(w.link.isUp())
+	return true
+}
+
+func (w *watcher) followAddress(lid uint16) {
+	gid, err := w.rail.place.reread()
+	if err != nil && fault.CheckDescriptors() != nil {
+		return // sysfs could not be read, which says nothing of the port
+	}
+	_, key := w.rail.place.lastPort()
+	follow := func(message string, lost bool) {
+		if w.warn(message); lost {
+			w.reportLink(false)
+		}
+	}
+	follow(w.link.readdress(gid.Addr, err))
+	follow(w.link.changeLID(lid))
+	follow(w.link.changePartition(key))
 }
 
 func (w *watcher) reportLink(up bool) {
@@ -206,9 +246,7 @@ func (r *rail) WatchLink(changed func(up bool)) {
 	if w.linkChanged = changed; r.info.StartsDown {
 		changed(false)
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	_ = w.startLocked() // the first lane tries again, and reports the cause
+	_ = w.start() // the first lane tries again, and reports the cause
 }
 
 func (w *watcher) warn(message string) {

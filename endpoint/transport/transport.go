@@ -16,7 +16,7 @@ import (
 type Rail interface {
 	Info() RailInfo
 	// Register makes memory usable on all of the rail's lanes, later ones too,
-	// under the same Target.
+	// under the same Target. That may change only while the rail's link is down.
 	Register(memory Memory) (Region, error)
 	OpenLane() (Lane, error)
 	// Halt stops any thread of the rail's own. The process may be exiting, so
@@ -154,6 +154,8 @@ type Memory struct {
 // DMABuf names GPU memory by a descriptor, which is valid only during Register.
 type DMABuf struct {
 	FD int
+	// Lasting says that it stays valid until the region is closed.
+	Lasting bool
 	// Offset is where the memory's first byte lies in it.
 	Offset uint64
 }

@@ -134,6 +134,9 @@ int weft_ibv_next_event(struct ibv_context *context, struct weft_event *event) {
 	case IBV_EVENT_PORT_ERR:
 	case IBV_EVENT_GID_CHANGE:
 	case IBV_EVENT_PKEY_CHANGE:
+	case IBV_EVENT_LID_CHANGE:
+	case IBV_EVENT_SM_CHANGE:
+	case IBV_EVENT_CLIENT_REREGISTER:
 		event->port = raw.element.port_num;
 		break;
 	default:

@@ -12,6 +12,9 @@ const (
 	PortDown              EventType = C.IBV_EVENT_PORT_ERR
 	GIDChanged            EventType = C.IBV_EVENT_GID_CHANGE
 	PartitionsChanged     EventType = C.IBV_EVENT_PKEY_CHANGE
+	LIDChanged            EventType = C.IBV_EVENT_LID_CHANGE
+	ManagerChanged        EventType = C.IBV_EVENT_SM_CHANGE
+	ManagerRestarted      EventType = C.IBV_EVENT_CLIENT_REREGISTER
 	PairFailed            EventType = C.IBV_EVENT_QP_FATAL
 	PairBadRequest        EventType = C.IBV_EVENT_QP_REQ_ERR
 	PairBadAccess         EventType = C.IBV_EVENT_QP_ACCESS_ERR

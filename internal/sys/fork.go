@@ -13,8 +13,8 @@ const MaxDescriptors = 1 << 20
 // SocketTable is read by C in the child, where no Go can run. A descriptor is listed
 // for as long as it has the inode given here, so nothing need be taken off.
 type SocketTable struct {
-	End    uint64 // past the highest descriptor listed
-	Inodes [MaxDescriptors]uint64
+	End    uint64                 // past the highest descriptor listed
+	Inodes [MaxDescriptors]uint64 // each with its file system's number in the high half
 }
 
 var (
@@ -34,12 +34,12 @@ func CloseOnFork(socket syscall.Conn) {
 	_ = raw.Control(func(fd uintptr) { CloseFDOnFork(int(fd)) })
 }
 
-// CloseFDOnFork is CloseOnFork for a bare descriptor.
+// CloseFDOnFork is CloseOnFork for a bare descriptor, of any kind.
 func CloseFDOnFork(fd int) {
 	var status unix.Stat_t
 	if fd < MaxDescriptors && unix.Fstat(fd, &status) == nil {
 		forkSocketsMu.Lock()
 		defer forkSocketsMu.Unlock()
-		ForkSockets.Inodes[fd], ForkSockets.End = status.Ino, max(ForkSockets.End, uint64(fd)+1)
+		ForkSockets.Inodes[fd], ForkSockets.End = status.Ino^status.Dev<<32, max(ForkSockets.End, uint64(fd)+1)
 	}
 }

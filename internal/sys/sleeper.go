@@ -24,6 +24,9 @@ func NewSleeper(descriptor int32) (*Sleeper, error) {
 	return &Sleeper{alarm, [2]unix.PollFd{{Fd: descriptor, Events: unix.POLLIN}, {Fd: int32(alarm), Events: unix.POLLIN}}}, nil
 }
 
+// Watch replaces the descriptor. Only the thread that sleeps may call it.
+func (s *Sleeper) Watch(descriptor int32) { s.watched[0].Fd = descriptor }
+
 // Readable reports whether the descriptor is readable now.
 func (s *Sleeper) Readable() bool {
 	ready, _ := unix.Poll(s.watched[:1], 0) // Sleep reports what is wrong

@@ -11,8 +11,9 @@ import (
 // Cache holds a device's registrations. NCCL registers the same memory once for
 // every connection, and pinning it once is enough.
 type Cache struct {
-	own, far []*Rail
-	allRails int
+	own, far         []*Rail
+	allRails         int
+	keepsDescriptors bool
 
 	mu            sync.Mutex
 	registrations map[rangeKey]*Registration
@@ -30,13 +31,16 @@ func keyOf(m transport.Memory) rangeKey {
 
 // NewCache returns the cache of a device with its own rails. The far ones write
 // GPU memory in strict order. The engine has allRails in all.
-func NewCache(own, far []*Rail, allRails int) *Cache {
-	return &Cache{own: own, far: far, allRails: allRails, registrations: map[rangeKey]*Registration{}}
+func NewCache(own, far []*Rail, allRails int, keepsDescriptors bool) *Cache {
+	return &Cache{own: own, far: far, allRails: allRails, keepsDescriptors: keepsDescriptors, registrations: map[rangeKey]*Registration{}}
 }
 
 // Acquire counts one more user of a range. The first pins it on the device's own rails.
 func (c *Cache) Acquire(m transport.Memory) (*Registration, error) {
 	g := c.use(m)
+	if m.DMABuf != nil && c.keepsDescriptors {
+		g.keepDescriptor(m.DMABuf)
+	}
 	for _, r := range c.own {
 		if err := g.Pin(r, m.DMABuf); err != nil {
 			return nil, errors.Join(err, c.Release(g))

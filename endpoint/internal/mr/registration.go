@@ -3,12 +3,14 @@
 package mr
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
 
 	"go.uber.org/atomic"
+	"golang.org/x/sys/unix"
 
 	"weft/endpoint/internal/poll"
 	"weft/endpoint/transport"
@@ -79,8 +81,9 @@ type Registration struct {
 	pinning atomic.Bool
 	pinErr  []atomic.Error // by rail index
 
-	mu     sync.Mutex // held while a region is made
-	closed bool
+	mu         sync.Mutex // held while a region is made
+	closed     bool
+	descriptor *transport.DMABuf // a copy, if one is kept
 }
 
 func newRegistration(m transport.Memory, rails int) *Registration {
@@ -136,7 +139,7 @@ func (g *Registration) Pin(r *Rail, descriptor *transport.DMABuf) error {
 		return nil
 	}
 	memory := g.Memory
-	memory.DMABuf, memory.Strict = descriptor, slices.Contains(g.strictOn, r)
+	memory.DMABuf, memory.Strict = cmp.Or(g.descriptor, descriptor), slices.Contains(g.strictOn, r)
 	region, err := r.register(memory)
 	if err != nil {
 		return fmt.Errorf("register %d bytes on %s: %w", len(memory.Bytes), r.Info.Name, err)
@@ -154,6 +157,9 @@ func (g *Registration) close() error {
 		if region := g.regions[i].Swap(nil); region != nil {
 			errs = append(errs, (*region).Close())
 		}
+	}
+	if g.descriptor != nil {
+		errs = append(errs, unix.Close(g.descriptor.FD))
 	}
 	return errors.Join(errs...)
 }

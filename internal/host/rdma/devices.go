@@ -77,6 +77,19 @@ func ListDevices(root sysroot.Root) []Device {
 	return devices
 }
 
+// FindDevice finds a device that has been removed and added again. The kernel may have given it
+// another name, and its name to another device.
+func FindDevice(root sysroot.Root, was Device) (device Device, found bool) {
+	for _, name := range append([]string{was.Name}, root.List(classDir)...) {
+		dir := classDir + "/" + name
+		isSame := root.PCIPath(dir+"/device") == was.PCIPath && parseGUID(root.Text(dir+"/node_guid")) == was.NodeGUID
+		if isSame && root.Exists(dir) && (name == was.Name || was.PCIPath != "") {
+			return readDevice(root, name), true
+		}
+	}
+	return Device{}, false
+}
+
 // compareNumbered puts mlx5_2 before mlx5_10, and a PCI domain of five digits after those of four.
 func compareNumbered(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
 
