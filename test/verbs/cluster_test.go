@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/test/internal/harness"
+	"weft/test/internal/inprocess"
 )
 
 const nodes, portsPerNode = 4, 2
@@ -85,7 +86,7 @@ func (c cluster) start() (ranks []*harness.Rank) {
 		name := fmt.Sprint("node", node)
 		enter := fmt.Sprintf(`echo %s >/proc/sys/kernel/hostname; mount --bind %s/%d /sys/class/infiniband; exec "$@"`, name, c.root, node)
 		ranks = append(ranks, harness.RankSpec{
-			Name: name, Host: harness.ThisHost(c.t), Library: product("weft.so"), Timeout: timeout, MayWarn: true,
+			Name: name, Host: harness.ThisHost(c.t), Library: product("weft.so"), Timeout: inprocess.Timeout, MayWarn: true,
 			Wrapper: []string{"nsenter", "--net=/run/netns/" + name, "unshare", "--uts", "--mount", "sh", "-ec", enter, "sh"},
 		}.Spawn(c.t))
 	}

@@ -11,9 +11,6 @@ import (
 	"weft/test/internal/harness"
 )
 
-// noFailover is for tests of the error that a fault gives where it is final.
-const noFailover = "NCCL_WEFT_FAILOVER=0"
-
 // startJob gives each rank one end of both cables. NCCL's default of seven
 // retries never ends on Soft-RoCE, so only weft can notice a silent fault.
 func startJob(t *testing.T, oneDevice bool) *harness.Job {
@@ -59,19 +56,4 @@ func TestFailbackToAMovedGID(t *testing.T) {
 	j.AwaitRail(0)
 	j.AwaitWarning(j.B, "route rxe0b -> rxe0a works again")
 	assert.NotEqual(t, before, gid(), "the address was to move from index 1")
-}
-
-func TestProtectionErrorIsFinalDespiteFailover(t *testing.T) {
-	process{double: "pair-fatal=rxe0b"}.run(t, func() {
-		p := load(t)
-		l := p.connect()
-		receive, err := l.recv.Irecv(l.newMessage(8).destination)
-		require.NoError(t, err)
-		change(t, "ip address add 10.99.0.1/32 dev rail0b", "ip address del 10.99.0.1/32 dev rail0b")
-		await(t, "the receive to fail", func() bool {
-			_, err := receive.Test(nil)
-			return err != nil
-		})
-		p.warnedOnce("could not place the peer's data")
-	})
 }

@@ -33,7 +33,7 @@ struct knobs {
 };
 
 struct cable {
-	bool silent, paused, loses_acks;
+	bool silent, paused, loses_acks, resolves;
 };
 
 struct counters {
@@ -284,6 +284,7 @@ void nic_release(struct nic *n);
 // faults.c
 void nic_raise(struct nic *n, enum ibv_event_type type, int port);
 void nic_reset(struct nic *n, bool loses_completions);
+void nic_hurry(struct nic *n);
 void nic_break_queues(struct nic *n);
 bool nic_fail_pair(struct nic *n, uint32_t number, enum ibv_event_type type);
 void context_close(struct context *c);

@@ -29,6 +29,16 @@ void nic_reset(struct nic *n, bool loses_completions) {
 	}
 }
 
+static void hurry(struct pair *p) {
+	for (uint32_t i = p->delivered; i != p->posted; i++) pair_request(p, i)->due = 0;
+}
+
+void nic_hurry(struct nic *n) {
+	for (struct context *c = n->fabric->contexts; c; c = c->next)
+		if (c->nic == n) for_each_pair(c, hurry);
+	fabric_run(n->fabric);
+}
+
 void nic_break_queues(struct nic *n) {
 	for (struct context *c = n->fabric->contexts; c; c = c->next)
 		for (struct queue *q = c->queues; q && c->nic == n; q = q->next) queue_break(q);

@@ -87,3 +87,14 @@ func (b Buffer) Export() (fd int) {
 	require.NoError(t, err)
 	return fd
 }
+
+func (g *GPU) countPollers(change C.int) {
+	defer g.fabric.lock()()
+	g.shared.pollers += change
+}
+
+// LetRelaxedReadsPass makes it behave as AMD's do, whatever the host says: a read through a relaxed region flushes nothing.
+func (g *GPU) LetRelaxedReadsPass() {
+	defer g.fabric.lock()()
+	g.shared.relaxed_reads_pass = true
+}

@@ -23,6 +23,8 @@ type HostSpec struct {
 	NoPeerMemory bool
 	// DMABuf gives NVIDIA's driver the open kernel module, which exports dma-bufs.
 	DMABuf bool
+	// Virtual shows a hypervisor.
+	Virtual bool
 }
 
 // SwitchSpec is a PCI switch. Between two switches, traffic crosses the CPU.
@@ -130,7 +132,7 @@ func (h *Host) Counters() (sum Counters) {
 
 func (h *Host) path(name string) string { return filepath.Join(h.fabric.folder, h.Name, name) }
 
-// WriteFile replaces a file under /sys or /proc/driver, or /proc/cpuinfo for processes that start later.
+// WriteFile replaces a file under /sys or /proc/driver.
 func (h *Host) WriteFile(name, text string) {
 	path, draft := h.path(name), h.path(fmt.Sprint("draft", os.Getpid()))
 	require.NoError(h.fabric.t, os.MkdirAll(filepath.Dir(path), 0o755))
@@ -145,3 +147,6 @@ func (h *Host) link(name, target string) {
 	require.NoError(h.fabric.t, os.MkdirAll(filepath.Dir(h.path(name)), 0o755))
 	require.NoError(h.fabric.t, os.Symlink(target, h.path(name)))
 }
+
+// Preload returns a setting, to follow those of Env, that loads another library too.
+func (h *Host) Preload(other string) string { return "LD_PRELOAD=" + library(h.fabric.t) + " " + other }

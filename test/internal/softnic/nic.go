@@ -85,6 +85,12 @@ func (n *NIC) Set(change func(*Knobs)) {
 	change(as[Knobs](&n.shared.knobs))
 }
 
+// Hurry ends the wait of all requests that Latency holds up.
+func (n *NIC) Hurry() {
+	defer n.lock()()
+	C.nic_hurry(n.shared)
+}
+
 // Command is a kind of call that a NIC can refuse.
 type Command int
 

@@ -30,6 +30,8 @@ type Cable struct {
 	Paused bool
 	// LosesAcks delivers requests, and loses their acknowledgements.
 	LosesAcks bool
+	// Resolves lets address resolution through all the same, as when only RDMA's traffic class is hit.
+	Resolves bool
 }
 
 // GID is an entry of a port's table. The zero value is a hole.

@@ -5,6 +5,8 @@ import (
 	"path"
 	"strconv"
 	"strings"
+
+	"weft/internal/host/topo/topotest"
 )
 
 // function is a PCI function.
@@ -14,12 +16,13 @@ type function struct {
 }
 
 func (h *Host) writeTree(spec HostSpec) {
-	h.WriteFile("/proc/cpuinfo", "processor\t: 0\nvendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: 143\nflags\t\t: fpu")
+	machine := topotest.Host
+	if spec.Virtual {
+		machine = topotest.Guest
+	}
+	h.writeFiles("", machine("1", "2"))
 	h.WriteFile("/proc/driver/rtc", "")
 	h.WriteFile("/sys/module/ib_core/refcnt", "1")
-	for socket := range 2 {
-		h.WriteFile(fmt.Sprintf("/sys/devices/system/node/node%d/cpumap", socket), strconv.Itoa(1<<socket))
-	}
 	nics := h.NICs
 	for number, s := range spec.Switches {
 		h.writeSwitch(0x10*(number+1), s, spec.AMD, nics)

@@ -1,7 +1,7 @@
 // A stand-in for CUDA's driver and for HIP. FAKE_GPU names the state of the
 // process. It aborts on a call that would create a context or start the
-// runtime, its memory faults when touched unless it is "backed", and it traces calls
-// to FAKE_GPU_TRACE.
+// runtime, its memory faults when touched, and it traces calls to FAKE_GPU_TRACE.
+// If FAKE_GPU_MEMORY has an address, it hands that out.
 #define _GNU_SOURCE
 #include <stdint.h>
 #include <stdio.h>
@@ -27,7 +27,9 @@ static int trace(const char *call) {
 
 static int allocate(void **memory, size_t size) {
   if (is("full")) return out_of_memory;
-  *memory = mmap(NULL, allocated = size, is("backed") ? PROT_READ | PROT_WRITE : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const char *given = getenv("FAKE_GPU_MEMORY");
+  allocated = size;
+  *memory = given ? (void *)strtoull(given, NULL, 0) : mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   return trace("alloc");
 }
 

@@ -36,15 +36,14 @@ static void *claim(const struct event *e, int type) {
 }
 
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event) {
-	for (struct event e; read(context->async_fd, &e, sizeof e) > 0;) {
+	for (struct event e;;) {
+		int error = read(context->async_fd, &e, sizeof e) > 0 ? 0 : errno;
 		// The descriptor of a device that is gone stays ready for ever.
-		if (e.type == EVENTS_ENDED) return errno = write(context->async_fd, &e, sizeof e) > 0 ? EIO : errno, -1;
-		int error = refusal(nic_of(context), READ_EVENT);
-		if (error) return errno = error, -1;
+		if (!error && e.type == EVENTS_ENDED) error = write(context->async_fd, &e, sizeof e) > 0 ? EIO : errno;
+		if ((error = refusal(nic_of(context), READ_EVENT) ?: error)) return errno = error, -1;
 		*event = (struct ibv_async_event){.event_type = e.type, .element.port_num = e.port};
 		if (!e.object || (event->element.qp = claim(&e, e.type))) return 0;
 	}
-	return -1;
 }
 
 void ibv_ack_async_event(struct ibv_async_event *event) {

@@ -61,7 +61,7 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
 	} buffer;
 	if (!nic_of(pd->context)->limits.has_dma_buf) return fail_with(EOPNOTSUPP);
 	ssize_t size = pread(fd, &buffer, sizeof buffer, 0);
-	if (size < 0 && errno == EBADF) return NULL;
+	if (size < 0 && errno == EBADF) return fail_with(refusal(nic_of(pd->context), REGISTER_DMA_BUF) ?: EBADF);
 	if (size != sizeof buffer || !gpu_at(buffer.address) || offset + length > buffer.length) return fail_with(EINVAL);
 	return add_region(pd, buffer.address + offset, length, start, access, REGISTER_DMA_BUF);
 }

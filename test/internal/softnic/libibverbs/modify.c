@@ -38,7 +38,9 @@ static struct port *find_port(const struct port *from, const struct ibv_ah_attr 
 	return NULL;
 }
 
-static bool is_cut_off(const struct port *port) { return port->down || port->nic->absent || port->cable.silent || port->cable.paused; }
+static bool is_cut_off(const struct port *port) {
+	return port->down || port->nic->absent || ((port->cable.silent || port->cable.paused) && !port->cable.resolves);
+}
 
 // On RoCE the kernel asks for the peer's Ethernet address, and waits. InfiniBand takes any address on trust.
 static int resolve(const struct port *from, const struct ibv_ah_attr *to, struct port **found) {

@@ -1,35 +1,27 @@
-package verbs
+package nic
 
 import (
 	"errors"
-	"os"
-	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/atomic"
+	"golang.org/x/sys/unix"
 
 	"weft/endpoint/transport"
 	"weft/ib"
 	"weft/internal/log"
 	"weft/internal/sys"
 	"weft/test/internal/harness"
+	"weft/test/internal/inprocess"
+	"weft/test/internal/softnic"
 )
 
-// pinnedMemory is what the kernel has pinned for this process.
-func pinnedMemory(t *testing.T) string {
-	status, err := os.ReadFile("/proc/self/status")
-	require.NoError(t, err)
-	pinned := regexp.MustCompile(`VmPin:.*`).FindString(string(status))
-	require.NotEmpty(t, pinned)
-	return pinned
-}
-
 func TestLaneIsReplacedAfterItsCompletionQueueFails(t *testing.T) {
-	for name, more := range map[string]string{"shared receive queue": "", "own receive queues": "no-shared-queues"} {
+	for name, profile := range map[string]softnic.Profile{"shared receive queue": softnic.MLX5, "own receive queues": softnic.Ionic} {
 		t.Run(name, func(t *testing.T) {
-			process{double: "queue-error=rxe0b " + more}.run(t, func() {
+			onHost(t, softnic.WithoutGPUs(profile, 2), nil, func(h *softnic.Host) {
 				backend, err := ib.Open(strictConfig(t))
 				require.NoError(t, err)
 				a, b := openEnd(t, backend.Rails[0]), openEnd(t, backend.Rails[1])
@@ -41,11 +33,11 @@ func TestLaneIsReplacedAfterItsCompletionQueueFails(t *testing.T) {
 					join(t, sender, receiver)
 					loop, err := b.Lane.(transport.Flusher).NewLoop(id + 1)
 					require.NoError(t, err)
-					fill(a.memory)
+					inprocess.Fill(a.memory)
 					clear(b.counts[:])
 					require.NoError(t, errors.Join(sender.Send(1, a.memory[:64], a.region),
 						sender.Write(2, a.memory, a.region, target, 0), sender.(transport.Submitter).Submit()))
-					await(t, "a message and a piece", func() bool {
+					inprocess.Await(t, "a message and a piece", func() bool {
 						b.poll(t, id)
 						return b.counts[transport.Received] == 1 && b.counts[transport.Landed] == 1
 					})
@@ -53,10 +45,10 @@ func TestLaneIsReplacedAfterItsCompletionQueueFails(t *testing.T) {
 					return sender, receiver, loop
 				}
 				sender, receiver, loop := connectAndWrite()
-				pinned := pinnedMemory(t)
+				pinned := h.NICs[1].Regions()
 
-				change(t, "ip address add 10.99.0.1/32 dev rail0b", "ip address del 10.99.0.1/32 dev rail0b")
-				await(t, "the lane to fail", func() bool {
+				h.NICs[1].BreakQueues()
+				inprocess.Await(t, "the lane to fail", func() bool {
 					_, err := b.Poll(b.events[:])
 					return err != nil
 				})
@@ -66,55 +58,55 @@ func TestLaneIsReplacedAfterItsCompletionQueueFails(t *testing.T) {
 				require.NoError(t, err)
 
 				sender, receiver, loop = connectAndWrite()
-				assert.Equal(t, pinned, pinnedMemory(t))
+				assert.ElementsMatch(t, pinned, h.NICs[1].Regions())
 				require.NoError(t, errors.Join(sender.Close(), receiver.Close(), loop.Close()))
 			})
 		})
 	}
 }
 
-// breakQueue fails the completion queue of rxe0b, and returns once the lane has closed.
-func breakQueue(t *testing.T) {
-	change(t, "ip address add 10.99.0.1/32 dev rail0b", "ip address del 10.99.0.1/32 dev rail0b")
-	await(t, "the failed queue's end", func() bool { return len(peekCalls().like("rxe0b broken queue closed")) > 0 })
+// breakQueue fails the NIC's completion queue, and returns once the lane has closed.
+func breakQueue(t *testing.T, n *softnic.NIC) {
+	before := n.Counters()
+	n.BreakQueues()
+	inprocess.Await(t, "the failed queue's end", func() bool { return n.Counters().Since(before).QueuesDestroyed > 0 })
 }
 
 func TestCommSurvivesACompletionQueueError(t *testing.T) {
-	process{double: "queue-error=rxe0b"}.run(t, func() {
+	onHost(t, softnic.WithoutGPUs(softnic.MLX5, 2), nil, func(h *softnic.Host) {
 		p := load(t)
-		p.expectsWarnings = true
-		l := p.connect()
-		m := l.newMessage(64 << 10)
-		l.carry(8, 64<<10)
-		var err error
-		m.receiving, err = l.recv.Irecv(m.destination)
-		require.NoError(t, err)
-		breakQueue(t)
-		l.deliver(m)
-		p.connect().carry(8, 64<<10)
-		warnings := p.takeWarnings()
-		assert.NotEmpty(t, harness.Containing(warnings, "the completion queue of rxe0b failed"))
+		p.ExpectsWarnings = true
+		l := p.Link()
+		m := l.NewMessage(64 << 10)
+		l.Carry(8, 64<<10)
+		l.PostReceive(m)
+		breakQueue(t, h.NICs[1])
+		l.Deliver(m)
+		p.Link().Carry(8, 64<<10)
+		warnings := p.TakeWarnings()
+		assert.NotEmpty(t, harness.Containing(warnings, "the completion queue of mlx5_1 failed"))
 		assert.Empty(t, harness.Containing(warnings, "could not be fenced"))
 	})
 }
 
 func TestNewCommsWorkAfterACompletionQueueErrorWithoutFailover(t *testing.T) {
-	process{double: "queue-error=rxe0b", env: []string{noFailover}}.run(t, func() {
+	onHost(t, softnic.WithoutGPUs(softnic.MLX5, 2), []string{noFailover}, func(h *softnic.Host) {
 		p := load(t)
-		p.expectsWarnings = true
-		l := p.connect()
-		m := l.newMessage(64 << 10)
-		l.carry(8)
-		breakQueue(t)
-		_, recvErr := l.try(m)
+		p.ExpectsWarnings = true
+		l := p.Link()
+		m := l.NewMessage(64 << 10)
+		l.Carry(8)
+		breakQueue(t, h.NICs[1])
+		_, recvErr := l.Try(m)
 		require.Error(t, recvErr)
-		assert.NotEmpty(t, harness.Containing(p.takeWarnings(), "the completion queue of rxe0b failed"))
-		p.connect().carry(8, 64<<10)
+		assert.NotEmpty(t, harness.Containing(p.TakeWarnings(), "the completion queue of mlx5_1 failed"))
+		p.Link().Carry(8, 64<<10)
 	})
 }
 
 func TestPortIsNotLeftDownWhenEventsCannotBeRead(t *testing.T) {
-	process{double: "nothing", env: []string{"NCCL_IB_HCA=rxe0b"}}.run(t, func() {
+	onHost(t, softnic.WithoutGPUs(softnic.MLX5RoCE, 1), nil, func(h *softnic.Host) {
+		nic, port := h.NICs[0], h.NICs[0].Ports[0]
 		var warnings atomic.Int32
 		c := strictConfig(t)
 		c.Log = func(_ log.Level, line string) {
@@ -127,20 +119,21 @@ func TestPortIsNotLeftDownWhenEventsCannotBeRead(t *testing.T) {
 		up := atomic.NewBool(true)
 		backend.Rails[0].(transport.LinkWatcher).WatchLink(up.Store)
 		openEnd(t, backend.Rails[0])
-		awaitLink := func(want bool, why string) { await(t, why, func() bool { return up.Load() == want }) }
+		awaitLink := func(want bool, why string) { inprocess.Await(t, why, func() bool { return up.Load() == want }) }
 
-		change(t, "ip link set rail0b down", "ip link set rail0b up")
+		port.Down()
 		awaitLink(false, "the port's event")
-		setDouble(t, "unreadable-events")
-		shell(t, "ip link set rail0b up")
+		nic.Refuse(softnic.ReadEvent, unix.EIO)
+		port.Up()
 		awaitLink(true, "a query in place of the lost event")
-		shell(t, "ip link set rail0b down")
+		port.Down()
 		awaitLink(false, "the next query")
-		setDouble(t, "unreadable-events unreadable-port")
+		nic.Refuse(softnic.QueryPort, unix.EIO)
 		awaitLink(true, "a port of unknown state to count as up")
-		setDouble(t, "nothing")
+		nic.Allow(softnic.ReadEvent)
+		nic.Allow(softnic.QueryPort)
 		awaitLink(false, "the port's state to be known again")
-		shell(t, "ip link set rail0b up")
+		port.Up()
 		awaitLink(true, "events to be read again")
 		assert.EqualValues(t, 1, warnings.Load())
 	})
@@ -159,7 +152,7 @@ func openEnd(t *testing.T, rail transport.Rail) *end {
 	t.Cleanup(func() {
 		rail.Halt()
 		assert.NoError(t, e.Close())
-		assert.NoError(t, rail.Close(), "the kernel refuses this while anything is left")
+		assert.NoError(t, rail.Close(), "a driver refuses this while anything is left")
 	})
 	return e
 }

@@ -1,9 +1,8 @@
-package verbs
+package nic
 
 // These tests reach beneath the plugin, for what NCCL's calls cannot show.
 
 import (
-	"net/netip"
 	"os"
 	"testing"
 	"time"
@@ -11,21 +10,19 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"weft/endpoint"
 	"weft/endpoint/transport"
 	"weft/ib"
 	"weft/internal/config"
-	"weft/internal/control"
 	"weft/internal/log"
-	"weft/internal/protocol"
-	"weft/internal/wire"
+	"weft/test/internal/inprocess"
+	"weft/test/internal/softnic"
 )
 
 func strictConfig(t *testing.T) ib.Config {
 	settings, _, err := config.Load(os.LookupEnv)
 	require.NoError(t, err)
 	return ib.Config{
-		Settings: settings, Host: "guest", Guard: func(err error) { t.Error(err) },
+		Settings: settings, Host: "alpha", Guard: func(err error) { t.Error(err) },
 		Log: func(level log.Level, line string) { assert.Equal(t, log.Info, level, line) },
 	}
 }
@@ -75,7 +72,7 @@ func join(t *testing.T, path, other transport.Path) {
 }
 
 func TestPathsReuseALaneAllocateNothingAndCloseCleanly(t *testing.T) {
-	process{env: []string{"NCCL_IB_HCA=rxe0,rxe1b"}}.run(t, func() {
+	onHost(t, onNetworks(softnic.WithoutGPUs(softnic.MLX5RoCE, 3), 0, 0, 1), nil, func(*softnic.Host) {
 		ends := openEnds(t)
 		a, b, unreachable := ends[0], ends[1], ends[2]
 
@@ -91,7 +88,7 @@ func TestPathsReuseALaneAllocateNothingAndCloseCleanly(t *testing.T) {
 			}
 			require.Greater(t, posted, 64)
 			require.NoError(t, sender.(transport.Submitter).Submit())
-			await(t, "a completion for each send", func() bool {
+			inprocess.Await(t, "a completion for each send", func() bool {
 				a.poll(t, id)
 				if a.counts[transport.Completed] < posted {
 					b.poll(t, 0)
@@ -108,7 +105,7 @@ func TestPathsReuseALaneAllocateNothingAndCloseCleanly(t *testing.T) {
 		join(t, receiver, sender)
 		join(t, sender, receiver)
 		a.counts, b.counts = [len(a.counts)]int{}, [len(b.counts)]int{}
-		rounds, deadline := 0, time.Now().Add(timeout)
+		rounds, deadline := 0, time.Now().Add(inprocess.Timeout)
 		assert.Zero(t, testing.AllocsPerRun(50, func() {
 			rounds++
 			if sender.Send(1, a.memory[:64], a.region) != nil || sender.Write(2, a.memory, a.region, b.region.Target(), 0) != nil ||
@@ -133,74 +130,5 @@ func TestPathsReuseALaneAllocateNothingAndCloseCleanly(t *testing.T) {
 		require.NoError(t, sender.Close())
 		require.ErrorContains(t, <-prepared, "closed")
 		require.NoError(t, receiver.Close())
-	})
-}
-
-func TestFlushReadsOnEachRailThatWrote(t *testing.T) {
-	process{double: "nothing", env: []string{"NCCL_IB_HCA=", "NCCL_WEFT_GDR=on", "NCCL_IB_SPLIT_DATA_ON_QPS=1"}}.run(t, func() {
-		c := strictConfig(t)
-		backend, err := ib.Open(c)
-		require.NoError(t, err)
-		rails := backend.Rails
-		engine := endpoint.New(endpoint.Config{
-			Host: c.Host, ConnectTimeout: timeout, OutageTimeout: timeout, StallTimeout: timeout, Log: c.Log, Guard: c.Guard,
-			Channel: func(host control.Host) control.Channel {
-				return control.NewNode(control.Config{
-					Identity: wire.Identity{Host: c.Host, Versions: wire.Spoken()}, Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")},
-					DialTimeout: timeout, OutageTimeout: timeout, Log: c.Log, Guard: c.Guard,
-				}, host)
-			},
-		}, []endpoint.DeviceSpec{{Rails: []transport.Rail{rails[0], rails[2]}}, {Rails: []transport.Rail{rails[1], rails[3]}}})
-		defer func() { assert.NoError(t, engine.Close()) }()
-
-		listener, handle, err := engine.Devices()[1].Listen(protocol.Terms{})
-		require.NoError(t, err)
-		var sender *endpoint.SendComm
-		var receiver *endpoint.RecvComm
-		await(t, "connect", func() bool {
-			sender, err = engine.Devices()[0].Connect(&handle, transport.NoTrafficClass, protocol.Terms{})
-			require.NoError(t, err)
-			return sender != nil
-		})
-		await(t, "accept", func() bool {
-			receiver, err = listener.Accept()
-			require.NoError(t, err)
-			return receiver != nil
-		})
-		source, destination := newGPUMemory(t, 64<<10), newGPUMemory(t, 64<<10)
-		from, err := sender.Register(transport.Memory{Bytes: source.data, GPU: true})
-		require.NoError(t, err)
-		to, err := receiver.Register(transport.Memory{Bytes: destination.data, GPU: true})
-		require.NoError(t, err)
-		source.forbid(t)
-		destination.forbid(t)
-
-		group := []endpoint.Posting{{Buffer: to, Data: destination.data}}
-		finish := func(request endpoint.Request, err error) {
-			require.NoError(t, err)
-			await(t, "a receive or flush", func() bool {
-				_, done, err := receiver.Test(request, new([endpoint.MaxGroup]int32))
-				require.NoError(t, err)
-				return done
-			})
-		}
-		var wrote []string
-		await(t, "writes on both rails", func() bool {
-			fill(source.view)
-			send, err := sender.Send(from, source.data, 0)
-			require.NoError(t, err)
-			finish(receiver.Receive(group))
-			await(t, "a send", func() bool {
-				_, done, err := sender.Test(send)
-				require.NoError(t, err)
-				return done
-			})
-			finish(receiver.Flush(group))
-			require.Equal(t, source.view, destination.view)
-			recorded := takeCalls(t)
-			wrote = distinct(append(wrote, calls(recorded.like(".* write-imm")).like(`rxe\d`)...))
-			require.Equal(t, wrote, calls(recorded.like(".*b read")).like(`rxe\d`))
-			return len(wrote) == 2
-		})
 	})
 }
