@@ -1,10 +1,12 @@
 package ib
 
 import (
+	"fmt"
 	"strings"
 
 	"weft/endpoint/transport"
 	"weft/ib/verbs"
+	"weft/internal/config"
 	"weft/internal/gdr"
 	"weft/internal/host/sysroot"
 	"weft/internal/wire"
@@ -39,6 +41,21 @@ func (r *rail) offerGPU(result gdr.Result) {
 		// No payload travels in messages then, so the same memory makes more slots.
 		r.info.MaxMessage = wire.MaxAckMsg
 	}
+}
+
+// warnOfDataDirect names the rails on which NCCL's own transport has a faster way to the GPU.
+func warnOfDataDirect(rails []transport.Rail) (warnings []string) {
+	var names []string
+	for _, each := range rails {
+		if r := each.(*rail); r.settings.DataDirect && (r.info.GPU || r.info.DMABuf) && r.device.HasDataDirect() {
+			names = append(names, r.info.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("weft does not use the Data Direct link of %s. GPU traffic goes by way of the CPU, which may be much slower. "+
+		"NCCL_NET=IB selects NCCL's own transport, which uses that link; %s=0 ends this warning", strings.Join(names, ", "), config.EnvIBDataDirect)}
 }
 
 func (r *rail) peerToPeerAdvice() string {

@@ -95,6 +95,7 @@ func Open(c Config) (Backend, error) {
 	if len(failures) > 0 {
 		backend.Warnings = append(backend.Warnings, fmt.Sprintf("an RDMA port is left out: %v", summarise(failures)))
 	}
+	backend.Warnings = append(backend.Warnings, warnOfDataDirect(backend.Rails)...)
 	for _, choice := range selection.Waiting {
 		if !c.Settings.Failover {
 			break // nothing would move to it

@@ -26,6 +26,7 @@ const (
 	EnvIBARThreshold          = "NCCL_IB_AR_THRESHOLD"
 	EnvIBRelaxedOrdering      = "NCCL_IB_PCI_RELAXED_ORDERING"
 	EnvIBECE                  = "NCCL_IB_ECE_ENABLE"
+	EnvIBDataDirect           = "NCCL_IB_DATA_DIRECT"
 	EnvFlushDisable           = "NCCL_GDR_FLUSH_DISABLE"
 	EnvIBTimeout              = "NCCL_IB_TIMEOUT"
 	EnvIBRetryCount           = "NCCL_IB_RETRY_CNT"
@@ -161,6 +162,11 @@ func transferSettings() []Setting {
 			Name: EnvIBECE, Type: "switch", Default: "1", Accepts: "0 or 1",
 			Help:  "With 1, two NICs that both support enhanced connection establishment (ECE) negotiate it.",
 			store: nonZero(func(ib *IB) *bool { return &ib.ECE }),
+		},
+		{
+			Name: EnvIBDataDirect, Type: "switch", Default: "1", Accepts: "0, 1 or 2",
+			Help:  "weft never uses a NIC's Data Direct link. With 1 or 2, it warns of a NIC that has one.",
+			store: nonZero(func(ib *IB) *bool { return &ib.DataDirect }),
 		},
 		{
 			Name: EnvFlushDisable, Type: "switch", Default: "0", Accepts: "0 or 1",

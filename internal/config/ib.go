@@ -38,6 +38,7 @@ type IB struct {
 	RelaxedOrdering  bool
 	ECE              bool
 	FlushDisable     bool
+	DataDirect       bool
 
 	ReturnAsyncEvents bool
 	ModifyRetryCount  int
@@ -55,7 +56,7 @@ func defaultIB() IB {
 		MergeNICs: true, MergeVFs: true,
 		GIDIndex: Auto, RoCEVersion: 2, RoutableFLIDGIDIndex: 1,
 		Timeout: 20, RetryCount: maxRetryCount, SL: Unset, TC: Unset, FifoTC: Unset,
-		QPsPerConnection: 1, ARThreshold: 8192, RelaxedOrdering: true, ECE: true,
+		QPsPerConnection: 1, ARThreshold: 8192, RelaxedOrdering: true, ECE: true, DataDirect: true,
 		ReturnAsyncEvents: true, ModifyRetryCount: 34, ModifyRetrySleep: 100 * time.Millisecond,
 	}
 }

@@ -129,6 +129,7 @@ func TestEachVerbsVariableSetsItsOwnField(t *testing.T) {
 		EnvIBRelaxedOrdering + "=0":      func(ib *IB) { ib.RelaxedOrdering = false },
 		EnvIBECE + "=0":                  func(ib *IB) { ib.ECE = false },
 		EnvFlushDisable + "=1":           func(ib *IB) { ib.FlushDisable = true },
+		EnvIBDataDirect + "=0":           func(ib *IB) { ib.DataDirect = false },
 		EnvIBTimeout + "=14":             func(ib *IB) { ib.Timeout = 14 },
 		EnvIBRetryCount + "=0":           func(ib *IB) { ib.RetryCount = 0 },
 		EnvIBReturnAsyncEvents + "=0":    func(ib *IB) { ib.ReturnAsyncEvents = false },
