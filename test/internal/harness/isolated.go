@@ -4,6 +4,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -45,12 +46,40 @@ func (i Isolated) Run(t *testing.T, body func()) {
 	t.Log(output)
 }
 
+// Bench runs the body once in the fresh process, and reports the metrics that it reports there.
+func (i Isolated) Bench(b *testing.B, body func()) {
+	b.Helper()
+	if IsIsolated() {
+		body()
+		return
+	}
+	p := i.start(b, "-test.run=^$", "-test.bench="+patternOf(b), "-test.benchtime=1x")
+	err := p.Wait()
+	output := p.TakeOutput()
+	require.NoError(b, err, output)
+	metrics := regexp.MustCompile(`\t +([-\d.]+) (\S+)`).FindAllStringSubmatch(output, -1)
+	require.NotEmpty(b, metrics, output)
+	b.ReportMetric(0, "ns/op")
+	for _, metric := range metrics {
+		value, err := strconv.ParseFloat(metric[1], 64)
+		require.NoError(b, err)
+		b.ReportMetric(value, metric[2])
+	}
+}
+
 // Start starts the fresh process, with more flags for its tests. The test must not call Start again there.
 func (i Isolated) Start(t *testing.T, flags ...string) *Process {
 	t.Helper()
-	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
+	return i.start(t, append([]string{"-test.run=" + patternOf(t), "-test.v"}, flags...)...)
+}
+
+func patternOf(t testing.TB) string {
+	return "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
+}
+
+func (i Isolated) start(t testing.TB, flags ...string) *Process {
+	t.Helper()
 	return StartProcess(t, "the isolated test", 2*time.Minute, child.Spec{
-		Role: child.Role{Name: isolatedRole}, Args: append([]string{"-test.run=" + pattern, "-test.v"}, flags...),
-		Wrapper: i.Wrapper, Env: slices.Concat(os.Environ(), i.Env),
+		Role: child.Role{Name: isolatedRole}, Args: flags, Wrapper: i.Wrapper, Env: slices.Concat(os.Environ(), i.Env),
 	})
 }

@@ -3,6 +3,7 @@
 package inprocess
 
 import (
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -40,6 +41,7 @@ func LoadCopy(t testing.TB, path string, settings ...string) *Plugin {
 // Load fails the test at its end for any warning that nobody took.
 func Load(t testing.TB, path string) *Plugin {
 	t.Helper()
+	runtime.LockOSThread() // each thread that connects gets a lane of its own
 	library, err := nccl.Open(path, nccl.NewestFirst)
 	require.NoError(t, err)
 	p := &Plugin{t: t}

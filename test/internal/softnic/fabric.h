@@ -87,6 +87,8 @@ struct nic {
 	struct knobs knobs;
 	struct counters counters;
 	struct refusal refusals[COMMANDS];
+	bool holds[COMMANDS];
+	int64_t calls[COMMANDS], held;
 	struct port ports[MAX_PORTS];
 	struct record history[HISTORY];
 	int64_t recorded, taken;

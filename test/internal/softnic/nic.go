@@ -130,6 +130,28 @@ func (n *NIC) RefuseNext(times int, command Command, errno unix.Errno) {
 	n.shared.refusals[command] = C.struct_refusal{C.int64_t(errno), C.int64_t(times)}
 }
 
+// Hold keeps every call of a command in the firmware, until release.
+func (n *NIC) Hold(command Command) (release func()) {
+	set := func(holds bool) {
+		defer n.lock()()
+		n.shared.holds[command] = C.bool(holds)
+	}
+	set(true)
+	return func() { set(false) }
+}
+
+// Held counts the calls that wait for a release.
+func (n *NIC) Held() int {
+	defer n.lock()()
+	return int(n.shared.held)
+}
+
+// Calls counts those of a command, refused ones too.
+func (n *NIC) Calls(command Command) int {
+	defer n.lock()()
+	return int(n.shared.calls[command])
+}
+
 // Event is an asynchronous event.
 type Event uint32
 

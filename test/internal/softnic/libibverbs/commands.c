@@ -17,20 +17,30 @@ int refusal(struct nic *n, enum command command) {
 	return r->error;
 }
 
-static void take_time(struct nic *n) {
+// must_wait keeps the count of the calls that are held.
+static bool must_wait(struct nic *n, enum command command, bool was_waiting) {
+	LOCKED;
+	n->held += n->holds[command] - was_waiting;
+	return n->holds[command];
+}
+
+static void take_time(struct nic *n, enum command command) {
+	enum { LOOK_EVERY = 200000 };
+	for (bool waits = false; (waits = must_wait(n, command, waits));) sleep_for(LOOK_EVERY);
 	sleep_for(n->knobs.command_time);
 	LOCKED;
+	n->calls[command]++;
 	n->counters.commands++;
 }
 
 int run_command(struct ibv_context *context, enum command command) {
-	take_time(nic_of(context));
+	take_time(nic_of(context), command);
 	return context_of(context)->dead ? EIO : refusal(nic_of(context), command);
 }
 
 // run_destroy returns zero if the handle is to be freed.
 int run_destroy(struct ibv_context *context, enum command command) {
-	take_time(nic_of(context));
+	take_time(nic_of(context), command);
 	if (!context_of(context)->dead) return refusal(nic_of(context), command);
 	return getenv("RDMAV_ALLOW_DISASSOC_DESTROY") ? 0 : nic_of(context)->limits.reset_errno;
 }

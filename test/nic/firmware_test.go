@@ -1,0 +1,224 @@
+package nic
+
+import (
+	"errors"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/atomic"
+	"golang.org/x/sys/unix"
+
+	"weft/internal/tool/nccl"
+	"weft/test/internal/harness"
+	"weft/test/internal/inprocess"
+	"weft/test/internal/softnic"
+)
+
+// whileHeld calls cause until the NIC holds the command, and then carry. Neither may wait for it.
+func whileHeld(t *testing.T, n *softnic.NIC, command softnic.Command, cause, carry func()) {
+	t.Helper()
+	release := n.Hold(command)
+	defer release()
+	watchdog := time.AfterFunc(harness.Timeout, release)
+	inprocess.Await(t, "a command to hold", func() bool {
+		cause()
+		return n.Held() > 0
+	})
+	carry()
+	require.True(t, watchdog.Stop(), "a call waited for the firmware")
+}
+
+// attempt is a connection that the caller's thread is making.
+type attempt struct{ send, recv *harness.LocalEnd }
+
+func startAttempt(t testing.TB, p *inprocess.Plugin) attempt {
+	handle := nccl.NewHandle()
+	defer handle.Free()
+	recv, err := harness.ListenLocal(p.Net, 1, handle)
+	require.NoError(t, err)
+	return attempt{harness.DialLocal(p.Net, 0, *handle), recv}
+}
+
+func (a attempt) advance(t testing.TB) (connected bool) {
+	sends, err := a.send.Connect()
+	require.NoError(t, err)
+	receives, err := a.recv.Connect()
+	require.NoError(t, err)
+	return sends && receives
+}
+
+// repeat returns what sends the message a few times, and flushes it.
+func repeat(l inprocess.Link, m *inprocess.Message) func() {
+	return func() {
+		for range 5 {
+			m.Reset()
+			l.Deliver(m)
+			l.Flush(m)
+		}
+	}
+}
+
+func TestTrafficGoesOnWhileTheFirmwareHangs(t *testing.T) {
+	for _, profile := range []softnic.Profile{softnic.MLX5RoCE, softnic.Ionic} {
+		t.Run(profile.Name, func(t *testing.T) {
+			onHost(t, softnic.Server(profile, 2), nil, func(h *softnic.Host) {
+				p := load(t)
+				busy := p.Link()
+				carry := repeat(busy, newGPUMessage(t, busy, h, 50_000, byAddress))
+				carry()
+				for _, n := range h.NICs {
+					for _, command := range []softnic.Command{softnic.MakePair, softnic.ToInit, softnic.QueryPort, softnic.ToRTR, softnic.ToRTS} {
+						a := startAttempt(t, p)
+						whileHeld(t, n, command, func() { a.advance(t) }, func() {
+							carry()
+							a.advance(t)
+						})
+						inprocess.Await(t, "the connection", func() bool { return a.advance(t) })
+					}
+					for _, command := range []softnic.Command{softnic.ToError, softnic.DestroyPair} {
+						idle := p.Link()
+						whileHeld(t, n, command, sync.OnceFunc(func() { require.NoError(t, idle.Send.Close()) }), carry)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestTrafficGoesOnWhileMemoryIsRegistered(t *testing.T) {
+	onHost(t, softnic.WithoutGPUs(softnic.MLX5, 2), nil, func(h *softnic.Host) {
+		p := load(t)
+		busy, other := p.Link(), p.Link()
+		m, firstOfItsSize := busy.NewMessage(50_000), other.NewMessage(1500)
+		carry := repeat(busy, m)
+		carry()
+
+		// weft's own copy of a small message needs a slot of a new size.
+		var sendErr, recvErr error
+		whileHeld(t, h.NICs[0], softnic.RegisterHost, func() { other.Advance(firstOfItsSize, &sendErr, &recvErr) }, carry)
+		other.Deliver(firstOfItsSize)
+
+		var registering sync.WaitGroup
+		defer registering.Wait()
+		whileHeld(t, h.NICs[0], softnic.RegisterHost, sync.OnceFunc(func() { registering.Go(func() { other.NewMessage(8) }) }), func() {
+			carry()
+			_, err := busy.Send.RegMr(m.Source.Data, nccl.PointerHost)
+			assert.NoError(t, err, "memory that is registered already")
+		})
+	})
+}
+
+func TestTrafficGoesOnWhileAFailedFlushLoopIsReplaced(t *testing.T) {
+	onHost(t, softnic.Server(softnic.MLX5, 2), nil, func(h *softnic.Host) {
+		p, n := load(t), h.NICs[1]
+		l := p.Link()
+		m := newGPUMessage(t, l, h, 50_000, byAddress)
+		deliver := func() {
+			m.Reset()
+			l.Deliver(m)
+		}
+		loop := where(n.Pairs(), func(p softnic.Pair) bool { return p.Loop })[0]
+		whileHeld(t, n, softnic.DestroyPair, sync.OnceFunc(func() { n.FailPair(loop.Number, softnic.PairFatal) }), deliver)
+		inprocess.Await(t, "the loop's end", func() bool { return len(n.Pairs()) == 1 })
+
+		p.ExpectsWarnings = true // a flush that meets the loop's last moment takes a fence
+		var flush nccl.Request
+		flushed := func() bool {
+			done, err := flush.Test(nil)
+			require.NoError(t, err)
+			return done
+		}
+		whileHeld(t, n, softnic.MakePair, func() {
+			if !flush.Posted() {
+				var err error
+				flush, err = l.Recv.Iflush(m.Destination)
+				require.NoError(t, err)
+			}
+		}, func() {})
+		inprocess.Await(t, "the flush", flushed)
+		deliver()
+	})
+}
+
+func TestEachThreadThatConnectsHasItsOwnCompletionQueue(t *testing.T) {
+	onHost(t, softnic.WithoutGPUs(softnic.MLX5, 2), nil, func(h *softnic.Host) {
+		p := load(t)
+		connectOnANewThread := func() {
+			var thread sync.WaitGroup
+			thread.Go(func() {
+				runtime.LockOSThread() // which ends with the goroutine
+				p.Link().Carry(8)
+				p.Link().Carry(8)
+			})
+			thread.Wait()
+		}
+		connectOnANewThread()
+		one := h.NICs[0].Counters().QueuesMade
+		connectOnANewThread()
+		assert.Equal(t, 2*one, h.NICs[0].Counters().QueuesMade)
+
+		h.NICs[0].Refuse(softnic.MakeQueue, unix.ENOMEM)
+		connectOnANewThread()
+		assert.Len(t, connections(h.NICs[0]), 6, "a thread shares a queue if it can have none")
+	})
+}
+
+// BenchmarkConnectingBesideTraffic shows how much 100 new connections slow a busy one, when each
+// firmware command takes 300 us. As in NCCL, one thread makes them all, and another moves the data.
+func BenchmarkConnectingBesideTraffic(b *testing.B) {
+	fabric := softnic.New(b, softnic.Server(softnic.MLX5, 2))
+	library := os.Getenv(libraryVariable)
+	if library == "" {
+		library = harness.PlainLibrary(b)
+	}
+	harness.Isolated{Env: fabric.Hosts[0].Env(libraryVariable + "=" + library)}.Bench(b, func() {
+		p := inprocess.Load(b, library)
+		busy := p.Link()
+		m := busy.NewMessage(8)
+		fabric.Set(func(k *softnic.Knobs) {
+			softnic.TakeNoTime(k)
+			k.CommandTime = 300 * time.Microsecond
+		})
+		var quiet, connecting, slowdown []float64
+		for range 7 {
+			alone := timeMessages(b, busy, m, func() { time.Sleep(400 * time.Millisecond) })
+			beside := timeMessages(b, busy, m, func() {
+				for range 100 {
+					p.Link()
+				}
+			})
+			quiet, connecting, slowdown = append(quiet, alone), append(connecting, beside), append(slowdown, 100*(beside/alone-1))
+		}
+		for unit, values := range map[string][]float64{"ns-quiet": quiet, "ns-connecting": connecting, "%-slower": slowdown} {
+			slices.Sort(values)
+			b.ReportMetric(values[len(values)/2], unit)
+		}
+	})
+}
+
+// timeMessages returns the nanoseconds that a message takes on another thread, while this one does something else.
+func timeMessages(b *testing.B, l inprocess.Link, m *inprocess.Message, meanwhile func()) float64 {
+	var sending sync.WaitGroup
+	var stop atomic.Bool
+	var sendErr, recvErr error
+	messages, began := 0, time.Now()
+	sending.Go(func() {
+		runtime.LockOSThread()
+		for ; !stop.Load() && sendErr == nil && recvErr == nil; messages++ {
+			for m.Reset(); (!m.Sent || !m.Received) && sendErr == nil && recvErr == nil; {
+				l.Advance(m, &sendErr, &recvErr)
+			}
+		}
+	})
+	meanwhile()
+	stop.Store(true)
+	sending.Wait()
+	require.NoError(b, errors.Join(sendErr, recvErr))
+	return float64(time.Since(began).Nanoseconds()) / float64(messages)
+}
