@@ -24,23 +24,27 @@ func onHost(t *testing.T, spec softnic.HostSpec, settings []string, body func(*s
 	t.Helper()
 	if !harness.IsIsolated() {
 		t.Parallel()
-		settings = append(slices.Clone(settings), libraryVariable+"="+harness.Library(t))
+		settings = append(slices.Clone(settings), libraryVariable+"="+harness.Library(t), plainVariable+"="+harness.PlainLibrary(t))
 	}
 	host := softnic.New(t, spec).Hosts[0]
 	host.Run(t, settings, func() { body(host) })
 }
 
-// libraryVariable spares each such process a run of the Go tool.
-const libraryVariable = "WEFT_TEST_LIBRARY"
+// These spare each such process a run of the Go tool.
+const (
+	libraryVariable = "WEFT_TEST_LIBRARY"
+	plainVariable   = "WEFT_TEST_PLAIN_LIBRARY"
+)
 
 func load(t *testing.T) *inprocess.Plugin {
 	t.Helper()
 	return inprocess.Load(t, os.Getenv(libraryVariable))
 }
 
+// loadNode loads another node. A process has room for only one library with the race detector.
 func loadNode(t *testing.T, settings ...string) *inprocess.Plugin {
 	t.Helper()
-	return inprocess.LoadCopy(t, os.Getenv(libraryVariable), settings...)
+	return inprocess.LoadCopy(t, os.Getenv(plainVariable), settings...)
 }
 
 // onNetworks plugs the host's NICs into these networks, in order.

@@ -1,6 +1,7 @@
 package nic
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -88,14 +89,23 @@ func buildWithOldHeaders(t *testing.T) (library string) {
 		for _, path := range paths {
 			text, err := os.ReadFile(path)
 			require.NoError(t, err)
-			require.False(t, regexp.MustCompile(`ibv_set_ece|ibv_reg_dmabuf_mr`).Match(text), "%s is not old enough", path)
 			text = regexp.MustCompile(`(?m)^.*ACCESS_RELAXED_ORDERING.*\n`).ReplaceAll(text, nil)
 			require.NoError(t, os.WriteFile(filepath.Join(include, folder, filepath.Base(path)), text, 0o644))
 		}
 	}
+	// An added file gives the headers to the binding alone, which spares a build of all else. It compiles only with the old ones.
+	added, overlay := filepath.Join(t.TempDir(), "old.go"), filepath.Join(t.TempDir(), "overlay.json")
+	const source = `package verbs
+
+// #cgo CFLAGS: "-I%s"
+// #include <infiniband/verbs.h>
+// enum { IBV_ACCESS_RELAXED_ORDERING, ibv_set_ece, ibv_reg_dmabuf_mr };
+import "C"
+`
+	require.NoError(t, os.WriteFile(added, fmt.Appendf(nil, source, include), 0o644))
+	require.NoError(t, os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace": {%q: %q}}`, harness.Path(t, "ib/verbs/old.go"), added), 0o644))
 	library = harness.Path(t, "build/test/old-headers/weft.so")
-	compiler := exec.Command("go", "build", "-buildmode=c-shared", "-o", library, "weft/exports")
-	compiler.Env = append(os.Environ(), "CGO_CPPFLAGS=-I"+include)
+	compiler := exec.Command("go", "build", "-overlay", overlay, "-buildmode=c-shared", "-o", library, "weft/exports")
 	output, err := compiler.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	return library

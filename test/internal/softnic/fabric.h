@@ -19,7 +19,7 @@ enum { MAX_PAIRS = 1 << 14, MAX_REGIONS = 1 << 16, MAX_HELD = 1 << 10, HISTORY =
 
 #define NEVER INT64_MAX
 
-// These four are laid out as the Go types of the same names, which explain them.
+// These four are laid out as the Go types of the same names, which explain them. Change both together.
 struct limits {
 	int64_t max_inline, max_requests, max_completions, max_shared_receives;
 	int64_t inline_errno, size_errno, reset_errno;
@@ -118,6 +118,7 @@ struct context {
 	int pid, events; // a pipe of struct event, in that process
 	bool dead;       // the NIC has been reset
 	bool mute;       // and writes no completions
+	bool orphaned;   // the process has ended
 	struct queue *queues;
 };
 

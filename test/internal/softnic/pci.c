@@ -18,10 +18,12 @@ bool memory_find(struct pair *p, const struct ibv_sge *part, unsigned access, st
 	return true;
 }
 
-// reach_process fails if the memory is no longer mapped. A real NIC would use the pages that it has pinned.
-static void reach_process(struct nic *n, __typeof__(process_vm_readv) *call, int pid, char *ours, char *theirs, size_t length) {
-	ssize_t moved = call(pid, &(struct iovec){ours, length}, 1, &(struct iovec){theirs, length}, 1, 0);
-	n->counters.strays += moved != (ssize_t)length && (moved >= 0 || errno != ESRCH);
+// reach_process copies between our memory and a span. Where that is no longer mapped, a real NIC would use the pages that it has pinned.
+static bool reach_process(struct nic *n, __typeof__(process_vm_readv) *call, char *ours, struct span theirs, size_t length) {
+	ssize_t moved = call(theirs.pid, &(struct iovec){ours, length}, 1, &(struct iovec){theirs.memory, length}, 1, 0);
+	if (moved < 0 && errno == ESRCH) theirs.region->context->orphaned = true;
+	else n->counters.strays += moved != (ssize_t)length;
+	return moved == (ssize_t)length;
 }
 
 static void copy_span(struct nic *n, struct span to, struct span from, size_t length) {
@@ -30,13 +32,12 @@ static void copy_span(struct nic *n, struct span to, struct span from, size_t le
 		if (from.pid == own_pid) from.pid = 0;
 	}
 	if (!to.pid && !from.pid) return (void)memmove(to.memory, from.memory, length);
-	if (!to.pid) return reach_process(n, process_vm_readv, from.pid, to.memory, from.memory, length);
-	if (!from.pid || from.pid == own_pid) return reach_process(n, process_vm_writev, to.pid, from.memory, to.memory, length);
+	if (!to.pid) return (void)reach_process(n, process_vm_readv, to.memory, from, length);
+	if (!from.pid || from.pid == own_pid) return (void)reach_process(n, process_vm_writev, from.memory, to, length);
 	char between[32 << 10];
-	for (size_t done = 0, some; done < length; done += some) {
-		some = length - done < sizeof between ? length - done : sizeof between;
-		reach_process(n, process_vm_readv, from.pid, between, from.memory + done, some);
-		reach_process(n, process_vm_writev, to.pid, between, to.memory + done, some);
+	for (size_t some; length; length -= some, from.memory += some, to.memory += some) {
+		some = length < sizeof between ? length : sizeof between;
+		if (!reach_process(n, process_vm_readv, between, from, some) || !reach_process(n, process_vm_writev, between, to, some)) return;
 	}
 }
 

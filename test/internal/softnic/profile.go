@@ -25,12 +25,14 @@ type Limits struct {
 	SizeErrno unix.Errno
 	// ResetErrno is returned by the calls that destroy, after a reset.
 	ResetErrno unix.Errno
-	// RoundsUp says that queues are longer than was asked, up to a power of two.
+	// RoundsUp says that queues are longer than was asked, up to a power of two. Without it
+	// they have only the length that the caller may count on.
 	RoundsUp    bool
 	ECE, DMABuf bool
 }
 
-// The profiles.
+// The profiles follow rdma-core's providers and the kernel's drivers. Where firmware sets a limit, as for most queues
+// and for the inline bytes of mlx5 and ionic, the figure is a likely one.
 var (
 	// MLX5 is NVIDIA's ConnectX-7 on InfiniBand.
 	MLX5 = Profile{
@@ -42,15 +44,15 @@ var (
 		Name: "mlx5-roce", DevicePrefix: "mlx5_", Driver: "mlx5_core", Vendor: 0x15b3, Part: 0x1021, Gbps: 400, RoCEv1: true,
 		Limits: connectX,
 	}
-	// BnxtRE is Broadcom's Thor 2.
+	// BnxtRE is Broadcom's Thor 2, with work requests of a fixed size.
 	BnxtRE = Profile{
 		Name: "bnxt_re", DevicePrefix: "bnxt_re", Driver: "bnxt_en", Vendor: 0x14e4, Part: 0x1760, Gbps: 400, RoCEv1: true,
 		Limits: Limits{
-			MaxInline: 96, MaxRequests: 65407, MaxCompletions: 1<<20 - 1, MaxSharedReceives: 65535,
+			MaxInline: 96, MaxRequests: 65534, MaxCompletions: 1<<20 - 1, MaxSharedReceives: 65535,
 			SizeErrno: unix.ENOMEM, ResetErrno: unix.EIO, DMABuf: true,
 		},
 	}
-	// IRDMA is Intel's E810.
+	// IRDMA is Intel's E810. Only later cards have shared receive queues.
 	IRDMA = Profile{
 		Name: "irdma", DevicePrefix: "irdma", Driver: "ice", Vendor: 0x8086, Part: 0x1592, Gbps: 100,
 		Limits: Limits{

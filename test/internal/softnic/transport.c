@@ -25,6 +25,8 @@ static bool crosses_cable(const struct pair *p) { return p->destination && p->de
 
 static bool is_paused(const struct pair *p) { return crosses_cable(p) && (p->port->cable.paused || p->destination->cable.paused); }
 
+static bool is_orphaned(const struct pair *p) { return p->object.context->orphaned; }
+
 // reach returns the pair at which this one's packets arrive, if any.
 static struct pair *reach(const struct pair *p) {
 	const struct port *from = p->port, *to = p->destination;
@@ -33,6 +35,7 @@ static struct pair *reach(const struct pair *p) {
 	if (!port_has(to, &p->attributes.ah_attr) || (crosses_cable(p) && (from->cable.silent || to->cable.silent))) return NULL;
 	struct pair *peer = from->nic->fabric->pairs[index];
 	if (!peer || peer->port != to || (peer->attributes.qp_state != IBV_QPS_RTR && peer->attributes.qp_state != IBV_QPS_RTS)) return NULL;
+	if (is_orphaned(p) || is_orphaned(peer)) return NULL;
 	// Partitions must be the same, and one end a full member.
 	uint16_t ours = from->pkeys[p->attributes.pkey_index], theirs = to->pkeys[peer->attributes.pkey_index];
 	return (ours ^ theirs) & 0x7fff || !((ours | theirs) & 0x8000) ? NULL : peer;
@@ -146,7 +149,7 @@ static bool deliver_send(struct pair *p, struct pair *peer, struct request *r, c
 	return false;
 }
 
-// deliver reports whether the peer has taken the whole request. If not, the pair has failed or has a time to wait for.
+// deliver reports whether the peer has taken the whole request. If not, the next step finds out why.
 static bool deliver(struct pair *p, struct pair *peer, struct request *r, const struct spans *local, int64_t now) {
 	enum ibv_mtu ours = p->attributes.path_mtu, theirs = peer->attributes.path_mtu;
 	if (ours != theirs && r->length > 128u << (ours < theirs ? ours : theirs)) {
@@ -156,6 +159,7 @@ static bool deliver(struct pair *p, struct pair *peer, struct request *r, const 
 	}
 	bool is_send = r->opcode == IBV_WR_SEND || r->opcode == IBV_WR_SEND_WITH_IMM;
 	if (!(is_send ? deliver_send : deliver_remote)(p, peer, r, local, now)) return false;
+	if (is_orphaned(p) || is_orphaned(peer)) return false; // the copy has failed
 	p->delivered++;
 	p->not_ready_retries = 0;
 	p->attributes.sq_psn = peer->attributes.rq_psn = (p->attributes.sq_psn + 1) & PSN_MASK;
