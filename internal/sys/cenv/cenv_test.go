@@ -1,7 +1,11 @@
 package cenv_test
 
 import (
+	"fmt"
+	"math/rand/v2"
 	"os"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -31,4 +35,17 @@ func TestSetRefusesWhatCCannotHold(t *testing.T) {
 	require.Error(t, cenv.Set("A=B", "value"))
 	require.Error(t, cenv.Set("", "value"))
 	require.Error(t, cenv.Set("CENV_TEST_NUL", "cut\x00short"))
+}
+
+// A program's other threads call getenv while NCCL starts, and walk the list without a lock.
+func TestSetDoesNotDisturbAReader(t *testing.T) {
+	const last = "CENV_TEST_READ"
+	require.NoError(t, cenv.Set(last, "1"))
+	list := cenv.Entries()
+	before := slices.Clone(list)
+	for i := range 64 {
+		require.NoError(t, cenv.Set(fmt.Sprint("CENV_TEST_", rand.Uint64()), strings.Repeat("x", i)))
+	}
+	assert.True(t, slices.Equal(before, list), "the list that a reader was walking has been freed")
+	assert.Contains(t, cenv.Names(), last)
 }

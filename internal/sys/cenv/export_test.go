@@ -1,0 +1,4 @@
+package cenv
+
+// Entries is the C library's own list, not a copy.
+var Entries = entries
