@@ -126,7 +126,7 @@ func (c *comm) warn(err error) {
 
 func (c *comm) terms() wire.Terms {
 	terms := c.device.terms()
-	terms.Protocols = c.protocols.Value
+	terms.Protocols, terms.Tuning = c.protocols.Value, c.protocols.Tuning
 	return terms
 }
 
@@ -143,6 +143,9 @@ func (c *comm) agreeLocked(theirs *wire.Terms) (smallLimit int, err error) {
 			c.engine.config.Host, ours.Rails[0].Transport, c.peer.Host, theirs.Rails[0].Transport)
 	}
 	if err := protocol.Agree(c.engine.config.Host, ours.Protocols, c.peer.Host, theirs.Protocols); err != nil {
+		return 0, err
+	}
+	if err := protocol.AgreeOnTuning(c.engine.config.Host, ours.Tuning, c.peer.Host, theirs.Tuning); err != nil {
 		return 0, err
 	}
 	c.failover = ours.Failover && theirs.Failover

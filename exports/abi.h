@@ -18,7 +18,7 @@ enum { WEFT_MAX_GROUP = 8, WEFT_NO_CONTEXT = 0, WEFT_NO_TRAFFIC_CLASS = -1 };
 struct weft_properties {
 	char *name, *pci_path;
 	uint64_t guid;
-	int pointers, speed, port, max_comms, max_recvs;
+	int pointers, speed, port, latency, max_comms, max_recvs, rail, plane;
 };
 
 // The process's life: guest.c.

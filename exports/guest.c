@@ -73,6 +73,15 @@ __attribute__((constructor)) static void after_runtime(void) {
 	pthread_atfork(NULL, NULL, on_fork_in_child);
 }
 
+// NCCL loads the library for its first communicator. From 2.28.7 it calls init only
+// for one that may use weft, and so perhaps after it has read its settings.
+static char net_at_load[16];
+
+__attribute__((constructor)) static void note_net(void) {
+	const char *net = getenv("NCCL_NET");
+	if (net) snprintf(net_at_load, sizeof net_at_load, "%s", net);
+}
+
 static void on_exit_of_host(void) {
 	if (!forked) weftExit();
 }
@@ -83,7 +92,7 @@ weft_result weft_attach(weft_logger host_logger) {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	logger = host_logger;
 	if (forked) return weft_refuse_child();
-	weftInit(); // after a failure there is no device, which is the safe way to decline
+	weftInit(net_at_load); // after a failure there is no device, which is the safe way to decline
 	// Handlers run in reverse order, so this precedes those of the back ends.
 	pthread_once(&once, watch_for_exit);
 	return WEFT_SUCCESS;

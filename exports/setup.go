@@ -14,8 +14,9 @@ import (
 )
 
 //export weftInit
-func weftInit() (result C.weft_result) {
+func weftInit(netAtLoad *C.char) (result C.weft_result) {
 	defer recoverPanic(&result)
+	weft.LoadedUnder(C.GoString(netAtLoad))
 	weft.Init()
 	return C.WEFT_SUCCESS
 }
@@ -58,6 +59,7 @@ func weftProperties(device C.int, out *C.struct_weft_properties) (result C.weft_
 	*out = C.struct_weft_properties{
 		name: permanentString(p.Name), pci_path: permanentString(p.PCIPath), guid: C.uint64_t(p.GUID), pointers: C.int(p.Pointers),
 		speed: C.int(p.SpeedMbps), port: C.int(p.Port), max_comms: C.int(p.MaxComms), max_recvs: C.int(p.MaxRecvs),
+		latency: C.int(p.LatencyMicros), rail: C.int(p.RailID), plane: C.int(p.PlaneID),
 	}
 	return C.WEFT_SUCCESS
 }

@@ -39,7 +39,8 @@ static weft_result devices(int *count) { return ENTER_IF(count, "devices", weftD
 		if (result == WEFT_SUCCESS)                                                                              \
 			*properties = (struct weft_properties_##version){                                                    \
 				.name = p.name, .pci_path = p.pci_path, .guid = p.guid, .pointers = p.pointers, .speed = p.speed, \
-				.port = p.port, .max_comms = p.max_comms, .max_recvs = p.max_recvs, __VA_ARGS__};                \
+				.port = p.port, .latency = p.latency, .max_comms = p.max_comms, .max_recvs = p.max_recvs,        \
+				__VA_ARGS__};                                                                                    \
 		return result;                                                                                           \
 	}
 #define FROM_V9 .member_count = 1, .members = {device}, .max_p2p_bytes = 1 << 30, .max_collective_bytes = 1 << 30
@@ -49,7 +50,7 @@ GET_PROPERTIES(v7)
 GET_PROPERTIES(v8)
 GET_PROPERTIES(v9, FROM_V9)
 GET_PROPERTIES(v11, FROM_V9, .max_multi_request = 1)
-GET_PROPERTIES(v12, FROM_V9, .max_multi_request = 1, .rail = -1, .plane = -1)
+GET_PROPERTIES(v12, FROM_V9, .max_multi_request = 1, .rail = p.rail, .plane = p.plane)
 
 static weft_result listen_v11(weft_name context, int device, void *handle, weft_name *listener) {
 	return ENTER_IF(handle && listener, "listen", weftListen(context, device, handle, listener));

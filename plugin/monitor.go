@@ -76,7 +76,7 @@ func (m *monitoring) record(level log.Level, line string) {
 func (m *monitoring) start() {
 	m.process = monitor.Self(hostname(), cenv.Lookup)
 	settings, _ := config.Read(cenv.Lookup)
-	if settings.Stderr && isWanted(settings) && !showsWarnings() {
+	if settings.Stderr && isWanted(settings.Net) && !showsWarnings() {
 		m.console.Store(monitor.NewConsole(unix.Stderr))
 	}
 	if settings.EventDir == "" {

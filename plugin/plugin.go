@@ -48,6 +48,9 @@ type Plugin struct {
 	start     sync.Once
 	engine    atomic.Pointer[endpoint.Engine] // nil if weft offers no device
 	protocols atomic.Pointer[protocols]       // likewise
+	offered   []Properties                    // set before engine
+	// passedOver says that NCCL may have read its settings before the first Init.
+	passedOver atomic.Bool
 
 	// stopped is why calls are no longer served: exit, or a panic.
 	stopped atomic.Error
@@ -122,6 +125,13 @@ func (p *Plugin) open() error {
 	if err != nil {
 		return err
 	}
+	p.logWarnings(plan.warnings)
+	if isWanted(settings.Net) {
+		p.preset(plan.platform.Presets)
+		for _, file := range plan.topology.own {
+			p.set(file)
+		}
+	}
 	protocols := p.newProtocols(settings, plan)
 	p.protocols.Store(protocols)
 
@@ -138,6 +148,7 @@ func (p *Plugin) open() error {
 			}, host)
 		},
 	}, plan.specs)
+	p.offered = chosen.describeDevices(settings, plan, engine.Devices())
 	p.engine.Store(engine)
 	if settings.Failover {
 		p.watchLinks()

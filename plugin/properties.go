@@ -2,10 +2,16 @@ package plugin
 
 import (
 	"cmp"
+	"sync"
 
 	"weft/endpoint"
 	"weft/endpoint/transport"
+	"weft/internal/config"
 	"weft/internal/fault"
+	"weft/internal/gdr"
+	"weft/internal/gdr/gpu"
+	"weft/internal/host/sysroot"
+	"weft/plugin/rails"
 )
 
 // PointerType is a set of NCCL's kinds of memory.
@@ -23,14 +29,17 @@ const unknownSpeedMbps = 10000
 
 // Properties describes a device to NCCL. They never change.
 type Properties struct {
-	Name      string
-	PCIPath   string // empty if there is none
-	GUID      uint64
-	Port      int
-	SpeedMbps int
-	Pointers  PointerType
-	MaxComms  int
-	MaxRecvs  int
+	Name          string
+	PCIPath       string // empty if there is none
+	GUID          uint64
+	Port          int
+	SpeedMbps     int
+	Pointers      PointerType
+	MaxComms      int
+	MaxRecvs      int
+	LatencyMicros int
+	// RailID and PlaneID may be config.Unset.
+	RailID, PlaneID int
 }
 
 // Devices returns the number of devices.
@@ -50,25 +59,55 @@ func (p *Plugin) device(index int) (*endpoint.Device, error) {
 
 // Properties describes one device.
 func (p *Plugin) Properties(index int) (Properties, error) {
-	device, err := p.device(index)
-	if err != nil {
+	if _, err := p.device(index); err != nil {
 		return Properties{}, err
 	}
 	p.protocols.Load().narrowIfChanged()
-	rails := device.Rails()
+	return p.offered[index], nil
+}
+
+func (b backend) describeDevices(settings config.Settings, plan devicePlan, devices []*endpoint.Device) (all []Properties) {
+	mayBeMistaken := sync.OnceValue(func() bool { return b.rdma && othersMayOfferGPUDirect(settings) })
+	for _, device := range devices {
+		properties := describeDevice(device)
+		properties.LatencyMicros = plan.platform.LatencyMicros
+		properties.RailID, properties.PlaneID = rails.RailAndPlane(device.Rails(), plan.nics)
+		if !device.GPU() && mayBeMistaken() {
+			properties.Name += hostOnlyMark
+		}
+		all = append(all, properties)
+	}
+	return all
+}
+
+// hostOnlyMark keeps NCCL from giving GPU memory to a device that takes none. NCCL believes the first that
+// it hears of a name: from a topology file or, since 2.29.7, from its own verbs code for GIN.
+const hostOnlyMark = "-host"
+
+// othersMayOfferGPUDirect goes by the host's files, as NCCL does.
+func othersMayOfferGPUDirect(settings config.Settings) bool {
+	if settings.GDR == config.SwitchOff {
+		return true
+	}
+	loaded := gpu.Loaded()
+	return loaded != nil && gdr.Inspect(sysroot.Live, settings).CheckNIC(gdr.NIC{}, loaded).Answer() != gdr.No
+}
+
+func describeDevice(device *endpoint.Device) Properties {
+	nics := device.Rails()
 	properties := Properties{
-		Name: device.Name(), PCIPath: rails[0].PCIPath, GUID: rails[0].GUID, Port: rails[0].Port,
+		Name: device.Name(), PCIPath: nics[0].PCIPath, GUID: nics[0].GUID, Port: nics[0].Port,
 		Pointers: HostMemory, MaxComms: maxComms, MaxRecvs: device.MaxGroup(),
 	}
-	for _, rail := range rails {
-		properties.SpeedMbps += cmp.Or(rail.SpeedMbps, unknownSpeedMbps)
+	for _, nic := range nics {
+		properties.SpeedMbps += cmp.Or(nic.SpeedMbps, unknownSpeedMbps)
 	}
-	byAddress, byDescriptor := transport.GPUMethods(rails)
+	byAddress, byDescriptor := transport.GPUMethods(nics)
 	if byAddress {
 		properties.Pointers |= GPUMemory
 	}
 	if byDescriptor {
 		properties.Pointers |= DMABufMemory
 	}
-	return properties, nil
+	return properties
 }

@@ -37,7 +37,7 @@ type protocols struct {
 }
 
 func (p *Plugin) newProtocols(settings config.Settings, plan devicePlan) *protocols {
-	network := protocol.Network{Host: hostname(), Name: transportName(plan.nics[0]), Arch: runtime.GOARCH}
+	network := protocol.Network{Host: hostname(), Name: transportName(plan.nics[0]), Arch: runtime.GOARCH, Tuning: plan.platform.Tuning(cenv.Lookup)}
 	if loaded := gpu.Loaded(); loaded != nil {
 		network.Vendor = loaded.Vendor()
 	}
@@ -60,13 +60,11 @@ func (p *Plugin) newProtocols(settings config.Settings, plan devicePlan) *protoc
 	if network.Unsafe == 0 && plan.spread != "" {
 		network.Unsafe, network.Name = protocol.LL128, plan.spread+", whose rails are not all near one GPU"
 	}
-	return &protocols{network: network, readOnly: !isWanted(settings), log: p.log, alert: p.alert, logged: map[string]bool{}}
+	return &protocols{network: network, readOnly: !isWanted(settings.Net), log: p.log, alert: p.alert, logged: map[string]bool{}}
 }
 
 // isWanted is false if NCCL will load weft only to pass over it.
-func isWanted(settings config.Settings) bool {
-	return settings.Net == "" || strings.EqualFold(settings.Net, Name)
-}
+func isWanted(net string) bool { return net == "" || strings.EqualFold(net, Name) }
 
 // transportName picks the provider out of a name such as ofi/efa/rdm/write. A name
 // with no provider is the back end's.

@@ -1,7 +1,7 @@
 package plugin
 
 import (
-	"cmp"
+	"fmt"
 	"slices"
 
 	"weft/endpoint"
@@ -10,7 +10,7 @@ import (
 	"weft/internal/fault"
 	"weft/internal/host/sysroot"
 	"weft/internal/host/topo"
-	"weft/internal/sys/cenv"
+	"weft/internal/platform"
 	"weft/internal/wire"
 	"weft/plugin/rails"
 )
@@ -31,6 +31,9 @@ type devicePlan struct {
 	spread string
 	// standsIn is the back end's.
 	standsIn bool
+	platform platform.Platform
+	topology *topology
+	warnings []string
 }
 
 func (b backend) planDevices(settings config.Settings, workers int) (plan devicePlan, err error) {
@@ -40,7 +43,7 @@ func (b backend) planDevices(settings config.Settings, workers int) (plan device
 	for _, rail := range b.lastResort {
 		plan.lastResort = append(plan.lastResort, rail.Info())
 	}
-	plan.standsIn = b.standsIn
+	plan.standsIn, plan.platform, plan.topology = b.standsIn, b.platform(settings), readTopology(plan.nics)
 	wanted := settings.Rails
 	if b.name == "ib" && !settings.IB.MergeNICs {
 		wanted.Listed = true
@@ -49,9 +52,12 @@ func (b backend) planDevices(settings config.Settings, workers int) (plan device
 	if err != nil {
 		return plan, err
 	}
+	if b.rdma {
+		groups = plan.fitTopology(settings, groups, wanted.Listed)
+	}
 	var layout rails.Layout
 	if settings.Failover || wanted.Listed { // only standbys and listed rails can be far
-		layout = readLayout(plan.nics)
+		layout = plan.topology.layoutOfStandbys()
 	}
 	plan.devices = rails.WithStandbys(plan.nics, groups, layout, wire.MaxListedRails-len(b.lastResort))
 	for _, d := range plan.devices {
@@ -83,16 +89,24 @@ func (b backend) planDevices(settings config.Settings, workers int) (plan device
 	return plan, nil
 }
 
-// readLayout spares the walk through sysfs where no distance matters.
-func readLayout(nics []transport.RailInfo) rails.Layout {
-	forGPU := len(nics) > 1 && slices.ContainsFunc(nics, func(nic transport.RailInfo) bool { return nic.GPU || nic.DMABuf })
-	forOrder := len(nics) > 2 && slices.ContainsFunc(nics, func(nic transport.RailInfo) bool { return nic.PCIPath != "" })
-	if !forGPU && !forOrder {
-		return rails.Layout{}
+// fitTopology sees to it that NCCL plans for all cards of each group. Where weft may not
+// write the topology, it does without its own groups.
+func (plan *devicePlan) fitTopology(settings config.Settings, groups []rails.Group, listed bool) []rails.Group {
+	if settings.Presets && isWanted(settings.Net) {
+		if err := plan.topology.complete(groups, plan.platform.InstanceType); err != nil {
+			plan.warnings = append(plan.warnings, err.Error())
+		}
 	}
-	// NCCL too goes on without a file that is missing, and fails by itself on a bad one.
-	name, _ := cenv.Lookup(topo.EnvFile)
-	data, _ := topo.ReadFile(cmp.Or(name, topo.DefaultFile))
-	file, _ := topo.Parse(data)
-	return rails.NewLayout(topo.Read(sysroot.Live), file, nics)
+	if !plan.topology.spansCards(groups) {
+		return groups
+	}
+	layout := plan.topology.layout()
+	if !listed {
+		return layout.SplitUnderrated(plan.nics, groups)
+	}
+	if at := slices.IndexFunc(groups, func(g rails.Group) bool { return layout.Underrates(plan.nics, g) }); at >= 0 {
+		plan.warnings = append(plan.warnings, fmt.Sprintf("NCCL will use %s only up to the PCI link of its first card. Raise that card's link_width in %s, or unset %s",
+			groups[at].Names(plan.nics, "+"), topo.EnvFile, config.EnvRails))
+	}
+	return groups
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,13 +12,20 @@ import (
 	"github.com/spf13/cobra"
 
 	"weft/internal/config"
+	"weft/internal/host/rdma"
+	"weft/internal/host/sysroot"
+	"weft/internal/log"
+	"weft/internal/platform"
 	"weft/internal/tool/doctor/probe"
+	"weft/ofi"
 )
 
 type envReport struct {
 	Settings []envSetting `json:"settings"`
-	Warnings []string     `json:"warnings"`
-	Errors   []string     `json:"errors"`
+	// Presets are the variables that the plugin sets on this host.
+	Presets  []platform.Preset `json:"presets"`
+	Warnings []string          `json:"warnings"`
+	Errors   []string          `json:"errors"`
 }
 
 type envSetting struct {
@@ -40,20 +48,22 @@ func newEnvCommand() *cobra.Command {
 		Long: `List each setting with the value that the plugin would see and where it comes from.
 
 As in NCCL, the environment comes first, then the file that NCCL_CONF_FILE names
-or else ~/.nccl.conf, then /etc/nccl.conf. The exit status is 1 if a value is malformed.`,
+or else ~/.nccl.conf, then /etc/nccl.conf. The exit status is 1 if a value is malformed.
+
+On a host with RDMA NICs it also starts the plugin, and lists the variables that weft sets there.`,
 		Example: `  weft env
   NCCL_WEFT_PORT_RANGE=50000-50100 weft env --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return runEnv(cmd.OutOrStdout(), os.Environ(), probe.SystemConfFile, asJSON)
+			return runEnv(cmd.Context(), cmd.OutOrStdout(), os.Environ(), probe.SystemConfFile, asJSON)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
-func runEnv(out io.Writer, environ []string, systemFile string, asJSON bool) error {
-	report := newEnvReport(environ, systemFile)
+func runEnv(ctx context.Context, out io.Writer, environ []string, systemFile string, asJSON bool) error {
+	report := newEnvReport(ctx, environ, systemFile)
 	write := report.writeText
 	if asJSON {
 		write = report.writeJSON
@@ -67,10 +77,10 @@ func runEnv(out io.Writer, environ []string, systemFile string, asJSON bool) err
 	return nil
 }
 
-func newEnvReport(environ []string, systemFile string) envReport {
+func newEnvReport(ctx context.Context, environ []string, systemFile string) envReport {
 	env, fileWarnings := probe.ReadEnvironment(environ, systemFile)
-	report := envReport{Warnings: append([]string{}, fileWarnings...), Errors: []string{}}
-	_, readings := config.Read(env.Lookup)
+	report := envReport{Warnings: append([]string{}, fileWarnings...), Errors: []string{}, Presets: []platform.Preset{}}
+	settings, readings := config.Read(env.Lookup)
 	for _, r := range readings {
 		setting := envSetting{
 			Name: r.Name, Value: r.Value, Malformed: r.Err != nil, Source: "default",
@@ -92,7 +102,17 @@ func newEnvReport(environ []string, systemFile string) envReport {
 		report.Settings = append(report.Settings, setting)
 	}
 	report.Warnings = append(report.Warnings, config.Misspelt(env.Names())...)
+	if ofi.WasAskedFor(settings) || len(ofi.Hardware(settings)) > 0 || len(rdma.ListDevices(sysroot.Live)) > 0 {
+		report.addPresets(probe.Prober{Library: libraryToCheck(nil), Environ: environ}.StartWeft(ctx))
+	}
 	return report
+}
+
+func (r *envReport) addPresets(plugin probe.Plugin) {
+	if plugin.Error != "" {
+		r.Warnings = append(r.Warnings, "what weft sets on this host is unknown, as its library does not start: "+plugin.Error)
+	}
+	r.Presets = append(r.Presets, plugin.Presets()...)
 }
 
 func (r envReport) writeJSON(out io.Writer) error {
@@ -111,6 +131,9 @@ func (r envReport) writeText(out io.Writer) error {
 			value = config.Quote(value)
 		}
 		fmt.Fprintf(&text, "%s: %s (%s)\n    %s\n    Takes %s. Default: %s.\n\n", s.Name, value, s.Source, s.Help, s.Accepts, s.Default)
+	}
+	for _, preset := range r.Presets {
+		fmt.Fprintf(&text, "%s: %s (set by weft)\n    %s.\n\n", preset.Name, preset.Value, log.Printable(preset.Why))
 	}
 	for _, warning := range r.Warnings {
 		fmt.Fprintln(&text, "warning:", warning)

@@ -94,6 +94,6 @@ func printTopoRepair(out, notes io.Writer, report topotool.Report) error {
 	if report.File == nil {
 		return nil
 	}
-	_, err := io.WriteString(out, topotool.Format(report.File))
+	_, err := io.WriteString(out, topo.Format(report.File))
 	return err
 }

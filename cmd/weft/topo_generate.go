@@ -48,7 +48,7 @@ Where the pairs cannot be known the command fails, unless --guess is given.`,
 			for _, note := range result.Notes {
 				fmt.Fprintln(cmd.ErrOrStderr(), "note:", note)
 			}
-			_, err = io.WriteString(cmd.OutOrStdout(), topotool.Format(result.File))
+			_, err = io.WriteString(cmd.OutOrStdout(), topo.Format(result.File))
 			return err
 		},
 	}

@@ -62,6 +62,8 @@ type RailInfo struct {
 	GUID      uint64
 	Port      int
 	SpeedMbps int
+	// RailID and PlaneID are the numbers that NCCL_IB_HCA gives the port, if any.
+	RailID, PlaneID string
 	// StartsDown says that the rail had no link or no address when it was opened. It is in
 	// no device, but may be a standby.
 	StartsDown bool

@@ -28,6 +28,7 @@ type Settings struct {
 	StallTimeout   time.Duration
 	EventDir       string
 	Stderr         bool
+	Presets        bool
 	Rails          Rails
 	Interfaces     NameFilter
 	Family         Family
@@ -43,7 +44,7 @@ type Settings struct {
 // Defaults returns the settings of an empty environment.
 func Defaults() Settings {
 	return Settings{
-		Workers: Auto, Failover: true, Stderr: true, IB: defaultIB(),
+		Workers: Auto, Failover: true, Stderr: true, Presets: true, IB: defaultIB(),
 		ConnectTimeout: defaultConnectTimeout, OutageTimeout: defaultOutageTimeout, StallTimeout: defaultStallTimeout,
 		SilenceTimeout: defaultSilenceTimeout,
 	}

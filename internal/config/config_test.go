@@ -15,7 +15,7 @@ func only(name, value string) Lookup {
 
 func defaults() Settings {
 	return Settings{
-		Workers: Auto, Failover: true, Stderr: true, IB: defaultIB(),
+		Workers: Auto, Failover: true, Stderr: true, Presets: true, IB: defaultIB(),
 		ConnectTimeout: 20 * time.Second, OutageTimeout: time.Minute, StallTimeout: 30 * time.Second, SilenceTimeout: 750 * time.Millisecond,
 	}
 }

@@ -17,6 +17,7 @@ const (
 	EnvStallTimeout   = "NCCL_WEFT_STALL_TIMEOUT"
 	EnvEventDir       = "NCCL_WEFT_EVENT_DIR"
 	EnvStderr         = "NCCL_WEFT_STDERR"
+	EnvPresets        = "NCCL_WEFT_PRESETS"
 	EnvGDR            = "NCCL_WEFT_GDR"
 	EnvOFIEndpoint    = "NCCL_WEFT_OFI_ENDPOINT"
 	EnvOFITransfer    = "NCCL_WEFT_OFI_TRANSFER"
@@ -110,6 +111,12 @@ func Declared() []Setting {
 			Name: EnvStderr, Type: "switch", Default: "1", store: onOrOff(func(s *Settings) *bool { return &s.Stderr }),
 			Accepts: "1 or 0",
 			Help:    "With 1, weft prints failovers, fallbacks, refused connections and errors on standard error when NCCL_DEBUG hides warnings.",
+		},
+		{
+			Name: EnvPresets, Type: "switch", Default: "1", store: onOrOff(func(s *Settings) *bool { return &s.Presets }),
+			Accepts: "1 or 0",
+			Help: "With 1, weft gives NCCL the settings that AWS and HPE advise for their networks, and a topology file where one is needed. " +
+				"It never replaces a value of yours.",
 		},
 		{
 			Name: EnvGDR, Type: "choice", Default: "auto", store: storeGDR,

@@ -23,6 +23,8 @@ type Network struct {
 	Arch string
 	// Vendor is that of the GPU runtime in the process, if there is one.
 	Vendor gdr.Vendor
+	// Tuning is that of all Terms.
+	Tuning string
 }
 
 // automatic returns what NCCL may run on this network where NCCL_PROTO leaves
@@ -72,6 +74,8 @@ type Terms struct {
 	Refusal error
 	// NoLL128 says how to rule LL128 out. It is empty if that has been done.
 	NoLL128 string
+	// Tuning is for AgreeOnTuning.
+	Tuning string
 }
 
 // farMark ends the Value of a rank whose NIC is too far for NCCL to choose LL128.
@@ -93,6 +97,8 @@ func (n Network) Terms(env config.Lookup) (terms Terms) {
 		given = given.withChoice(automatic)
 		terms.Value = given.String() + farMark
 	}
+
+	terms.Tuning = n.Tuning
 
 	var steps []string
 	for _, f := range n.forces(env, LL128) {

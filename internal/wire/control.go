@@ -99,6 +99,8 @@ type Terms struct {
 	Site uint64 `json:"site,omitempty"`
 	// Protocols names those of NCCL's that the rank runs. The two ends' must be equal.
 	Protocols string `json:"protocols,omitempty"`
+	// Tuning describes what else must be equal, where weft has presets for the host.
+	Tuning string `json:"tuning,omitempty"`
 	// Process is who speaks, for weft top.
 	Process Process `json:"process,omitzero"`
 }

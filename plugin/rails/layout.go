@@ -14,8 +14,9 @@ const ll128Reach = topo.PXB
 
 // Layout is where NCCL believes the GPUs and the NICs to be. The zero value has no GPU.
 type Layout struct {
-	view *topo.View
-	gpus []*topo.Device
+	machine *topo.Machine
+	view    *topo.View
+	gpus    []*topo.Device
 }
 
 // NewLayout places the NICs by sysfs and NCCL's topology file, which may be nil.
@@ -26,7 +27,7 @@ func NewLayout(machine *topo.Machine, file *topo.Element, nics []transport.RailI
 			placed = append(placed, d)
 		}
 	}
-	return Layout{machine.ViewOf(file, placed), machine.GPUs()}
+	return Layout{machine, machine.ViewOf(file, placed), machine.GPUs()}
 }
 
 func busID(nic transport.RailInfo) topo.BusID { return topo.BusID(path.Base(nic.PCIPath)) }

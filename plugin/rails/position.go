@@ -36,11 +36,11 @@ type card struct {
 }
 
 // peers are cards that can stand in for each other. A storage NIC beside a
-// GPU's own differs in one of these.
+// GPU's own differs in one of these, and so do NICs that the user has put on different rails.
 type peers struct {
 	abilities
-	bridge, model    string
-	ports, speedMbps int
+	bridge, model, railID string
+	ports, speedMbps      int
 }
 
 func byPosition(root sysroot.Root, nics []transport.RailInfo) (groups []Group) {
@@ -64,7 +64,7 @@ func byPosition(root sysroot.Root, nics []transport.RailInfo) (groups []Group) {
 	}
 	alike := map[peers][]Group{}
 	for c, ports := range cards {
-		p := peers{c.abilities, bridgeToGPU(c.slot, gpus), c.model, len(ports), nics[ports[0]].SpeedMbps}
+		p := peers{c.abilities, bridgeToGPU(c.slot, gpus), c.model, nics[ports[0]].RailID, len(ports), nics[ports[0]].SpeedMbps}
 		alike[p] = append(alike[p], ports)
 	}
 	for p, cards := range alike {

@@ -40,6 +40,8 @@ func WithStandbys(nics []transport.RailInfo, groups []Group, layout Layout, most
 				falseFirst(a.Transport != own[0].Transport, b.Transport != own[0].Transport),
 				falseFirst(transport.TakesGPU(own) && !takesGPU(a), transport.TakesGPU(own) && !takesGPU(b)),
 				falseFirst(isFar(i), isFar(j)),
+				// On another plane, the peer must move too.
+				falseFirst(!onPlaneOf(own, a), !onPlaneOf(own, b)),
 				cmp.Compare(layout.distance(own[0], a), layout.distance(own[0], b)),
 			)
 		})
@@ -47,6 +49,10 @@ func WithStandbys(nics []transport.RailInfo, groups []Group, layout Layout, most
 		devices[i] = Device{Rails: group, Standbys: standbys, Far: Group(standbys).keep(isFar)}
 	}
 	return devices
+}
+
+func onPlaneOf(own []transport.RailInfo, spare transport.RailInfo) bool {
+	return slices.ContainsFunc(own, func(nic transport.RailInfo) bool { return nic.PlaneID == spare.PlaneID })
 }
 
 func falseFirst(a, b bool) int {

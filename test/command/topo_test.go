@@ -54,7 +54,7 @@ func boot(t *testing.T, devices string) map[topo.BusID]place {
 		var dir string
 		_, err := fmt.Sscanf(line, "52:54:00:00:%x:%x %s", &bus, &function, &dir)
 		require.NoError(t, err, line)
-		seen[topotool.NewBusID(0, bus, 0, function)] = place{topo.BusID(path.Base(dir)), vm.RouteOf(&topo.Device{Path: dir})}
+		seen[topo.NewBusID(0, bus, 0, function)] = place{topo.BusID(path.Base(dir)), vm.RouteOf(&topo.Device{Path: dir})}
 	}
 	return seen
 }

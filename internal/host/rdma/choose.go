@@ -20,8 +20,8 @@ type Choice struct {
 	Port
 	GID      GIDChoice
 	Identity Identity
-	// Plane is what NCCL_IB_HCA calls the port's network, if anything.
-	Plane string
+	// Rail and Plane are what NCCL_IB_HCA calls the port's place in the network, if anything.
+	Rail, Plane string
 }
 
 // Omission is a port that is not used.
@@ -107,13 +107,13 @@ func (c *chooser) consider(device Device, port Port) {
 	if gid.Netdev != "" {
 		port.setNetdev(c.root, gid.Netdev)
 	}
-	c.Chosen = append(c.Chosen, Choice{Port: port, GID: gid, Plane: planeOf(filter, port)})
+	c.Chosen = append(c.Chosen, choiceOf(filter, port, gid))
 }
 
 // await passes over the functions of other containers, whose interfaces are not here.
 func (c *chooser) await(port Port) {
 	if port.LinkLayer == InfiniBand || port.LinkLayer == Ethernet && port.NetdevMTU > 0 {
-		c.Waiting = append(c.Waiting, Choice{Port: port, Plane: planeOf(c.settings.HCA, port)})
+		c.Waiting = append(c.Waiting, choiceOf(c.settings.HCA, port, GIDChoice{}))
 	}
 }
 

@@ -24,13 +24,20 @@ func namesExactly(filter config.NameFilter, port Port) bool {
 	return slices.ContainsFunc(filter.Entries, func(e config.NameEntry) bool { return covers(e, true, port) })
 }
 
-// planeOf takes the first entry that covers the port, as NCCL does.
-func planeOf(filter config.NameFilter, port Port) string {
-	at := slices.IndexFunc(filter.Entries, func(e config.NameEntry) bool { return covers(e, filter.Exact, port) })
-	if at < 0 || filter.Entries[at].Plane == config.Unset {
+// choiceOf takes the rail and the plane from the first entry that covers the port, as NCCL does.
+func choiceOf(filter config.NameFilter, port Port, gid GIDChoice) Choice {
+	choice := Choice{Port: port, GID: gid}
+	if at := slices.IndexFunc(filter.Entries, func(e config.NameEntry) bool { return covers(e, filter.Exact, port) }); at >= 0 {
+		choice.Rail, choice.Plane = label(filter.Entries[at].Rail), label(filter.Entries[at].Plane)
+	}
+	return choice
+}
+
+func label(number int) string {
+	if number == config.Unset {
 		return ""
 	}
-	return strconv.Itoa(filter.Entries[at].Plane)
+	return strconv.Itoa(number)
 }
 
 func allPorts(devices []Device) []Port {

@@ -2,6 +2,7 @@ package topo
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -124,4 +125,14 @@ func (l Link) String() string {
 		return fmt.Sprintf("link unknown, taken as %.3g GB/s", l.GBs())
 	}
 	return fmt.Sprintf("%g GT/s x%d, %.3g GB/s", l.GTs, l.Width, l.GBs())
+}
+
+// LinkFor returns the slowest kind of link that carries a bandwidth in GB/s, or else the fastest.
+func LinkFor(gbs float64) (link Link) {
+	for _, g := range generations {
+		if link = (Link{g.gts, int(math.Ceil(gbs * 80 / g.lane))}); link.Width <= maxWidth {
+			return link
+		}
+	}
+	return Link{link.GTs, maxWidth}
 }

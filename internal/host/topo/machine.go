@@ -1,6 +1,7 @@
 package topo
 
 import (
+	"fmt"
 	"maps"
 	"path"
 	"slices"
@@ -14,6 +15,11 @@ import (
 
 // BusID is a PCI address, spelt as sysfs spells it: 0000:3b:00.0.
 type BusID string
+
+// NewBusID spells an address.
+func NewBusID(domain, bus, slot, function int) BusID {
+	return BusID(fmt.Sprintf("%04x:%02x:%02x.%x", domain, bus, slot, function))
+}
 
 // Slot is the address without its function.
 func (id BusID) Slot() string {

@@ -72,6 +72,9 @@ func (v *View) NodeOf(id BusID) *Node { return v.placed[id] }
 // Parent returns the next node towards the CPU, or nil.
 func (n *Node) Parent() *Node { return n.parent }
 
+// Lacks reports whether the other node is neither n nor behind it.
+func (n *Node) Lacks(other *Node) bool { return other != n && !slices.Contains(other.ancestors(), n) }
+
 func (v *View) cpu(numa int) *Node {
 	if i := slices.IndexFunc(v.CPUs, func(n *Node) bool { return n.NUMA == numa }); i >= 0 {
 		return v.CPUs[i]

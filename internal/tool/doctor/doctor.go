@@ -44,6 +44,7 @@ func Check(root sysroot.Root, facts probe.Facts) Report {
 	c.checkSettings()
 	c.gpus = gdr.Inspect(root, c.settings)
 	c.checkPlugin()
+	c.checkPresets()
 	c.checkInterfaces()
 	c.checkPorts()
 	file := c.checkTopologyFile()
@@ -64,7 +65,9 @@ func (c *checker) cite(f finding.Finding, messages ...string) {
 // shown formats a variable, with the file that it comes from.
 func (c *checker) shown(name string) string {
 	variable, isSet := c.facts.Env[name]
-	switch {
+	switch preset, isPreset := c.facts.Weft.Preset(name); {
+	case isPreset:
+		return config.Show(name, preset.Value) + " from weft"
 	case !isSet:
 		return name + " is not set"
 	case variable.Source == config.FromEnvironment:
@@ -73,7 +76,13 @@ func (c *checker) shown(name string) string {
 	return config.Show(name, variable.Value) + " from " + variable.Source
 }
 
-func (c *checker) value(name string) string { return c.facts.Env[name].Value }
+// value is what NCCL reads once the plugin has started.
+func (c *checker) value(name string) string {
+	if preset, isPreset := c.facts.Weft.Preset(name); isPreset {
+		return preset.Value
+	}
+	return c.facts.Env[name].Value
+}
 
 // library is the collective library that the host's GPUs call for.
 func (c *checker) library() string {

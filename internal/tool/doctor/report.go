@@ -36,11 +36,12 @@ const (
 	topicPCI        Topic = "PCI"
 	topicLimits     Topic = "limits"
 	topicSettings   Topic = "settings"
+	topicPresets    Topic = "set by weft"
 )
 
 var topics = []Topic{
 	topicNetwork, topicWeft, topicLibraries, topicBootstrap, topicInterfaces, topicPorts,
-	topicGPUDirect, topicFailover, topicTopology, topicPCI, topicLimits, topicSettings,
+	topicGPUDirect, topicFailover, topicTopology, topicPCI, topicLimits, topicSettings, topicPresets,
 }
 
 // Rail is an interface or an RDMA port that weft has chosen.

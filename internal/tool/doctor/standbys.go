@@ -35,7 +35,11 @@ func (c *checker) checkStandbys(file *topo.Element) {
 		network.Vendor = gdr.AMD
 	}
 	protocols := network.Terms(c.facts.Env.Lookup)
-	for _, d := range rails.WithStandbys(nics, groups, rails.NewLayout(c.machine.Machine, file, nics), wire.MaxListedRails) {
+	layout := rails.NewLayout(c.machine.Machine, file, nics)
+	if !wanted.Listed {
+		groups = layout.SplitUnderrated(nics, groups)
+	}
+	for _, d := range rails.WithStandbys(nics, groups, layout, wire.MaxListedRails) {
 		if !transport.TakesGPU(rails.Pick(d.Rails, nics)) || len(d.Standbys) == 0 {
 			continue
 		}
@@ -62,6 +66,7 @@ func (c *checker) gpuNICs() (nics []transport.RailInfo) {
 		result := c.gdrResults[i]
 		nics = append(nics, transport.RailInfo{
 			Name: port.Identity.Name, Transport: fmt.Sprint(port.LinkLayer), PCIPath: port.Identity.PCIPath, Port: port.Identity.Port, SpeedMbps: port.RateMbps,
+			RailID: port.Rail, PlaneID: port.Plane,
 			// In a job, a test registration may well turn an unknown into a yes.
 			GPU: result.Answer() != gdr.No, StrictOrder: true,
 		})

@@ -26,6 +26,10 @@ func (c *checker) checkTopology(file *topo.Element) *topo.View {
 
 // checkTopologyFile returns the file as NCCL reads it, or nil if NCCL gets nothing from it.
 func (c *checker) checkTopologyFile() *topo.Element {
+	if own, err := topo.Parse([]byte(c.facts.Weft.Topology)); err == nil {
+		c.describe(topicTopology, "a file that weft writes, completed from sysfs")
+		return own
+	}
 	name := topologyFile(c.facts)
 	data, err := readTopology(c.root, name)
 	if err != nil && c.facts.TopologyFile == "" {

@@ -48,7 +48,7 @@ func (c *checker) checkLimits() {
 			exceeded(e, fmt.Sprintf("%d attributes with those that NCCL adds, and it holds %d", attrs, maxAttrs), "remove those that NCCL does not read")
 		}
 		for _, attr := range e.Attrs {
-			if !FitsValue(markup.Replace(attr.Value)) || !FitsValue(attr.Key) {
+			if !FitsValue(topo.Escape(attr.Value)) || !FitsValue(attr.Key) {
 				exceeded(e, fmt.Sprintf("%s is longer than the %d characters that NCCL holds", config.Quote(attr.Key), maxValueLength), "shorten or remove it")
 			}
 		}

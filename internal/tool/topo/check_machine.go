@@ -21,7 +21,7 @@ func (c *checker) checkAgainstMachine() {
 			c.checkSwitch(e, d)
 		case d != nil:
 			c.checkLeaf(e, d)
-		case !c.placesByName(e) && e.Get("class") != SwitchClass:
+		case !c.placesByName(e) && e.Get("class") != topo.SwitchClass:
 			unmatched = append(unmatched, string(id))
 		}
 	}
@@ -68,9 +68,9 @@ func (c *checker) checkSwitch(e *topo.Element, actual *topo.Device) {
 		e.Set("busid", string(InventBusID(c.isTaken)))
 	} else if class := e.Get("class"); !strings.HasPrefix(class, "0x0604") {
 		c.Loads = c.Loads && class != ""
-		c.addRepaired(finding.Problem, "switch-class", e, "an invented switch needs class "+SwitchClass)
+		c.addRepaired(finding.Problem, "switch-class", e, "an invented switch needs class "+topo.SwitchClass)
 	}
-	e.Set("class", SwitchClass)
+	e.Set("class", topo.SwitchClass)
 	if e.Get("link_speed") == "" {
 		c.add(finding.Warning, "switch-link", e, "the invented switch has no link_speed, so NCCL takes 8 GT/s", "add the link_speed and link_width of the real one")
 	}

@@ -37,7 +37,7 @@ func TestWhatNCCLReadsPassesUnchanged(t *testing.T) {
 		report := check(t, text)
 		assert.Empty(t, report.Findings, text)
 		assert.True(t, report.Loads)
-		assert.Equal(t, good, topotool.Format(report.File))
+		assert.Equal(t, good, topo.Format(report.File))
 	}
 	assert.Empty(t, check(t, edited("a note", "weft topo generate --pair a=b")).Findings)
 }
@@ -63,12 +63,12 @@ func TestWhatNCCLCannotParseIsNamedAndRepaired(t *testing.T) {
 		report := check(t, text)
 		require.Equal(t, []string{code}, codes(report.Findings))
 		assert.True(t, report.Failed() && report.Findings[0].Repaired && !report.Loads, code)
-		assert.Empty(t, check(t, topotool.Format(report.File)).Findings, code)
+		assert.Empty(t, check(t, topo.Format(report.File)).Findings, code)
 	}
 	report := check(t, "\ufeff<?xml version=\"1.0\"?>\r\n"+edited("  ", "\t"))
 	assert.Equal(t, []string{"bom", "declaration", "tab"}, codes(report.Findings))
 	assert.Equal(t, 4, report.Findings[2].Line)
-	assert.Equal(t, good, topotool.Format(report.File))
+	assert.Equal(t, good, topo.Format(report.File))
 }
 
 func TestNCCLsLimitsAreReported(t *testing.T) {
@@ -98,7 +98,7 @@ func TestLinkSpeedsAreReadAsNCCLDoes(t *testing.T) {
 		assert.InDelta(t, want, planned(text), 0, speed)
 		assert.Equal(t, want == 12, len(check(t, text).Findings) == 1, speed)
 	}
-	assert.Equal(t, good, topotool.Format(check(t, edited("16.0 GT/s PCIe", "16.0 GT/s")).File))
+	assert.Equal(t, good, topo.Format(check(t, edited("16.0 GT/s PCIe", "16.0 GT/s")).File))
 	assert.False(t, check(t, edited("16.0 GT/s PCIe", "Unknown")).Findings[0].Repaired)
 }
 
@@ -141,7 +141,7 @@ func TestSilentMistakes(t *testing.T) {
 	} {
 		report := check(t, edited(c.before, c.after))
 		assert.Contains(t, codes(report.Findings), c.code)
-		assert.Equal(t, c.repaired, topotool.Format(report.File) == good, c.code)
+		assert.Equal(t, c.repaired, topo.Format(report.File) == good, c.code)
 	}
 }
 
@@ -167,7 +167,7 @@ func TestWhatIsNoTopologyFile(t *testing.T) {
 func TestTextStaysText(t *testing.T) {
 	file := &topo.Element{Name: "system", Comments: []string{"a --> <b>\x1b"}}
 	file.Set("name", "\"/><pci>&\n")
-	assert.Equal(t, "<!-- a - -> <b>? -->\n<system name=\"&quot;/&gt;&lt;pci&gt;&amp;?\"/>\n", topotool.Format(file))
+	assert.Equal(t, "<!-- a - -> <b>? -->\n<system name=\"&quot;/&gt;&lt;pci&gt;&amp;?\"/>\n", topo.Format(file))
 }
 
 func FuzzRepairedFilesParse(f *testing.F) {
@@ -179,7 +179,7 @@ func FuzzRepairedFilesParse(f *testing.F) {
 			assert.Equal(t, topo.Printable(found.Title), found.Title)
 		}
 		if report.File != nil {
-			for _, found := range topotool.Check([]byte(topotool.Format(report.File)), nil, topotool.NCCL).Findings {
+			for _, found := range topotool.Check([]byte(topo.Format(report.File)), nil, topotool.NCCL).Findings {
 				assert.False(t, found.Repaired, found)
 			}
 		}

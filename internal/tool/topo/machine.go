@@ -13,11 +13,10 @@ const (
 	netClass  = "/sys/class/net"
 	numaNodes = "/sys/devices/system/node"
 	dmi       = "/sys/class/dmi/id"
-	cpuInfo   = "/proc/cpuinfo"
 )
 
 // Paths lists, as glob patterns, the files that ReadMachine uses.
-var Paths = append([]string{netClass + "/*/address", numaNodes + "/node*/cpumap", dmi + "/sys_vendor", dmi + "/product_name", cpuInfo}, topo.Paths...)
+var Paths = append([]string{netClass + "/*/address", numaNodes + "/node*/cpumap", dmi + "/sys_vendor", dmi + "/product_name", topo.CPUInfo}, topo.Paths...)
 
 // Machine is the PCI devices of a host or a guest, and what else a topology file depends on.
 type Machine struct {
@@ -26,7 +25,7 @@ type Machine struct {
 	MACs map[string]*topo.Device
 	// Affinity has the CPU mask of each NUMA node.
 	Affinity  map[int]string
-	Processor Processor
+	Processor topo.Processor
 	// Vendor and Product are the firmware's names for the machine.
 	Vendor, Product string
 	Guest           bool
@@ -38,7 +37,7 @@ func ReadMachine(root sysroot.Root) *Machine {
 		Machine: topo.Read(root), MACs: map[string]*topo.Device{}, Affinity: readAffinity(root),
 		Vendor: root.Text(dmi + "/sys_vendor"), Product: root.Text(dmi + "/product_name"),
 	}
-	m.Processor, m.Guest = readProcessor(root)
+	m.Processor, m.Guest = topo.ReadProcessor(root)
 	// Only x86 has a CPU flag for a hypervisor.
 	m.Guest = m.Guest || m.Vendor == "QEMU" || strings.Contains(m.Product, "Virtual Machine")
 	for _, d := range m.Devices {

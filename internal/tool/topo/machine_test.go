@@ -52,7 +52,7 @@ func TestOnlyAGuestThatHidesItsSwitchesIsFlat(t *testing.T) {
 
 func TestAMDFamiliesAreNumberedAsNCCLDoes(t *testing.T) {
 	machine := read(t, systree.Files{"/proc/cpuinfo": "vendor_id : AuthenticAMD\ncpu family : 25\nmodel : 17\n\nmodel : 1"})
-	assert.Equal(t, topotool.Processor{Arch: "x86_64", Vendor: "AuthenticAMD", Family: 175, Model: 17}, machine.Processor)
+	assert.Equal(t, topo.Processor{Arch: "x86_64", Vendor: "AuthenticAMD", Family: 175, Model: 17}, machine.Processor)
 }
 
 func TestNamesFromSysfsCannotDriveATerminal(t *testing.T) {

@@ -10,11 +10,6 @@ import (
 	"weft/internal/host/topo"
 )
 
-// NewBusID spells an address.
-func NewBusID(domain, bus, slot, function int) topo.BusID {
-	return topo.BusID(fmt.Sprintf("%04x:%02x:%02x.%x", domain, bus, slot, function))
-}
-
 var typedBusID = regexp.MustCompile(`^(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([01]?[0-9a-f])\.([0-7])$`)
 
 // ParseBusID also takes the spellings of lspci (3b:00.0) and nvidia-smi (00000000:3B:00.0).
@@ -27,14 +22,14 @@ func ParseBusID(text string) (topo.BusID, error) {
 		number, _ := strconv.ParseInt(digits, 16, 64) // the domain may be empty
 		return int(number)
 	}
-	return NewBusID(hex(match[1]), hex(match[2]), hex(match[3]), hex(match[4])), nil
+	return topo.NewBusID(hex(match[1]), hex(match[2]), hex(match[3]), hex(match[4])), nil
 }
 
 // InventBusID returns the first address of the form ffff:ff:NN.0 that is not taken.
 func InventBusID(taken func(topo.BusID) bool) topo.BusID {
 	const slots = 32
 	for n := 1; ; n++ {
-		if id := NewBusID(0xffff, 0xff-n/slots, n%slots, 0); !taken(id) {
+		if id := topo.NewBusID(0xffff, 0xff-n/slots, n%slots, 0); !taken(id) {
 			return id
 		}
 	}

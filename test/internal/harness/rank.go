@@ -41,6 +41,8 @@ type Rank struct {
 	RankSpec
 	// Devices are the names that the last Init or ListDevices found.
 	Devices []string
+	// Properties are theirs.
+	Properties []nccl.Properties
 	// Sending and Receiving are those of a Job's streams, as of the last request.
 	Sending, Receiving Progress
 
@@ -117,11 +119,18 @@ func logf(t testing.TB, format string, args ...any) {
 
 // Init loads r.Library and calls init, as for a new communicator. That must succeed even where weft declines.
 func (r *Rank) Init() {
-	r.Devices = r.must(request{Op: opInit, Text: r.Library, ABI: r.ABI, TrafficClass: r.TrafficClass}).Devices
+	r.setDevices(r.must(request{Op: opInit, Text: r.Library, ABI: r.ABI, TrafficClass: r.TrafficClass}).Devices)
 }
 
 // ListDevices asks the plugin for its devices again.
-func (r *Rank) ListDevices() { r.Devices = r.must(request{Op: opDevices}).Devices }
+func (r *Rank) ListDevices() { r.setDevices(r.must(request{Op: opDevices}).Devices) }
+
+func (r *Rank) setDevices(devices []nccl.Properties) {
+	r.Properties, r.Devices = devices, nil
+	for _, device := range devices {
+		r.Devices = append(r.Devices, device.Name)
+	}
+}
 
 // Setenv sets NAME=value through libc.
 func (r *Rank) Setenv(pair string) { r.must(request{Op: opSetenv, Text: pair}) }

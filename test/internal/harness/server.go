@@ -57,7 +57,7 @@ type reply struct {
 	ID                 int
 	Done               bool
 	Text               string
-	Devices            []string
+	Devices            []nccl.Properties
 	Handle             nccl.Handle `json:",omitzero"`
 	Usage              Usage       `json:",omitzero"`
 	Sending, Receiving Progress    `json:",omitzero"`
@@ -176,16 +176,16 @@ func (s *server) initialise(path string, abi nccl.ABI, trafficClass *int) error 
 	return err
 }
 
-func (s *server) listDevices() (names []string, err error) {
+func (s *server) listDevices() (devices []nccl.Properties, err error) {
 	count, err := s.net.Devices()
 	for device := range count {
 		properties, err := s.net.Properties(device)
 		if err != nil {
 			return nil, err
 		}
-		names = append(names, properties.Name)
+		devices = append(devices, properties)
 	}
-	return names, err
+	return devices, err
 }
 
 func (s *server) add(end *LocalEnd) (id int) {

@@ -14,6 +14,7 @@ import (
 	"weft/ib/verbs"
 	"weft/internal/host/rdma"
 	"weft/internal/host/sysroot"
+	"weft/internal/host/topo"
 	"weft/internal/tool/child"
 	"weft/internal/tool/nccl"
 	"weft/ofi/libfabric"
@@ -64,6 +65,9 @@ func (p *Plugin) start(library *nccl.Library) {
 			p.Info = append(p.Info, text)
 		}
 	}
+	if file, written := p.Preset(topo.EnvFile); written {
+		p.Topology = sysroot.Live.Text(file.Value)
+	}
 }
 
 func (p *Plugin) listDevices(library *nccl.Library) error {
@@ -82,6 +86,7 @@ func (p *Plugin) listDevices(library *nccl.Library) error {
 		}
 		p.Devices = append(p.Devices, Device{
 			Name: device.Name, PCIPath: device.PCIPath, SpeedMbps: device.Speed, TakesGPU: device.PtrSupport&^nccl.PointerHost != 0,
+			LatencyMicros: int(device.Latency),
 		})
 	}
 	return net.Finalize()

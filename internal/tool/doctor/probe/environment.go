@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	relatedName = regexp.MustCompile(`(?i)^(NCCL|RCCL|FI|WEFT|OFI_NCCL)_`)
+	relatedName = regexp.MustCompile(`(?i)^((NCCL|RCCL|FI|WEFT|OFI_NCCL)_|HSA_FORCE_FINE_GRAIN_PCIE$)`)
 	// A partition key, as in NCCL_IB_PKEY, is no secret.
 	secretName = regexp.MustCompile(`(?i)SECRET|TOKEN|PASSW|CREDENTIAL|AUTH|COOKIE|(_|API|ACCESS)KEY`)
 	quotedLine = regexp.MustCompile(`^(.*?:\d+): NCCL [^"]*"(?:\s|\\t|export)*([^"]*)`)

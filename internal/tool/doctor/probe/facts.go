@@ -73,6 +73,8 @@ type Plugin struct {
 	Devices []Device
 	// Info and Warnings are the lines that it logged as it started.
 	Info, Warnings []string
+	// Topology is the file that it wrote for NCCL.
+	Topology string `json:",omitzero"`
 }
 
 // Device is one of a plugin's devices, as NCCL sees it.
@@ -80,6 +82,7 @@ type Device struct {
 	Name, PCIPath string
 	SpeedMbps     int
 	TakesGPU      bool
+	LatencyMicros int `json:",omitzero"`
 }
 
 // WeftName is the name of weft's table.

@@ -36,7 +36,10 @@ func cloudLayout(m *topotool.Machine) (source string, groups []group) {
 			}
 		}
 	case m.Vendor == "Amazon EC2" && strings.HasPrefix(m.Product, "p4d"):
-		source, groups = "AWS's p4d", p4dGroups(m)
+		source = "AWS's p4d"
+		for _, g := range m.EC2Layout(m.Product) {
+			groups = append(groups, group{devices: g.Devices, node: &g.NUMA})
+		}
 	}
 	var usable []group
 	for _, g := range groups {
@@ -50,33 +53,12 @@ func cloudLayout(m *topotool.Machine) (source string, groups []group) {
 func (s azureShape) groups(m *topotool.Machine) []group {
 	groups := make([]group, len(s.gpuDomains)/s.perSwitch)
 	for i, domain := range s.gpuDomains {
-		gpu, nic := m.Device(topotool.NewBusID(domain, 0, 0, 0)), m.Device(topotool.NewBusID(azureFirstNICDomain+i, 0, 0, 0))
+		gpu, nic := m.Device(topo.NewBusID(domain, 0, 0, 0)), m.Device(topo.NewBusID(azureFirstNICDomain+i, 0, 0, 0))
 		if gpu == nil || gpu.Kind != topo.GPU || !slices.Contains(s.gpuModels, gpu.Model.Device) || nic == nil || nic.Kind != topo.NIC {
 			return nil
 		}
 		g := &groups[i/s.perSwitch]
 		g.devices = append(g.devices, gpu, nic)
-	}
-	return groups
-}
-
-// p4dGroups has one switch to a bus, and two to a NUMA node.
-func p4dGroups(m *topotool.Machine) (groups []group) {
-	const efaSlot, firstGPUSlot, secondGPUSlot = 0x1b, 0x1c, 0x1d
-	for i, bus := range []int{0x10, 0x20, 0x90, 0xa0} {
-		g := group{node: new(i / 2)}
-		for _, slot := range []int{firstGPUSlot, secondGPUSlot} {
-			gpu := m.Device(topotool.NewBusID(0, bus, slot, 0))
-			if gpu == nil || gpu.Kind != topo.GPU {
-				return nil
-			}
-			g.devices = append(g.devices, gpu)
-		}
-		// An instance may be launched with fewer than four.
-		if efa := m.Device(topotool.NewBusID(0, bus, efaSlot, 0)); efa != nil && strings.HasPrefix(efa.Model.Device, "0xefa") {
-			g.devices = append(g.devices, efa)
-		}
-		groups = append(groups, g)
 	}
 	return groups
 }

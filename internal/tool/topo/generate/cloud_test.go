@@ -104,5 +104,5 @@ func TestContainerWithHalfTheGPUs(t *testing.T) {
 	}
 	result := generateIn(t, read(t, append(azure("0x2330", h100Domains), driver)...))
 	assert.Equal(t, "0:[0101] [0102] [0103] [0104] 1:[0009 0105] [000a 0106] [000b 0107] [000c 0108]", domainsOf(result))
-	assert.Equal(t, 2, strings.Count(topotool.Format(result.File), `arch="x86_64" vendor="GenuineIntel" familyid="6" modelid="143"`))
+	assert.Equal(t, 2, strings.Count(topo.Format(result.File), `arch="x86_64" vendor="GenuineIntel" familyid="6" modelid="143"`))
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"weft/internal/host/topo"
-	topotool "weft/internal/tool/topo"
 )
 
 // group is what shares one switch.
@@ -57,7 +56,7 @@ func (p *plan) writeGroups(groups []group) (Result, error) {
 }
 
 func (p *plan) switchFor(g group) (*topo.Node, error) {
-	bridge := &topo.Node{Kind: topo.Switch, ID: p.invent(topotool.SwitchClass)}
+	bridge := &topo.Node{Kind: topo.Switch, ID: p.invent(topo.SwitchClass)}
 	for _, d := range g.devices {
 		// The plugin reports a card's first function, and NCCL's own transport may not.
 		for _, function := range []*topo.Device{p.guest.Card(d), d} {

@@ -22,15 +22,15 @@ func TestNothingKnownIsRefusedOrMarked(t *testing.T) {
 	result, err := generate.InGuest(guest, generate.Options{Library: topotool.NCCL, Guess: true})
 	require.NoError(t, err)
 	assert.Equal(t, "0:[01:00.0 03:00.0] [02:00.0 04:00.0]", outline(result.File))
-	assert.Regexp(t, "^<!-- GUESS", topotool.Format(result.File))
+	assert.Regexp(t, "^<!-- GUESS", topo.Format(result.File))
 }
 
 func TestBridgesForSlotsAreNoSwitch(t *testing.T) {
 	const dmi = "pci0000:00/0000:00:1e.0"
 	const bridge = dmi + "/0000:05:01.0"
 	guest := read(t, topotest.Guest("ff"),
-		topotest.Function{Class: topotool.SwitchClass, Vendor: "0x8086", Device: "0x244e"}.At(dmi),
-		topotest.Function{Class: topotool.SwitchClass, Vendor: "0x1b36", Device: "0x0001"}.At(bridge),
+		topotest.Function{Class: topo.SwitchClass, Vendor: "0x8086", Device: "0x244e"}.At(dmi),
+		topotest.Function{Class: topo.SwitchClass, Vendor: "0x1b36", Device: "0x0001"}.At(bridge),
 		topotest.GPU.At(bridge+"/0000:06:10.0"), topotest.ConnectX.At(bridge+"/0000:06:11.0", "mlx5_0"))
 	_, err := generate.InGuest(guest, forNCCL)
 	require.ErrorContains(t, err, "flat")
@@ -77,7 +77,7 @@ func TestTrueTreeNeedsNoFile(t *testing.T) {
 		result, err := generate.InGuest(switched(t, machine, topotest.Bridge, topotest.GPU), forNCCL)
 		require.NoError(t, err)
 		assert.Empty(t, result.File.Children)
-		assert.Contains(t, topotool.Format(result.File), "No topology file is needed")
+		assert.Contains(t, topo.Format(result.File), "No topology file is needed")
 	}
 }
 

@@ -29,7 +29,7 @@ func outline(e *topo.Element) string {
 	switch all := strings.Join(inside, " "); {
 	case e.Name == "cpu":
 		return e.Get("numaid") + ":" + all
-	case e.Get("class") == topotool.SwitchClass:
+	case e.Get("class") == topo.SwitchClass:
 		return "[" + all + "]"
 	case all != "":
 		return all
@@ -40,8 +40,8 @@ func outline(e *topo.Element) string {
 // load requires a file that the guest's check has nothing against, and returns NCCL's view with it.
 func load(t *testing.T, result generate.Result, guest *topotool.Machine) *topo.View {
 	t.Helper()
-	report := topotool.Check([]byte(topotool.Format(result.File)), guest, topotool.NCCL)
-	require.Empty(t, report.Findings, topotool.Format(result.File))
+	report := topotool.Check([]byte(topo.Format(result.File)), guest, topotool.NCCL)
+	require.Empty(t, report.Findings, topo.Format(result.File))
 	assert.NotEmpty(t, result.File.Children)
 	return guest.View(report.File)
 }

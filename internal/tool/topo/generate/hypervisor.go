@@ -101,7 +101,7 @@ func mayBeElsewhere(host *topotool.Machine, d passed) bool {
 // renameSwitches gives new addresses, as the hypervisor's may be those of other devices in the guest.
 func (p *plan) renameSwitches(node *topo.Node) {
 	if node.Kind == topo.Switch {
-		id := p.invent(topotool.SwitchClass)
+		id := p.invent(topo.SwitchClass)
 		p.invented[node.ID], node.ID = id, id
 		defer p.completeLinks(node)
 	}

@@ -76,7 +76,7 @@ func TestFlatGuestGetsTheHostsPairs(t *testing.T) {
 	assert.Equal(t, topo.PIX, view.Distance("0000:01:00.0", "0000:04:00.0"))
 	assert.Equal(t, topo.SYS, view.Distance("0000:01:00.0", "0000:03:00.0"))
 	assert.Empty(t, topotool.CheckTree(guest, view))
-	assert.Contains(t, topotool.Format(result.File), "not bound to the hypervisor's")
+	assert.Contains(t, topo.Format(result.File), "not bound to the hypervisor's")
 	assert.Equal(t, guest.AllCPUs(), result.File.Children[1].Get("affinity"))
 }
 
@@ -89,7 +89,7 @@ func TestAffinityIsTheGuestsOwn(t *testing.T) {
 
 	unseen, err := onHypervisor(t, twoSockets(), crossed+boundInReverse, nil, forNCCL)
 	require.NoError(t, err)
-	assert.NotContains(t, topotool.Format(unseen.File), "affinity", "NCCL reads the guest's cpumap")
+	assert.NotContains(t, topo.Format(unseen.File), "affinity", "NCCL reads the guest's cpumap")
 	load(t, unseen, guest)
 
 	paired, err := generate.FromPairs(guest, "0=mlx5_1@0,1=mlx5_0@1", forNCCL)
@@ -132,13 +132,13 @@ func TestOrderOfLikeDevicesIsAGuess(t *testing.T) {
 	require.ErrorContains(t, err, "nothing shows which of the guest's 0000:01:00.0, 0000:02:00.0")
 	result, err := onHypervisor(t, twoSockets(), all, guest, generate.Options{Library: topotool.NCCL, Guess: true})
 	require.NoError(t, err)
-	assert.Contains(t, topotool.Format(result.File), "<!-- GUESS")
+	assert.Contains(t, topo.Format(result.File), "<!-- GUESS")
 
 	single := read(t, topotest.Guest("ff"), topotest.ConnectX.At("pci0000:00/0000:00:07.0", "mlx5_0"), topotest.GPU.At("pci0000:00/0000:00:08.0"))
 	result, err = onHypervisor(t, twoSockets(), unplaced(0x93, 0x94), single, forNCCL)
 	require.NoError(t, err)
 	assert.Equal(t, "0:[00:08.0 00:07.0]", outline(result.File))
-	assert.NotContains(t, topotool.Format(result.File), "GUESS")
+	assert.NotContains(t, topo.Format(result.File), "GUESS")
 }
 
 func TestHypervisorRefusals(t *testing.T) {

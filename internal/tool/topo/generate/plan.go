@@ -34,7 +34,7 @@ type plan struct {
 	Options
 	notes     []string
 	cpus      []*topo.Node
-	processor topotool.Processor
+	processor topo.Processor
 	affinity  map[int]string // NCCL reads the guest's own cpumap for nodes that are not here
 	classes   map[topo.BusID]string
 	guest     *topotool.Machine // nil if it has not been seen
@@ -42,7 +42,7 @@ type plan struct {
 	invented map[topo.BusID]topo.BusID
 }
 
-func newPlan(options Options, processor topotool.Processor, guest *topotool.Machine) *plan {
+func newPlan(options Options, processor topo.Processor, guest *topotool.Machine) *plan {
 	p := &plan{
 		Options: options, processor: processor, guest: guest,
 		affinity: map[int]string{}, classes: map[topo.BusID]string{}, invented: map[topo.BusID]topo.BusID{},
@@ -95,7 +95,7 @@ func (p *plan) write() (Result, error) {
 		p.writeChildren(e, cpu)
 	}
 	file.Comments = p.notes
-	for _, f := range topotool.Check([]byte(topotool.Format(file)), p.guest, p.Library).Findings {
+	for _, f := range topotool.Check([]byte(topo.Format(file)), p.guest, p.Library).Findings {
 		if f.Severity == finding.Problem {
 			return Result{}, fmt.Errorf("%s could not use the file: %s", p.Library, f.Title)
 		}

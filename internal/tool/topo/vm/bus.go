@@ -9,7 +9,6 @@ import (
 
 	"weft/internal/host/sysroot"
 	"weft/internal/host/topo"
-	topotool "weft/internal/tool/topo"
 )
 
 // Route is the way to a function: the number of a root bus, then the slot and
@@ -77,7 +76,7 @@ func (b *bus) route(at position) Route {
 func (c *Config) place(p *Passed, on *bus, at position) {
 	p.Route = on.route(at)
 	if c.WhyUnknown == "" || on.parent == nil {
-		p.Guest = topotool.NewBusID(0, on.number, at.slot, at.function)
+		p.Guest = topo.NewBusID(0, on.number, at.slot, at.function)
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"weft/internal/config"
 	"weft/internal/host/topo"
-	topotool "weft/internal/tool/topo"
 )
 
 type domain struct {
@@ -132,7 +131,7 @@ func (c *Config) readHostDevice(device hostDevice, buses map[int]*bus) error {
 	if err != nil {
 		return err
 	}
-	p := Passed{Label: "hostdev", Host: topotool.NewBusID(domain, busNumber, at.slot, at.function), MAC: strings.ToLower(device.MAC.Address)}
+	p := Passed{Label: "hostdev", Host: topo.NewBusID(domain, busNumber, at.slot, at.function), MAC: strings.ToLower(device.MAC.Address)}
 	if device.Guest.isPlaced() {
 		_, index, at, err := device.Guest.numbers()
 		if err != nil {

@@ -6,8 +6,10 @@ import (
 	"strings"
 
 	"weft/internal/host/sysroot"
-	"weft/internal/host/topo"
 )
+
+// CPUInfo is the file that ReadProcessor reads.
+const CPUInfo = "/proc/cpuinfo"
 
 // Processor is a CPU in the terms of a topology file. Arch is empty if it is unknown.
 type Processor struct {
@@ -16,18 +18,19 @@ type Processor struct {
 }
 
 // Attrs are the attributes of a cpu element that describe the processor.
-func (p Processor) Attrs() []topo.Attr {
+func (p Processor) Attrs() []Attr {
 	switch p.Arch {
 	case "":
 		return nil
 	case "x86_64":
-		return []topo.Attr{{Key: "arch", Value: p.Arch}, {Key: "vendor", Value: p.Vendor}, {Key: "familyid", Value: strconv.Itoa(p.Family)}, {Key: "modelid", Value: strconv.Itoa(p.Model)}}
+		return []Attr{{Key: "arch", Value: p.Arch}, {Key: "vendor", Value: p.Vendor}, {Key: "familyid", Value: strconv.Itoa(p.Family)}, {Key: "modelid", Value: strconv.Itoa(p.Model)}}
 	}
-	return []topo.Attr{{Key: "arch", Value: p.Arch}}
+	return []Attr{{Key: "arch", Value: p.Arch}}
 }
 
-func readProcessor(root sysroot.Root) (p Processor, guest bool) {
-	first, _, _ := strings.Cut(root.Text(cpuInfo), "\n\n")
+// ReadProcessor also reports whether the machine is a guest, as far as its CPU says.
+func ReadProcessor(root sysroot.Root) (p Processor, guest bool) {
+	first, _, _ := strings.Cut(root.Text(CPUInfo), "\n\n")
 	fields := map[string]string{}
 	for line := range strings.Lines(first) {
 		key, value, _ := strings.Cut(line, ":")
