@@ -40,6 +40,8 @@ type bulk struct {
 	streams            bool
 	minPiece, maxPiece int
 
+	routes    []route.Route
+	shares    *shares // nil unless there are several routes, and the primary path is up
 	plan      []placement
 	state     bulkState
 	idle      time.Duration
@@ -53,6 +55,7 @@ type bulk struct {
 // planOver lists the paths to have beside a primary on the first of the routes, which starts at rail.
 func (b *bulk) planOver(rail *transport.RailInfo, routes []route.Route) {
 	b.streams, b.minPiece, b.maxPiece = rail.Streams, rail.MinPiece, rail.MaxPiece
+	b.routes = routes
 	workers := 0
 	if rail.CopiesOnCPU {
 		workers = b.mostWorkers
@@ -119,8 +122,12 @@ func (b *bulk) width() int {
 // nextTurn says which path to offer a piece first. Paths take turns, but the first
 // workers are preferred: under a light load those stay awake, and the others asleep.
 func (b *bulk) nextTurn() int {
-	if b.turn++; b.workersUp > 0 {
+	switch b.turn++; {
+	case b.workersUp == 0:
+	case b.shares == nil:
 		b.turn = 0
+	default:
+		b.turn = 1 + b.shares.first*b.mostWorkers // after the primary path
 	}
 	return b.turn
 }

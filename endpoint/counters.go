@@ -72,6 +72,8 @@ type flowKey struct {
 
 // totals outlive the comms.
 type totals struct {
+	shares shareTable
+
 	mu    sync.Mutex
 	flows map[flowKey]monitor.Flow
 }

@@ -63,6 +63,7 @@ type path struct {
 	target int // which of a grant's targets it writes to
 	pieces int // in the ledger
 	kernel transport.PathStats
+	gauge  *gauge // nil unless several routes share the pieces
 }
 
 // leftToWorker reports whether the path is a worker's, and not one that the comm's callers serve.

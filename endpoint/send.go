@@ -19,6 +19,7 @@ type SendComm struct {
 	requests  requests[flow.Send]
 	createdAt time.Time
 	quiet     []*path // the slow timer's, kept for its room
+	metered   []*path // likewise
 
 	// Guarded by the comm's lock.
 	flow     flow.Sender
@@ -104,6 +105,9 @@ func (s *SendComm) scheduleLocked() {
 		if s.bulk.want() {
 			s.armLocked(fast)
 		}
+		if sh := s.bulk.shares; sh != nil {
+			sh.sample.Count(s.flow.HasPieces())
+		}
 		s.schedulePathsLocked(s.flow.Cut(s.bulk.width(), s.bulk.minPiece, s.bulk.maxPiece))
 	}
 }
@@ -127,11 +131,15 @@ func (s *SendComm) schedulePathsLocked(pieces int) {
 	}
 }
 
-// takesPieceLocked reports whether p may carry one more. NCCL's thread copies
-// only while no worker can.
+// carriesLocked reports whether p is for pieces. NCCL's thread copies only while no worker can.
+func (s *SendComm) carriesLocked(p *path) bool {
+	forPieces := p.purpose == route.Bulk || p.purpose == route.Primary && !s.bulk.streams
+	return forPieces && p.state == up && (s.bulk.workersUp == 0 || p.leftToWorker())
+}
+
+// takesPieceLocked reports whether p may carry one more.
 func (s *SendComm) takesPieceLocked(p *path) bool {
-	carries := p.purpose == route.Bulk || p.purpose == route.Primary && !s.bulk.streams
-	return carries && p.pieces < p.rail.Info.WriteDepth && p.state == up && (s.bulk.workersUp == 0 || p.leftToWorker())
+	return p.pieces < p.rail.Info.WriteDepth && s.carriesLocked(p) && (p.gauge == nil || !s.isHeldBackLocked(p))
 }
 
 // yieldsLocked keeps the first path that is served from taking a whole message. A
@@ -157,7 +165,13 @@ func (s *SendComm) nextLocked(p *path, op *flow.Op) (bool, error) {
 			return true, p.encode(op, new(s.flow.NextReady()))
 		}
 	}
-	if !s.flow.HasPieces() || !s.takesPieceLocked(p) || s.yieldsLocked(p) {
+	if !s.flow.HasPieces() {
+		return false, nil
+	}
+	if !s.takesPieceLocked(p) || s.yieldsLocked(p) {
+		if p.gauge != nil && s.isHeldBackLocked(p) {
+			s.passOnLocked() // it may have been scheduled for this piece
+		}
 		return false, nil
 	}
 	if p.streamer != nil {
@@ -165,7 +179,9 @@ func (s *SendComm) nextLocked(p *path, op *flow.Op) (bool, error) {
 	} else {
 		s.flow.NextWrite(op, p.target)
 	}
-	p.pieces++
+	if p.pieces++; p.gauge != nil {
+		s.bookLocked(p, len(op.Data))
+	}
 	s.counters.addBytes(p.rail, len(op.Data))
 	return true, nil
 }
@@ -184,7 +200,9 @@ func (s *SendComm) retireLocked(p *path, held flow.Hold, completed bool) {
 		held.ReleaseMessage()
 		return
 	}
-	p.pieces--
+	if p.pieces--; p.gauge != nil && p.gauge.stopwatch != nil {
+		p.gauge.stopwatch.Delivered(s.engine.now())
+	}
 	if s.flow.RetirePiece(held, completed); completed {
 		if p.timing.Heard(); s.flow.HasPieces() {
 			p.conn.Schedule()
@@ -201,6 +219,7 @@ func (s *SendComm) handleDataLocked(p *path, event *transport.Event) error {
 	}
 	if p.timing.Heard(); p.state == dialing {
 		s.pathUpLocked(p)
+		s.gaugeLocked(p)
 	}
 	if s.router.InOutage() && s.flow.IsProgress(&s.ack) {
 		s.router.Progress()

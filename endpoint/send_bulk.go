@@ -37,7 +37,7 @@ func (s *SendComm) ageBulkLocked() {
 	for _, p := range s.paths {
 		switch {
 		case p.purpose != route.Bulk || p.state > up:
-		case keepOne && p.state == up:
+		case keepOne && p.state == up && !s.isLimitedLocked(p):
 			if keepOne = false; p.leftToWorker() {
 				s.bulk.addWorker()
 			}

@@ -22,6 +22,7 @@ func (s *SendComm) onTimer(p period) {
 		s.dialPrimary(lengths[fast])
 	} else {
 		s.askKernel()
+		s.measureRoutes()
 	}
 	s.locked(func() {
 		if p == fast {

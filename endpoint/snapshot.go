@@ -95,6 +95,9 @@ func (e *Engine) railHealth() []monitor.Rail {
 			}
 		}
 		slices.Sort(routes)
-		return monitor.Rail{Name: r.Info.Name, Watched: e.config.Failover, LinkDown: r.link.Down(), FailedRoutes: slices.Compact(routes)}
+		return monitor.Rail{
+			Name: r.Info.Name, Watched: e.config.Failover, LinkDown: r.link.Down(),
+			FailedRoutes: slices.Compact(routes), SlowRoutes: e.totals.shares.slowFrom(&r.link),
+		}
 	})
 }

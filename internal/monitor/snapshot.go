@@ -69,6 +69,8 @@ type Rail struct {
 	LinkDown bool `json:"linkDown"`
 	// FailedRoutes names the peers' rails that are held out of use from here.
 	FailedRoutes []string `json:"failedRoutes,omitempty"`
+	// SlowRoutes names those that were last found much slower than the device's other routes.
+	SlowRoutes []string `json:"slowRoutes,omitempty"`
 }
 
 // Flow is all that has gone over one rail, to and from one peer.

@@ -74,6 +74,35 @@ func (s *Sender) NextWrite(op *Op, target int) {
 func (s *Sender) NextPlaced(op *Op) {
 	r, start := s.nextPiece(op)
 	op.Piece = wire.Piece{Key: r.key, Total: uint32(len(r.data)), Size: uint32(r.pieceSize), Index: uint8(start / r.pieceSize), Copied: r.slot != nil}
+	s.placed++
+	r.lastPiece = s.placed
+}
+
+// Placed returns the number of the piece that NextPlaced gave last. They count up.
+func (s *Sender) Placed() uint64 { return s.placed }
+
+// Awaited is what the oldest send waits for.
+type Awaited struct {
+	// Piece is the number of the last that it needs.
+	Piece uint64
+	// Found is false if there is no such send, and all pieces are needed.
+	Found bool
+	// Unposted is the receiver's word that it is late.
+	Unposted bool
+}
+
+// Awaited passes over copied sends, as their acknowledgements come late.
+func (s *Sender) Awaited() Awaited {
+	for w := range s.writing.all() {
+		switch r := w.value; {
+		case r.slot != nil || r.arrived:
+		case r.cut < len(r.data):
+			return Awaited{s.placed, true, r.unposted}
+		default:
+			return Awaited{r.lastPiece, true, r.unposted}
+		}
+	}
+	return Awaited{Piece: s.placed}
 }
 
 func (s *Sender) nextPiece(op *Op) (r *Send, start int) {

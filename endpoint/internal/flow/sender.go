@@ -37,6 +37,7 @@ type progress struct {
 	cut       int // bytes handed to paths
 	inFlight  int // pieces not yet retired
 	arrived   bool
+	lastPiece uint64 // the number of the last that was placed
 }
 
 // Done reports whether the send's data may be overwritten. It needs no lock.
@@ -89,6 +90,7 @@ type Sender struct {
 
 	streaming bool
 	copies    copies
+	placed    uint64 // pieces so far
 
 	lastWasSmall bool
 	cork         cork
