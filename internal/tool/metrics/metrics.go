@@ -30,6 +30,7 @@ var (
 	failures  = define(counter, "errors_total", "Distinct errors reported to NCCL.")
 	linkUp    = define(gauge, "rail_link_up", "Whether the rail has its link. Absent with failover off.", "rail")
 	routes    = define(gauge, "rail_failed_routes", "Peers' rails that this rail has failed to reach.", "rail")
+	slow      = define(gauge, "rail_slow_routes", "Peers' rails that this rail reaches much more slowly than the device's other rails do.", "rail")
 	sent      = define(counter, "sent_bytes_total", "Payload sent.", "rail", "peer_host", "peer_pid", "peer_rank")
 	received  = define(counter, "received_bytes_total", "Payload received.", "rail", "peer_host", "peer_pid", "peer_rank")
 	failovers = define(counter, "failovers_total", "Times that a sending connection lost a working path.", "rail", "peer_host", "peer_pid", "peer_rank")
@@ -42,7 +43,7 @@ type Collector func() ([]monitor.Snapshot, error)
 
 // Describe implements prometheus.Collector.
 func (Collector) Describe(out chan<- *prometheus.Desc) {
-	for _, m := range []metric{up, comms, stalls, failures, linkUp, routes, sent, received, failovers, waiting, oldest} {
+	for _, m := range []metric{up, comms, stalls, failures, linkUp, routes, slow, sent, received, failovers, waiting, oldest} {
 		out <- m.desc
 	}
 }
@@ -85,7 +86,7 @@ func (all samples) add(m metric, labels []string, value float64) {
 	case !found:
 	case m == up || m == linkUp:
 		value = min(known, value)
-	case m == oldest || m == routes:
+	case m == oldest || m == routes || m == slow:
 		value = max(known, value)
 	default:
 		value += known
@@ -105,6 +106,7 @@ func (all samples) addSnapshot(s *monitor.Snapshot) {
 	for _, rail := range s.Rails {
 		labels := slices.Concat(self, []string{rail.Name})
 		all.add(routes, labels, float64(len(rail.FailedRoutes)))
+		all.add(slow, labels, float64(len(rail.SlowRoutes)))
 		if rail.Watched {
 			all.add(linkUp, labels, oneIf(!rail.LinkDown))
 		}

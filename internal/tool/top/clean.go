@@ -28,6 +28,9 @@ func Clean(s *monitor.Snapshot) error {
 		for j := range rail.FailedRoutes {
 			cleanNames(&rail.FailedRoutes[j])
 		}
+		for j := range rail.SlowRoutes {
+			cleanNames(&rail.SlowRoutes[j])
+		}
 	}
 	for i := range s.Flows {
 		flow := &s.Flows[i]

@@ -111,6 +111,7 @@ func (r Report) railTable() []string {
 			rail := find(s.Process.Host, seen.Name)
 			rail.Watched, rail.LinkDown = rail.Watched || seen.Watched, rail.LinkDown || seen.LinkDown
 			rail.FailedRoutes = append(rail.FailedRoutes, seen.FailedRoutes...)
+			rail.SlowRoutes = append(rail.SlowRoutes, seen.SlowRoutes...)
 		}
 		for _, flow := range s.Flows {
 			addFlow(&find(s.Process.Host, flow.Rail).sum, flow)
@@ -126,17 +127,24 @@ func (r Report) railTable() []string {
 }
 
 func (r *hostRail) health() (_ string, weight float64) {
-	switch failed := slices.Compact(slices.Sorted(slices.Values(r.FailedRoutes))); {
+	switch {
 	case r.LinkDown:
-		return "link down", 2
-	case len(failed) > 1:
-		return fmt.Sprintf("lost %s and %d more", failed[0], len(failed)-1), 1
-	case len(failed) == 1:
-		return "lost " + failed[0], 1
+		return "link down", 3
+	case len(r.FailedRoutes) > 0:
+		return "lost " + firstAndCount(r.FailedRoutes), 2
+	case len(r.SlowRoutes) > 0:
+		return "slow to " + firstAndCount(r.SlowRoutes), 1
 	case !r.Watched:
 		return "not watched", 0
 	}
 	return "ok", 0
+}
+
+func firstAndCount(routes []string) string {
+	if routes = slices.Compact(slices.Sorted(slices.Values(routes))); len(routes) > 1 {
+		return fmt.Sprintf("%s and %d more", routes[0], len(routes)-1)
+	}
+	return routes[0]
 }
 
 // notices lists the latest warnings, newest first.
