@@ -115,7 +115,7 @@ func (h *fleetHost) deviceOn(network *memnet.Network) endpoint.DeviceSpec {
 		for _, n := range h.NICs {
 			switch {
 			case rdma && !n.RDMA:
-			case n == h.Chosen && rdma == n.RDMA:
+			case (n == h.Chosen || h.Striped && n.Role == layout.Data) && rdma == n.RDMA:
 				spec.Rails = append(spec.Rails, h.newRail(network, n, rdma))
 			default:
 				spec.Standbys = append(spec.Standbys, h.newRail(network, n, rdma))
@@ -132,6 +132,9 @@ func (h *fleetHost) newRail(network *memnet.Network, n *layout.NIC, rdma bool) *
 	info := transport.RailInfo{
 		Name: n.Name, Transport: "tcp", SpeedMbps: n.Mbps, CopiesOnCPU: true, SyscallPerPost: true, KernelRoutes: true, Streams: true,
 		MaxMessage: wire.HeaderSize + 32<<10, MinPiece: 64 << 10, WriteDepth: 1,
+	}
+	if h.Striped {
+		info.MaxPiece = info.MinPiece
 	}
 	if rdma {
 		info = transport.RailInfo{Name: rdmaName(n), Transport: "ib/RoCE", SpeedMbps: n.Mbps, MaxMessage: 2 << 10, WriteDepth: 64}

@@ -73,6 +73,8 @@ type Host struct {
 	NICs []*NIC
 	// Chosen is the NIC that NCCL picks.
 	Chosen *NIC
+	// Striped makes one device of all data NICs.
+	Striped bool
 }
 
 // Role is what a NIC is for.

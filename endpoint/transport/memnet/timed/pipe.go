@@ -44,6 +44,7 @@ type Pipe struct {
 
 	leastTrip, meanTrip, deviation time.Duration
 	retransmits                    int
+	busy, busySince                time.Duration
 }
 
 // Write is some bytes, and what to call as they go. Each function may be nil.
@@ -68,6 +69,7 @@ type burst struct {
 
 // Write queues w. It calls none of its functions before it returns.
 func (p *Pipe) Write(w Write) {
+	p.busy, p.busySince = p.Busy(), p.Clock.Now()
 	p.written += w.Size
 	add := func(marks *[]mark, do func()) {
 		if do != nil {
@@ -86,6 +88,23 @@ func (p *Pipe) Close() { p.closed = true }
 
 // Acked counts the bytes that have been acknowledged.
 func (p *Pipe) Acked() int { return p.acked }
+
+// Pending counts the bytes that have not.
+func (p *Pipe) Pending() int { return p.written - p.acked }
+
+// Busy is the time in which some were pending.
+func (p *Pipe) Busy() time.Duration {
+	if p.Pending() == 0 {
+		return p.busy
+	}
+	return p.busy + p.Clock.Now() - p.busySince
+}
+
+// Packets is about how many have been sent.
+func (p *Pipe) Packets() int { return p.sent/packetSize + p.retransmits }
+
+// MeanRoundTrip includes the queues.
+func (p *Pipe) MeanRoundTrip() time.Duration { return p.meanTrip }
 
 // Retransmits counts the bursts that were sent again.
 func (p *Pipe) Retransmits() int { return p.retransmits }
@@ -247,6 +266,7 @@ func (p *Pipe) acknowledge(b *burst, end, earlier int) {
 			if b.tries == 1 && earlier == 0 {
 				p.measure(p.Clock.Now() - b.sentAt)
 			}
+			p.busy, p.busySince = p.Busy(), p.Clock.Now()
 			p.acked = max(p.acked, end)
 			reach(&p.unacked, p.acked)
 			p.take()
