@@ -6,36 +6,56 @@ import (
 
 	"weft/endpoint/transport"
 	"weft/internal/config"
+	"weft/internal/control"
 	"weft/internal/host/netif"
+	"weft/internal/sys/cenv"
 )
 
 // netdevRail is an RDMA rail that may have a network interface too.
 type netdevRail interface{ Interface() string }
 
-// controlAddresses lists where the control channel listens: on the first
-// interface and, for failover, on every other that is in use and on those of
-// the RDMA rails.
+// controlAddresses lists where the control channel listens: on the first interface and on
+// NCCL's own, and for failover on every other that is in use and on those of the RDMA rails.
 func controlAddresses(settings config.Settings, interfaces []netif.Interface, found []transport.Rail) (addresses []netip.Addr) {
-	if !settings.Failover {
-		return []netip.Addr{interfaces[0].Addr}
+	links, _ := netif.Links() // without them, the first interface leads
+	nics := interfaces[:1]
+	if settings.Failover {
+		nics = slices.Concat(interfaces, railInterfaces(settings, found))
 	}
-	for _, nic := range slices.Concat(interfaces, railInterfaces(settings, found)) {
-		if nic.Addr.IsValid() && !slices.Contains(addresses, nic.Addr) {
-			addresses = append(addresses, nic.Addr)
+	// Every rank can reach NCCL's own interface, or the job would not have started.
+	if own, err := netif.Bootstrap(links, cenv.Lookup, netif.Resolve); err == nil {
+		isChosen := slices.ContainsFunc(interfaces, func(nic netif.Interface) bool { return nic.Name == own.Name })
+		if isChosen && own.Name != interfaces[0].Name || settings.Interfaces.IsEmpty() && len(settings.CommID) > 1 {
+			nics = slices.Concat([]netif.Interface{own}, nics)
+		}
+	}
+	var names []string
+	for _, nic := range nics {
+		address := nic.Addr
+		if !address.IsValid() {
+			address = control.Unaddressed(nic.Name)
+		}
+		if !slices.Contains(addresses, address) && (nic.Addr.IsValid() || !slices.Contains(names, nic.Name)) {
+			names, addresses = append(names, nic.Name), append(addresses, address)
 		}
 	}
 	return addresses
 }
 
+// railInterfaces gives no address to one that is not ready, and the control channel then waits for it.
 func railInterfaces(settings config.Settings, found []transport.Rail) []netif.Interface {
 	var names []string
 	for _, rail := range found {
-		if r, has := rail.(netdevRail); has {
+		if r, has := rail.(netdevRail); has && r.Interface() != "" {
 			names = append(names, r.Interface())
 		}
 	}
 	if len(names) == 0 {
 		return nil
 	}
-	return netif.Routable(names, settings.Family)
+	nics := netif.Routable(names, settings.Family)
+	for _, name := range names {
+		nics = append(nics, netif.Interface{Name: name})
+	}
+	return nics
 }

@@ -1,14 +1,18 @@
 package control
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/netip"
+	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"weft/internal/fault"
+	"weft/internal/host/netif"
 	"weft/internal/sys"
 	"weft/internal/wire"
 )
@@ -27,81 +31,86 @@ func (n *Node) keepAlive() net.KeepAliveConfig {
 // errGone marks the failures which show that the host is there and the process is not.
 var errGone = errors.New("has exited or was killed")
 
-// dial connects to a process and exchanges hellos.
-func (n *Node) dial(to netip.AddrPort, hello wire.Hello, timeout time.Duration) (*net.TCPConn, *wire.Hello, error) {
-	conn, err := n.connect(to, timeout)
+func (n *Node) connect(ctx context.Context, by route, limit time.Duration) (*net.TCPConn, error) {
+	dialer := net.Dialer{Timeout: limit, KeepAliveConfig: n.keepAlive()}
+	if by.from.IsValid() {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(by.from, 0))
+		dialer.Control = func(_, _ string, socket syscall.RawConn) error {
+			// A port that is chosen only with the peer's address can serve many peers.
+			_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1) })
+			if by.bound {
+				return bindToNIC(socket, by.nic)
+			}
+			return nil
+		}
+		if !by.bound && !isScoped(by.from) && netif.EgressOf(by.nic, by.from, by.to.Addr()) != (netif.Egress{}) {
+			return nil, fault.Remote.Errorf("%v: no routing rule leads there by %s", by.to, by.nic)
+		}
+	}
+	conn, err := dialer.DialContext(ctx, "tcp", by.to.String())
 	if err != nil {
-		return nil, nil, err
+		return nil, n.explain(by.to, err)
 	}
-	// A hello always fits the peer's window, so this limit spares a stopped one.
-	limitSilence(conn, timeout)
-	reply, err := n.greet(conn, hello)
-	limitSilence(conn, 0)
-	if err != nil {
-		_ = conn.Close() // the greeting's error is the one that matters
-		return nil, nil, err
-	}
-	return conn, reply, nil
+	tcp, _ := conn.(*net.TCPConn)
+	sys.CloseOnFork(tcp)
+	return tcp, nil
 }
 
-func (n *Node) helloFor(handle wire.Handle) wire.Hello {
-	return wire.Hello{Identity: n.config.Identity, Secret: handle.Secret, Listener: handle.Listener, Session: sys.RandomUint64()}
-}
-
-// announceVersion greets a peer that cannot be served, so that it reports the same
-// cause instead of waiting.
-func (n *Node) announceVersion(handle wire.Handle) {
-	if conn, _, err := n.dial(handle.Control, n.helloFor(handle), n.config.DialTimeout); err == nil {
-		_ = conn.Close() // nothing was to be sent
+// explain names the cause of a failed dial, as far as the kernel's tables show it.
+func (n *Node) explain(to netip.AddrPort, err error) error {
+	n.mu.Lock()
+	here := n.layout
+	n.mu.Unlock()
+	if dialing, ok := errors.AsType[*net.OpError](err); ok {
+		err = dialing.Err // without the addresses
 	}
-}
-
-func (n *Node) connect(to netip.AddrPort, timeout time.Duration) (*net.TCPConn, error) {
-	if to.Addr().Is6() && to.Addr().IsLinkLocalUnicast() {
-		to = netip.AddrPortFrom(to.Addr().WithZone(n.config.Addresses[0].Zone()), to.Port())
-	}
-	dialer := net.Dialer{Timeout: timeout, KeepAliveConfig: n.keepAlive()}
-	conn, err := dialer.Dial("tcp", to.String())
-	switch {
-	case err == nil:
-		tcp, _ := conn.(*net.TCPConn)
-		sys.CloseOnFork(tcp)
-		return tcp, nil
+	const cure = "open a range of ports and name it in NCCL_WEFT_PORT_RANGE"
+	switch refused := errors.Is(err, unix.ECONNREFUSED); {
 	case fault.OutOfDescriptors(err):
-		return nil, fault.Explain(err)
-	case errors.Is(err, unix.ECONNREFUSED):
-		return nil, fault.Remote.Errorf("the peer's control port %v refuses connections: its process %w, "+
-			"or a firewall rejects the port (see NCCL_WEFT_PORT_RANGE)", to, errGone)
-	default:
-		return nil, fault.Remote.Errorf("never reached the peer's control port %v: %w. "+
-			"Check NCCL_SOCKET_IFNAME on both hosts; behind a firewall, open a range of ports and name it in NCCL_WEFT_PORT_RANGE", to, err)
+		return fault.Explain(err)
+	case refused && here.holds(to.Addr()):
+		return fault.Remote.Errorf("the peer's control port %v refuses connections: its process %w", to, errGone)
+	case refused:
+		return fault.Remote.Errorf("the peer's control port %v refuses connections: its process %w. "+
+			"If it still runs, a firewall rejects the port: %s", to, errGone, cure)
+	case errors.Is(err, unix.ENETUNREACH):
+		return fault.Remote.Errorf("%v: this host has no route there", to)
+	case !errors.Is(err, unix.EHOSTUNREACH) && !errors.Is(err, unix.EACCES) && !os.IsTimeout(err):
+		return fault.Remote.Errorf("%v: %w", to, err)
+	case !here.isNeighbour(to.Addr()):
+		return fault.Remote.Errorf("%v: it is on none of this host's subnets, and the gateway does not get through (%w)", to, err)
+	case !netif.Resolved(to.Addr()):
+		return fault.Remote.Errorf("%v: no host on the link answers to that address, so check the cabling", to)
 	}
+	return fault.Remote.Errorf("%v: the host is there but the port does not answer (%w), so a firewall may block it: %s", to, err, cure)
 }
 
-// greet has no deadline: a peer whose kernel took the connection is at worst
-// stopped.
-func (n *Node) greet(conn *net.TCPConn, hello wire.Hello) (*wire.Hello, error) {
+// greet exchanges hellos, and closes the connection if that fails. It has no deadline: a
+// peer whose kernel took the connection is at worst stopped.
+func (n *Node) greet(ctx context.Context, conn *net.TCPConn, hello wire.Hello) (*wire.Hello, error) {
+	// A hello always fits the peer's window, so this limit on its kernel's silence spares a stopped one.
+	setOption(conn, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int((n.config.DialTimeout + n.config.SilenceTimeout).Milliseconds()))
+	keep := context.AfterFunc(ctx, func() { abort(conn) })
 	_, err := conn.Write(wire.AppendFrame([]byte(wire.Magic), &hello))
 	var reply *wire.Hello
 	if err == nil {
 		reply, err = readHello(conn)
 	}
 	switch {
+	case !keep():
+		return nil, ctx.Err()
 	case err == nil:
-		return reply, wire.Compatible(n.config.Identity, reply.Identity)
+		err = wire.Compatible(n.config.Identity, reply.Identity)
 	case errors.As(err, new(unix.Errno)):
 		// Even a reset may be the network's. If the process is gone, the next dial is refused.
-		return nil, fault.Remote.Errorf("the control connection to %v was lost as it began: %w", conn.RemoteAddr(), err)
+		err = fault.Remote.Errorf("%v: the connection was lost as it began: %w", conn.RemoteAddr(), err)
+	default:
+		err = fault.Remote.Errorf("the process at %v did not accept this handle (%w): the one that made it %w", conn.RemoteAddr(), err, errGone)
 	}
-	return nil, fault.Remote.Errorf("the process at %v did not accept this handle (%w): the one that made it %w", conn.RemoteAddr(), err, errGone)
-}
-
-// limitSilence has the kernel give up when the peer's is silent for this long.
-// Zero lifts the limit.
-func limitSilence(conn *net.TCPConn, limit time.Duration) {
-	if socket, err := conn.SyscallConn(); err == nil {
-		_ = socket.Control(func(fd uintptr) { // a closed connection needs none
-			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(limit.Milliseconds()))
-		})
+	if err != nil {
+		abort(conn)
+		return nil, err
 	}
+	setOption(conn, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, 0)
+	return reply, nil
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,13 +17,19 @@ import (
 type link struct {
 	session *session
 	conn    *net.TCPConn
-	target  *target // nil on the side that was dialed
-	number  int     // in the order of attaching
-	wake    chan struct{}
+	ends
+	wake chan struct{}
 
 	// Guarded by the node's mutex.
 	written uint64
 	ended   bool
+	age     time.Duration
+	astray  bool // it came in by another NIC than its address's
+	pulse
+}
+
+func endsOf(conn *net.TCPConn) ends {
+	return ends{addressOf(conn.LocalAddr()).Addr(), addressOf(conn.RemoteAddr()).Addr()}
 }
 
 func (l *link) read() {
@@ -40,7 +47,7 @@ func (l *link) read() {
 func (l *link) end(cause error) {
 	// A reset is told once. If the writer got it, the reader sees a plain end,
 	// and only the socket's state shows the difference.
-	if info := l.tcpInfo(); errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
+	if info := tcpInfo(l.conn); errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
 		if cause = io.EOF; info != nil && info.State == unix.BPF_TCP_CLOSE {
 			cause = unix.ECONNRESET
 		}
@@ -50,12 +57,11 @@ func (l *link) end(cause error) {
 	defer s.node.mu.Unlock()
 	if !l.ended {
 		l.dropLocked()
-		s.linkEndedLocked(l, cause)
+		s.linkEndedLocked(cause)
 	}
 }
 
-// dropLocked closes the connection. Only the end of a session does so in good order,
-// which is how the peer tells that from a broken connection.
+// dropLocked closes the connection, with a reset unless the session is over.
 func (l *link) dropLocked() {
 	s := l.session
 	l.ended = true
@@ -107,31 +113,8 @@ func (l *link) wakeWriter() {
 	}
 }
 
-// silent reports whether the peer's kernel has stopped answering. A peer that
-// is only stopped fills its window, but answers every probe of it.
-func (l *link) silent() bool {
-	info := l.tcpInfo()
-	return info == nil || info.Retransmits >= 2 || info.Probes >= 2
-}
-
 // answeredLocked reports whether the peer's kernel has taken all that was sent.
 func (l *link) answeredLocked() bool {
-	info := l.tcpInfo()
+	info := tcpInfo(l.conn)
 	return info != nil && l.written == l.session.sent && info.State == unix.BPF_TCP_ESTABLISHED && info.Unacked == 0 && info.Notsent_bytes == 0
-}
-
-// replacedBy reports whether the peer dialed other in this connection's place.
-func (l *link) replacedBy(other *link) bool {
-	return other.number > l.number && addressOf(other.conn.LocalAddr()) == addressOf(l.conn.LocalAddr())
-}
-
-func (l *link) tcpInfo() (info *unix.TCPInfo) {
-	if socket, err := l.conn.SyscallConn(); err == nil {
-		_ = socket.Control(func(fd uintptr) { // a closed connection has none
-			if got, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-				info = got
-			}
-		})
-	}
-	return info
 }

@@ -1,89 +1,61 @@
 package control
 
 import (
-	"context"
 	"crypto/subtle"
 	"errors"
 	"io"
 	"net"
-	"net/netip"
-	"syscall"
+	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"weft/internal/fault"
-	"weft/internal/host/netif"
 	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
 const (
-	// The kernel holds a silent connection this long without a descriptor.
-	deferAcceptSeconds = 30
-	// helloTimeout is what a stranger gets after that, or after its first byte.
+	// helloTimeout is what a stranger gets once it is accepted.
 	helloTimeout = 5 * time.Second
 	acceptPause  = 50 * time.Millisecond
 )
 
-func (n *Node) listenLocked() error {
-	options := net.ListenConfig{KeepAliveConfig: n.keepAlive(), Control: func(_, _ string, socket syscall.RawConn) error {
-		return socket.Control(func(fd uintptr) {
-			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, deferAcceptSeconds) // only a saving
-		})
-	}}
-	options.SetMultipathTCP(false)
-	for i, address := range n.config.Addresses[:min(len(n.config.Addresses), maxTargets)] {
-		listener, err := netif.ListenInRange(n.config.Ports, address, func(at netip.AddrPort) (net.Listener, error) {
-			return options.Listen(context.Background(), "tcp", at.String())
-		})
-		if err != nil && i == 0 {
-			return err
-		}
-		if err != nil {
-			n.config.Log.Infof("the control channel has no standby on %v: %v", address, err)
-			continue
-		}
-		tcp, _ := listener.(*net.TCPListener)
-		n.listeners = append(n.listeners, tcp)
-		reserve := newSpare()
-		n.config.Guard.Go(func() { n.accept(tcp, reserve) })
-	}
-	return nil
-}
-
 // spare is a descriptor kept back, so that a process that has run out can
 // still take a connection and tell its peer why it fails.
-type spare int
+type spare struct{ file atomic.Pointer[os.File] }
 
-func newSpare() spare {
-	fd, _ := unix.Eventfd(0, unix.EFD_CLOEXEC) // -1 if there is none to keep
-	return spare(fd)
-}
-
-func (s *spare) release() (held bool) {
-	if held = *s >= 0; held {
-		_ = unix.Close(int(*s)) // an eventfd holds nothing
-		*s = -1
+func (s *spare) keep() {
+	if s.file.Load() != nil {
+		return
 	}
-	return held
+	if fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC); err == nil {
+		if file := os.NewFile(uintptr(fd), "spare"); !s.file.CompareAndSwap(nil, file) {
+			_ = file.Close() // an eventfd holds nothing
+		}
+	}
 }
 
-func (n *Node) accept(listener *net.TCPListener, reserve spare) {
-	defer reserve.release()
+func (s *spare) release() (held bool) { return s.file.Swap(nil).Close() == nil }
+
+func (n *Node) startAccepting(listener *net.TCPListener) {
 	sys.CloseOnFork(listener)
+	n.reserve.keep()
+	n.config.Guard.Go(func() { n.accept(listener) })
+}
+
+func (n *Node) accept(listener *net.TCPListener) {
 	for {
 		conn, err := listener.AcceptTCP()
 		switch {
 		case err == nil:
 			sys.CloseOnFork(conn)
 			n.config.Guard.Go(func() { n.serve(conn) })
-			if reserve < 0 {
-				reserve = newSpare()
-			}
+			n.reserve.keep()
 		case errors.Is(err, net.ErrClosed):
 			return
-		case fault.OutOfDescriptors(err) && reserve.release():
+		case fault.OutOfDescriptors(err) && n.reserve.release():
 		case fault.OutOfDescriptors(err) && hasCaller(listener):
 			n.host.Refuse(AnyListener, fault.Explain(err))
 			fallthrough
@@ -96,12 +68,7 @@ func (n *Node) accept(listener *net.TCPListener, reserve spare) {
 // hasCaller reports whether a connection waits. Without a free descriptor,
 // accept fails even when none does.
 func hasCaller(listener *net.TCPListener) (waiting bool) {
-	if socket, err := listener.SyscallConn(); err == nil {
-		_ = socket.Control(func(fd uintptr) { // a closed listener has no caller
-			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			waiting = ready > 0
-		})
-	}
+	withDescriptor(listener, func(fd int) { waiting = isReadable(uintptr(fd)) })
 	return waiting
 }
 
@@ -115,32 +82,48 @@ func (n *Node) serve(conn *net.TCPConn) {
 func (n *Node) admit(conn *net.TCPConn) bool {
 	_ = conn.SetDeadline(time.Now().Add(helloTimeout)) // fails only on a closed connection
 	hello, err := readHello(conn)
-	if err != nil || subtle.ConstantTimeCompare(hello.Secret[:], n.secret[:]) != 1 {
+	if err != nil {
 		return false
 	}
 	_ = conn.SetDeadline(time.Time{})
+	callsBack := hello.Resumes && hello.Listener == AnyListener
+	if !callsBack && !isSecret(hello.Secret, n.secret) {
+		return false
+	}
 	incompatible := wire.Compatible(n.config.Identity, hello.Identity)
-	if incompatible != nil {
+	if incompatible != nil && !callsBack {
 		n.host.Refuse(hello.Listener, incompatible)
 	}
 
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	key := sessionKey{id: hello.Session}
+	key := sessionKey{hello.Session, callsBack}
 	s := n.sessions[key]
-	if n.closed || s == nil && hello.Resumes {
+	// A process that calls back proves itself by the secret that it was called with.
+	if n.closed || s == nil && hello.Resumes || callsBack && !isSecret(hello.Secret, s.hello.Secret) {
 		return false
 	}
 	// A new socket has room for this, so the write does not wait.
-	_, err = conn.Write(wire.AppendFrame([]byte(wire.Magic), &wire.Hello{Identity: n.config.Identity, Addresses: n.addressesLocked()}))
+	_, err = conn.Write(wire.AppendFrame([]byte(wire.Magic), &wire.Hello{Identity: n.config.Identity, Addresses: n.layout.addresses()}))
 	if err != nil || incompatible != nil {
 		return false
 	}
 	if s == nil {
-		s = n.newSessionLocked(key, wire.Peer{Host: hello.Host, Address: addressOf(conn.RemoteAddr()).Addr()})
-		s.firstListener = hello.Listener
+		from := endsOf(conn).remote
+		s = n.newSessionLocked(key, wire.Peer{Host: hello.Host, Address: from})
+		s.firstListener, s.sameHost = hello.Listener, n.layout.holds(from)
+		s.hello = wire.Hello{Identity: n.config.Identity, Secret: n.secret, Session: hello.Session}
 	}
-	return s.attachLocked(conn, nil)
+	if l := s.attachLocked(conn, hello); l != nil {
+		s.noteArrivalLocked(l)
+	} else {
+		abort(conn) // a plain close would say that this process has left
+	}
+	return true
+}
+
+func isSecret(given, secret sys.Secret) bool {
+	return subtle.ConstantTimeCompare(given[:], secret[:]) == 1
 }
 
 func readHello(conn io.Reader) (*wire.Hello, error) {

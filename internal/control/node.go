@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,7 +19,8 @@ import (
 // Config is what a Node needs.
 type Config struct {
 	Identity wire.Identity
-	// Addresses is where to listen. Only the first must work.
+	// Addresses is where to listen at first, and the node then follows their interfaces.
+	// The first must work, and leads each handle.
 	Addresses   []netip.Addr
 	Ports       config.PortRange
 	DialTimeout time.Duration
@@ -31,29 +33,35 @@ type Config struct {
 	Guard          fault.Guard
 }
 
-// Node is the Channel over TCP. It opens its ports with the first handle, and
+// Node is the Channel over TCP. It opens its ports with the first handle or call, and
 // keeps one session with each process that it has comms to.
 type Node struct {
-	config Config
-	host   Host
-	secret sys.Secret
-	site   uint64
+	config  Config
+	host    Host
+	secret  sys.Secret
+	site    uint64
+	ports   *ports
+	reserve spare
 
 	mu             sync.Mutex
-	listeners      []*net.TCPListener
+	layout         layout
 	sessions       map[sessionKey]*session
 	dialed         map[sys.Secret]*session // by the secret of the process called
 	reportedSilent *session                // whose silence is in the log, and its end not yet
+	announcedAt    time.Time
+	announced      uint8
 	timerRuns      bool
 	closed         bool
 }
 
 // NewNode returns a node that passes incoming conversations to host.
 func NewNode(c Config, host Host) *Node {
-	return &Node{
+	n := &Node{
 		config: c, host: host, secret: sys.NewSecret(), site: Site(),
 		sessions: map[sessionKey]*session{}, dialed: map[sys.Secret]*session{},
 	}
+	n.ports = newPorts(n)
+	return n
 }
 
 // Site identifies this boot and network namespace, or is zero if /proc hides
@@ -74,65 +82,69 @@ func Site() uint64 {
 
 // Handle implements Channel.
 func (n *Node) Handle(listener uint64) (wire.Handle, error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.listeners == nil {
-		if err := n.listenLocked(); err != nil {
-			return wire.Handle{}, err
-		}
+	here, err := n.ports.update()
+	if err != nil {
+		return wire.Handle{}, err
 	}
 	handle := wire.Handle{Identity: n.config.Identity, Secret: n.secret, Listener: listener, Site: n.site}
-	addresses := append(n.addressesLocked(), netip.AddrPort{})
-	handle.Control, handle.Standby = addresses[0], addresses[1]
+	handle.SetAddresses(here.forHandle())
 	return handle, nil
-}
-
-func (n *Node) addressesLocked() (addresses []netip.AddrPort) {
-	for _, listener := range n.listeners {
-		addresses = append(addresses, addressOf(listener.Addr()))
-	}
-	return addresses
 }
 
 // Call implements Channel.
 func (n *Node) Call(handle wire.Handle, handler Handler) (Conversation, error) {
-	if handle.Control.Addr().IsLoopback() && handle.Site != n.site && handle.Site != 0 && n.site != 0 {
-		return nil, fault.Usage.Errorf("%s listens on loopback (%v), which %s cannot reach. "+
-			"Set NCCL_SOCKET_IFNAME there to an interface that both hosts share", handle.Host, handle.Control, n.config.Identity.Host)
-	}
+	// A caller listens too, so that its peer can ask this host whether it lives. It can do without.
+	_, _ = n.ports.update()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.closed {
 		return nil, net.ErrClosed
 	}
-	if err := wire.Compatible(n.config.Identity, handle.Identity); err != nil {
-		n.config.Guard.Go(func() { n.announceVersion(handle) })
-		return nil, err
-	}
 	s := n.dialed[handle.Secret]
 	if s == nil {
-		s = n.callLocked(handle)
+		var err error
+		if s, err = n.callLocked(handle); err != nil {
+			return nil, err
+		}
 	}
 	s.lastComm++
 	s.handlers[s.lastComm] = handler
 	return conversation{s, s.lastComm}, nil
 }
 
-// Close implements Channel.
-func (n *Node) Close() {
+// setLayout has the sessions follow a change of this host's network.
+func (n *Node) setLayout(next layout) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.closed = true
-	for _, listener := range n.listeners {
-		_ = listener.Close() // nothing is left to do about a failure
+	old := n.layout
+	if n.layout = next; slices.Equal(old.places, next.places) {
+		return
 	}
 	for _, s := range n.sessions {
-		s.retireLocked()
+		for _, l := range slices.Clone(s.links) {
+			if old.holds(l.local) && !next.holds(l.local) {
+				l.dropLocked()
+			}
+		}
+		// Even the same addresses tell the peer that a link is back.
+		s.sendLocked(wire.Message{Addresses: next.addresses()})
+		s.planLocked()
+		s.hurryLocked()
+		s.redialLocked()
+	}
+	if len(n.sessions) > 0 {
+		n.announceLocked()
 	}
 }
 
-func addressOf(address net.Addr) netip.AddrPort {
-	tcp, _ := address.(*net.TCPAddr)
-	both := tcp.AddrPort()
-	return netip.AddrPortFrom(both.Addr().Unmap(), both.Port())
+// Close implements Channel.
+func (n *Node) Close() {
+	n.ports.close()
+	n.reserve.release()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.closed = true
+	for _, s := range n.sessions {
+		s.retireLocked()
+	}
 }

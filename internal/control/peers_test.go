@@ -11,7 +11,8 @@ import (
 	"weft/internal/wire"
 )
 
-const patience = 20 * time.Second
+// hang is how long anything may take.
+const hang = 20 * time.Second
 
 // listener is a Handler, and the Host that gives it the first conversation.
 type listener struct {
@@ -37,7 +38,7 @@ func next[T any](t *testing.T, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(hang):
 		t.Fatal("nothing came")
 	}
 	return value
@@ -55,7 +56,7 @@ func newPeer(t *testing.T, name string) *peer {
 	p.node = NewNode(Config{
 		Identity:    wire.Identity{Host: name, Versions: wire.Spoken()},
 		Addresses:   []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.MustParseAddr("127.0.0.2")},
-		DialTimeout: patience, OutageTimeout: time.Minute,
+		DialTimeout: hang, OutageTimeout: time.Minute, SilenceTimeout: 750 * time.Millisecond,
 		Log: func(log.Level, string) {}, Guard: func(panicked error) { panic(panicked) },
 	}, p.listener)
 	t.Cleanup(p.node.Close)
@@ -100,5 +101,5 @@ func (p *peer) awaitLinks(t *testing.T) {
 		count := 0
 		p.eachLink(func(*link) { count++ })
 		return count == wantedLinks
-	}, patience, time.Millisecond)
+	}, hang, time.Millisecond)
 }

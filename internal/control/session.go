@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -35,19 +36,21 @@ type session struct {
 	handling sync.Mutex
 
 	links          []*link
-	attached       int
 	unacked        []wire.Message // sent, and not known to be received
 	sent, received uint64
 	unanswered     int // messages received since one was sent
 
 	retired, lost bool
 	watch
-	caller
+	dialer
+	patience      patience
+	strays        map[netip.Addr]int
 	firstListener uint64 // on the side that was dialed
 }
 
 func (n *Node) newSessionLocked(key sessionKey, peer wire.Peer) *session {
-	s := &session{node: n, key: key, peer: peer, handlers: map[uint64]Handler{}}
+	s := &session{node: n, key: key, peer: peer, handlers: map[uint64]Handler{}, strays: map[netip.Addr]int{}}
+	s.patience.least = n.config.SilenceTimeout
 	n.sessions[key] = s
 	if !n.timerRuns {
 		n.timerRuns = true
@@ -56,19 +59,29 @@ func (n *Node) newSessionLocked(key sessionKey, peer wire.Peer) *session {
 	return s
 }
 
-// attachLocked adds a connection, unless it comes too late.
-func (s *session) attachLocked(conn *net.TCPConn, by *target) bool {
-	if s.retired || len(s.links) >= maxLinks {
-		return false
+// attachLocked adds a connection, with the peer's hello. It returns nil if that comes too late.
+func (s *session) attachLocked(conn *net.TCPConn, hello *wire.Hello) *link {
+	if s.retired || len(s.liveLinksLocked()) >= maxLinks {
+		return nil
 	}
-	s.attached++
-	l := &link{session: s, number: s.attached, conn: conn, target: by, wake: make(chan struct{}, 1)}
+	l := &link{session: s, conn: conn, ends: endsOf(conn), wake: make(chan struct{}, 1)}
 	s.links = append(s.links, l)
-	s.watch = watch{}
+	s.watch, s.established = watch{}, true
+	// A hello may have waited behind news of a change, so it takes no address away.
+	s.learnLocked(slices.Concat(hello.Addresses, s.addresses))
 	s.node.config.Guard.Go(l.read)
 	s.node.config.Guard.Go(l.write)
 	l.wakeWriter()
-	return true
+	s.pruneLocked()
+	s.redialLocked()
+	return l
+}
+
+// liveLinksLocked returns the connections that are answered in time, oldest first.
+func (s *session) liveLinksLocked() []*link {
+	return slices.DeleteFunc(slices.Clone(s.links), func(l *link) bool {
+		return l.waited >= s.patience.lateAfter() || !s.sameHost && s.node.layout.isDead(l.local)
+	})
 }
 
 func (s *session) sendLocked(message wire.Message) {
@@ -110,6 +123,10 @@ func (s *session) accept(message *wire.Message) (handler Handler, isNew bool) {
 	for len(s.unacked) > 0 && s.unacked[0].Seq <= message.Ack {
 		s.unacked[0], s.unacked = wire.Message{}, s.unacked[1:]
 	}
+	if message.Addresses != nil {
+		s.learnLocked(message.Addresses)
+		s.hurryLocked()
+	}
 	if s.unanswered++; s.unanswered >= ackEvery {
 		s.sendLocked(wire.Message{})
 	}
@@ -126,6 +143,11 @@ func (s *session) retireLocked() {
 	delete(s.node.sessions, s.key)
 	if s.key.dials {
 		delete(s.node.dialed, s.hello.Secret)
+	}
+	if s.established { // a first dial goes on, or the peer's listener would wait for ever
+		for _, a := range s.attempts {
+			a.cancel()
+		}
 	}
 	for _, l := range s.links {
 		_ = l.conn.SetDeadline(time.Now().Add(lingerTime)) // fails only on a closed connection

@@ -56,7 +56,7 @@ func TestAcknowledgedMessagesAreFreed(t *testing.T) {
 	require.Eventually(t, func() (few bool) {
 		caller.eachLink(func(l *link) { few = len(l.session.unacked) <= ackEvery })
 		return few
-	}, patience, time.Millisecond)
+	}, hang, time.Millisecond)
 }
 
 func TestResetIsDialedAgainAndLosesNothing(t *testing.T) {
@@ -98,11 +98,9 @@ func TestResetDuringTheHelloIsDialedAgain(t *testing.T) {
 func TestAPeerThatIsGoneIsLost(t *testing.T) {
 	// A process that dies with input unread resets its connections.
 	killed := func(p *peer) {
+		p.node.ports.close()
 		p.node.mu.Lock()
 		defer p.node.mu.Unlock()
-		for _, port := range p.node.listeners {
-			_ = port.Close()
-		}
 		for _, s := range p.node.sessions {
 			for _, l := range s.links {
 				reset(l)

@@ -3,13 +3,16 @@ package control
 // A session ends for one of three reasons:
 //
 //   - A connection is closed in good order: the peer has left.
-//   - Its host resets or refuses connections, and no other one lives: the peer
-//     has died. A reset alone may come from the network, and is dialed again.
+//   - Its host refuses connections, and no other one lives: the peer has died. A reset may
+//     come from the network, so either side then dials. The kernel of a peer that is only
+//     stopped takes that connection.
 //   - No connection has lived for the whole outage limit.
 
 import (
 	"errors"
+	"fmt"
 	"io"
+	"net"
 	"slices"
 	"time"
 
@@ -22,17 +25,17 @@ import (
 
 const (
 	timerPeriod = 250 * time.Millisecond
-	// redialGrace is how long a peer that was reset has to come back.
+	// redialGrace is how long a peer that was reset or refused has to come back.
 	redialGrace = time.Second
-	// forgetReset is long enough for any other connection to show as silent.
-	forgetReset = 3 * time.Second
 	// reportSilenceAfter lets a redial cure it first.
 	reportSilenceAfter = 2 * time.Second
 )
 
 type watch struct {
+	calling     time.Duration // for the first connection
 	unreachable time.Duration
 	hungUp      bool // the host has said that a connection or the port is gone
+	refused     bool // the port, by a route that is known to lead to the peer
 	sinceHangUp time.Duration
 	left        bool
 }
@@ -41,7 +44,7 @@ func exited() error {
 	return fault.Remote.Errorf("the peer's process has exited or was killed. Look in its log for the first error")
 }
 
-func (s *session) linkEndedLocked(l *link, cause error) {
+func (s *session) linkEndedLocked(cause error) {
 	var errno unix.Errno
 	switch {
 	case s.retired:
@@ -53,11 +56,13 @@ func (s *session) linkEndedLocked(l *link, cause error) {
 		if s.left = true; len(s.links) == 0 {
 			s.loseLocked(exited())
 		}
-	case errors.Is(cause, unix.ECONNRESET) && !slices.ContainsFunc(s.links, l.replacedBy):
-		s.noteHangUpLocked()
-		s.redialLocked()
 	case errors.As(cause, &errno):
-		s.redialLocked()
+		if errno == unix.ECONNRESET {
+			s.noteHangUpLocked()
+		}
+		if s.key.dials { // the other side leaves it until its timer
+			s.redialLocked()
+		}
 	default:
 		s.loseLocked(fault.Remote.Errorf("the peer broke weft's protocol: %w", cause))
 	}
@@ -90,23 +95,75 @@ func (s *session) onTimerLocked() {
 		s.ageFirstDialLocked()
 		return
 	}
-	if s.reachableLocked() {
+	if s.listenLocked() {
 		s.regainedLocked()
-	} else if s.unreachable += timerPeriod; s.unreachable >= reportSilenceAfter && !s.hungUp {
+	} else if s.unreachable += timerPeriod; s.unreachable >= reportSilenceAfter {
 		s.reportSilenceLocked()
 	}
-	if s.sinceHangUp += timerPeriod; s.hungUp && (s.sinceHangUp > forgetReset || slices.ContainsFunc(s.links, (*link).answeredLocked)) {
-		s.hungUp = false
+	if s.sinceHangUp += timerPeriod; s.hungUp && slices.ContainsFunc(s.links, (*link).answeredLocked) {
+		s.hungUp, s.refused = false, false
 	}
 	switch limit := s.node.config.OutageTimeout; {
-	case s.left, s.hungUp && s.unreachable > 0 && s.sinceHangUp > redialGrace:
+	case s.left, s.hasDiedLocked():
 		s.loseLocked(exited())
 	case s.unreachable >= limit:
 		s.loseLocked(fault.Remote.Errorf("gave up after an outage of %v (NCCL_WEFT_OUTAGE_TIMEOUT): nothing has come from the peer's host, "+
 			"and the control channel was tried %s. Check that host, and the links to it", limit, s.triedLocked()))
 	default:
+		s.dropStrayLocked()
+		s.pruneLocked()
 		s.redialLocked()
 	}
+}
+
+// listenLocked ages the connections, and reports whether the peer's kernel is within reach.
+func (s *session) listenLocked() (reachable bool) {
+	calm := true
+	beat := func(p *pulse, conn *net.TCPConn) {
+		if took, answered := p.beat(conn); answered {
+			s.patience.observe(took)
+		} else if p.waited < s.patience.silentAfter() {
+			calm = false
+		}
+		reachable = reachable || p.waited < max(s.patience.silentAfter(), timerPeriod)
+	}
+	for _, l := range s.links {
+		l.age += timerPeriod
+		beat(&l.pulse, l.conn)
+	}
+	for _, a := range s.attempts {
+		if a.conn != nil {
+			beat(&a.pulse, a.conn)
+		}
+	}
+	if calm && reachable {
+		s.patience.relax()
+	}
+	return reachable
+}
+
+// hasDiedLocked takes a reset alone for death only where no route is known by which to ask.
+func (s *session) hasDiedLocked() bool {
+	if !s.hungUp || len(s.liveLinksLocked()) > 0 {
+		return false
+	}
+	canAsk := slices.ContainsFunc(s.candidates, func(c *candidate) bool { return c.proven })
+	if slices.ContainsFunc(s.attempts, func(a *attempt) bool { return a.conn != nil && (a.by.proven || !canAsk) }) {
+		s.refused, s.sinceHangUp = false, 0
+		return false
+	}
+	grace := redialGrace
+	if len(s.links) > 0 || !s.refused {
+		grace += 2 * s.patience.roundTrip
+	}
+	return (s.refused || !canAsk) && s.sinceHangUp > grace
+}
+
+func (s *session) triedLocked() string {
+	if len(s.addresses) == 0 {
+		return "by the peer, which dials it"
+	}
+	return fmt.Sprint("at ", s.addresses)
 }
 
 // reportSilenceLocked speaks of one peer at a time, as a host that is cut off loses all at once.
@@ -127,8 +184,4 @@ func (s *session) regainedLocked() {
 		n.config.Alert.Alertf(log.Recovery, "heard "+s.peer.Host, "recovered: %s hears from %v again", n.config.Identity.Host, s.peer)
 	}
 	s.unreachable = 0
-}
-
-func (s *session) reachableLocked() bool {
-	return slices.ContainsFunc(s.links, func(l *link) bool { return !l.silent() })
 }

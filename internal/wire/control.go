@@ -23,14 +23,15 @@ const (
 // Hello is the first frame each way on a control connection.
 type Hello struct {
 	Identity
-	// Secret and Listener come from the handle; only the dialer sends them.
+	// Secret and Listener come from the handle; only the dialer sends them. With no
+	// Listener, the handle's own process dials, to restore a session with its caller.
 	Secret   sys.Secret `json:"secret,omitzero"`
 	Listener uint64     `json:"listener,omitempty"`
 	// Session is the dialer's name for the messages that the connection carries.
 	// Several connections may carry the same ones. Resumes says that one has.
 	Session uint64 `json:"session,omitempty"`
 	Resumes bool   `json:"resumes,omitempty"`
-	// Addresses is everywhere that the answering process listens.
+	// Addresses is everywhere that the process listens.
 	Addresses []netip.AddrPort `json:"addresses,omitempty"`
 }
 
@@ -73,6 +74,8 @@ type Message struct {
 	Close    *Close  `json:"close,omitempty"`
 	// Piece makes Leftover a part of a large send. Otherwise it is a small message.
 	Piece *Piece `json:"piece,omitempty"`
+	// Addresses replaces those of the process's hello. It belongs to no comm.
+	Addresses []netip.AddrPort `json:"addresses,omitempty"`
 }
 
 // Open asks a listener for its comm.

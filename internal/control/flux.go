@@ -1,0 +1,71 @@
+package control
+
+// By default, Linux answers ARP for any of its addresses on every NIC. With several NICs on one
+// switch, peers then send to all of a host's addresses by whichever NIC answered first, and go
+// on doing so after it has failed. But an ARP request corrects the entry for its sender, in every
+// host that has one older than a second. Any user can cause such a request.
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxStrays bounds the connections to one address that are dropped for arriving by the wrong NIC.
+// Some networks allow no other way.
+const maxStrays = 6
+
+// announceLocked tells the neighbours which NIC has which address.
+func (n *Node) announceLocked() {
+	places := n.layout.placesWhere(func(p place) bool { return p.nic != "" && p.address.Addr().Is4() && !p.address.Addr().IsLoopback() })
+	if len(n.layout.places) < 2 || time.Since(n.announcedAt) < timerPeriod/2 {
+		return
+	}
+	n.announcedAt = time.Now()
+	n.announced++
+	// The kernel does not ask again for an address that it is still asking for.
+	nobody := [4]byte{240, 0, 0, 1 + n.announced%32} // reserved, so no host has it
+	n.config.Guard.Go(func() {
+		for _, p := range places {
+			askFor(nobody, p)
+		}
+	})
+}
+
+// askFor has the kernel send an ARP request from the place, if it can.
+func askFor(target [4]byte, from place) {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(fd)
+	const discard = 9
+	if unix.BindToDevice(fd, from.nic) == nil && unix.Bind(fd, &unix.SockaddrInet4{Addr: from.address.Addr().As4()}) == nil {
+		_ = unix.Sendto(fd, nil, unix.MSG_DONTROUTE, &unix.SockaddrInet4{Addr: target, Port: discard})
+	}
+}
+
+// noteArrivalLocked looks at which NIC a connection came in by.
+func (s *session) noteArrivalLocked(l *link) {
+	for _, p := range s.node.layout.places {
+		if p.shared && !s.sameHost && p.address.Addr() == l.local && l.local.Is4() && p.subnet.Contains(l.remote) {
+			if isBoundToNIC(l.conn) {
+				delete(s.strays, l.local)
+			} else if s.strays[l.local] < maxStrays {
+				s.strays[l.local]++
+				l.astray = true
+				s.node.announceLocked()
+			}
+		}
+	}
+}
+
+// dropStrayLocked has the peer dial again, now that it may know the right NIC.
+func (s *session) dropStrayLocked() {
+	for _, l := range s.links {
+		if l.astray && l.age > timerPeriod && len(s.liveLinksLocked()) > 1 {
+			l.dropLocked()
+			return
+		}
+	}
+}
