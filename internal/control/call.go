@@ -30,7 +30,7 @@ func (n *Node) isHereLocked(handle wire.Handle) bool {
 	if handle.Site != 0 && n.site != 0 {
 		return handle.Site == n.site
 	}
-	return !slices.ContainsFunc(handle.Addresses(), func(a netip.AddrPort) bool { return !n.layout.holds(a.Addr()) })
+	return n.layout.holdsAll(handle.Addresses())
 }
 
 func (n *Node) callLocked(handle wire.Handle) (*session, error) {
@@ -42,8 +42,8 @@ func (n *Node) callLocked(handle wire.Handle) (*session, error) {
 		}
 		return nil, err
 	}
-	if !sameHost && len(routes) == 0 {
-		if err := n.explainOwnAddressLocked(handle); err != nil {
+	if !sameHost {
+		if err := n.checkForeignLocked(handle, routes); err != nil {
 			return nil, err
 		}
 	}
@@ -136,17 +136,16 @@ func (s *session) firstFailureLocked() error {
 	return fault.Remote.Errorf("never reached the peer's control port. %s. Check that NCCL_SOCKET_IFNAME allows an interface that both hosts share", strings.Join(causes, ". "))
 }
 
-// explainOwnAddressLocked returns nil unless all of a handle's addresses would lead back to this host.
-func (n *Node) explainOwnAddressLocked(handle wire.Handle) error {
-	if slices.ContainsFunc(handle.Addresses(), func(a netip.AddrPort) bool { return !n.layout.holds(a.Addr()) }) {
-		return nil
-	}
-	here := n.config.Identity.Host
-	if handle.Control.Addr().IsLoopback() {
+// checkForeignLocked refuses another host's handle if it would only lead back to this one.
+func (n *Node) checkForeignLocked(handle wire.Handle, routes []route) error {
+	switch here := n.config.Identity.Host; {
+	case handle.Control.Addr().IsLoopback(): // NCCL's own start would fail there too
 		return fault.Usage.Errorf("%s listens on loopback (%v), which %s cannot reach. "+
 			"Set NCCL_SOCKET_IFNAME there to an interface that both hosts share", handle.Host, handle.Control, here)
+	case len(routes) == 0 && n.layout.holdsAll(handle.Addresses()):
+		return fault.Usage.Errorf("%s listens on %v, which is also %s's own address, on %s. "+
+			"Set NCCL_SOCKET_IFNAME on both hosts to an interface that they share, or give each host an address of its own",
+			handle.Host, handle.Control, here, n.layout.holder(handle.Control.Addr()))
 	}
-	return fault.Usage.Errorf("%s listens on %v, which is also %s's own address, on %s. "+
-		"Set NCCL_SOCKET_IFNAME on both hosts to an interface that they share, or give each host an address of its own",
-		handle.Host, handle.Control, here, n.layout.holder(handle.Control.Addr()))
+	return nil
 }

@@ -52,6 +52,10 @@ func (l layout) holds(address netip.Addr) bool {
 	return address.IsLoopback() || l.holder(address) != ""
 }
 
+func (l layout) holdsAll(addresses []netip.AddrPort) bool {
+	return !slices.ContainsFunc(addresses, func(a netip.AddrPort) bool { return !l.holds(a.Addr()) })
+}
+
 func (l layout) isNeighbour(address netip.Addr) bool {
 	return slices.ContainsFunc(l.links, func(link netif.Link) bool { return isOnSubnet(link, address) })
 }
