@@ -48,8 +48,8 @@ func askFor(target [4]byte, from place) {
 // noteArrivalLocked looks at which NIC a connection came in by.
 func (s *session) noteArrivalLocked(l *link) {
 	for _, p := range s.node.layout.places {
-		if p.shared && !s.sameHost && p.address.Addr() == l.local && l.local.Is4() && p.subnet.Contains(l.remote) {
-			if isBoundToNIC(l.conn) {
+		if !s.sameHost && p.address.Addr() == l.local && l.local.Is4() && p.subnet.Contains(l.remote) {
+			if by := arrivalIndex(l.conn); by == p.index || by == 0 {
 				delete(s.strays, l.local)
 			} else if s.strays[l.local] < maxStrays {
 				s.strays[l.local]++

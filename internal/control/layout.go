@@ -11,7 +11,8 @@ import (
 
 // place is an address of this host that the control channel uses.
 type place struct {
-	nic string // empty if no interface lists the address, as with most of 127.0.0.0/8
+	nic   string // empty if no interface lists the address, as with most of 127.0.0.0/8
+	index int
 	// address has a zone if it is IPv6 link-local, and no port if nothing listens there.
 	address netip.AddrPort
 	subnet  netip.Prefix
@@ -72,7 +73,7 @@ func (l layout) placeOf(link netif.Link, prefix netip.Prefix) place {
 		address = address.WithZone(link.Name)
 	}
 	return place{
-		nic: link.Name, address: netip.AddrPortFrom(address, 0), subnet: prefix.Masked(), down: !link.Running, defaultRoute: link.DefaultRoute,
+		nic: link.Name, index: link.Index, address: netip.AddrPortFrom(address, 0), subnet: prefix.Masked(), down: !link.Running, defaultRoute: link.DefaultRoute,
 		shared: !isScoped(address) && slices.ContainsFunc(l.links, func(other netif.Link) bool {
 			return other.Name != link.Name && !other.Loopback && isOnSubnet(other, address)
 		}),

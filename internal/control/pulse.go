@@ -26,12 +26,15 @@ func (p *pulse) beat(conn *net.TCPConn) (took time.Duration, answered bool) {
 		return 0, false
 	}
 	took, answered = p.waited, p.awaited || !awaited
+	if info.Bytes_acked != p.acked { // answers to a steady flow come without a gap, however late
+		took, answered = max(took, time.Duration(info.Rtt)*time.Microsecond), true
+	}
 	*p = pulse{acked: info.Bytes_acked, awaited: awaited}
 	return took, answered
 }
 
 // patience says how long a session waits for its peer's kernel. It follows the round trip
-// that the session sees, queues and retransmissions included. TCP's own mean would not do,
+// that the session sees, queues and retransmissions included. TCP's own mean is not enough,
 // as it takes no sample on an idle connection.
 type patience struct {
 	// least is the configured silence.

@@ -2,6 +2,7 @@ package control
 
 import (
 	"net"
+	"net/netip"
 	"strconv"
 	"testing"
 	"time"
@@ -132,4 +133,33 @@ func TestQueuedMessagesArriveBeforeTheEnd(t *testing.T) {
 	caller.End()
 	require.Error(t, next(t, called.lost))
 	assert.Len(t, called.received, 1000)
+}
+
+func TestACallBackNeedsTheSecretThatWasCalledWith(t *testing.T) {
+	t.Parallel()
+	caller, called := converse(t)
+	var hello wire.Hello
+	called.eachLink(func(l *link) { hello = l.session.hello })
+	hello.Resumes = true
+	greet := func() error {
+		conn, err := called.node.connect(t.Context(), route{to: caller.handle(t).Control}, hang)
+		require.NoError(t, err)
+		defer abort(conn)
+		_, err = called.node.greet(t.Context(), conn, hello)
+		return err
+	}
+	require.NoError(t, greet())
+	hello.Secret[0]++
+	require.ErrorIs(t, greet(), errGone)
+	exchange(t, caller, called, 1, func(int) {})
+}
+
+func TestAnAddressThatRefusesDoesNotFailTheOthers(t *testing.T) {
+	t.Parallel()
+	caller, called := newPeer(t, "caller"), newPeer(t, "called")
+	handle := called.handle(t)
+	handle.Control = netip.AddrPortFrom(netip.MustParseAddr("127.0.0.3"), handle.Control.Port())
+	caller.callLocked(t, handle)
+	called.Conversation = next(t, called.answered)
+	exchange(t, caller, called, 1, func(int) {})
 }

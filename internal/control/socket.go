@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/netip"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -28,12 +29,19 @@ func bindToNIC(socket syscall.RawConn, nic string) (err error) {
 	return err
 }
 
-func isBoundToNIC(conn *net.TCPConn) (bound bool) {
+// arrivalIndex returns the interface by which an accepted IPv4 connection came, or zero if that is not known.
+func arrivalIndex(conn *net.TCPConn) int {
+	var option struct {
+		unix.Cmsghdr
+		unix.Inet4Pktinfo
+	}
+	setOption(conn, unix.IPPROTO_IP, unix.IP_PKTINFO, 1)
 	withDescriptor(conn, func(fd int) {
-		nic, _ := unix.GetsockoptString(fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE) // empty on failure
-		bound = nic != ""
+		size := uint32(unsafe.Sizeof(option))
+		_, _, _ = unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.IPPROTO_IP, unix.IP_PKTOPTIONS, // a failure leaves zero
+			uintptr(unsafe.Pointer(&option)), uintptr(unsafe.Pointer(&size)), 0)
 	})
-	return bound
+	return int(option.Ifindex)
 }
 
 // tcpInfo returns nil if the connection is closed.
