@@ -15,6 +15,7 @@ import (
 	"weft/endpoint/transport"
 	"weft/endpoint/transport/memnet"
 	"weft/internal/control"
+	"weft/internal/host/netif"
 	"weft/internal/log"
 	"weft/internal/wire"
 )
@@ -30,7 +31,7 @@ func liveDevice(t testing.TB, network *memnet.Network, workers int) (*endpoint.D
 		ConnectTimeout: time.Minute, OutageTimeout: time.Minute, StallTimeout: time.Minute,
 		Channel: func(host control.Host) control.Channel {
 			return control.NewNode(control.Config{
-				Identity: wire.Identity{Versions: wire.Spoken()}, Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")},
+				Identity: wire.Identity{Versions: wire.Spoken()}, Interfaces: []netif.Interface{{Addr: netip.MustParseAddr("127.0.0.1")}},
 				DialTimeout: time.Minute, OutageTimeout: time.Minute, Log: quiet, Guard: panicked,
 			}, host)
 		},

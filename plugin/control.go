@@ -1,12 +1,10 @@
 package plugin
 
 import (
-	"net/netip"
 	"slices"
 
 	"weft/endpoint/transport"
 	"weft/internal/config"
-	"weft/internal/control"
 	"weft/internal/host/netif"
 	"weft/internal/sys/cenv"
 )
@@ -14,9 +12,9 @@ import (
 // netdevRail is an RDMA rail that may have a network interface too.
 type netdevRail interface{ Interface() string }
 
-// controlAddresses lists where the control channel listens: on the first interface and on
+// controlInterfaces lists where the control channel listens: on the first interface and on
 // NCCL's own, and for failover on every other that is in use and on those of the RDMA rails.
-func controlAddresses(settings config.Settings, interfaces []netif.Interface, found []transport.Rail) (addresses []netip.Addr) {
+func controlInterfaces(settings config.Settings, interfaces []netif.Interface, found []transport.Rail) (chosen []netif.Interface) {
 	links, _ := netif.Links() // without them, the first interface leads
 	nics := interfaces[:1]
 	if settings.Failover {
@@ -29,17 +27,15 @@ func controlAddresses(settings config.Settings, interfaces []netif.Interface, fo
 			nics = slices.Concat([]netif.Interface{own}, nics)
 		}
 	}
-	var names []string
 	for _, nic := range nics {
-		address := nic.Addr
-		if !address.IsValid() {
-			address = control.Unaddressed(nic.Name)
+		isListed := func(listed netif.Interface) bool {
+			return nic.Addr.IsValid() && listed.Addr == nic.Addr || !nic.Addr.IsValid() && listed.Name == nic.Name
 		}
-		if !slices.Contains(addresses, address) && (nic.Addr.IsValid() || !slices.Contains(names, nic.Name)) {
-			names, addresses = append(names, nic.Name), append(addresses, address)
+		if !slices.ContainsFunc(chosen, isListed) {
+			chosen = append(chosen, nic)
 		}
 	}
-	return addresses
+	return chosen
 }
 
 // railInterfaces gives no address to one that is not ready, and the control channel then waits for it.

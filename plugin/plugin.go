@@ -132,7 +132,7 @@ func (p *Plugin) open() error {
 		SilenceTimeout: settings.SilenceTimeout, Site: control.Site(),
 		Channel: func(host control.Host) control.Channel {
 			return control.NewNode(control.Config{
-				Identity: identity, Addresses: controlAddresses(settings, interfaces, chosen.rails), Ports: settings.Ports,
+				Identity: identity, Interfaces: controlInterfaces(settings, interfaces, chosen.rails), Ports: settings.Ports,
 				DialTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, SilenceTimeout: settings.SilenceTimeout,
 				Log: p.log, Alert: p.alert, Guard: p.Panicked,
 			}, host)

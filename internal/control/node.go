@@ -3,7 +3,6 @@ package control
 import (
 	"hash/fnv"
 	"net"
-	"net/netip"
 	"os"
 	"slices"
 	"sync"
@@ -11,6 +10,7 @@ import (
 
 	"weft/internal/config"
 	"weft/internal/fault"
+	"weft/internal/host/netif"
 	"weft/internal/log"
 	"weft/internal/sys"
 	"weft/internal/wire"
@@ -19,9 +19,9 @@ import (
 // Config is what a Node needs.
 type Config struct {
 	Identity wire.Identity
-	// Addresses is where to listen at first, and the node then follows their interfaces.
-	// The first must work, and leads each handle.
-	Addresses   []netip.Addr
+	// Interfaces is where to listen at first, and the node then follows their addresses.
+	// The first must work, and leads each handle. Others may have no address yet.
+	Interfaces  []netif.Interface
 	Ports       config.PortRange
 	DialTimeout time.Duration
 	// OutageTimeout is how long a peer may be out of reach.

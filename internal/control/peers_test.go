@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/host/netif"
 	"weft/internal/log"
 	"weft/internal/wire"
 )
@@ -55,7 +56,7 @@ func newPeer(t *testing.T, name string) *peer {
 	p := &peer{listener: newListener()}
 	p.node = NewNode(Config{
 		Identity:    wire.Identity{Host: name, Versions: wire.Spoken()},
-		Addresses:   []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.MustParseAddr("127.0.0.2")},
+		Interfaces:  []netif.Interface{{Addr: netip.MustParseAddr("127.0.0.1")}, {Addr: netip.MustParseAddr("127.0.0.2")}},
 		DialTimeout: hang, OutageTimeout: time.Minute, SilenceTimeout: 750 * time.Millisecond,
 		Log: func(log.Level, string) {}, Guard: func(panicked error) { panic(panicked) },
 	}, p.listener)

@@ -23,9 +23,6 @@ import (
 // deferAcceptSeconds is how long the kernel holds a silent connection without a descriptor.
 const deferAcceptSeconds = 30
 
-// Unaddressed stands in Config.Addresses for an interface that has no address yet.
-func Unaddressed(nic string) netip.Addr { return netip.IPv6Unspecified().WithZone(nic) }
-
 // port is the listeners of one address.
 type port struct {
 	nic    string
@@ -62,11 +59,11 @@ type ports struct {
 func newPorts(n *Node) *ports {
 	p := &ports{node: n, open: map[netip.Addr]*port{}}
 	p.current.links, _ = netif.Links() // without them, the addresses stay as they are
-	for _, address := range n.config.Addresses {
-		if address.IsUnspecified() {
-			p.nics = append(p.nics, address.Zone())
+	for _, nic := range n.config.Interfaces {
+		if nic.Addr.IsValid() {
+			p.nics = append(p.nics, p.current.holder(nic.Addr))
 		} else {
-			p.nics = append(p.nics, p.current.holder(address))
+			p.nics = append(p.nics, nic.Name)
 		}
 	}
 	return p
@@ -112,7 +109,7 @@ func (p *ports) update() (layout, error) {
 }
 
 func (p *ports) watchLocked() {
-	if p.changes != nil || !slices.ContainsFunc(p.node.config.Addresses, func(a netip.Addr) bool { return !a.IsLoopback() }) {
+	if p.changes != nil || !slices.ContainsFunc(p.node.config.Interfaces, func(nic netif.Interface) bool { return !nic.Addr.IsLoopback() }) {
 		return
 	}
 	changes, err := subscribe()
@@ -142,7 +139,8 @@ func placesOn(l layout, nic string) (places []place) {
 // chooseLocked gives each interface an address. One that peers may know stays in use for
 // as long as the interface has it, but a configured address joins a self-assigned one.
 func (p *ports) chooseLocked(l layout) (chosen []place) {
-	for i, first := range p.node.config.Addresses {
+	for i, nic := range p.node.config.Interfaces {
+		first := nic.Addr
 		if p.nics[i] == "" {
 			chosen = append(chosen, place{address: netip.AddrPortFrom(first, 0)})
 			continue
@@ -171,8 +169,8 @@ func (p *ports) chooseLocked(l layout) (chosen []place) {
 // suits keeps new addresses to the families that the node began with. The
 // link-local address that IPv6 gives every link suits only beside its like.
 func (p *ports) suits(address netip.Addr) bool {
-	return slices.ContainsFunc(p.node.config.Addresses, func(first netip.Addr) bool {
-		return !first.IsUnspecified() && first.Is4() == address.Is4() && (isScoped(first) || !isScoped(address))
+	return slices.ContainsFunc(p.node.config.Interfaces, func(nic netif.Interface) bool {
+		return nic.Addr.IsValid() && nic.Addr.Is4() == address.Is4() && (isScoped(nic.Addr) || !isScoped(address))
 	})
 }
 

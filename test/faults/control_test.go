@@ -238,11 +238,14 @@ func TestANICThatComesLateJoinsTheControlChannel(t *testing.T) {
 		late.Run("ip", "address", "flush", "dev", "eth1")
 		late.Run("ip", "link", "set", "eth1", "down")
 		send, recv := harness.Connect(t, startWary(t, alpha, withPorts), startWary(t, beta, withPorts))
+		subject, _ := role.pick(send, recv)
+		for _, listener := range subject.Usage().Listeners {
+			assert.False(t, listener.Addr().IsUnspecified(), "a port is open on every interface")
+		}
 
 		late.Run("ip", "address", "add", address+"/24", "dev", "eth1")
 		late.Run("ip", "link", "set", "eth1", "up")
 		awaitLinksApart(t, alpha, 0)
-		subject, _ := role.pick(send, recv)
 		handle := decodeHandle(t, subject.Listen(0))
 		assert.Contains(t, fmt.Sprint(handle.Addresses()), address)
 	})
