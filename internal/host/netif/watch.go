@@ -31,14 +31,16 @@ func Watch(guard fault.Guard, logger log.Logger) error {
 		return err
 	}
 	guard.Go(func() {
-		for warned := false; ; {
+		for failures, warned := 0, false; ; {
 			err := updateTrackers()
 			if err == nil {
-				if err = awaitEvents(events); err == nil {
+				if failures, err = 0, awaitEvents(events); err == nil {
 					continue
 				}
 			}
-			if trustLinks(); !warned {
+			// A process may be out of descriptors for a moment.
+			trustLinks()
+			if failures++; failures > 1 && !warned {
 				warned = true
 				logger.Warnf("link events cannot be read. Until they can, a lost link will be noticed only by its silence: %v", err)
 			}
