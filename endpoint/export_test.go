@@ -35,5 +35,8 @@ func (e *Engine) FireTimers(running time.Duration) (fired bool) {
 // PrimaryLane returns the number of the lane that carries the comm's messages.
 func (c *comm) PrimaryLane() int { return c.primary.laneNumber }
 
+// PolledLanes counts the lanes that each call to Test polls.
+func (c *comm) PolledLanes() int { return c.lanes.Len() }
+
 // HasTimedWork reports whether any comm waits for a timer.
 func (e *Engine) HasTimedWork() bool { return len(e.timers[fast].armed)+len(e.timers[slow].armed) > 0 }

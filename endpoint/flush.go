@@ -54,8 +54,11 @@ func (r *RecvComm) openLoop(rail *rail) error {
 	if err != nil {
 		return err
 	}
+	if err := r.flusher.OpenLoop(rail.Rail, lane); err != nil {
+		return err
+	}
 	r.locked(func() { r.lanes.Add(lane) })
-	return r.flusher.OpenLoop(rail.Rail, lane)
+	return nil
 }
 
 // Flush makes a finished receive visible to the GPU. NoRequest means that there

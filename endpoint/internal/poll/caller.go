@@ -13,7 +13,7 @@ import (
 const pollsPerHelp = 64
 
 // Set holds the lanes that one comm's callers serve. The zero value is empty. Calls
-// to Add and AddWorker must not overlap each other. Nor must those to Poll.
+// to Add, AddWorker and Remove must not overlap each other. Nor must those to Poll.
 type Set struct {
 	served, workers laneList
 	polls           int
@@ -35,11 +35,19 @@ func (l *laneList) add(lane *Lane) {
 	}
 }
 
+// Remove leaves l to its own thread, or to other comms' callers.
+func (s *Set) Remove(l *Lane) {
+	s.served.lanes.Store(new(slices.DeleteFunc(slices.Clone(s.served.list()), func(old *Lane) bool { return old == l })))
+}
+
 // Add has the callers serve l.
 func (s *Set) Add(l *Lane) { s.served.add(l) }
 
 // AddWorker has a caller that keeps waiting serve l while its worker gets no core.
 func (s *Set) AddWorker(l *Lane) { s.workers.add(l) }
+
+// Len counts the lanes that each Poll serves.
+func (s *Set) Len() int { return len(s.served.list()) }
 
 // Poll serves each lane, unless another thread is at it.
 func (s *Set) Poll() {

@@ -31,6 +31,8 @@ type candidate struct {
 	reach reach
 	// why is set if the route is doubtful or impossible.
 	why string
+	// selfAssigned says that it is doubtful only as its addresses tell nothing.
+	selfAssigned bool
 	// misrouted says that its packets would leave by another NIC, and unrouted by none.
 	// Both are for sockets only. The next two are then that other NIC's.
 	misrouted, unrouted bool
@@ -63,6 +65,8 @@ func (c *Config) examineAddresses(r *candidate, here, there wire.Rail) {
 	egress := c.Egress(r.Local, to)
 	isOwn := from == to || egress.Local && (to.Is4() || !selfAssigned(to)) // fe80:: is unique only on its own link
 	switch sockets := r.Link.Sockets; {
+	case from == to && !sockets && !egress.Local: // no interface has that GID, so two containers share a port
+		r.reach = direct
 	case isOwn && c.holdsPeersAddresses(r.Local):
 	case isOwn:
 		r.judge(impossible, "%s's address %v is also %s's own. Give each host its own, or leave that interface out on every host", c.Peer.Host, to, c.Host)
@@ -70,6 +74,7 @@ func (c *Config) examineAddresses(r *candidate, here, there wire.Rail) {
 		r.judge(doubtful, "%v and %v are of different IP versions", from, to)
 	case selfAssigned(from) || selfAssigned(to):
 		r.judge(doubtful, "a self-assigned address does not show where a cable leads (%v and %v)", from, to)
+		r.selfAssigned = true
 	case shareSubnet(here, there):
 		r.reach = direct
 	case egress.Unreachable || egress.By != "" && !sockets:

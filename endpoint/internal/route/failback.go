@@ -21,6 +21,7 @@ func (r *Router) listWanted(now time.Time) {
 		return
 	}
 	primary, isBetter := c.factsOf(r.primary), true
+	r.primaryFacts = primary
 	for _, route := range c.ranked() {
 		isBetter = isBetter && route.Route != r.primary
 		isUnused := !c.isHome(r.primary) || slices.Contains(r.avoided, route.Route)
@@ -31,11 +32,20 @@ func (r *Router) listWanted(now time.Time) {
 }
 
 // AwayFromHome reports whether Failback wants to be called.
-func (r *Router) AwayFromHome() bool { return len(r.wanted) > 0 }
+func (r *Router) AwayFromHome() bool {
+	return len(r.wanted) > 0 || len(r.avoided) > 0 || !r.choice.isHome(r.primary)
+}
 
 // Failback says to Reset once a better route works. Until then it returns probes of
 // those routes, and says whether to call again even if the comm has no traffic.
 func (r *Router) Failback(h *Health, now time.Time) (reset bool, probes []*Path, again bool) {
+	// No event tells of the kernel's routes, and they come back after their link.
+	if now.Sub(r.examinedAt) >= probeEvery {
+		if r.examinedAt = now; !slices.Equal(r.choice.home, r.config.pairDevices()) {
+			r.reexamine(h, now, r.choice.isHome)
+		}
+	}
+	again = now.Sub(r.wantedSince) < idleProbing && !r.choice.home[0].leads()
 	for i := range r.wanted {
 		if route := &r.wanted[i]; r.choice.mayDial(route) && h.answeredSince(route.ID, r.wantedSince.Add(1)) {
 			r.next = route
@@ -48,11 +58,18 @@ func (r *Router) Failback(h *Health, now time.Time) (reset bool, probes []*Path,
 			continue
 		}
 		again = again || h.proven(route.ID) || now.Sub(r.wantedSince) < idleProbing
-		if len(probes) < waveSize && r.mayProbe(h, now, route, false) {
+		if len(probes) < waveSize && r.mayProbe(h, now, route, r.needOf(route)) {
 			probes = append(probes, r.newProbe(h, now, route, r.outage.patientDialTimeout()))
 		}
 	}
 	return false, probes, again
+}
+
+func (r *Router) needOf(wanted *candidate) need {
+	if r.primaryFacts.muchSlowerThan(wanted) {
+		return eager
+	}
+	return patient
 }
 
 // LinkUp follows the return of one of this host's links, perhaps with a new address.

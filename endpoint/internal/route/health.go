@@ -2,6 +2,7 @@ package route
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 )
@@ -12,6 +13,9 @@ const (
 	firstBackoff   = 2 * time.Second
 	longestBackoff = 2 * time.Minute
 	stableAfter    = 10 * time.Minute
+	// eagerBackoff is the longest for a comm that is much slower meanwhile, if the
+	// failure was quick to show. Another one then costs less than the wait.
+	eagerBackoff = 8 * time.Second
 
 	// After its backoff, one comm at a time probes it this often.
 	probeEvery         = time.Second
@@ -32,12 +36,15 @@ type record struct {
 	down, failed bool
 	failures     int
 	failedAt     time.Time
-	// missedAt is when a path last did not come up. cause is why, if that is known.
+	// blackHole says that its last failure spared small packets, so that probes prove little.
+	blackHole bool
+	// missedAt is when a path last did not come up. cause is why it is down, if that is known.
 	missedAt time.Time
 	cause    error
 
-	probeAt time.Time
-	probe   *Path // the last
+	probeAt                 time.Time
+	heldUntil, heldForEager time.Time
+	probe                   *Path // the last
 
 	// answeredAt is the last time that a path came up or brought anything. The next two are
 	// for the latter only.
@@ -48,7 +55,8 @@ type record struct {
 	// reportedAt is when a line first said that comms go round the route, or wait for it.
 	reportedAt   time.Time
 	reportedWait bool
-	detours      []ID
+	// detours lists the routes that were said to stand in, and pastDetours those of its earlier failures.
+	detours, pastDetours []ID
 	// reportedMisrouted lasts, as the route is in use meanwhile.
 	reportedMisrouted bool
 }
@@ -86,19 +94,23 @@ func (h *Health) missedSince(id ID, since time.Time) bool { return !h.peek(id).m
 // proven reports whether a failed route had worked before.
 func (h *Health) proven(id ID) bool { return !h.peek(id).answeredAt.IsZero() }
 
-// markFailed takes out of use a route that had worked until failedAt. If that is
-// news, it returns how often this has happened lately.
-func (h *Health) markFailed(id ID, failedAt, now time.Time) (failures int) {
-	r := h.of(id)
+// markFailed takes out of use a route that had worked. If that is news, it returns
+// how often this has happened lately.
+func (h *Health) markFailed(f *Failure, now time.Time) (failures int) {
+	r := h.of(f.Route.ID)
 	if r.failed {
 		return 0
 	}
 	if now.Sub(r.failedAt) > stableAfter {
-		r.failures = 0
+		r.failures, r.pastDetours = 0, nil
 	}
 	r.failures++
-	r.down, r.failed, r.failedAt = true, true, failedAt
-	r.probeAt = now.Add(min(firstBackoff<<min(r.failures-1, 16), longestBackoff))
+	r.down, r.failed, r.failedAt, r.cause = true, true, f.At, f.Cause
+	backoff := min(firstBackoff<<min(r.failures-1, 16), longestBackoff)
+	r.probeAt, r.heldUntil, r.heldForEager = now, now.Add(backoff), now.Add(min(backoff, eagerBackoff))
+	if r.blackHole = errors.Is(f.Cause, errBlackHole); errors.Is(f.Cause, errSilent) {
+		r.heldForEager = r.heldUntil
+	}
 	return r.failures
 }
 
@@ -111,20 +123,25 @@ func (h *Health) markUnreachable(id ID, now time.Time, cause error) {
 }
 
 // markUp returns a route to use, and reports whether that is news, and how long it
-// was out. It is not if nothing was said of its failure, or if it keeps failing.
+// was out. It is not if nothing was said of its failure, if it keeps failing, or if it may be a black hole still.
 func (h *Health) markUp(id ID, now time.Time) (isNews bool, lasted time.Duration) {
 	r := h.of(id)
 	since, isNews := r.reportedAt, !r.reportedAt.IsZero()
 	if r.failed {
-		since, isNews = r.failedAt, r.failures == 1
+		since, isNews = r.failedAt, !r.blackHole && (r.failures == 1 || !worthALine(r.failures) && len(r.detours) > 0)
+		r.pastDetours = append(r.pastDetours, r.newDetours()...)
 	}
-	r.down, r.failed, r.cause, r.answeredAt = false, false, nil, now
+	r.down, r.failed, r.cause, r.answeredAt, r.heldUntil, r.heldForEager = false, false, nil, now, time.Time{}, time.Time{}
 	r.reportedAt, r.reportedWait, r.detours = time.Time{}, false, nil
 	return isNews, now.Sub(since)
 }
 
-// markHeard reports whether that shows a route to work which only a dial had missed.
-func (h *Health) markHeard(id ID, comm uint64, now time.Time) (refutes bool) {
+func (r *record) newDetours() []ID {
+	return slices.DeleteFunc(slices.Clone(r.detours), func(id ID) bool { return slices.Contains(r.pastDetours, id) })
+}
+
+// markHeard reports whether the route is out of use only because a dial was missed.
+func (h *Health) markHeard(id ID, comm uint64, now time.Time) (wasMissed bool) {
 	r := h.of(id)
 	r.answeredAt, r.heardAt, r.heardBy = now, now, comm
 	return r.down && !r.failed
@@ -156,8 +173,11 @@ func (h *Health) claimWait(id ID, now time.Time) bool {
 
 // claimDetour reports whether the caller is the one to say that comms take instead in
 // the place of id. The first word on a route that had worked is for the comm that lost it.
+// Of a route that keeps failing, only a new way round is news.
 func (h *Health) claimDetour(id, instead ID, now time.Time) bool {
-	if r := h.peek(id); r.failed && len(r.detours) == 0 {
+	switch r := h.peek(id); {
+	case !r.failed:
+	case worthALine(r.failures) && len(r.detours) == 0, !worthALine(r.failures) && slices.Contains(r.pastDetours, instead):
 		return false
 	}
 	return h.markDetour(id, instead, now)
@@ -178,13 +198,27 @@ func (h *Health) claimMisrouted(id ID) (isFirst bool) {
 	return isFirst
 }
 
+// need is how much a comm would gain by a route.
+type need uint8
+
+const (
+	patient need = iota
+	eager        // it runs on a much slower one
+	seeking      // it has none, but others are worth a try
+	urgent       // it has none, and knows of none
+)
+
 // probeIsDue reports whether no comm is probing the route, and one may.
-func (h *Health) probeIsDue(id ID, now time.Time, urgent bool) bool {
+func (h *Health) probeIsDue(id ID, now time.Time, need need) bool {
 	switch r := h.peek(id); {
 	case r.probe != nil && r.probe.isUnderWay(now):
 		return false
-	case urgent:
+	case need == urgent:
 		return now.Sub(r.missedAt) >= urgentProbePause
+	case need != eager && now.Before(r.heldUntil), now.Before(r.heldForEager):
+		return false
+	case need == seeking && now.Sub(r.missedAt) >= probeEvery:
+		return true
 	default:
 		return !r.down || !now.Before(r.probeAt)
 	}
@@ -198,6 +232,26 @@ func (h *Health) markProbing(p *Path, doubted bool, now time.Time) {
 		pause = probeDoubtfulEvery
 	}
 	r.probe, r.probeAt = p, now.Add(pause)
+}
+
+// probeTook returns how long the last probe of a route that answers took, at most.
+func (h *Health) probeTook(id ID) time.Duration {
+	if r := h.peek(id); r.probe != nil {
+		return max(r.answeredAt.Sub(r.probe.dialedAt), 0)
+	}
+	return 0
+}
+
+// failedSince reports whether the route is out of use for a failure at or after that time.
+func (h *Health) failedSince(id ID, since time.Time) bool {
+	r := h.peek(id)
+	return r.failed && !r.failedAt.Before(since)
+}
+
+// wasBlackHole reports whether the route has lately failed as one.
+func (h *Health) wasBlackHole(id ID, now time.Time) bool {
+	r := h.peek(id)
+	return r.blackHole && now.Sub(r.failedAt) <= stableAfter
 }
 
 // servesOthers reports whether another comm has heard something over the route lately.

@@ -70,16 +70,18 @@ func (o *outage) end() { *o = outage{config: o.config, connected: o.connected} }
 
 func (o *outage) expired() bool { return o.elapsed+o.silent >= o.limit() }
 
+func (o *outage) nearlyExpired() bool { return o.elapsed+o.silent >= o.limit()*3/4 }
+
 // patientDialTimeout is 2 s by default.
 func (o *outage) patientDialTimeout() time.Duration { return o.config.SilenceTimeout * 8 / 3 }
 
 // dialTimeout grows as the outage goes on. A new comm's is more patient, as thousands
 // may be connecting at once.
 func (o *outage) dialTimeout() time.Duration {
-	patient, elapsed := o.patientDialTimeout(), o.elapsed+o.silent
-	timeout := max(patient, elapsed)
+	longest, elapsed := o.patientDialTimeout(), o.elapsed+o.silent
+	timeout := max(longest, elapsed)
 	if o.connected {
-		timeout = min(max(patient/4, elapsed), patient)
+		timeout = min(max(longest/4, elapsed), longest)
 	}
 	return max(min(timeout, o.limit()-elapsed), shortestDialTimeout)
 }

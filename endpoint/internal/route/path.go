@@ -62,6 +62,10 @@ func (r *Router) Answered(h *Health, now time.Time, p *Path) {
 // AgeDial times a path that the receiver has answered. It returns an error once
 // the time is up.
 func (r *Router) AgeDial(p *Path, elapsed time.Duration) error {
+	// A receiver that stops after its answer must cost the route nothing. Most dials are over before a ping.
+	if p.Purpose == Primary && p.waited > 0 && r.config.Failover && !r.pinger.wait(elapsed) {
+		return nil
+	}
 	if p.waited >= p.Timeout+p.extra.Truncate(elapsed) || p.waited >= p.Timeout && p.Purpose == Primary && r.outage.expired() {
 		return fmt.Errorf("no answer in %v", p.waited)
 	}

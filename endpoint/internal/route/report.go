@@ -85,11 +85,13 @@ func (r *Router) reportMove(h *Health, now time.Time) {
 func (r *Router) speeds(left Route) string {
 	used, unused := r.choice.factsOf(r.primary), *r.choice.factsOf(left)
 	unused.speedMbps = r.ratedSpeed(left)
-	carrier := ""
-	if used.Link.Sockets && (!left.Link.Sockets || r.config.Describe(left.Local).Transport != r.config.PeerRails[left.Remote].Transport) {
-		carrier = "TCP at "
+	switch {
+	case used.Link.Sockets && (!left.Link.Sockets || r.config.Describe(left.Local).Transport != r.config.PeerRails[left.Remote].Transport):
+		return fmt.Sprintf("Speed: TCP at %s instead of %s", used.speed(), unused.speed())
+	case used.speedMbps == 0 && unused.speedMbps == 0:
+		return "Speed: not known"
 	}
-	return fmt.Sprintf("Speed: %s%s instead of %s", carrier, used.speed(), unused.speed())
+	return fmt.Sprintf("Speed: %s instead of %s", used.speed(), unused.speed())
 }
 
 func (r *Router) ratedSpeed(route Route) int {

@@ -82,6 +82,10 @@ type Router struct {
 	// wanted lists the routes that are worth a reset, once they answer.
 	wanted      []candidate
 	wantedSince time.Time
+	// primaryFacts is set while any is wanted.
+	primaryFacts *candidate
+	// examinedAt is when the kernel was last asked for the home routes, while away from them.
+	examinedAt time.Time
 }
 
 // NewRouter returns a router that is ready for NextDial.
@@ -207,12 +211,15 @@ func (r *Router) Up(h *Health, now time.Time, p *Path) {
 	wasOut := !h.usable(p.Route.ID)
 	if p.Purpose == Primary {
 		r.outage.primaryUp()
+		r.pinger.rest()
 		r.reportMove(h, now)
 		if p.Route.Standbys == 0 {
 			r.choice.forgetRuledOut()
 		}
 	}
-	r.endProbe(p)
+	if r.endProbe(p); p.Purpose == Probe && h.failedSince(p.Route.ID, p.dialedAt) && h.wasBlackHole(p.Route.ID, now) {
+		return
+	}
 	r.markUp(h, now, p.Route)
 	// A home route is repaired. Other routes may have been missed only for the same fault.
 	if p.Purpose == Probe && wasOut && r.choice.isHome(p.Route) {
@@ -294,7 +301,7 @@ func (r *Router) backOff(h *Health, now time.Time) {
 	switch f := r.failure; {
 	case r.choice.isRuledOut(f.Route):
 	case f.WasUp:
-		if failures := h.markFailed(f.Route.ID, f.At, now); worthALine(failures) {
+		if failures := h.markFailed(f, now); worthALine(failures) {
 			r.reports.failed(f.Route, f.Cause, failures)
 		}
 	case !f.Route.Link.Down() && !r.choice.peerLinkIsDown(f.Route):

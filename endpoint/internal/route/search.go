@@ -19,9 +19,9 @@ const (
 type search struct {
 	since time.Time // zero while there is none
 	age   time.Duration
-	// firstAnswer is its age when a route answered, if found is set.
-	firstAnswer time.Duration
-	found       bool
+	// fairEnd is the age by which other routes have had twice as long as the first to answer, if found is set.
+	fairEnd time.Duration
+	found   bool
 	// wave is the age at which the present wave began, and started counts its probes.
 	wave    time.Duration
 	started int
@@ -44,19 +44,24 @@ func (s *search) startProbes(due int) int {
 	return count
 }
 
-// waitsFor reports whether a route that has answered should wait for a better one that has not.
-// It never waits for longer than patience.
-func (s *search) waitsFor(better, answered *candidate, isHome bool, patience time.Duration) bool {
+func (s *search) noteAnswer(took time.Duration) {
 	if !s.found {
-		s.found, s.firstAnswer = true, s.age
+		s.found, s.fairEnd = true, s.age+min(took, s.age)
 	}
+}
+
+// waitsFor reports whether a route that has answered should wait for a better one that has not.
+// It never waits for longer than patience after a fair chance.
+func (s *search) waitsFor(better, answered *candidate, isHome bool, patience time.Duration) bool {
 	switch worthIt := isHome || answered.muchSlowerThan(better); {
 	case !worthIt:
-		return s.age <= 2*s.firstAnswer
+		return s.age <= s.fairEnd
+	case better.selfAssigned && answered.muchSlowerThan(better): // nothing speaks against it, and NCCL's own transport would wait
+		return s.age <= s.fairEnd+max(patience/4, doubtfulGrace)
 	case better.reach == doubtful:
-		return s.age <= 2*s.firstAnswer+doubtfulGrace
+		return s.age <= s.fairEnd+doubtfulGrace
 	}
-	return s.age <= 2*s.firstAnswer+patience // or until its probe has failed
+	return s.age <= s.fairEnd+patience // or until its probe has failed
 }
 
 // seek takes one step of the search. It returns the route to take once that is clear, and the
@@ -65,7 +70,10 @@ func (r *Router) seek(h *Health, now time.Time, elapsed time.Duration, silent *c
 	s, c := &r.search, &r.choice
 	s.advance(now, elapsed)
 	isSilent := func(route *candidate) bool { return silent != nil && route.Route == silent.Route }
-	urgent := c.first(func(route *candidate) bool { return !isSilent(route) && c.promising(h, route) }) == nil
+	need := seeking
+	if c.first(func(route *candidate) bool { return !isSilent(route) && c.promising(h, route) }) == nil {
+		need = urgent
+	}
 	var pending, due []*candidate
 	for i := range c.ranked() {
 		route := &c.all[i]
@@ -79,7 +87,7 @@ func (r *Router) seek(h *Health, now time.Time, elapsed time.Duration, silent *c
 		if h.usable(route.ID) {
 			pending = append(pending, route)
 		}
-		if r.mayProbe(h, now, route, urgent) {
+		if r.mayProbe(h, now, route, need) {
 			due = append(due, route)
 		}
 	}
@@ -92,8 +100,14 @@ func (r *Router) seek(h *Health, now time.Time, elapsed time.Duration, silent *c
 	}
 	slices.SortStableFunc(due, func(a, b *candidate) int { return missed(a).Compare(missed(b)) })
 	due = due[:s.startProbes(len(due))]
-	if silent != nil && !h.answeredSince(silent.ID, s.since) && r.mayProbe(h, now, silent, true) {
-		due = append(due, silent)
+	if silent != nil && !h.answeredSince(silent.ID, s.since) {
+		// A probe must not end the backoff that another comm's failure has begun.
+		if !h.peek(silent.ID).failed {
+			need = urgent
+		}
+		if r.mayProbe(h, now, silent, need) {
+			due = append(due, silent)
+		}
 	}
 	for _, route := range due {
 		probes = append(probes, r.newProbe(h, now, route, r.outage.dialTimeout()))
@@ -102,7 +116,12 @@ func (r *Router) seek(h *Health, now time.Time, elapsed time.Duration, silent *c
 	if r.outage.connected && silent == nil {
 		patience = doubtfulGrace // traffic waits, and the comm goes on probing the better routes
 	}
-	if best == nil || slices.ContainsFunc(pending, func(better *candidate) bool { return s.waitsFor(better, best, c.isHome(better.Route), patience) }) {
+	if best == nil {
+		return nil, probes
+	}
+	s.noteAnswer(h.probeTook(best.ID))
+	isAwaited := func(better *candidate) bool { return s.waitsFor(better, best, c.isHome(better.Route), patience) }
+	if !r.outage.nearlyExpired() && slices.ContainsFunc(pending, isAwaited) {
 		return nil, probes
 	}
 	for _, passedOver := range pending {
@@ -111,8 +130,8 @@ func (r *Router) seek(h *Health, now time.Time, elapsed time.Duration, silent *c
 	return best, probes
 }
 
-func (r *Router) mayProbe(h *Health, now time.Time, route *candidate, urgent bool) bool {
-	return h.probeIsDue(route.ID, now, urgent) && !slices.ContainsFunc(r.probes, func(p *Path) bool { return p.Route == route.Route })
+func (r *Router) mayProbe(h *Health, now time.Time, route *candidate, need need) bool {
+	return h.probeIsDue(route.ID, now, need) && !slices.ContainsFunc(r.probes, func(p *Path) bool { return p.Route == route.Route })
 }
 
 func (r *Router) newProbe(h *Health, now time.Time, on *candidate, timeout time.Duration) *Path {

@@ -13,6 +13,7 @@ package route
 //	none                            keep the path until the outage limit
 
 import (
+	"errors"
 	"fmt"
 	"time"
 )
@@ -22,6 +23,11 @@ const (
 	maxBackoffShift = 4
 	// reportAfter is how many timeouts a comm waits before it says so.
 	reportAfter = 4
+)
+
+var (
+	errSilent    = errors.New("nothing came back")
+	errBlackHole = errors.New("an MTU black hole")
 )
 
 type silence struct {
@@ -50,7 +56,8 @@ func (p *Path) Silence() time.Duration { return p.silence }
 
 // Listen ages the silence of a path that is up, and reports whether to probe it now.
 func (r *Router) Listen(h *Health, now time.Time, elapsed time.Duration, p *Path, awaited bool) (probe bool) {
-	if p.heard && h.markHeard(p.Route.ID, r.config.Comm, now) {
+	// Where only new connections fail, a path that never fell silent is no sign of a repair.
+	if p.heard && h.markHeard(p.Route.ID, r.config.Comm, now) && p == r.silence.path {
 		r.markUp(h, now, p.Route)
 	}
 	if p.heard || !awaited {
@@ -136,9 +143,12 @@ func (r *Router) stocksChance() time.Duration { return r.config.OutageTimeout / 
 
 // patience is how long the silent path is kept, when its own route answers or another does.
 func (r *Router) patience(h *Health, now time.Time, timeout time.Duration, own, other *candidate) time.Duration {
+	answers := h.answeredSince(own.ID, r.search.since)
 	// A socket that shows no acknowledged bytes is silent for as long as a piece takes.
-	mayBeSlow := own.Link.Sockets && !r.silence.path.metered && h.answeredSince(own.ID, r.search.since)
+	mayBeSlow := own.Link.Sockets && !r.silence.path.metered && answers
 	switch {
+	case other != nil && (answers && !mayBeSlow || h.peek(own.ID).failed) && h.wasBlackHole(own.ID, now): // it has had its chance
+		return timeout
 	case other != nil && other.muchSlowerThan(own):
 		return max(timeout, r.stocksChance())
 	case other == nil || mayBeSlow || h.servesOthers(own.ID, r.config.Comm, now.Add(-r.config.SilenceTimeout*2/3)):
@@ -149,12 +159,12 @@ func (r *Router) patience(h *Health, now time.Time, timeout time.Duration, own, 
 
 func (r *Router) explainSilence(lasted time.Duration, on Route, routeAnswers bool) error {
 	if !routeAnswers {
-		return fmt.Errorf("nothing came back for %v, though the peer's process answers. Check the link and the switches between the hosts", lasted)
+		return fmt.Errorf("%w for %v, though the peer's process answers. Check the link and the switches between the hosts", errSilent, lasted)
 	}
 	var mtus string
 	if here, there := r.config.Describe(on.Local).MTU, r.config.PeerRails[on.Remote].MTU; here > 0 && there > 0 {
 		mtus = fmt.Sprintf(" (%d here, %d there)", here, there)
 	}
-	return fmt.Errorf("nothing came back for %v, though small packets pass on the same route. That fits an MTU black hole: "+
-		"check that every switch and router between the hosts takes the NICs' MTU%s", lasted, mtus)
+	return fmt.Errorf("%w for %v, though small packets pass on the same route. That fits %w: "+
+		"check that every switch and router between the hosts takes the NICs' MTU%s", errSilent, lasted, errBlackHole, mtus)
 }

@@ -110,9 +110,9 @@ func TestADialGetsLongerWithTheRoundTrip(t *testing.T) {
 	timeout := func(roundTrip time.Duration) (waited time.Duration) {
 		s := withStandby(t, 100)
 		require.NoError(t, s.fail(true))
-		p, _, err := s.NextDial(s.health, s.now, 0)
+		_, probes, err := s.NextDial(s.health, s.now, 0)
 		require.NoError(t, err)
-		for s.Answered(s.health, s.now.Add(roundTrip), p); s.AgeDial(p, tick) == nil; {
+		for s.Answered(s.health, s.now.Add(roundTrip), probes[0]); s.AgeDial(probes[0], tick) == nil; {
 			waited += tick
 		}
 		return waited
