@@ -16,6 +16,7 @@ import (
 	"weft/ib"
 	"weft/internal/config"
 	"weft/internal/control"
+	"weft/internal/host/netif"
 	"weft/internal/log"
 	"weft/internal/protocol"
 	"weft/internal/wire"
@@ -146,7 +147,7 @@ func TestFlushReadsOnEachRailThatWrote(t *testing.T) {
 			Host: c.Host, ConnectTimeout: timeout, OutageTimeout: timeout, StallTimeout: timeout, Log: c.Log, Guard: c.Guard,
 			Channel: func(host control.Host) control.Channel {
 				return control.NewNode(control.Config{
-					Identity: wire.Identity{Host: c.Host, Versions: wire.Spoken()}, Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")},
+					Identity: wire.Identity{Host: c.Host, Versions: wire.Spoken()}, Interfaces: []netif.Interface{{Addr: netip.MustParseAddr("127.0.0.1")}},
 					DialTimeout: timeout, OutageTimeout: timeout, Log: c.Log, Guard: c.Guard,
 				}, host)
 			},
