@@ -274,6 +274,11 @@ func (h *fleetHost) openSession(to *fleetHost) {
 			}
 		}
 	}
+	// The real channel also dials first where the addresses say that a NIC leads.
+	bent := func(c layout.Connection) int {
+		return map[bool]int{true: 1}[c.Back != layout.Way{Out: c.There.In, In: c.There.Out}]
+	}
+	slices.SortStableFunc(working, func(a, b layout.Connection) int { return bent(a) - bent(b) })
 	nicsOf := func(c layout.Connection) []*layout.NIC {
 		return []*layout.NIC{c.There.Out, c.There.In, c.Back.Out, c.Back.In}
 	}

@@ -205,7 +205,13 @@ func (g generator) addLoad() {
 	if g.oneIn(3) {
 		g.RoundTrip = pick(g, 2*time.Millisecond, 10*time.Millisecond, 50*time.Millisecond, 200*time.Millisecond)
 		g.Loss = pick(g, 0, 0, 0.001, 0.01)
-	} else if g.oneIn(2) && g.Cabling == Switched && g.Verdict(g.Measured()) == Direct {
+	} else if g.oneIn(2) && g.Cabling == Switched && g.crowdHindersBoth() {
 		g.Crowd, g.Queue = pick(g, 4, 12), pick(g, 100*time.Millisecond, 500*time.Millisecond, 1500*time.Millisecond)
 	}
+}
+
+// crowdHindersBoth is false where the plain socket cannot reach the chosen NIC, and so would have another to itself.
+func (g generator) crowdHindersBoth() bool {
+	pair := g.Measured()
+	return g.Verdict(pair) == Direct && g.Socket(pair.From, g.Yardstick(pair)).There.In == pair.To.Chosen
 }
