@@ -38,6 +38,8 @@ type candidate struct {
 	misrouted, unrouted bool
 	speedMbps           int
 	management          bool
+	// carrier is that other NIC, if it is a rail.
+	carrier *Link
 }
 
 func (c *Config) examine(local, remote int) candidate {
@@ -83,6 +85,9 @@ func (c *Config) examineAddresses(r *candidate, here, there wire.Rail) {
 	case egress.By != "":
 		r.judge(doubtful, "%v and %v share no subnet, and the kernel's route there leaves by %s", here.Address, there.Address, egress.By)
 		r.misrouted, r.speedMbps, r.management = true, slower(egress.SpeedMbps, there.SpeedMbps), egress.DefaultRoute || there.DefaultRoute
+		if at := slices.IndexFunc(c.Links, func(l *Link) bool { return l.Name == egress.By }); at >= 0 {
+			r.carrier = c.Links[at]
+		}
 	}
 }
 

@@ -124,6 +124,10 @@ func TestTheRouteFollowsTheCabling(t *testing.T) {
 			here: host{nic("br0", "172.18.0.1/16", 0), managedA}, there: host{nic("br0", "172.18.0.1/16", 0), managedB},
 			works: []string{"mgmt -> mgmt", "br0 -> br0"}, says: []string{"172.18.0.1 is also a's own"},
 		},
+		"nor from a rail of the other IP version": {
+			here: host{nic("eth0", "fd00::1/64", 0), nic("br0", "172.18.0.1/16", 0), managedA}, there: host{nic("br0", "172.18.0.1/16", 0), managedB},
+			works: []string{"mgmt -> mgmt", "eth0 -> br0"}, says: []string{"172.18.0.1 is also a's own"},
+		},
 		"this host's address for a rank that has all of them": {
 			here: host{nic("br0", "172.18.0.1/16", 0), managedA}, there: host{nic("br0", "172.18.0.1/16", 0), managedA},
 			edit: func(c *Config) { c.Peer.Address = managedA.Address.Addr() }, works: []string{"br0 -> br0", "mgmt -> mgmt"},

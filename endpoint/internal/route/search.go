@@ -84,7 +84,7 @@ func (r *Router) seek(h *Health, now time.Time, elapsed time.Duration, silent *c
 			best = route
 			break
 		}
-		if h.usable(route.ID) {
+		if h.usable(route.ID) && (route.carrier == nil || !route.carrier.Down()) {
 			pending = append(pending, route)
 		}
 		if r.mayProbe(h, now, route, need) {
