@@ -50,6 +50,8 @@ type bulk struct {
 	shortfall error // why one of the plan never came up
 	turn      int
 	warned    bool
+	// outrunsCredit says that the link holds more than the credit for small sends, so they need a path too.
+	outrunsCredit bool
 }
 
 // planOver lists the paths to have beside a primary on the first of the routes, which starts at rail.

@@ -228,7 +228,8 @@ func (s *SendComm) pathUpLocked(p *path) {
 			s.armLocked(fast)
 		}
 		if s.armLocked(slow); p.meter != nil {
-			s.flow.SetLinkSize(s.device.bytesIn(p.meter.Stats().RoundTrip))
+			s.fitLinkLocked(p.meter.Stats(), 0)
 		}
 	}
+	s.allowOutrunLocked()
 }

@@ -13,9 +13,6 @@ import (
 	"weft/internal/wire"
 )
 
-// longQueue is a round trip at which a socket moves so little that copies cost nothing.
-const longQueue = 20 * time.Millisecond
-
 func (s *SendComm) onTimer(p period) {
 	var toDial []*path
 	if p == fast {
@@ -44,12 +41,14 @@ func (s *SendComm) onTimer(p period) {
 	}
 }
 
-// askKernel takes the kernel's view of the paths that have brought nothing lately.
-// Asking can wait for a worker's copy, so the comm is unlocked meanwhile.
+// askKernel takes the kernel's view of the paths that have brought nothing lately, and
+// of one that shows the link. Asking can wait for a worker's copy, so the comm is unlocked meanwhile.
 func (s *SendComm) askKernel() {
+	var busiest *path
 	s.locked(func() {
+		busiest = s.busiestLocked()
 		for _, p := range s.paths {
-			if p.meter != nil && p.state <= up && !p.timing.WasHeard() && s.flow.Busy() {
+			if p.meter != nil && p.state <= up && (p == busiest || !p.timing.WasHeard()) && s.flow.Busy() {
 				s.quiet = append(s.quiet, p)
 			}
 		}
@@ -66,12 +65,11 @@ func (s *SendComm) askKernel() {
 				s.flow.NoteProgress()
 				s.router.Progress()
 			}
+			if p == busiest && p.state == up {
+				s.fitLinkLocked(stats, int(stats.AckedBytes-p.kernel.AckedBytes))
+			}
 			p.kernel = stats
 			p.timing.Measured(stats.LateRoundTrip)
-			// Behind a long queue, as on a long link, NCCL's window is less than a socket's buffer.
-			if stats.LateRoundTrip > longQueue {
-				s.flow.SetLinkSize(s.device.bytesIn(stats.LateRoundTrip))
-			}
 		})
 	}
 	clear(s.quiet)

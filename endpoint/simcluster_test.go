@@ -30,16 +30,33 @@ const (
 func TestClusters(t *testing.T) {
 	var total figures
 	for seed := *firstSeed; seed < *firstSeed+*clusters; seed++ {
-		trial := newTrial(seed, &total)
-		err := fault.Catch(trial.run)
-		if fault.KindOf(err) != fault.Internal { // after a panic a lock may be held
-			err = errors.Join(err, trial.close())
-		}
-		if err != nil {
-			t.Errorf("seed %d: %v\nreplay with: go test ./endpoint -run TestClusters -seed %[1]d -clusters 1\n%[3]v", seed, err, trial)
-		}
+		runTrial(t, seed, &total)
 	}
 	t.Log(&total)
+}
+
+// TestRareClusters keeps the cases that the first seeds lack.
+func TestRareClusters(t *testing.T) {
+	for name, seed := range map[string]uint64{
+		"small sends on a link that holds more than their copies": 722,
+		"large sends behind a queue that grows":                   755,
+		"small sends behind a queue that grows":                   1490,
+		"a ring with more routes than one wave of probes":         1589,
+	} {
+		t.Run(name, func(t *testing.T) { runTrial(t, seed, &figures{}) })
+	}
+}
+
+func runTrial(t *testing.T, seed uint64, total *figures) {
+	t.Helper()
+	trial := newTrial(seed, total)
+	err := fault.Catch(trial.run)
+	if fault.KindOf(err) != fault.Internal { // after a panic a lock may be held
+		err = errors.Join(err, trial.close())
+	}
+	if err != nil {
+		t.Errorf("seed %d: %v\nreplay with: go test ./endpoint -run TestClusters -seed %[1]d -clusters 1\n%[3]v", seed, err, trial)
+	}
 }
 
 // figures sums up many trials.

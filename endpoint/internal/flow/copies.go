@@ -33,6 +33,7 @@ type copies struct {
 	limit        int
 	count, bytes int
 	free         []*Send
+	outrun       bool
 }
 
 // SetLinkSize takes the bytes that the link carries in one round trip.
@@ -41,9 +42,13 @@ func (s *Sender) SetLinkSize(bytes int) {
 	s.copies.limit = min(bytes/inFlight, wire.MaxCopy)
 }
 
-// outrunsCredit reports whether the link holds more small sends of this size than their credit allows.
-func (s *Sender) outrunsCredit(size int) bool {
-	return s.copies.limit >= wire.Window && size*MaxSends > wire.Window
+// OutrunCredit says whether small sends stream once their credit is spent.
+func (s *Sender) OutrunCredit(may bool) { s.copies.outrun = may }
+
+// mayOutrun is false for sends so short that their number runs out first. Without a
+// copy, a send would wait longer for its acknowledgement than for credit.
+func (s *Sender) mayOutrun(size int) bool {
+	return s.copies.outrun && size*MaxSends > wire.Window && s.copies.count < MaxSends
 }
 
 // reserveCopy gives r a slot, if a copy is worth it and there is room.

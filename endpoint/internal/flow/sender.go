@@ -126,7 +126,7 @@ func (s *Sender) Send(r *Send, buffer *mr.Buffer, data []byte, tag int32) error 
 		return s.sendSmall(r)
 	case granted:
 		return s.startWrite(r, &grant)
-	case s.streaming && small && (s.starved > 0 || !s.outrunsCredit(len(data))):
+	case s.streaming && small && (s.starved > 0 || !s.mayOutrun(len(data))):
 		s.wait(r) // a grant would put its piece behind those of later sends
 		return nil
 	case s.streaming:

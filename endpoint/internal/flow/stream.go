@@ -9,6 +9,9 @@ package flow
 
 import "weft/internal/wire"
 
+// Streams reports whether sends still leave without a grant.
+func (s *Sender) Streams() bool { return s.streaming }
+
 func (s *Sender) stream(r *Send) {
 	r.streamed = true
 	s.reserveCopy(r)

@@ -178,6 +178,9 @@ func (r *Router) expired(h *Health) error {
 	return r.outage.err(r.choice.describe(h), r.choice.whyNot(h, &r.choice.home[0]))
 }
 
+// SpeedMbps is that of the primary path's route, or zero if it is not known.
+func (r *Router) SpeedMbps() int { return r.choice.factsOf(r.primary).speedMbps }
+
 // BulkRoutes lists the routes that may carry pieces, starting with the primary path's.
 func (r *Router) BulkRoutes() []Route {
 	routes := []Route{r.primary}
