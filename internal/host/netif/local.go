@@ -34,6 +34,8 @@ var (
 	guestPortNames = []string{"veth", "vnet", "tap", "lxc", "eni", "gke", "azv"}
 	nicNames       = []string{"eth", "en", "em", "ib", "net", "bond"}
 	tunnelKinds    = []string{"vxlan", "geneve", "ipip", "ip6tnl"}
+	// stackedKinds lead where the link beneath does.
+	stackedKinds = []string{"vlan", "macvlan", "ipvlan"}
 )
 
 // IsHostLocal reports whether other hosts are unlikely to reach the named interface.
@@ -75,6 +77,8 @@ func reachByKind(links []Link, l Link, depth int) reach {
 			return nowhere
 		}
 		return reachByKind(links, numbered(links, lower.Master), depth-1)
+	case slices.Contains(stackedKinds, l.Kind) && l.Lower != 0:
+		return reachByKind(links, lower, depth-1)
 	case isVirtualCable(l) && !l.isConfigured() && hasPrefix(l.Name, guestPortNames...):
 		return guests
 	case slices.Contains(tunnelKinds, l.Kind) && l.Master == 0 && !l.hasSubnet():
