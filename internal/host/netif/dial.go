@@ -19,8 +19,13 @@ import (
 	"weft/internal/sys"
 )
 
-// headStart is long beside a round trip within a subnet, and short beside a dial's limit.
-const headStart = 100 * time.Millisecond
+const (
+	// headStart is long beside a round trip within a subnet, and short beside a dial's limit.
+	headStart = 100 * time.Millisecond
+	// The best way must find its neighbour first, behind the NIC's queue. If it loses, the
+	// connection stays on the wrong NIC.
+	longHeadStart = 3 * headStart
+)
 
 // Ports says where a peer listens on one of its NICs.
 type Ports struct {
@@ -80,6 +85,9 @@ func arrange(plain Way, linkLocal []Way, own Sharing, peer Ports) (ways []Way) {
 	}
 	for n := 1; n < len(ways) && n <= 1+len(linkLocal); n++ {
 		ways[n].Delay = headStart
+	}
+	if len(ways) > 1 && isScoped(ways[0].From) {
+		ways[1].Delay = longHeadStart
 	}
 	return ways
 }
