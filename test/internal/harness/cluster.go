@@ -23,6 +23,7 @@ type Cluster struct {
 	hosts    map[*layout.Host]*Host
 	switches *Host
 	segments map[string]bool
+	nics     int
 }
 
 // BuildCluster returns once every link that should be is up. No NIC has RDMA.
@@ -84,6 +85,9 @@ func (c *Cluster) add(plan *layout.Host) *Host {
 		if n.Role == layout.Bridge {
 			continue
 		}
+		// Linux would give it one too, but only after a second's check for duplicates.
+		c.nics++
+		atHost.ip.addAddress(netip.MustParsePrefix(fmt.Sprintf("fe80::%d/64", c.nics)), n.Name)
 		if n.Gateway.IsValid() {
 			atHost.ip.add("route add %v via %v dev %s", n.Beyond, n.Gateway, n.Name)
 			c.addSegment(&atSwitch.ip, n.GatewaySegment)
