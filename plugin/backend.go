@@ -70,6 +70,7 @@ func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Inte
 		verbs:     func() (backend, error) { return p.openVerbs(settings) },
 		libfabric: func(fabricsOnly bool) (backend, error) { return p.openLibfabric(settings, interfaces, fabricsOnly) },
 		tcp: func(standsIn bool) backend {
+			defer p.warnOfSharedSubnets(interfaces) // once their link-local addresses have had their time
 			return backend{name: "tcp", rails: openTCP(interfaces, standsIn), standsIn: standsIn}
 		},
 		lacksDriver: func() bool { return rdma.LacksDriver(sysroot.Live) },

@@ -17,7 +17,9 @@ const maxStrays = 6
 
 // announceLocked tells the neighbours which NIC has which address.
 func (n *Node) announceLocked() {
-	places := n.layout.placesWhere(func(p place) bool { return p.nic != "" && p.address.Addr().Is4() && !p.address.Addr().IsLoopback() })
+	places := n.layout.placesWhere(func(p place) bool {
+		return p.nic != "" && !p.filtered && p.address.Addr().Is4() && !p.address.Addr().IsLoopback()
+	})
 	if len(n.layout.places) < 2 || time.Since(n.announcedAt) < timerPeriod/2 {
 		return
 	}
@@ -48,7 +50,7 @@ func askFor(target [4]byte, from place) {
 // noteArrivalLocked looks at which NIC a connection came in by.
 func (s *session) noteArrivalLocked(l *link) {
 	for _, p := range s.node.layout.places {
-		if !s.sameHost && p.address.Addr() == l.local && l.local.Is4() && p.subnet.Contains(l.remote) {
+		if !s.sameHost && !p.filtered && p.address.Addr() == l.local && l.local.Is4() && p.subnet.Contains(l.remote) {
 			if by := arrivalIndex(l.conn); by == p.index || by == 0 {
 				delete(s.strays, l.local)
 			} else if s.strays[l.local] < maxStrays {

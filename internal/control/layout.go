@@ -17,7 +17,9 @@ type place struct {
 	address netip.AddrPort
 	subnet  netip.Prefix
 	// shared says that another NIC is on the subnet, so only a bound socket is sure to use this one.
-	shared             bool
+	shared bool
+	// filtered says that a strict rp_filter drops what the subnet sends to this NIC.
+	filtered           bool
 	down, defaultRoute bool
 }
 

@@ -163,6 +163,23 @@ func (p *ports) chooseLocked(l layout) (chosen []place) {
 		}
 		chosen = append(chosen, known...)
 	}
+	for i, at := range chosen {
+		chosen[i].filtered = at.shared && netif.DropsArrivals(at.nic, at.address.Addr())
+	}
+	return p.withLinkLocal(l, chosen)
+}
+
+// withLinkLocal adds a way to each filtered NIC. It stays filtered even when the subnet's first has lost its link.
+func (p *ports) withLinkLocal(l layout, chosen []place) []place {
+	if slices.ContainsFunc(p.node.config.Interfaces, func(nic netif.Interface) bool { return nic.Family == config.FamilyIPv4 }) {
+		return chosen
+	}
+	for _, own := range (layout{l.links, chosen}).scopedPlaces() {
+		isFiltered := func(at place) bool { return at.nic == own.nic && at.filtered }
+		if slices.ContainsFunc(chosen, isFiltered) && !slices.Contains(chosen, own) {
+			chosen = append(chosen, own)
+		}
+	}
 	return chosen
 }
 

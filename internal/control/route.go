@@ -65,7 +65,7 @@ func (l layout) routesTo(addresses []netip.AddrPort, sameHost bool) []route {
 			}
 		}
 		address := to.Addr()
-		near := l.placesWhere(func(p place) bool { return p.shared && p.subnet.Contains(address) })
+		near := l.placesWhere(func(p place) bool { return p.shared && !p.filtered && p.subnet.Contains(address) })
 		switch {
 		case sameHost && isScoped(address):
 			found = append(found, ranked{route: route{to: netip.AddrPortFrom(address.WithZone(l.holder(address)), to.Port())}})

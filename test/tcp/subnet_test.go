@@ -116,6 +116,11 @@ func TestOneSwitchWorksWhereARPMixesUpTheNICs(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			ranks := network.start(t)
+			for _, rank := range ranks {
+				if network.noLinkLocal {
+					rank.WarnedOnce("eth1 sends by eth0", "Enable IPv6")
+				}
+			}
 			for _, rail := range []int{1, 0} {
 				transferOn(t, rail, ranks[0], ranks[1])
 				transferOn(t, rail, ranks[1], ranks[0])
@@ -135,6 +140,7 @@ func TestFailoverOnOneSwitch(t *testing.T) {
 		"silent":              {segment{address: ipv4}, block},
 		"without IPv6":        {segment{address: ipv4, noLinkLocal: true}, pull},
 		"silent without IPv6": {segment{address: ipv4, noLinkLocal: true}, block},
+		"strict rp_filter":    {segment{address: ipv4, strict: true}, pull},
 		"on IPv6":             {segment{address: ipv6}, pull},
 		"between subnets":     {segment{address: subnetEach}, pull},
 	} {

@@ -76,6 +76,19 @@ func MixedWith(root sysroot.Root, links []Link, nic Interface) string {
 	return ""
 }
 
+// CarriedBy names the NIC by which the interface's traffic leaves, if nothing can keep it to its own.
+func (i Interface) CarriedBy() string {
+	v := currentView()
+	link := named(v.links, i.Name)
+	if i.Spare || v.sharing(i) != Mixed || v.linkLocal(i).IsValid() {
+		return ""
+	}
+	if way := v.wayToSubnet(link.prefixOf(i.Addr)); way.link != link.Index {
+		return numbered(v.links, way.link).Name
+	}
+	return ""
+}
+
 // sharer returns another link on the interface's subnet, or the zero Link.
 func (v *view) sharer(nic Interface) Link {
 	subnet := named(v.links, nic.Name).prefixOf(nic.Addr)
@@ -111,6 +124,14 @@ func (v *view) wayToSubnet(own netip.Prefix) route {
 		}
 	}
 	return route{}
+}
+
+// DropsArrivals reports whether a strict rp_filter refuses what the subnet of addr sends to the NIC.
+// Peers then reach addr by another NIC, unless an ARP request from this one tells them otherwise.
+func DropsArrivals(name string, addr netip.Addr) bool {
+	v := currentView()
+	link := named(v.links, name)
+	return v.dropsArrivals(link, link.prefixOf(addr))
 }
 
 // dropsArrivals reports whether a strict rp_filter refuses what the subnet sends to this link.
