@@ -68,16 +68,32 @@ func (s *SendComm) gaugeLocked(p *path) {
 	}
 }
 
-// isHeldBackLocked reports whether p must leave the next piece to a faster route.
+// isHeldBackLocked reports whether p must leave the next piece to another path.
 func (s *SendComm) isHeldBackLocked(p *path) bool {
-	return s.isLimitedLocked(p) && !s.bulk.shares.quota.Admits(p.gauge.route)
+	if s.isLimitedLocked(p) && !s.bulk.shares.quota.Admits(p.gauge.route) {
+		return true
+	}
+	// A path that has room for many pieces would otherwise take them however slowly it delivers.
+	return p.pieces > 1 && slices.ContainsFunc(s.paths, func(other *path) bool {
+		return other.pieces < p.pieces-1 && s.isFullLocked(other) && s.carriesLocked(other)
+	})
+}
+
+func (s *SendComm) isFullLocked(p *path) bool {
+	return p.gauge == nil || s.bulk.shares == nil || s.bulk.shares.quota.IsFull(p.gauge.route)
 }
 
 // isLimitedLocked reports whether p's route has a limit, and a path on one without can take the rest.
 func (s *SendComm) isLimitedLocked(p *path) bool {
-	sh := s.bulk.shares
-	isFull := func(p *path) bool { return p.gauge == nil || sh.quota.IsFull(p.gauge.route) }
-	return sh != nil && !isFull(p) && slices.ContainsFunc(s.paths, func(other *path) bool { return isFull(other) && s.carriesLocked(other) })
+	if s.isFullLocked(p) {
+		return false
+	}
+	// A slow route is idle, so its paths come up first. One beside the primary path is worth the wait.
+	home := s.bulk.routes[0]
+	mayWait := s.bulk.shares.quota.IsFull(slices.Index(s.bulk.shares.routes, home))
+	return slices.ContainsFunc(s.paths, func(other *path) bool {
+		return s.isFullLocked(other) && s.carriesLocked(other) || mayWait && other.state == dialing && other.purpose == route.Bulk && other.timing.Route == home
+	})
 }
 
 // bookLocked counts a piece that p has taken.
@@ -144,6 +160,7 @@ func (s *SendComm) judgeLocked(sh *shares) {
 	for _, p := range s.metered {
 		sample.Routes[p.gauge.route].Merge(p.gauge.socket.Take(p.gauge.delivery, awaited.Piece, p.pieces))
 	}
+	sample.ByWorkers = s.bulk.workersUp > 0 && !s.bulk.streams
 	late := awaited.Found && !slices.ContainsFunc(sample.Routes, func(r share.Reading) bool { return r.Awaited })
 	sample.Late, sample.Stalled, sh.awaited = late, late && sample.Late && awaited == sh.awaited && !awaited.Unposted, awaited
 	for _, finding := range s.engine.totals.shares.add(sh, now) {
@@ -159,7 +176,7 @@ func (s *SendComm) judgeLocked(sh *shares) {
 // leaveSlowRouteLocked resets the comm if that moves its primary path off a slow route, or
 // takes back the pieces that clog one.
 func (s *SendComm) leaveSlowRouteLocked(sh *shares) {
-	if !s.primaryIsUpLocked() {
+	if !s.failover || !s.primaryIsUpLocked() {
 		return
 	}
 	primary, next := slices.Index(sh.routes, s.bulk.routes[0]), slices.Index(sh.routes, s.bulk.routes[1])
