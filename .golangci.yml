@@ -41,7 +41,7 @@ linters:
             - { pkg: "weft/plugin", desc: "imports point down" }
             - { pkg: "unsafe", desc: "raw addresses belong in internal/sys" }
         state-machines:
-          files: ["**/endpoint/internal/flow/**", "**/endpoint/internal/route/**"]
+          files: ["**/endpoint/internal/flow/**", "**/endpoint/internal/route/**", "**/endpoint/internal/share/**"]
           deny:
             - { pkg: "sync", desc: "the caller locks" }
             - { pkg: "os", desc: "no I/O" }
@@ -74,7 +74,7 @@ linters:
       require-specific: true
   exclusions:
     rules:
-      - { linters: [forbidigo], path-except: "endpoint/internal/(flow|route)/" }
+      - { linters: [forbidigo], path-except: "endpoint/internal/(flow|route|share)/" }
     presets:
       # Unchecked errors of Close, Flush, printing and the like.
       - std-error-handling

@@ -38,7 +38,8 @@ func (w *Stopwatch) advance(now time.Time) {
 // Take returns what has happened since the last call.
 func (w *Stopwatch) Take(now time.Time) Reading {
 	w.advance(now)
-	reading := Reading{Bytes: w.bytes, Busy: w.busy, Pending: w.pending, Awaited: w.inFlight > 0}
+	// Such a piece has its grant, so it never waits for a receive to be posted.
+	reading := Reading{Bytes: w.bytes, Busy: w.busy, Pending: w.pending, Awaited: w.busy > 0}
 	if w.delivered > 0 {
 		reading.Delay = w.waited / time.Duration(w.delivered)
 	}

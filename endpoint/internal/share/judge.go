@@ -35,7 +35,11 @@ type Judge struct {
 }
 
 // round counts what concerns no single route.
-type round struct{ messages, unqueued, late int }
+type round struct {
+	began                    time.Time
+	messages, unqueued, late int
+	byWorkers                bool
+}
 
 // NewJudge returns a judge of routes, which other judges may have too.
 func NewJudge(routes []*Route) *Judge {
@@ -56,6 +60,7 @@ func (j *Judge) Routes() []*Route {
 // Add takes one comm's sample, and returns the news, if it ends a round that has any.
 func (j *Judge) Add(now time.Time, sample *Sample) (news []Finding) {
 	j.round.messages, j.round.unqueued = j.round.messages+sample.Messages, j.round.unqueued+sample.Unqueued
+	j.round.byWorkers = j.round.byWorkers || sample.ByWorkers
 	late := sample.Late
 	for i, reading := range sample.Routes {
 		// The receiver's acknowledgements are lost on a lossy route too, and then it only seems late.
@@ -78,7 +83,7 @@ func (j *Judge) Add(now time.Time, sample *Sample) (news []Finding) {
 		t.endPeriod()
 		// A route that is known to be slow gets no time to deliver its piece.
 		if r.limit.wake(now); r.Slow() && r.Limit() > 0 && r.Limit() < Full && t.isStuck() && t.span > 2*period {
-			r.limit.rest(now, usualRest)
+			r.limit.rest(now, max(r.limit.lastRest, usualRest))
 		}
 	}
 	if j.roundIsOver() {
@@ -116,15 +121,15 @@ func (j *Judge) endRound(now time.Time) (news []Finding) {
 		if other < 0 || !j.tallies[i].delivered() {
 			continue
 		}
-		c := j.compare(i, other)
-		if finding, isNews := r.verdict.weigh(c, expected(r, j.routes[other]), r.Limit()); isNews {
+		c := j.compare(now, i, other)
+		if finding, isNews := r.verdict.weigh(c, r.Limit()); isNews {
 			finding.Route, finding.Beside = i, other
 			news = append(news, finding)
 		}
 		r.limit.adjust(now, c, r.Slow())
 	}
 	clear(j.tallies)
-	j.round = round{}
+	j.round = round{began: now}
 	return news
 }
 
@@ -154,17 +159,26 @@ type comparison struct {
 	own, best *tally
 	// share and speed are fractions of the fastest route's.
 	share, speed float64
+	// due is the fraction that their links' ratings promise, and health how much of that the route delivers.
+	due, health float64
 	// lag is how many times as long the route took, if it kept the fastest waiting, and otherwise zero.
 	lag float64
 	// byDelay says that lag compares delays, which swing more widely than busy times.
 	byDelay bool
 	// saturated says that both routes had more to send than they could.
 	saturated bool
+	// noisy says that a lack of cores may have made the route seem slow.
+	noisy bool
 }
 
-func (j *Judge) compare(route, fastest int) comparison {
+func (j *Judge) compare(now time.Time, route, fastest int) comparison {
 	own, best := &j.latest[route], &j.latest[fastest]
 	c := comparison{own: own, best: best, share: float64(own.bytes) / float64(best.bytes), speed: own.rate() / best.rate()}
+	c.due = expected(j.routes[route], j.routes[fastest])
+	// A link that holds the traffic up is never idle.
+	c.noisy = j.round.byWorkers || own.span < scale(now.Sub(j.round.began), 0.9)
+	// The rate of a route that several comms use now and then reads too high, so the rating counts too.
+	c.health = max(own.wallRate()/best.wallRate()/c.due, j.routes[route].ofRating(own.wallRate()))
 	if own.awaited <= j.round.late || j.routes[fastest].Limit() < Full {
 		return c
 	}
@@ -178,6 +192,7 @@ func (j *Judge) compare(route, fastest int) comparison {
 	case !queued && own.delay() > scale(best.delay(), tolerance+0.25)+leastDelay:
 		c.lag, c.byDelay = float64(own.delay())/float64(max(best.delay(), leastDelay)), true
 	}
-	c.saturated = queued && own.busy > scale(best.busy, 0.8)
+	// Where paths take many pieces at once, the queue is on the route.
+	c.saturated = (queued || own.delay() > scale(best.delay(), 1.5)) && own.busy > scale(best.busy, 0.8)
 	return c
 }

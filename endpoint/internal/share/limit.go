@@ -24,7 +24,7 @@ const (
 	mostDebt, mostTrialDebt = 350 * time.Millisecond, 40 * time.Millisecond
 
 	// A route that has not been found slow has a short rest. Any other is long enough to make
-	// the last trial's cost small.
+	// the last trial's cost small, and doubles with each trial that fails.
 	shortRest, usualRest, longestRest = time.Second / 2, 4 * time.Second, 15 * time.Second
 	restPerCost                       = 30
 )
@@ -40,12 +40,13 @@ type limit struct {
 	balance   time.Duration
 	onTrial   bool
 	restUntil time.Time
+	lastRest  time.Duration
 }
 
 // wake starts a trial once the rest is over.
 func (l *limit) wake(now time.Time) {
 	if l.value == 0 && !now.Before(l.restUntil) {
-		*l = limit{value: sliver, rise: steepestRise, onTrial: true}
+		*l = limit{value: sliver, rise: steepestRise, onTrial: true, lastRest: l.lastRest}
 	}
 }
 
@@ -66,7 +67,7 @@ func (l *limit) adjust(now time.Time, c comparison, slow bool) {
 	}
 	switch useless := l.value <= sliver || l.balance < -mostDebt || l.onTrial && l.balance < -mostTrialDebt; {
 	case slow && l.onTrial && useless:
-		l.rest(now, min(max(restPerCost*lost, usualRest), longestRest))
+		l.rest(now, min(max(restPerCost*lost, 2*l.lastRest, usualRest), longestRest))
 	case slow && (useless || c.speed < 2*sliver):
 		l.rest(now, usualRest)
 	case useless:
@@ -78,7 +79,9 @@ func (l *limit) adjust(now time.Time, c comparison, slow bool) {
 	}
 }
 
-func (l *limit) rest(now time.Time, length time.Duration) { *l = limit{restUntil: now.Add(length)} }
+func (l *limit) rest(now time.Time, length time.Duration) {
+	*l = limit{restUntil: now.Add(length), lastRest: length}
+}
 
 func (l *limit) lower(c comparison) {
 	target := margin * c.speed

@@ -34,6 +34,14 @@ func (r *Route) Limit() float64 { return r.limit.value }
 // Slow reports whether the last Finding was that the route is slow.
 func (r *Route) Slow() bool { return r.verdict.slow }
 
+// ofRating returns a rate in bytes a second as a fraction of the route's rating, or zero if that is unknown.
+func (r *Route) ofRating(rate float64) float64 {
+	if r.ratedMbps <= 0 {
+		return 0
+	}
+	return rate * 8 / 1e6 / float64(r.ratedMbps)
+}
+
 // Sample is what one comm has seen since its last sample.
 type Sample struct {
 	Routes []Reading // in the Judge's order
@@ -44,6 +52,9 @@ type Sample struct {
 	Late bool
 	// Stalled says that it was so at the last sample too, though the receiver has not said that it is late.
 	Stalled bool
+	// ByWorkers says that each route was timed by threads of its own. One of those that gets
+	// no core, at either end, makes its route seem slow.
+	ByWorkers bool
 }
 
 // Count counts a large send that begins.
@@ -63,7 +74,7 @@ type Reading struct {
 	Packets, Retransmits int
 	// Pending is about how many bytes are on their way now.
 	Pending int
-	// Awaited says that the oldest send is waiting for this route.
+	// Awaited says that a send was seen to wait for this route.
 	Awaited bool
 }
 

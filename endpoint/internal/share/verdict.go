@@ -8,22 +8,29 @@ const (
 	proof, doubt = 40, 4
 	// A route that loses this fraction of its packets counts as slow, however much it delivers.
 	slightLoss, heavyLoss = 0.005, 0.015
+	// slowBelow is a fraction of a route's due. A lack of cores can hold it lower for a second or
+	// two, but unlike a bad link it does not keep it below starvedFrom.
+	slowBelow, starvedFrom = 0.6, 0.35
 	// A route is well from this fraction of its due, and has recovered after so many such rounds.
 	// Each recovery doubles them, so that a route which comes and goes makes few lines.
 	wellFrom, wellRounds, mostDoublings = 0.7, 8, 8
 )
 
-// speedWeight is the evidence in a round at this fraction of the due speed.
-func speedWeight(fraction float64) int {
-	switch {
-	case fraction < 0.03:
-		return proof/3 + 1
-	case fraction < 0.2:
-		return proof / 4
-	case fraction < 0.35:
-		return proof / 8
-	case fraction < 0.6:
-		return 1
+// speedWeights has the evidence in a round below each fraction of the due speed.
+var speedWeights = [...]struct {
+	below        float64
+	clear, noisy int
+}{{0.03, 14, 10}, {0.2, 10, 3}, {starvedFrom, 5, 1}, {slowBelow, 1, 0}}
+
+func speedWeight(c comparison) int {
+	for _, step := range speedWeights {
+		switch {
+		case c.health >= step.below:
+		case c.noisy:
+			return step.noisy
+		default:
+			return step.clear
+		}
 	}
 	return 0
 }
@@ -56,28 +63,35 @@ type verdict struct {
 	// evidence is for the opposite of slow, and the rest sums the rounds that gave it.
 	evidence  int
 	own, best tally
+	// firm is the part of the evidence that stands if the route then gets past starvedFrom.
+	firm int
 }
 
-// weigh takes a round of a route that should have this fraction of the fastest one's speed.
-func (v *verdict) weigh(c comparison, due, limit float64) (_ Finding, isNews bool) {
-	// A burst can pass quickly on a slow route, so the route must also have carried its part.
-	fraction := c.own.wallRate() / c.best.wallRate() / due
-	well := c.lag == 0 && fraction >= wellFrom && c.share >= due/2 && limit >= wellFrom*due
+// weigh takes a round of a route that had this limit.
+func (v *verdict) weigh(c comparison, limit float64) (_ Finding, isNews bool) {
 	weight := lossWeight(c.own.lossBeyond(c.best))
+	firm := weight
 	if c.lag > 0 || c.saturated {
-		weight = max(weight, speedWeight(fraction))
+		weight = max(weight, speedWeight(c))
 	}
-	ill := weight > 0
-	well = well && !ill
-	switch {
+	if !c.noisy {
+		firm = max(firm, min(weight, 1))
+	}
+	// A burst can pass quickly on a slow route, so the route must also have carried its part.
+	well := weight == 0 && c.lag == 0 && c.health >= wellFrom && c.share >= c.due/2 && limit >= wellFrom*c.due
+	if !v.slow && c.health >= starvedFrom && c.share >= c.due*starvedFrom/2 {
+		v.evidence = min(v.evidence, v.firm)
+	}
+	switch ill := weight > 0; {
 	case v.slow && ill, !v.slow && well && v.evidence <= doubt:
 		v.forget()
 		return Finding{}, false
 	case !v.slow && well:
 		v.evidence -= doubt
+		v.firm = v.evidence
 		return Finding{}, false
 	case ill:
-		v.evidence += weight
+		v.evidence, v.firm = v.evidence+weight, v.firm+firm
 	case well:
 		v.evidence++
 	default:
@@ -88,7 +102,7 @@ func (v *verdict) weigh(c comparison, due, limit float64) (_ Finding, isNews boo
 		return Finding{}, false
 	}
 	finding := Finding{Slow: !v.slow, Rate: v.own.wallRate(), BesideRate: v.best.wallRate(), Packets: v.own.packets, Retransmits: v.own.retransmits}
-	finding.OnlyLossy = finding.Slow && finding.Retransmits > 0 && speedWeight(finding.Rate/finding.BesideRate/due) == 0
+	finding.OnlyLossy = finding.Slow && finding.Retransmits > 0 && finding.Rate >= slowBelow*c.due*finding.BesideRate
 	if v.slow = finding.Slow; !v.slow {
 		v.recoveries++
 	}
@@ -103,4 +117,4 @@ func (v *verdict) needed() int {
 	return proof
 }
 
-func (v *verdict) forget() { v.evidence, v.own, v.best = 0, tally{}, tally{} }
+func (v *verdict) forget() { *v = verdict{slow: v.slow, recoveries: v.recoveries} }
