@@ -83,6 +83,15 @@ func TestALargeJobFitsTheScreen(t *testing.T) {
 	assert.Equal(t, []string{"w"}, NewReport(job[:1], time.Second).Screen(1, 1))
 }
 
+func TestARailThatOneRankFindsSlowIsNotOK(t *testing.T) {
+	first, second := rank(0), rank(0)
+	second.Process.ID = "other"
+	first.Rails = []monitor.Rail{{Name: "eth0", Watched: true}}
+	second.Rails = []monitor.Rail{{Name: "eth0", Watched: true, SlowRoutes: []string{"node2 eth0", "node1\x1b eth0"}}}
+	require.NoError(t, Clean(&second))
+	assert.Contains(t, NewReport([]monitor.Snapshot{first, second}, time.Second).Text(), `slow to node1\x1b eth0 and 1 more`)
+}
+
 func TestRatesNeedTwoSnapshotsOfOneProcess(t *testing.T) {
 	at := func(number int, second int64, sent uint64) monitor.Snapshot {
 		s := rank(number)
