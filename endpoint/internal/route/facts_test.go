@@ -239,3 +239,21 @@ func TestABetterRouteIsTakenOnceItsNICIsReady(t *testing.T) {
 
 	require.Error(t, s.PeerRails(s.health, s.now, host{managedB}))
 }
+
+// The kernel keeps a NIC's routes when it loses its link, so mgmt -> eth1 looks fast.
+func TestALostLinkDelaysNoStandbyByTheRoutesThatLeaveThere(t *testing.T) {
+	rails := func(last string) host {
+		return host{nic("eth1", "10.1.0."+last+"/24", 100_000), gateway(nic("mgmt", "192.168.0."+last+"/24", 1000))}
+	}
+	config := between(rails("1"), rails("2"))
+	s := connect(t, config, among("eth1 -> eth1"))
+	config.Links[0].SetDown(true)
+	require.NoError(t, s.fail(true))
+	_, probes, err := s.NextDial(s.health, s.now, 0)
+	require.NoError(t, err)
+	s.pass(among("mgmt -> mgmt"), probes)
+	primary, _, err := s.NextDial(s.health, s.now, time.Millisecond)
+	require.NoError(t, err)
+	require.NotNil(t, primary)
+	assert.Equal(t, "mgmt -> mgmt", primary.Route.String())
+}
