@@ -14,7 +14,8 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first of those")
 )
 
-var sample = []uint64{1, 2, 3, 4, 5, 6, 7, 8}
+// sample has an unplugged cable, a dead one, a ring, routed subnets, delay with loss, one subnet, swapped cables, and a crowd.
+var sample = []uint64{1, 2, 3, 4, 10, 20, 21, 28}
 
 func TestMain(m *testing.M) {
 	harness.RunChild(m, socketsRole, streamRole)
