@@ -7,11 +7,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/host/netif"
 	"weft/internal/log"
 	"weft/internal/wire"
 )
 
-const patience = 20 * time.Second
+// hang is how long anything may take.
+const hang = 20 * time.Second
 
 // listener is a Handler, and the Host that gives it the first conversation.
 type listener struct {
@@ -37,7 +39,7 @@ func next[T any](t *testing.T, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(hang):
 		t.Fatal("nothing came")
 	}
 	return value
@@ -54,8 +56,8 @@ func newPeer(t *testing.T, name string) *peer {
 	p := &peer{listener: newListener()}
 	p.node = NewNode(Config{
 		Identity:    wire.Identity{Host: name, Versions: wire.Spoken()},
-		Addresses:   []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.MustParseAddr("127.0.0.2")},
-		DialTimeout: patience, OutageTimeout: time.Minute,
+		Interfaces:  []netif.Interface{{Addr: netip.MustParseAddr("127.0.0.1")}, {Addr: netip.MustParseAddr("127.0.0.2")}},
+		DialTimeout: hang, OutageTimeout: time.Minute, SilenceTimeout: 750 * time.Millisecond,
 		Log: func(log.Level, string) {}, Guard: func(panicked error) { panic(panicked) },
 	}, p.listener)
 	t.Cleanup(p.node.Close)
@@ -100,5 +102,5 @@ func (p *peer) awaitLinks(t *testing.T) {
 		count := 0
 		p.eachLink(func(*link) { count++ })
 		return count == wantedLinks
-	}, patience, time.Millisecond)
+	}, hang, time.Millisecond)
 }

@@ -40,6 +40,7 @@ type progress struct {
 	cut       int // bytes handed to paths
 	inFlight  int // pieces not yet retired
 	arrived   bool
+	lastPiece uint64 // the number of the last that was placed
 }
 
 // Done reports whether the send's data may be overwritten. It needs no lock.
@@ -93,6 +94,7 @@ type Sender struct {
 
 	streaming bool
 	copies    copies
+	placed    uint64 // pieces so far
 
 	lastWasSmall bool
 	cork         cork
@@ -128,7 +130,7 @@ func (s *Sender) Send(r *Send, buffer *mr.Buffer, data []byte, tag int32) error 
 		return s.sendSmall(r)
 	case granted:
 		return s.startWrite(r, &grant)
-	case s.streaming && small && (s.starved > 0 || !s.outrunsCredit(len(data))):
+	case s.streaming && small && (s.starved > 0 || !s.mayOutrun(len(data))):
 		s.wait(r) // a grant would put its piece behind those of later sends
 		return nil
 	case s.streaming:

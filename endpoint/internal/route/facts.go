@@ -31,11 +31,15 @@ type candidate struct {
 	reach reach
 	// why is set if the route is doubtful or impossible.
 	why string
+	// selfAssigned says that it is doubtful only as its addresses tell nothing.
+	selfAssigned bool
 	// misrouted says that its packets would leave by another NIC, and unrouted by none.
 	// Both are for sockets only. The next two are then that other NIC's.
 	misrouted, unrouted bool
 	speedMbps           int
 	management          bool
+	// carrier is that other NIC, if it is a rail.
+	carrier *Link
 }
 
 func (c *Config) examine(local, remote int) candidate {
@@ -63,6 +67,8 @@ func (c *Config) examineAddresses(r *candidate, here, there wire.Rail) {
 	egress := c.Egress(r.Local, to)
 	isOwn := from == to || egress.Local && (to.Is4() || !selfAssigned(to)) // fe80:: is unique only on its own link
 	switch sockets := r.Link.Sockets; {
+	case from == to && !sockets && !egress.Local: // no interface has that GID, so two containers share a port
+		r.reach = direct
 	case isOwn && c.holdsPeersAddresses(r.Local):
 	case isOwn:
 		r.judge(impossible, "%s's address %v is also %s's own. Give each host its own, or leave that interface out on every host", c.Peer.Host, to, c.Host)
@@ -70,6 +76,7 @@ func (c *Config) examineAddresses(r *candidate, here, there wire.Rail) {
 		r.judge(doubtful, "%v and %v are of different IP versions", from, to)
 	case selfAssigned(from) || selfAssigned(to):
 		r.judge(doubtful, "a self-assigned address does not show where a cable leads (%v and %v)", from, to)
+		r.selfAssigned = true
 	case shareSubnet(here, there):
 		r.reach = direct
 	case egress.Unreachable || egress.By != "" && !sockets:
@@ -78,6 +85,9 @@ func (c *Config) examineAddresses(r *candidate, here, there wire.Rail) {
 	case egress.By != "":
 		r.judge(doubtful, "%v and %v share no subnet, and the kernel's route there leaves by %s", here.Address, there.Address, egress.By)
 		r.misrouted, r.speedMbps, r.management = true, slower(egress.SpeedMbps, there.SpeedMbps), egress.DefaultRoute || there.DefaultRoute
+		if at := slices.IndexFunc(c.Links, func(l *Link) bool { return l.Name == egress.By }); at >= 0 {
+			r.carrier = c.Links[at]
+		}
 	}
 }
 

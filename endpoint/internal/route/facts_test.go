@@ -124,6 +124,10 @@ func TestTheRouteFollowsTheCabling(t *testing.T) {
 			here: host{nic("br0", "172.18.0.1/16", 0), managedA}, there: host{nic("br0", "172.18.0.1/16", 0), managedB},
 			works: []string{"mgmt -> mgmt", "br0 -> br0"}, says: []string{"172.18.0.1 is also a's own"},
 		},
+		"nor from a rail of the other IP version": {
+			here: host{nic("eth0", "fd00::1/64", 0), nic("br0", "172.18.0.1/16", 0), managedA}, there: host{nic("br0", "172.18.0.1/16", 0), managedB},
+			works: []string{"mgmt -> mgmt", "eth0 -> br0"}, says: []string{"172.18.0.1 is also a's own"},
+		},
 		"this host's address for a rank that has all of them": {
 			here: host{nic("br0", "172.18.0.1/16", 0), managedA}, there: host{nic("br0", "172.18.0.1/16", 0), managedA},
 			edit: func(c *Config) { c.Peer.Address = managedA.Address.Addr() }, works: []string{"br0 -> br0", "mgmt -> mgmt"},
@@ -234,4 +238,22 @@ func TestABetterRouteIsTakenOnceItsNICIsReady(t *testing.T) {
 	assert.Contains(t, reports[0].Alert, "a reaches b by p0 -> p1")
 
 	require.Error(t, s.PeerRails(s.health, s.now, host{managedB}))
+}
+
+// The kernel keeps a NIC's routes when it loses its link, so mgmt -> eth1 looks fast.
+func TestALostLinkDelaysNoStandbyByTheRoutesThatLeaveThere(t *testing.T) {
+	rails := func(last string) host {
+		return host{nic("eth1", "10.1.0."+last+"/24", 100_000), gateway(nic("mgmt", "192.168.0."+last+"/24", 1000))}
+	}
+	config := between(rails("1"), rails("2"))
+	s := connect(t, config, among("eth1 -> eth1"))
+	config.Links[0].SetDown(true)
+	require.NoError(t, s.fail(true))
+	_, probes, err := s.NextDial(s.health, s.now, 0)
+	require.NoError(t, err)
+	s.pass(among("mgmt -> mgmt"), probes)
+	primary, _, err := s.NextDial(s.health, s.now, time.Millisecond)
+	require.NoError(t, err)
+	require.NotNil(t, primary)
+	assert.Equal(t, "mgmt -> mgmt", primary.Route.String())
 }
