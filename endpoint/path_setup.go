@@ -3,6 +3,7 @@ package endpoint
 // A path's opening, failure and close.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -214,7 +215,7 @@ func (p *path) explainLocked(cause error) error {
 // adviceLocked is a sentence on a path that never came up. Only the sender knows both of its ends.
 func (p *path) adviceLocked() string {
 	if sender, sends := p.comm.role.(*SendComm); sends {
-		return ". " + sender.router.Advice(p.timing.Route)
+		return ". " + cmp.Or(p.rail.Info.Unreached, sender.router.Advice(p.timing.Route))
 	}
 	return ""
 }
@@ -262,9 +263,9 @@ func (p *path) close() (err error) {
 	receiver, receives := c.role.(*RecvComm)
 	// Closing one path of a shared endpoint does not stop the peer's writes.
 	if sharer, shared := p.backend.(transport.Sharer); shared && receives && receiver.isExposed(p) {
-		err = sharer.Fence()
+		sharer.FenceOnClose()
 	}
-	if err = errors.Join(err, p.conn.CloseLocked()); err != nil {
+	if err = p.conn.CloseLocked(); err != nil {
 		err = fmt.Errorf("a data connection could not be fenced: %w", err)
 	}
 

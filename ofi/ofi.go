@@ -16,6 +16,7 @@ import (
 	"weft/internal/fault"
 	"weft/internal/gdr"
 	"weft/internal/host/netif"
+	"weft/internal/host/rdma"
 	"weft/ofi/libfabric"
 	"weft/ofi/provider"
 	"weft/ofi/shared"
@@ -45,6 +46,8 @@ type Backend struct {
 	// GPUDirect says, for each NIC that might, whether it reaches GPU memory.
 	GPUDirect []gdr.Result
 	Warnings  []string
+	// Defaults are the variables that were set for libfabric.
+	Defaults []provider.Default
 	// Fallbacks say which better providers have hardware here, and why they do not work.
 	Fallbacks []string
 }
@@ -66,6 +69,14 @@ func Hardware(s config.Settings) (names []string) {
 		}
 	}
 	return names
+}
+
+// BeatsVerbs reports whether an allowed provider is made for all of the host's RDMA devices,
+// and the user has not chosen among those for verbs.
+func BeatsVerbs(s config.Settings, devices []rdma.Device) bool {
+	return len(s.IB.HCA.Entries) == 0 && slices.ContainsFunc(provider.Filter(s.Provider).Candidates(0), func(p provider.Provider) bool {
+		return p.BeatsVerbsOn != "" && p.Present() && !slices.ContainsFunc(devices, func(d rdma.Device) bool { return d.Driver != p.BeatsVerbsOn })
+	})
 }
 
 func (c Config) fallback(providerName string, cause error) string {
@@ -90,9 +101,10 @@ func Open(c Config) (Backend, error) {
 	}
 	defer filter.Expose()()
 	// Every provider starts with the first query to any.
+	var defaults []provider.Default
 	for _, p := range candidates {
 		if filter.Chooses() || p.Present() {
-			p.SetEnvironment()
+			defaults = append(defaults, p.SetDefaults(library.Version)...)
 		}
 	}
 
@@ -101,7 +113,7 @@ func Open(c Config) (Backend, error) {
 	for _, p := range candidates {
 		backend, err := c.open(library, p)
 		if err == nil {
-			backend.Fallbacks, backend.Fabric = fallbacks, p.Reach == provider.NICs
+			backend.Fallbacks, backend.Fabric, backend.Defaults = fallbacks, p.Reach == provider.NICs, defaults
 			return backend, nil
 		}
 		if fault.KindOf(err) == fault.Usage {

@@ -55,6 +55,8 @@ type openers struct {
 	tcp       func(standsIn bool) backend
 	// hasRDMA says that the host shows a NIC for which libfabric may have a provider.
 	hasRDMA bool
+	// fabricFirst says that its provider serves the host's NICs better than verbs.
+	fabricFirst bool
 	// lacksDriver reports whether the host has an InfiniBand card that is no RDMA device.
 	lacksDriver func() bool
 }
@@ -66,6 +68,7 @@ func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Inte
 	openTCP := func(interfaces []netif.Interface, fallback bool) []transport.Rail {
 		return tcp.Open(tcp.Config{Interfaces: interfaces, Ports: settings.Ports, Guard: p.Panicked, Fallback: fallback})
 	}
+	devices := rdma.ListDevices(sysroot.Live)
 	chosen, err := p.prefer(settings, openers{
 		verbs:     func() (backend, error) { return p.openVerbs(settings) },
 		libfabric: func(fabricsOnly bool) (backend, error) { return p.openLibfabric(settings, interfaces, fabricsOnly) },
@@ -75,7 +78,8 @@ func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Inte
 		},
 		lacksDriver: func() bool { return rdma.LacksDriver(sysroot.Live) },
 		// A container may show such a NIC only as an RDMA device.
-		hasRDMA: len(ofi.Hardware(settings)) > 0 || len(rdma.ListDevices(sysroot.Live)) > 0,
+		hasRDMA:     len(ofi.Hardware(settings)) > 0 || len(devices) > 0,
+		fabricFirst: ofi.BeatsVerbs(settings, devices),
 	})
 	if err == nil && chosen.rdma && allowsTCP(settings) {
 		chosen.management = management(settings, interfaces)
@@ -89,6 +93,12 @@ func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Inte
 func (p *Plugin) prefer(settings config.Settings, open openers) (chosen backend, err error) {
 	if settings.Backend == config.BackendTCP {
 		return open.tcp(false), nil
+	}
+	if open.fabricFirst && settings.Backend == config.BackendAuto {
+		if chosen, err = open.libfabric(true); err == nil {
+			return chosen, nil
+		}
+		p.logWarnings(chosen.fallbacks)
 	}
 	var noVerbs error // why verbs does not work on hardware that is meant for it
 	if settings.Backend != config.BackendOFI {
@@ -168,6 +178,9 @@ func (p *Plugin) openLibfabric(settings config.Settings, interfaces []netif.Inte
 		Interfaces: interfaces, Settings: settings, Ports: settings.Ports, Host: hostname(), Guard: p.Panicked,
 		FabricsOnly: fabricsOnly, SharedOverTCP: sharedOverTCP,
 	})
+	for _, set := range found.Defaults {
+		p.log.Infof("set %s=%s: %s", set.Name, set.Value, set.Why)
+	}
 	p.logWarnings(found.Warnings)
 	p.logGPUDirect(found.GPUDirect)
 	return backend{name: "ofi", provider: found.Provider, rails: found.Rails, fallbacks: found.Fallbacks, rdma: found.Fabric}, err

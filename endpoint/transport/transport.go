@@ -67,6 +67,10 @@ type RailInfo struct {
 	// StartsDown says that the rail had no link or no address when it was opened. It is in
 	// no device, but may be a standby.
 	StartsDown bool
+	// NeverStandsBy says that a path to a peer out of its reach holds up all of its other paths.
+	NeverStandsBy bool
+	// Unreached, unless empty, is advice on a path that never came up, for a fabric with rules of its own.
+	Unreached string
 
 	// CopiesOnCPU says that the CPU copies every byte, so workers pay off. Each
 	// worker opens a lane.
@@ -190,7 +194,7 @@ type Lane interface {
 	Close() error
 }
 
-// LockSharer is a Lane whose paths and loops are made and closed by firmware commands.
+// LockSharer is a Lane whose paths and loops are made and closed by firmware commands, or wait for a peer.
 type LockSharer interface {
 	// ShareLock comes first, with the lock that serialises the lane's calls. NewPath, NewLoop and
 	// each Close are then called without it, and take it only while they wait for nothing.
@@ -297,10 +301,10 @@ type Preparer interface {
 // Sharer is a Path whose endpoint serves other paths too. Closing it is a fence
 // only for what it has posted itself.
 type Sharer interface {
-	// Fence precedes Close when the peer may still be writing. Once it returns
-	// without error, nothing more lands through the path. If that takes the end
+	// FenceOnClose precedes Close when the peer may still be writing. Once Close then
+	// returns without error, nothing more lands through the path. If that takes the end
 	// of the endpoint, the lane's other paths go Down.
-	Fence() error
+	FenceOnClose()
 }
 
 // Submitter is a Path that gathers its posts into batches.

@@ -170,3 +170,9 @@ func (v value) common() Set {
 	}
 	return set
 }
+
+// RulesOut reports whether a value of NCCL_PROTO keeps every collective off the protocols.
+func RulesOut(raw string, protocols Set) bool {
+	given, err := parse(raw)
+	return err == nil && given.allowed(all)&protocols == 0
+}

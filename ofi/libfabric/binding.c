@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 
 static struct {
 	uint32_t (*version)(void);
@@ -102,5 +103,8 @@ int weft_fi_cq_readerr(struct fid_cq *cq, struct weft_cq_error *error) {
 	error->context = (uintptr_t)entry.failure.op_context;
 	error->flags = entry.failure.flags;
 	error->error = abs(entry.failure.err);
+	char room[sizeof error->text] = "";
+	const char *text = entry.failure.prov_errno ? fi_cq_strerror(cq, entry.failure.prov_errno, entry.failure.err_data, room, sizeof room - 1) : NULL;
+	snprintf(error->text, sizeof error->text, "%s", text ? text : "");
 	return 0;
 }

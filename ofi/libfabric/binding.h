@@ -43,6 +43,7 @@ struct weft_cm_event {
 struct weft_cq_error {
 	uint64_t context, flags;
 	int error;
+	char text[256]; // the provider's own account, if it has one
 };
 
 int weft_fi_eq_read(struct fid_eq *eq, struct weft_cm_event *event);

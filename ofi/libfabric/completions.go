@@ -12,6 +12,8 @@ import "C"
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 	"unsafe"
 )
 
@@ -36,7 +38,8 @@ var _ = [1]struct{}{}[unsafe.Sizeof(Completion{})-C.sizeof_struct_fi_cq_data_ent
 type Failure struct {
 	Context Context
 	Flags   Flags
-	Err     Errno
+	// Err wraps an Errno.
+	Err error
 }
 
 // CompletionQueue reports finished operations.
@@ -81,7 +84,11 @@ func (q CompletionQueue) readFailure() (*Failure, error) {
 	if err := check("fi_cq_readerr", C.weft_fi_cq_readerr(q.cq, &entry)); err != nil {
 		return nil, err
 	}
-	return &Failure{Context(entry.context), Flags(entry.flags), Errno(entry.error)}, nil
+	var cause error = Errno(entry.error)
+	if text := C.GoString(&entry.text[0]); text != "" && !strings.EqualFold(text, cause.Error()) {
+		cause = fmt.Errorf("%w (the provider says %q)", cause, text)
+	}
+	return &Failure{Context(entry.context), Flags(entry.flags), cause}, nil
 }
 
 // ClearSignal clears what past completions left on the descriptor, and waits up to a

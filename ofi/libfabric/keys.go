@@ -9,13 +9,13 @@ import (
 )
 
 // keyLock keeps changes to a domain's table of keys apart from the calls that
-// look a write's key up in it. tcp in libfabric 1.17 claims to be thread-safe and
-// does not. A nil lock does nothing, as other providers may register for long.
+// look a write's key up in it. opx, and tcp in libfabric 1.17, claim to be
+// thread-safe and do not. A nil lock does nothing, as other providers may register for long.
 type keyLock struct{ mu sync.RWMutex }
 
 func newKeyLock(info *Info) *keyLock {
 	provider := C.GoString(info.c.fabric_attr.prov_name)
-	if strings.HasPrefix(provider, "tcp") || strings.HasPrefix(provider, "net") {
+	if strings.HasPrefix(provider, "tcp") || strings.HasPrefix(provider, "net") || provider == "opx" {
 		return &keyLock{}
 	}
 	return nil

@@ -11,6 +11,7 @@
 // Options that the oldest supported headers lack.
 #define WEFT_OPT_CUDA_API_PERMITTED 10
 #define WEFT_OPT_SHARED_MEMORY_PERMITTED 11
+#define WEFT_OPT_EFA_EMULATED_WRITE (-0x0efa0000 + 2)
 #define WEFT_OPT_EFA_SEND_WHOLE_LINES (-0x0efa0000 + 5)
 #define WEFT_OPT_EFA_WRITE_WHOLE_LINES (-0x0efa0000 + 6)
 
@@ -27,6 +28,13 @@ static inline uint64_t weft_fi_mr_desc(struct fid_mr *mr) { return (uintptr_t)fi
 
 static inline int weft_fi_set_flag(struct fid_ep *ep, int option, bool value) {
 	return fi_setopt(&ep->fid, FI_OPT_ENDPOINT, option, &value, sizeof value);
+}
+
+// A provider that does not know the option is older than writes in hardware.
+static inline bool weft_fi_emulates_writes(struct fid_ep *ep) {
+	bool emulates = true;
+	size_t length = sizeof emulates;
+	return fi_getopt(&ep->fid, FI_OPT_ENDPOINT, WEFT_OPT_EFA_EMULATED_WRITE, &emulates, &length) != 0 || emulates;
 }
 
 static inline struct fi_pci_attr *weft_fi_pci(struct fid_nic *nic) {

@@ -52,8 +52,9 @@ var (
 
 // EndpointSpec says how to open an endpoint.
 type EndpointSpec struct {
-	Options     []Option
-	EventQueue  bool
+	Options    []Option
+	EventQueue bool
+	// Completions is the length of the completion queue, or zero for the provider's default.
 	Completions int
 }
 
@@ -133,11 +134,20 @@ func (e *SharedEndpoint) enable(spec EndpointSpec) error {
 	return err
 }
 
+// EFAEmulatesWrites reports whether the NIC lacks remote writes.
+func (e *SharedEndpoint) EFAEmulatesWrites() bool { return bool(C.weft_fi_emulates_writes(e.ep)) }
+
 // MaxName is the longest address of any provider.
 const MaxName = 256
 
 // Peer is an address that an endpoint can send to.
 type Peer uint64
+
+// Knows reports whether the name has been inserted.
+func (e *SharedEndpoint) Knows(name []byte) bool {
+	_, known := e.peers[string(name)]
+	return known
+}
 
 // Insert returns the peer of this name. Names are inserted once and never
 // removed, as some providers do not count an address's users.

@@ -27,8 +27,16 @@ func (e *SharedEndpoint) Send(b Buffer, to Peer, tag uint64, context Context) er
 	if e.ep == nil {
 		return ErrClosed
 	}
+	e.cq.keys.beginLookups() // a post that finds no room makes progress
+	defer e.cq.keys.endLookups()
 	return check("fi_tsend", C.weft_fi_tsend(e.ep, start(b.Bytes), C.size_t(len(b.Bytes)), C.uint64_t(b.Descriptor),
 		C.fi_addr_t(to), C.uint64_t(tag), C.uint64_t(context)))
+}
+
+// Greet sends an empty message that has no completion, for the sake of the connection that
+// it makes. Whatever goes wrong, the next Send meets too.
+func (e *SharedEndpoint) Greet(to Peer, tag uint64) {
+	C.fi_tinject(e.ep, nil, 0, C.fi_addr_t(to), C.uint64_t(tag))
 }
 
 // Receive posts a buffer for any peer's message with exactly this tag.
@@ -47,6 +55,8 @@ func (e *SharedEndpoint) Write(b Buffer, to Remote, data uint64, context Context
 	if e.ep == nil {
 		return ErrClosed
 	}
+	e.cq.keys.beginLookups()
+	defer e.cq.keys.endLookups()
 	return check("fi_writedata", C.weft_fi_write_to(e.ep, start(b.Bytes), C.size_t(len(b.Bytes)), C.uint64_t(b.Descriptor),
 		C.uint64_t(data), C.fi_addr_t(to.Peer), C.uint64_t(to.Address), C.uint64_t(to.Key), C.uint64_t(context)))
 }
@@ -56,6 +66,8 @@ func (e *SharedEndpoint) WritePlain(b Buffer, to Remote, context Context) error 
 	if e.ep == nil {
 		return ErrClosed
 	}
+	e.cq.keys.beginLookups()
+	defer e.cq.keys.endLookups()
 	return check("fi_write", C.weft_fi_write_plain(e.ep, start(b.Bytes), C.size_t(len(b.Bytes)), C.uint64_t(b.Descriptor),
 		C.fi_addr_t(to.Peer), C.uint64_t(to.Address), C.uint64_t(to.Key), C.uint64_t(context)))
 }
@@ -65,6 +77,8 @@ func (e *SharedEndpoint) Read(b Buffer, from Remote, context Context) error {
 	if e.ep == nil {
 		return ErrClosed
 	}
+	e.cq.keys.beginLookups()
+	defer e.cq.keys.endLookups()
 	return check("fi_read", C.weft_fi_read_from(e.ep, start(b.Bytes), C.size_t(len(b.Bytes)), C.uint64_t(b.Descriptor),
 		C.fi_addr_t(from.Peer), C.uint64_t(from.Address), C.uint64_t(from.Key), C.uint64_t(context)))
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"weft/internal/config"
 	"weft/internal/sys/cenv"
 	"weft/ofi/libfabric"
 )
@@ -58,22 +57,6 @@ func (p Provider) Present() bool {
 		found, _ := filepath.Glob(pattern) // the patterns are well formed
 		return len(found) > 0
 	})
-}
-
-// SetEnvironment sets the variables that the user has not.
-func (p Provider) SetEnvironment() {
-	for name, value := range p.Environment {
-		if _, isSet := cenv.Lookup(name); !isSet {
-			_ = cenv.Set(name, value) // it fails only with no memory left
-		}
-	}
-}
-
-// UnsafeSetting returns the user's setting with which the provider can crash, if
-// there is one. To libfabric, any word that it does not know leaves a switch off.
-func (p Provider) UnsafeSetting() (shown string, found bool) {
-	value, isSet := cenv.Lookup(p.NeedsOn)
-	return config.Show(p.NeedsOn, value), isSet && !slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(value))
 }
 
 // Expose has libfabric read FI_PROVIDER as it was meant, cleaned and with both

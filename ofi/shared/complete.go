@@ -101,7 +101,7 @@ func (l *lane) failed(f *libfabric.Failure) {
 	if op == nil || op.state != posted {
 		return
 	}
-	var cause error = f.Err
+	cause := f.Err
 	cancelled := errors.Is(f.Err, unix.ECANCELED)
 	if cancelled {
 		cause = errors.New("the provider gave up a transfer, as it does when the connection beneath is lost")

@@ -6,10 +6,18 @@ package shared
 
 import (
 	"errors"
+	"fmt"
 
+	"golang.org/x/sys/unix"
+
+	"weft/internal/fault"
 	"weft/internal/sys"
 	"weft/ofi/libfabric"
 )
+
+// maxEndpoints bounds those that a lane ever opens, where each keeps a hardware context.
+// An adapter has about one context for each core, for all of the host's processes.
+const maxEndpoints = 4
 
 func (l *lane) openLocked() (err error) {
 	const noDescriptor = -1
@@ -19,20 +27,32 @@ func (l *lane) openLocked() (err error) {
 	if err := l.operations.init(); err != nil {
 		return err
 	}
-	if l.domain, err = libfabric.OpenSharedDomain(l.rail.info); err != nil {
-		return err
-	}
-	return l.openEndpointLocked()
+	l.domain, err = libfabric.OpenSharedDomain(l.rail.info)
+	return err
 }
 
 // openEndpointLocked gives the lane an endpoint, and the regions that it lacks.
 func (l *lane) openEndpointLocked() error {
-	ep, err := l.domain.OpenEndpoint(l.rail.spec)
-	if err != nil {
+	r := l.rail
+	if r.provider.KeepsContexts && l.endpoints == maxEndpoints {
+		return fault.System.Errorf("%s is given up: its endpoint has been replaced %d times, and %s frees no endpoint's context",
+			r.desc.Name, maxEndpoints-1, r.provider.Name)
+	}
+	defer r.provider.SelectAdapter(r.traits.Domain)()
+	ep, err := l.domain.OpenEndpoint(r.spec)
+	if errors.Is(err, unix.EBUSY) && r.provider.NoContext != "" {
+		return fmt.Errorf("%w. %s", err, r.provider.NoContext)
+	} else if err != nil {
 		return err
 	}
-	l.ep, l.secret = ep, newSecret()
-	for _, g := range l.rail.regions.byName {
+	l.ep, l.secret, l.condemned = ep, newSecret(), nil
+	l.endpoints++
+	for option, reliedOn := range r.accepted {
+		if reliedOn && !ep.Accepted[option] {
+			return fault.System.Errorf("%s lacks an ability that this host's first NIC has, and on which NCCL's settings rest", r.desc.Name)
+		}
+	}
+	for _, g := range r.regions.byName {
 		err = errors.Join(err, g.attachLocked(l))
 	}
 	return err
@@ -42,7 +62,7 @@ func (l *lane) openEndpointLocked() error {
 // the old endpoint had accepted, and uses the freed endpoint when one of them has data.
 // So there the lane gets a new domain too.
 func (l *lane) openSuccessorLocked() error {
-	if l.rail.overTCP {
+	if l.rail.overTCP && l.endpoints > 0 {
 		fresh, err := libfabric.OpenSharedDomain(l.rail.info)
 		if err != nil {
 			return err
@@ -58,6 +78,9 @@ func (l *lane) openSuccessorLocked() error {
 // closeEndpointLocked ends all access to memory, and so every operation. Their paths
 // fail with cause.
 func (l *lane) closeEndpointLocked(cause error) (err error) {
+	if l.isGreeting() {
+		return l.greetingError()
+	}
 	if l.rail.traits.BoundRegions {
 		err = l.detachRegionsLocked()
 	}
@@ -89,6 +112,9 @@ func (l *lane) detachRegionsLocked() (err error) {
 
 // Close takes the lane out of service until the next OpenLane.
 func (l *lane) Close() error {
+	lock := l.lock // the next OpenLane brings another
+	lock.Lock()
+	defer lock.Unlock()
 	l.readBacklog()
 	l.releaseLent()
 	for _, pending := range l.events[l.delivered:] {
@@ -102,7 +128,7 @@ func (l *lane) Close() error {
 	return l.closeEndpointLocked(errClosed)
 }
 
-// reopenLocked undoes Close. The rail's first lane starts with nothing to undo.
+// reopenLocked gives a lane that is out of service an endpoint, unless it has one.
 func (l *lane) reopenLocked() error {
 	if l.broken == nil {
 		return nil
@@ -116,6 +142,9 @@ func (l *lane) reopenLocked() error {
 }
 
 func (l *lane) destroyLocked() error {
+	if l.isGreeting() {
+		return nil // a thread is in the provider, perhaps for ever
+	}
 	err := errors.Join(l.closeEndpointLocked(errClosed), l.detachRegionsLocked())
 	if l.domain != nil {
 		err = errors.Join(err, l.domain.Close())

@@ -3,9 +3,8 @@ package shared
 // A shared endpoint cannot be closed for one path's sake, so a fence is a count.
 // One end sends stop and the other answers with fin, which counts the pieces sent.
 // The fence holds when all have arrived and the provider has returned all memory.
-// If that does not happen soon, only the end of the endpoint is proof. Its other
-// paths are shut down the same way, so that their peers keep their endpoints,
-// and a successor opens once it is closed.
+// If that does not happen soon, only the end of the endpoint is proof. replace.go
+// has that. A path that waits unlocks the lane, so the others carry on.
 
 import (
 	"cmp"
@@ -14,42 +13,30 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"weft/internal/fault"
 )
 
 const (
 	// fenceTimeout covers a live peer's sleep and a round trip many times over.
 	// It starts again whenever a piece ends.
-	fenceTimeout    = 400 * time.Millisecond
-	shutdownTimeout = 150 * time.Millisecond
-	drainPause      = 100 * time.Microsecond
+	fenceTimeout = 400 * time.Millisecond
+	drainPause   = 100 * time.Microsecond
 )
 
 var errClosed = errors.New("the path is closed")
 
-// Fence implements transport.Sharer.
-func (p *path) Fence() error {
-	l := p.lane
-	// A tagged piece lands only in a receive, which Close takes back.
-	if l.rail.tagged || !p.isCurrent() {
-		return nil
-	}
-	p.failure = cmp.Or(p.failure, errClosed)
-	if !p.gotFin {
-		p.signal(stopHeader)
-	}
-	if l.drain(fenceTimeout, p.outstanding) {
-		return nil
-	}
-	return l.replaceEndpoint("the connection "+p.route+" might still have brought writes", p)
-}
+// FenceOnClose implements transport.Sharer. A tagged piece lands only in a receive, which Close takes back anyway.
+func (p *path) FenceOnClose() { p.exposed = !p.lane.rail.tagged }
 
 func (p *path) Close() error {
+	p.lock.Lock()
+	defer p.lock.Unlock()
 	l := p.lane
 	p.failure = cmp.Or(p.failure, errClosed)
 	if p.dials && p.isCurrent() {
 		p.sendFin()
+	}
+	if p.exposed {
+		p.awaitPeersWrites()
 	}
 	err := p.reclaim()
 	p.inbox.discard()
@@ -59,11 +46,23 @@ func (p *path) Close() error {
 	return err
 }
 
+func (p *path) awaitPeersWrites() {
+	if p.isCurrent() && !p.gotFin {
+		p.signal(stopHeader)
+	}
+	if !p.drain(fenceTimeout, p.outstanding) {
+		p.giveUp("the connection " + p.route + " might still have brought writes")
+	}
+}
+
 // isCurrent reports whether the path has a peer on the lane's present endpoint.
 func (p *path) isCurrent() bool { return p.connected && p.local.Secret == p.lane.secret }
 
 // outstanding counts what must still end before the path is quiet at both ends.
 func (p *path) outstanding() int {
+	if !p.isCurrent() {
+		return 0
+	}
 	if !p.gotFin {
 		// No count is known yet, but each arrival must still show as progress.
 		const unknown = 1 << 16
@@ -81,7 +80,7 @@ func (p *path) sendFin() {
 
 // signal does its best. Without a signal, a fence takes the longer way.
 func (p *path) signal(kind headerKind) {
-	if !p.connected || p.lane.broken != nil {
+	if !p.isCurrent() || p.lane.broken != nil {
 		return
 	}
 	if op, err := p.compose(sendSignal, header{kind: kind, number: p.piecesSent}, nil); err == nil {
@@ -91,39 +90,50 @@ func (p *path) signal(kind headerKind) {
 
 // reclaim ends every operation of the path on the engine's memory.
 func (p *path) reclaim() error {
-	l := p.lane
 	p.failure = cmp.Or(p.failure, errClosed)
-	if p.borrowed == 0 {
-		return nil
+	if p.awaitGreeting(func() bool { return p.borrowed > 0 }); p.borrowed > 0 && !p.stuck {
+		p.withdrawPieces()
+		if !p.drain(fenceTimeout, func() int { return p.borrowed }) {
+			p.giveUp(fmt.Sprintf("%d transfers %s would not end", p.borrowed, cmp.Or(p.route, "to flush GPU memory")))
+		}
 	}
+	if err := p.replaceCondemned(); p.stuck {
+		return err
+	}
+	return nil
+}
+
+func (p *path) withdrawPieces() {
+	l := p.lane
 	for _, op := range l.operations.all {
 		switch {
 		case op.path != p || l.broken != nil:
-		case op.state == posted && op.kind == receivePiece:
+		case op.state == posted && op.kind == receivePiece && !l.isGreeting():
 			l.ep.Cancel(op.context)
 		case op.state == queued && (op.kind == receivePiece || op.kind == sendPiece):
 			l.broken = l.withdraw(op)
 		}
 	}
-	if l.drain(fenceTimeout, func() int { return p.borrowed }) {
-		return nil
-	}
-	return l.replaceEndpoint(fmt.Sprintf("%d transfers %s would not end", p.borrowed, cmp.Or(p.route, "to flush GPU memory")), p)
+}
+
+// giveUp leaves the path's fence to the end of the endpoint.
+func (p *path) giveUp(reason string) {
+	p.stuck = true
+	p.lane.condemn(reason)
 }
 
 // drain makes progress until nothing is left, or the count stays the same for
 // too long. Time in which this thread did not run counts against nobody.
-func (l *lane) drain(timeout time.Duration, left func() int) (drained bool) {
+func (p *path) drain(timeout time.Duration, left func() int) (drained bool) {
 	const longestStep = 10 * time.Millisecond
-	pause := unix.NsecToTimespec(int64(drainPause))
 	var waited time.Duration
 	for before := left(); before > 0; {
-		if waited >= timeout || l.broken != nil {
+		if waited >= timeout || p.lane.broken != nil {
 			return false
 		}
 		start := time.Now()
-		if !l.progress() {
-			_ = unix.Nanosleep(&pause, nil) // waking early does no harm
+		if p.lane.progress(); left() > 0 {
+			p.pause()
 		}
 		waited += min(time.Since(start), longestStep)
 		if now := left(); now != before {
@@ -133,54 +143,10 @@ func (l *lane) drain(timeout time.Duration, left func() int) (drained bool) {
 	return true
 }
 
-// replaceEndpoint ends the endpoint, and with it all access to memory, and opens
-// its successor. Its error says that the endpoint would not close.
-func (l *lane) replaceEndpoint(reason string, stuck *path) error {
-	cause := fault.System.Errorf("the shared endpoint of %s had to be replaced: %s", l.rail.desc.Name, reason)
-	l.shutDownPaths(cause, stuck)
-	l.readBacklog()
-	defer l.Wake()
-
-	l.rail.mu.Lock()
-	defer l.rail.mu.Unlock()
-	if err := l.closeEndpointLocked(cause); err != nil {
-		l.broken = err
-		return err
-	}
-	if l.broken == nil {
-		l.broken = l.openSuccessorLocked()
-	}
-	return nil
-}
-
-// readBacklog precedes the close of the endpoint. rxm would handle what is unread
-// on connections that it has just freed.
-func (l *lane) readBacklog() {
-	for reads := completionQueueSize / len(l.completions); reads > 0 && l.progress(); {
-		reads--
-	}
-}
-
-func (l *lane) shutDownPaths(cause error, stuck *path) {
-	var others []*path
-	for _, p := range l.paths {
-		p.fail(cause)
-		if !p.isCurrent() {
-			continue
-		}
-		p.signal(stopHeader)
-		p.sendFin()
-		if stuck == nil || p.peer != stuck.peer {
-			others = append(others, p)
-		}
-	}
-	l.drain(shutdownTimeout, func() (left int) {
-		for _, p := range others {
-			left += p.outstanding()
-		}
-		for p := range l.loops {
-			left += p.borrowed
-		}
-		return left
-	})
+// pause leaves the lane to other threads for a moment.
+func (p *path) pause() {
+	p.lock.Unlock()
+	defer p.lock.Lock()
+	pause := unix.NsecToTimespec(int64(drainPause))
+	_ = unix.Nanosleep(&pause, nil) // waking early does no harm
 }

@@ -14,13 +14,18 @@ type flushingLane struct{ *lane }
 type loop struct{ path *path }
 
 func (l flushingLane) NewLoop(id transport.PathID) (transport.Loop, error) {
-	p := &path{lane: l.lane, id: id}
+	l.lock.Lock()
+	defer l.lock.Unlock()
+	p := &path{lane: l.lane, lock: l.lock, id: id}
 	l.loops[p] = struct{}{}
 	return loop{p}, nil
 }
 
 func (o loop) Read(id transport.OpID, memory []byte, in transport.Region) error {
 	p := o.path
+	if p.failure == nil && p.lane.isGreeting() {
+		return transport.ErrBusy
+	}
 	if p.failure == nil {
 		p.local.Secret = p.lane.secret
 		p.failure = p.lane.classify(readBack, o.post(id, memory, in.(*region)))
@@ -58,9 +63,11 @@ func (l *lane) classify(kind operationKind, cause error) error {
 // a fence, and the close of a path does nothing to writes that have landed.
 func (o loop) Close() error {
 	p, l := o.path, o.path.lane
+	p.lock.Lock()
+	defer p.lock.Unlock()
 	defer delete(l.loops, p)
 	if cause := cmp.Or(p.failure, l.broken); cause != nil && l.readWorked && p.local.Secret == l.secret {
-		return l.replaceEndpoint(fmt.Sprintf("a flush failed: %v", cause), nil)
+		p.giveUp(fmt.Sprintf("a flush failed: %v", cause))
 	}
 	return p.reclaim()
 }

@@ -50,9 +50,8 @@ func (g *gpus) assess(r *rail) gdr.Result {
 	case r.gpuKind == libfabric.HostMemory:
 		return refusal(r, true, fmt.Sprintf("%s of libfabric %v offers no FI_HMEM", c.Provider.Name, c.Library.Version),
 			"use a libfabric built with CUDA or ROCm")
-	case r.gpuKind == libfabric.CUDAMemory && !r.lanes[0].ep.Accepted[libfabric.NoCUDACalls] && c.Settings.GDR != config.SwitchOn:
-		return refusal(r, true, c.Provider.Name+" will not do without CUDA calls, which can deadlock with NCCL's kernels",
-			"use libfabric 1.18 or later with peer-to-peer access or gdrcopy, or on InfiniBand and RoCE "+config.EnvBackend+"=ib")
+	case r.gpuKind == libfabric.CUDAMemory && (c.Provider.CallsCUDA || !r.accepted[libfabric.NoCUDACalls]) && c.Settings.GDR != config.SwitchOn:
+		return refusal(r, true, c.Provider.Name+" will not do without CUDA calls, which can deadlock with NCCL's kernels", c.Provider.CUDACure)
 	}
 	nic := gdr.NIC{Name: r.desc.Name, PCIPath: r.desc.PCIPath, Register: r.tryGPUMemory}
 	if !c.Provider.DMABuf || c.Library.Version < libfabric.NewVersion(1, 20) {

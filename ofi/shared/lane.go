@@ -1,6 +1,7 @@
 package shared
 
 import (
+	"sync"
 	"time"
 
 	"go.uber.org/atomic"
@@ -34,13 +35,21 @@ func releaseSlot(s *slot) {
 
 // lane is a domain and its one endpoint.
 type lane struct {
-	rail   *rail
+	rail *rail
+	// lock is the engine's. It is held in every call but those that make or close something.
+	lock   sync.Locker
 	domain *libfabric.SharedDomain
 	ep     *libfabric.SharedEndpoint
 	secret secret
 	broken error
 	// inService says that the engine has the lane: from OpenLane to Close.
 	inService bool
+	endpoints int // ever opened
+	// condemned, unless nil, is why the endpoint must be replaced. A path is doing that while replacing is set.
+	condemned error
+	replacing bool
+	// greeted is the route of a greeting under way.
+	greeted atomic.String
 
 	paths      map[shortID]*path
 	loops      map[*path]struct{}
@@ -71,6 +80,9 @@ type pendingEvent struct {
 	slot  *slot
 }
 
+// ShareLock implements transport.LockSharer, so that a fence holds up no other path.
+func (l *lane) ShareLock(lock sync.Locker) { l.lock = lock }
+
 func (l *lane) Poll(events []transport.Event) (count int, err error) {
 	l.releaseLent()
 	if l.delivered == len(l.events) {
@@ -96,7 +108,7 @@ func (l *lane) releaseLent() {
 
 // progress reads the completion queue once, and turns what it finds into events.
 func (l *lane) progress() (moved bool) {
-	if l.broken != nil {
+	if l.broken != nil || l.isGreeting() {
 		return false
 	}
 	if l.broken = l.postReceives(); l.broken != nil {
@@ -117,12 +129,12 @@ func (l *lane) progress() (moved bool) {
 }
 
 func (l *lane) checkHealth() {
-	if l.untilCheck--; l.untilCheck > 0 || l.broken != nil {
+	if l.untilCheck--; l.untilCheck > 0 || l.broken != nil || l.isGreeting() {
 		return
 	}
 	l.untilCheck = pollsPerHealthCheck
 	if err := l.ep.Health(); err != nil {
-		_ = l.replaceEndpoint("the provider reported: "+err.Error(), nil) // Poll reports a failure, as broken
+		l.condemn("the provider reported: " + err.Error())
 	}
 }
 

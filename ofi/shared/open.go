@@ -45,8 +45,8 @@ type Found struct {
 // ErrAbsent says that the provider offers nothing on this host.
 var ErrAbsent = errors.New("it offers no shared endpoints here")
 
-// Open returns the provider's rails, each with its first endpoint: only an
-// endpoint can say what it does with GPU memory.
+// Open returns the provider's rails. Each opens its endpoint on first use, as an endpoint
+// can pin tens of megabytes, and a rank uses few of its host's NICs.
 func Open(c Config) (Found, error) {
 	gpus := newGPUs(c)
 	nics, transfer, err := c.findBest(gpus.wanted)
@@ -54,16 +54,25 @@ func Open(c Config) (Found, error) {
 		return Found{}, err
 	}
 	found := Found{Transfer: transfer}
-	for _, nic := range nics {
-		r, err := openRail(c, nic, transfer, gpus)
+	trials := trials{gpus: gpus, alone: len(nics) == 1}
+	for i, nic := range nics {
+		r := newRail(c, nic, transfer, gpus)
+		result, err := trials.run(r)
 		if err != nil {
+			err = errors.Join(err, r.Close())
+		}
+		switch {
+		case errors.Is(err, errEmulatedWrites):
+			freeAll(nics[i+1:])
+			c.Provider.Transfer = config.TransferTagged
+			return Open(c)
+		case err != nil:
 			found.LeftOut = append(found.LeftOut, fmt.Errorf("open %s on %s: %w", nic.desc.Name, c.Provider.Name, c.explain(err)))
 			continue
+		case c.Provider.GPU:
+			found.GPUDirect = append(found.GPUDirect, result)
 		}
 		found.Rails = append(found.Rails, r)
-		if c.Provider.GPU {
-			found.GPUDirect = append(found.GPUDirect, gpus.assess(r))
-		}
 	}
 	if len(found.Rails) == 0 {
 		return Found{}, found.LeftOut[0]
@@ -72,8 +81,10 @@ func Open(c Config) (Found, error) {
 }
 
 func (c Config) explain(err error) error {
-	if _, refused := errors.AsType[*libfabric.DomainError](err); refused && c.Provider.NoDomain != "" && !fault.OutOfDescriptors(err) {
-		return fmt.Errorf("%w. %s", err, c.Provider.NoDomain)
+	if refusal, refused := errors.AsType[*libfabric.DomainError](err); refused && c.Provider.WhyNoDomain != nil {
+		if why := c.Provider.WhyNoDomain(c.Library.Version, refusal.Code); why != "" {
+			return fmt.Errorf("%w. %s", err, why)
+		}
 	}
 	return fault.Explain(err)
 }
@@ -137,9 +148,9 @@ func (c Config) find(query libfabric.Query) (nics []candidate, err error) {
 func (c Config) usable(query libfabric.Query, local netip.Addr) (infos []*libfabric.Info, err error) {
 	query.Local = local
 	all, err := c.Library.FindShared(query)
-	for _, info := range all {
+	for index, info := range all {
 		switch t := info.Traits(); {
-		case t.Domain == "autoselect", t.Domain == "autoselect_one": // psm3's alias of one of the others
+		case !c.Provider.Offers(t.Domain, index):
 		case t.TagBits < tagBits || t.MaxTransfer < wire.MaxPiece || query.Writes && t.DataBits < dataBits:
 			err = fmt.Errorf("%s has tags of %d bits, CQ data of %d bits and messages of %d bytes; weft needs %d, %d and %d",
 				t.Domain, t.TagBits, t.DataBits, t.MaxTransfer, tagBits, dataBits, wire.MaxPiece)

@@ -1,9 +1,11 @@
 package shared
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math"
+	"sync"
 
 	"weft/endpoint/transport"
 	"weft/internal/fault"
@@ -17,6 +19,7 @@ const maxSending = 32
 // path is one end of a connection between two endpoints.
 type path struct {
 	lane          *lane
+	lock          sync.Locker // the lane's, for as long as the path is open
 	id            transport.PathID
 	dials         bool
 	offer         []byte
@@ -26,6 +29,10 @@ type path struct {
 	connected     bool
 	// failure is why the path carries no more: it is down or closed.
 	failure error
+	// exposed says that the peer may still be writing when the path closes.
+	exposed bool
+	// stuck says that only the end of the endpoint can fence it.
+	stuck bool
 
 	messagesSent uint32
 	inbox        inbox
@@ -38,33 +45,51 @@ type path struct {
 }
 
 func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
+	l.lock.Lock()
+	defer l.lock.Unlock()
+	p := &path{lane: l, lock: l.lock, id: spec.ID, dials: spec.Dials, route: "to " + spec.PeerHost}
+	if err := p.replaceCondemned(); err != nil || l.broken != nil {
+		return nil, cmp.Or(err, l.broken)
+	}
 	if len(l.paths) == math.MaxUint16 {
 		return nil, fault.Usage.Errorf("%s carries %d data connections already, which is the limit", l.rail.desc.Name, len(l.paths))
 	}
 	for l.lastSerial++; shortID(l.lastSerial) == 0 || l.paths[shortID(l.lastSerial)] != nil; {
 		l.lastSerial++
 	}
-	p := &path{lane: l, id: spec.ID, dials: spec.Dials, local: address{l.secret, l.lastSerial}, route: "to " + spec.PeerHost}
+	p.local = address{l.secret, l.lastSerial}
 	p.offer, _ = binary.Append(nil, order, p.local) // an address has a fixed size
 	p.offer = append(p.offer, l.ep.Name...)
 	l.paths[shortID(p.local.Path)] = p
 	l.hasPaths.Store(true)
 	l.markActive()
 	l.Wake()
+	if l.rail.provider.BlocksToConnect {
+		return greetingPath{p}, nil
+	}
 	return p, nil
 }
 
 func (p *path) Offer() []byte { return p.offer }
 
+func readOffer(offer []byte) (remote address, name []byte, err error) {
+	used, err := binary.Decode(offer, order, &remote)
+	name = offer[used:]
+	if err != nil || shortID(remote.Path) == 0 || len(name) == 0 || len(name) > libfabric.MaxName {
+		return address{}, nil, fault.Remote.Errorf("the peer's offer of a path on a shared endpoint is malformed")
+	}
+	return remote, name, nil
+}
+
 func (p *path) Connect(offer []byte) error {
 	if p.failure != nil {
 		return p.failure
 	}
-	used, err := binary.Decode(offer, order, &p.remote)
-	name := offer[used:]
-	if err != nil || shortID(p.remote.Path) == 0 || len(name) == 0 || len(name) > libfabric.MaxName {
-		return fault.Remote.Errorf("the peer's offer of a path on a shared endpoint is malformed")
+	remote, name, err := readOffer(offer)
+	if err != nil {
+		return err
 	}
+	p.remote = remote
 	l := p.lane
 	if p.peer, err = l.ep.Insert(name); err != nil {
 		return err

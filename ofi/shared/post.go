@@ -17,6 +17,9 @@ const (
 )
 
 func (l *lane) post(op *operation) (err error) {
+	if l.isGreeting() {
+		return libfabric.ErrAgain
+	}
 	local := libfabric.Buffer{Bytes: op.memory, Descriptor: libfabric.Descriptor(op.region.descriptor.Load())}
 	switch op.kind {
 	case sendMessage, sendSignal, sendConfirmation, sendPiece:

@@ -17,6 +17,8 @@ import (
 const (
 	// softwarePiece lets several workers share even NCCL's 512 KiB messages.
 	softwarePiece = 128 << 10
+	// hardwarePiece keeps a short message on one NIC: more would only add completions to wait for.
+	hardwarePiece = 128 << 10
 	// A piece may complete only after a round trip, so one cannot fill a path.
 	softwareDepth, hardwareDepth = 4, 8
 	completionQueueSize          = 16 << 10
@@ -25,9 +27,12 @@ const (
 // rail is one NIC or interface. Each lane has a domain of its own.
 type rail struct {
 	desc     transport.RailInfo
+	provider provider.Provider
 	info     *libfabric.Info
 	traits   libfabric.Traits
 	spec     libfabric.EndpointSpec
+	// accepted holds the options of spec that desc relies on. Each endpoint must take them.
+	accepted map[libfabric.Option]bool
 	tagged   bool
 	confirms bool // each write, by a message
 	overTCP  bool
@@ -42,8 +47,10 @@ type rail struct {
 	// It also keeps registration apart from the opening and closing of endpoints.
 	mu sync.Mutex
 	// lanes last as long as the rail, because a region's key and descriptor last only
-	// as long as their domain. The first is opened with the rail.
+	// as long as their domain. The first is opened with the rail, and gets its endpoint
+	// when the rail is first used.
 	lanes []*lane
+	used  bool
 
 	// regions is written under both locks, so that a lane can look one up while
 	// another is being pinned.
@@ -53,11 +60,14 @@ type rail struct {
 	}
 }
 
-func openRail(c Config, nic candidate, transfer config.OFITransfer, gpus *gpus) (*rail, error) {
+func newRail(c Config, nic candidate, transfer config.OFITransfer, gpus *gpus) *rail {
 	p := c.Provider
 	r := &rail{
-		desc: nic.desc, info: nic.info, traits: nic.info.Traits(), tagged: transfer == config.TransferTagged, slotSize: p.Eager,
+		desc: nic.desc, provider: p, info: nic.info, traits: nic.info.Traits(), tagged: transfer == config.TransferTagged, slotSize: p.Eager,
 		spec: libfabric.EndpointSpec{EventQueue: p.EventQueue, Completions: completionQueueSize},
+	}
+	if p.OwnQueueSize {
+		r.spec.Completions = 0
 	}
 	r.confirms, r.overTCP = p.ConfirmsWrites && !r.tagged, p.Reach == provider.Interfaces
 	r.regions.byName, r.netdev = map[uint64]*region{}, interfaceOf(r.traits.Address)
@@ -71,20 +81,21 @@ func openRail(c Config, nic candidate, transfer config.OFITransfer, gpus *gpus) 
 	if r.gpuKind == libfabric.CUDAMemory {
 		r.spec.Options = append(r.spec.Options, libfabric.NoCUDACalls)
 	}
-	wholeLines, mayKeepLines := p.WholeLines[transfer]
-	if mayKeepLines {
+	if wholeLines, mayKeepLines := p.WholeLines[transfer]; mayKeepLines {
 		r.spec.Options = append(r.spec.Options, wholeLines)
 	}
-	first, err := r.addLaneLocked() // nobody else has the rail yet
-	if err != nil {
-		r.info.Free()
-		return nil, err
-	}
 	r.describe(c, transfer)
-	if mayKeepLines && first.ep.Accepted[wholeLines] {
-		r.desc.Tears = transport.TearsNothing
+	return r
+}
+
+// relyOn takes the options that the provider accepts.
+func (r *rail) relyOn(accepted map[libfabric.Option]bool) {
+	r.accepted = accepted
+	for _, wholeLines := range r.provider.WholeLines {
+		if accepted[wholeLines] {
+			r.desc.Tears = transport.TearsNothing
+		}
 	}
-	return r, nil
 }
 
 func (r *rail) describe(c Config, transfer config.OFITransfer) {
@@ -94,7 +105,8 @@ func (r *rail) describe(c Config, transfer config.OFITransfer) {
 		a.Transport += fmt.Sprintf(" of libfabric %v within %s", c.Library.Version, c.Host)
 	}
 	a.MaxMessage = min(r.slotSize-headerSize, wire.HeaderSize+wire.MaxSmall)
-	a.Tears, a.WriteDepth = p.TearsWritten, hardwareDepth
+	a.Tears, a.MinPiece, a.WriteDepth = p.TearsWritten, hardwarePiece, hardwareDepth
+	a.NeverStandsBy, a.Unreached = p.BlocksToConnect, p.Unreached
 	a.SyscallPerPost, a.KernelRoutes, a.IgnoresTrafficClass = r.overTCP, r.overTCP, true
 	if r.tagged {
 		a.Tears = p.TearsTagged
@@ -127,22 +139,35 @@ func (r *rail) nextLane() (l *lane, err error) {
 	switch i := slices.IndexFunc(r.lanes, func(l *lane) bool { return !l.inService }); {
 	case i >= 0:
 		l = r.lanes[i]
-		err = l.reopenLocked()
 	case r.portableRegions:
 		l, err = r.addLaneLocked()
 	default:
 		err = fmt.Errorf("%s has one lane only", r.desc.Name)
 	}
+	if err == nil {
+		err = l.reopenLocked()
+	}
 	if err != nil {
 		return nil, err
 	}
-	l.inService = true
+	l.inService, r.used = true, true
 	return l, nil
 }
 
-// addLaneLocked opens a lane that has all of the rail's regions.
+// use precedes the engine's first region. Until its first endpoint, efa would register that with shared memory too.
+func (r *rail) use() (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.used {
+		err = r.lanes[0].reopenLocked()
+		r.used = err == nil
+	}
+	return err
+}
+
+// addLaneLocked opens a lane that has no endpoint yet.
 func (r *rail) addLaneLocked() (*lane, error) {
-	l := &lane{rail: r, paths: map[shortID]*path{}, loops: map[*path]struct{}{}}
+	l := &lane{rail: r, lock: new(sync.Mutex), broken: libfabric.ErrClosed, paths: map[shortID]*path{}, loops: map[*path]struct{}{}}
 	l.slots = sys.NewSlotPool(slotsPerSlab, r.registerOwn)
 	if err := l.openLocked(); err != nil {
 		return nil, errors.Join(err, l.destroyLocked())
@@ -160,7 +185,7 @@ func (r *rail) Close() (err error) {
 	for _, l := range r.lanes {
 		err = errors.Join(err, l.destroyLocked())
 	}
-	r.lanes = nil
+	r.lanes, r.used = nil, true
 	r.info.Free()
 	return err
 }

@@ -30,6 +30,9 @@ type region struct {
 }
 
 func (r *rail) Register(memory transport.Memory) (transport.Region, error) {
+	if err := r.use(); err != nil {
+		return nil, err
+	}
 	g, err := r.register(memory, r.accessFor(memory))
 	if err != nil {
 		return nil, err

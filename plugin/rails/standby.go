@@ -72,7 +72,7 @@ func takesGPU(nic transport.RailInfo) bool { return nic.GPU || nic.DMABuf }
 func canStandBy(own []transport.RailInfo, spare transport.RailInfo) bool {
 	first := own[0]
 	byAddress, byDescriptor := transport.GPUMethods(own)
-	return spare.MaxMessage >= first.MaxMessage && spare.CopiesOnCPU == first.CopiesOnCPU &&
+	return !spare.NeverStandsBy && spare.MaxMessage >= first.MaxMessage && spare.CopiesOnCPU == first.CopiesOnCPU &&
 		(!takesGPU(spare) || (spare.GPU || !byAddress) && (spare.DMABuf || !byDescriptor))
 }
 

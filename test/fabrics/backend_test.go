@@ -4,6 +4,7 @@ package fabrics
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"net"
 	"os"
@@ -40,7 +41,7 @@ type selfLane struct {
 func openRail(t *testing.T, provider string, shape config.OFIEndpoint, transfer config.OFITransfer) transport.Rail {
 	settings, _, err := config.Load(os.LookupEnv)
 	require.NoError(t, err)
-	settings.Provider, settings.OFIEndpoint, settings.OFITransfer = provider, shape, transfer
+	settings.Provider, settings.OFIEndpoint, settings.OFITransfer = cmp.Or(provider, settings.Provider), shape, transfer
 	interfaces, _, err := netif.Choose(settings)
 	require.NoError(t, err)
 	backend, err := ofi.Open(ofi.Config{Settings: settings, Interfaces: interfaces, SharedOverTCP: true})
@@ -112,7 +113,7 @@ func (b *selfLane) await(kind transport.EventKind, count int) {
 }
 
 func TestWarmTransfersDoNotAllocate(t *testing.T) {
-	onEachProvider(t, nil, func(t *testing.T) {
+	check := func(t *testing.T) {
 		b, rounds := newSelfLane(t), 0
 		round := func() {
 			const burst = 8 // so that some overtake others
@@ -129,7 +130,9 @@ func TestWarmTransfersDoNotAllocate(t *testing.T) {
 			round()
 		}
 		assert.Zero(t, testing.AllocsPerRun(100, round))
-	})
+	}
+	onEachProvider(t, nil, check)
+	t.Run("real efa", func(t *testing.T) { isolate(t, efaEnv(t), func() { check(t) }) })
 }
 
 func TestTaggedPieceOutsideItsRegion(t *testing.T) {
@@ -180,7 +183,7 @@ func TestBadOffers(t *testing.T) {
 // libfabric's tcp keeps an accepted socket when its endpoint closes, and uses the
 // freed endpoint once the caller sends. The strict layer runs over tcp too.
 func TestEndpointIsReplacedWhileAPeerConnects(t *testing.T) {
-	for provider, env := range map[string][]string{"efa": layer(t).Env(harness.EFA), "tcp": nil, "tcp;ofi_rxm": nil} {
+	for provider, env := range map[string][]string{"opx": layer(t).Env(harness.OPX), "tcp": nil, "tcp;ofi_rxm": nil} {
 		t.Run(provider, func(t *testing.T) {
 			isolate(t, append(env, spoilFreedMemory), func() {
 				b := newSelfLaneOn(t, openRail(t, provider, config.EndpointShared, config.TransferWrite))
@@ -200,14 +203,45 @@ func TestEndpointIsReplacedWhileAPeerConnects(t *testing.T) {
 	}
 }
 
-// replaceEndpoint fences a path that nobody answers, and connects the selfLane to the new endpoint.
-func (b *selfLane) replaceEndpoint() {
+func (b *selfLane) unansweredPath() transport.Path {
 	unanswered, err := b.NewPath(transport.PathSpec{ID: 3})
 	require.NoError(b.t, err)
 	require.NoError(b.t, unanswered.Connect(withWrongSecret(b.receiver.Offer())))
-	require.NoError(b.t, unanswered.(transport.Sharer).Fence())
-	require.NoError(b.t, errors.Join(unanswered.Close(), b.sender.Close(), b.receiver.Close()))
+	return unanswered
+}
+
+func fence(path transport.Path) error {
+	path.(transport.Sharer).FenceOnClose()
+	return path.Close()
+}
+
+// replaceEndpoint fences a path that nobody answers, and connects the selfLane to the new endpoint.
+func (b *selfLane) replaceEndpoint() {
+	require.NoError(b.t, errors.Join(fence(b.unansweredPath()), b.sender.Close(), b.receiver.Close()))
 	b.connect()
+}
+
+// sharedLock stands for the engine's, and for another thread that gets it whenever it is free.
+type sharedLock struct{ whenFree func() }
+
+func (*sharedLock) Lock()     {}
+func (l *sharedLock) Unlock() { l.whenFree() }
+
+func TestAFenceHoldsUpNoOtherPath(t *testing.T) {
+	isolate(t, efaEnv(t), func() {
+		b := newSelfLaneOn(t, openRail(t, "efa", config.EndpointAuto, config.TransferAuto))
+		lock := &sharedLock{func() {}}
+		b.Lane.(transport.LockSharer).ShareLock(lock)
+		unanswered, delivered := b.unansweredPath(), false
+		lock.whenFree = func() {
+			lock.whenFree = func() {}
+			b.deliver(b.sink, b.to)
+			delivered = true
+		}
+		require.NoError(t, fence(unanswered))
+		assert.True(t, delivered)
+		b.await(transport.Down, 2) // so that was before the endpoint ended
+	})
 }
 
 // The engine refuses a peer whose transport has another name.

@@ -43,6 +43,14 @@ func isRecent(t *testing.T) bool {
 	return library.Version >= recent
 }
 
+// fewerOnOld is for a provider that brings its own libfabric. The suite's second run would only repeat the cases.
+func fewerOnOld(t *testing.T, cases string) string {
+	if isRecent(t) {
+		return cases
+	}
+	return one
+}
+
 // test/abi runs the suite with the defaults. A machine with few cores would never choose workers by itself.
 func TestConformanceWithWorkers(t *testing.T) {
 	env := []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_WORKERS=2", harness.OFI.Setting()}
@@ -75,8 +83,6 @@ func TestConformanceOnSharedEndpoints(t *testing.T) {
 		"tcp rxm":     {hardest, whole, named("tcp;ofi_rxm", closeOverBacklog)},
 		"shm":         {hardest, whole, named("shm")},
 		"shm tagged":  {one, hardest, named("shm", tagged)},
-		"efa":         {one, whole, strict(harness.EFA)},
-		"efa tagged":  {one, hardest, strict(harness.EFA, tagged)},
 		"cxi":         {one, whole, strict(harness.CXI)},
 		"opx":         {one, whole, strict(harness.OPX)},
 		"opx write":   {one, hardest, strict(harness.OPX, write)},
@@ -96,7 +102,7 @@ func check(t *testing.T, pattern string, options conformance.Options) {
 	if *everyCase {
 		pattern = whole
 	}
-	options.Env = append(options.Env, "NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_BACKEND=ofi", spoilFreedMemory, "GORACE=atexit_sleep_ms=0")
+	options.Env = append([]string{"NCCL_SOCKET_IFNAME=lo", "NCCL_WEFT_BACKEND=ofi", spoilFreedMemory, "GORACE=atexit_sleep_ms=0"}, options.Env...)
 	harness.CheckConformance(t, pattern, options)
 }
 

@@ -2,6 +2,7 @@ package fabrics
 
 import (
 	"bytes"
+	"os"
 	"slices"
 	"testing"
 
@@ -116,7 +117,9 @@ func TestAFlushWhoseReadFails(t *testing.T) {
 func TestCUDAMemory(t *testing.T) {
 	onEachProvider(t, append(layer(t).CUDA(), "NCCL_WEFT_GDR=on"), func(t *testing.T) {
 		carryGPUMemory(t)
-		assert.Equal(t, isRecent(t), counts(t).DMABufRegions > 0)
+		provider := harness.Provider(os.Getenv("STRICT_PROVIDER"))
+		assert.Equal(t, isRecent(t) && provider != harness.OPX, counts(t).DMABufRegions > 0)
+		assert.Equal(t, provider == harness.OPX || provider == harness.CXI && !isRecent(t), counts(t).CUDACalls > 0)
 	})
 }
 
@@ -129,15 +132,18 @@ func TestROCmMemory(t *testing.T) {
 	isolate(t, slices.Concat(layer(t).Env(harness.CXI), layer(t).ROCm(), []string{"NCCL_WEFT_GDR=on"}), func() { carryGPUMemory(t) })
 }
 
-func TestProviderThatNeedsCUDAGetsNoGPUMemory(t *testing.T) {
-	isolate(t, slices.Concat(layer(t).Env(harness.EFA), layer(t).CUDA(), []string{harness.StrictNeedsCUDA}), func() {
-		r := startRank(t)
-		properties, err := r.Properties(0)
-		require.NoError(t, err)
-		assert.Equal(t, plugin.HostMemory, properties.Pointers)
-		assert.Contains(t, r.logged(log.Warn), "will not do without CUDA calls")
-		require.NoError(t, r.newPair(mib).transfer())
-	})
+func TestProviderThatCallsCUDAGetsNoGPUMemory(t *testing.T) {
+	t.Parallel()
+	for cure, env := range map[string][]string{
+		"libfabric 2.0 or later, built with gdrcopy": append(layer(t).Env(harness.CXI), harness.StrictNoGDRCopy),
+		"NCCL_WEFT_GDR=on":                           layer(t).Env(harness.OPX), // which agrees to make no calls
+	} {
+		t.Run(cure, func(t *testing.T) {
+			r := startOnLayer(t, slices.Concat(env, layer(t).CUDA())...)
+			r.WarnedOnce(": no. Peer memory: no", "will not do without CUDA calls", cure)
+			loopBack(t, r.Rank, mib)
+		})
+	}
 }
 
 // libfabric has no way to ask for strict PCI ordering, and these NICs have no place near a GPU.

@@ -8,6 +8,7 @@ import (
 
 	"weft/internal/sys"
 	"weft/ofi/libfabric"
+	"weft/ofi/provider"
 	"weft/test/internal/harness"
 )
 
@@ -19,14 +20,15 @@ type bare struct {
 	context libfabric.Context
 }
 
-func openBare(t *testing.T, provider harness.Provider) (b bare) {
+func openBare(t *testing.T, posed harness.Provider) (b bare) {
 	library, err := libfabric.Load()
 	require.NoError(t, err)
-	infos, err := library.FindShared(libfabric.Query{Provider: string(provider)})
+	provider.Filter(posed).Candidates(library.Version)[0].SetDefaults(library.Version)
+	infos, err := library.FindShared(libfabric.Query{Provider: string(posed)})
 	require.NoError(t, err)
 	b.domain, err = libfabric.OpenSharedDomain(infos[0])
 	require.NoError(t, err)
-	b.SharedEndpoint, err = b.domain.OpenEndpoint(libfabric.EndpointSpec{EventQueue: provider == harness.EFA})
+	b.SharedEndpoint, err = b.domain.OpenEndpoint(libfabric.EndpointSpec{EventQueue: posed == harness.EFA})
 	require.NoError(t, err)
 	memory, err := sys.Map(8 * kib)
 	require.NoError(t, err)

@@ -84,7 +84,8 @@ func TestOneEndpointForEachLane(t *testing.T) {
 			require.NoError(t, bystander.transfer())
 			p.connect(r)
 		}
-		assert.EqualValues(t, 2, counts(t).EndpointsOpened)
+		assert.LessOrEqual(t, counts(t).EndpointsOpened, uint64(2), "one for the trial at most, and one for the device in use")
+		assert.EqualValues(t, 1, counts(t).EndpointsOpen)
 		assert.Positive(t, counts(t).Reordered)
 		assert.Empty(t, r.logged(log.Warn))
 	})

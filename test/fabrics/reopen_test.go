@@ -34,7 +34,7 @@ func (b *selfLane) deliver(sink []byte, to transport.Region) {
 // closeLane ends the lane as the engine does after a failure.
 func (b *selfLane) closeLane() {
 	if sharer, shared := b.receiver.(transport.Sharer); shared {
-		require.NoError(b.t, sharer.Fence())
+		sharer.FenceOnClose()
 	}
 	require.NoError(b.t, errors.Join(b.sender.Close(), b.receiver.Close(), b.Close()))
 }
@@ -65,7 +65,7 @@ func TestRegionsOutliveTheirLane(t *testing.T) {
 	}{
 		"connected tcp": {"tcp", config.EndpointConnected, nil},
 		"shared tcp":    {"tcp", config.EndpointShared, nil},
-		"efa":           {"efa", config.EndpointShared, layer(t).Env(harness.EFA)},
+		"efa":           {"efa", config.EndpointShared, efaEnv(t)},
 		"cxi":           {"cxi", config.EndpointShared, layer(t).Env(harness.CXI)},
 		"opx":           {"opx", config.EndpointShared, layer(t).Env(harness.OPX)},
 	} {
@@ -98,7 +98,7 @@ func TestRegionsOutliveTheirLane(t *testing.T) {
 }
 
 func TestReopenedLanesLeakNothing(t *testing.T) {
-	for name, env := range map[string][]string{"tcp": nil, "efa": layer(t).Env(harness.EFA)} {
+	for name, env := range map[string][]string{"tcp": nil, "cxi": layer(t).Env(harness.CXI)} {
 		t.Run(name, func(t *testing.T) {
 			// Each new thread would otherwise reserve 64 MiB for its own heap.
 			isolate(t, append(env, "GLIBC_TUNABLES=glibc.malloc.arena_max=1"), func() {
@@ -132,17 +132,14 @@ func TestFailedLaneIsReplaced(t *testing.T) {
 		rail := openRail(t, "tcp", config.EndpointShared, config.TransferAuto)
 		b := newSelfLaneOn(t, rail)
 		b.deliver(b.sink, b.to)
-		unanswered, err := b.NewPath(transport.PathSpec{ID: 3})
-		require.NoError(t, err)
-		require.NoError(t, unanswered.Connect(withWrongSecret(b.receiver.Offer())))
+		unanswered := b.unansweredPath()
 
 		var limit unix.Rlimit
 		require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
 		require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max}))
-		require.NoError(t, unanswered.(transport.Sharer).Fence())
-		_, err = b.Poll(b.events[:])
+		require.NoError(t, fence(unanswered))
+		_, err := b.Poll(b.events[:])
 		require.Error(t, err)
-		require.NoError(t, unanswered.Close())
 		b.closeLane()
 		_, err = rail.OpenLane()
 		require.Error(t, err, "there are still no descriptors")

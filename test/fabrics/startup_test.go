@@ -25,9 +25,7 @@ func TestChoiceOfProvider(t *testing.T) {
 		env                  []string
 		info, proto, warning string
 	}{
-		"efa":              {strict(harness.EFA), `provider efa .* write transfers, devices efa0,`, "^LL,LL128", ""},
-		"efa whole lines":  {strict(harness.EFA, harness.StrictWholeLines), `provider efa `, unset, ""},
-		"efa asked for LL": {strict(harness.EFA, "NCCL_PROTO=LL,Simple"), `provider efa `, "Simple", "LL may corrupt data over efa"},
+		"opx asked for LL": {strict(harness.OPX, "NCCL_PROTO=LL,Simple"), `provider opx `, "Simple", "LL may corrupt data over opx"},
 		"cxi":              {strict(harness.CXI), `provider cxi .* tagged transfers`, onHostMemory, ""},
 		"cxi with a GPU":   {strict(harness.CXI, append(layer(t).CUDA(), "NCCL_WEFT_GDR=on")...), `provider cxi `, "^LL128", ""},
 		"cxi no service":   {strict(harness.CXI, harness.StrictNoService), `provider (tcp|net) \(libfabric [\d.]+\), devices`, onHostMemory, "--network=single_node_vni"},
@@ -76,7 +74,7 @@ func TestImpossibleChoicesLeaveNoDevice(t *testing.T) {
 func TestSendAndReceiveMayNotForceLLOntoARailThatTearsWords(t *testing.T) {
 	for _, name := range []string{"NCCL_ALLOC_P2P_NET_LL_BUFFERS=1", "NCCL_NET_SHARED_BUFFERS=0"} {
 		t.Run(name, func(t *testing.T) {
-			isolate(t, append(layer(t).Env(harness.EFA), name), func() {
+			isolate(t, append(layer(t).Env(harness.OPX), name), func() {
 				r := startRank(t)
 				_, handle := r.listen()
 				var comm plugin.CommID
@@ -85,16 +83,16 @@ func TestSendAndReceiveMayNotForceLLOntoARailThatTearsWords(t *testing.T) {
 					comm, err = r.Connect(0, transport.NoTrafficClass, 0, &handle)
 					return comm != 0 || err != nil
 				})
-				require.ErrorContains(t, err, "forces LL, which may corrupt data over efa")
+				require.ErrorContains(t, err, "forces LL, which may corrupt data over opx")
 			})
 		})
 	}
 }
 
 func TestSettingsThatComeTooLate(t *testing.T) {
-	isolate(t, append(layer(t).Env(harness.EFA), "FI_PROVIDER=efa", "LD_PRELOAD=libfabric.so.1"), func() {
+	isolate(t, append(layer(t).Env(harness.CXI), "LD_PRELOAD=libfabric.so.1"), func() {
 		r := startRank(t)
-		assert.Regexp(t, "loaded libfabric before.*FI_EFA_FORK_SAFE", r.logged(log.Warn))
+		assert.Regexp(t, "loaded libfabric before.*FI_CXI_RX_MATCH_MODE", r.logged(log.Warn))
 		require.NoError(t, r.newPair(mib).transfer())
 	})
 }

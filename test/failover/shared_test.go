@@ -13,16 +13,11 @@ import (
 // There are no resets, which these fabrics do not have. After one, the shared
 // endpoint of the tcp provider beneath the layer may never reach that peer again.
 func TestFaultsInARowOnSharedEndpoints(t *testing.T) {
-	t.Parallel()
 	layer := harness.BuildStrictLayer(t, t.TempDir())
-	for _, provider := range []harness.Provider{harness.EFA, harness.CXI} {
-		t.Run(string(provider), func(t *testing.T) {
-			c := job(t, 2, "NCCL_WEFT_BACKEND=ofi", "NCCL_WEFT_RAILS=none")
-			c.A.Env = slices.Concat(c.A.Env, layer.Env(provider, "10.0.0.1", "10.0.1.1"))
-			c.B.Env = slices.Concat(c.B.Env, layer.Env(provider, "10.0.0.2", "10.0.1.2"))
-			j := c.Start(t)
-			require.Len(t, j.A.Lines(nccl.LogInfo, "provider "+string(provider), "standbys"), 1)
-			j.Survive(harness.LinkFaults)
-		})
-	}
+	c := job(t, 2, "NCCL_WEFT_BACKEND=ofi", "NCCL_WEFT_RAILS=none")
+	c.A.Env = slices.Concat(c.A.Env, layer.Env(harness.CXI, "10.0.0.1", "10.0.1.1"))
+	c.B.Env = slices.Concat(c.B.Env, layer.Env(harness.CXI, "10.0.0.2", "10.0.1.2"))
+	j := c.Start(t)
+	require.Len(t, j.A.Lines(nccl.LogInfo, "provider cxi", "standbys"), 1)
+	j.Survive(harness.LinkFaults)
 }

@@ -3,6 +3,9 @@ package conformance
 import (
 	"slices"
 
+	"weft/internal/config"
+	"weft/internal/protocol"
+	"weft/internal/sys/cenv"
 	"weft/internal/tool/nccl"
 )
 
@@ -16,7 +19,7 @@ var transferCases = []Case{
 	pair("request-capacity", "A comm takes 32 receives, or 32 x maxRecvs sends, before any is tested.", requestCapacity),
 	pair("source-reusable", "The source may be overwritten as soon as its send is done.", sourceReusable),
 	pair("no-write-after-done", "Nothing is written to a buffer after its receive is done.", noWriteAfterDone),
-	pair("ll-units", "While an LL message lands, each aligned 8 bytes appear whole, and nothing else appears.", llUnits),
+	pair("ll-units", "While an LL message lands, each aligned 8 bytes appear whole, and nothing else appears, unless NCCL_PROTO rules LL out.", llUnits),
 	pair("gigabyte", "A message of 1 GiB arrives intact.", gigabyte),
 	pair("random-traffic", "Seeded random sizes, tags, groups and alignments, both ways on several comms, arrive intact.", randomTraffic),
 }
@@ -126,6 +129,9 @@ func noWriteAfterDone(r *rank) {
 }
 
 func llUnits(r *rank) {
+	if proto, _ := cenv.Lookup(config.EnvProto); protocol.RulesOut(proto, protocol.LL) {
+		return // a plugin sets that where its network tears words
+	}
 	l := r.link()
 	for range r.repeats(20) {
 		f := l.flow(exact(16, 4*kib, 64*kib, 24*kib+8).inRoom(64 * kib).times(2))

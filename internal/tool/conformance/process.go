@@ -40,7 +40,8 @@ type process struct {
 func startProcess(ctx context.Context, job assignment, peer *os.File) (p *process, err error) {
 	p = &process{rank: job.Rank}
 	env := slices.Concat(os.Environ(), job.Options.Env, []string{"NCCL_WEFT_STDERR=0"}) // the rank shows the warnings itself
-	if p.Process, err = child.Start(ctx, child.Spec{Role: RankRole, Env: env, Output: &p.output, ExtraFile: peer}); err != nil {
+	spec := child.Spec{Role: RankRole, Wrapper: job.Options.Wrappers[job.Rank], Env: env, Output: &p.output, ExtraFile: peer}
+	if p.Process, err = child.Start(ctx, spec); err != nil {
 		return nil, err
 	}
 	_ = child.Send(p.Link, job) // wait reports a rank that has died already

@@ -46,6 +46,8 @@ type Options struct {
 	Shrink  int      // divides bulk sizes and repeat counts, for slow machines
 	Stretch float64  // multiplies deadlines
 	Env     []string // NAME=value settings that ranks get on top of this process's environment
+	// Wrappers, by rank, are commands that run the rank, such as one that enters a network namespace.
+	Wrappers map[int][]string
 }
 
 const caseDeadline = 30 * time.Second

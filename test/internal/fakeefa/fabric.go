@@ -41,14 +41,19 @@ func New(t testing.TB, model Model) *Fabric {
 	file, err := os.Create(filepath.Join(directory, "fabric"))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, file.Close()) })
-	require.NoError(t, binary.Write(file, binary.NativeEndian, model.record()))
 	f := &Fabric{
 		Model: model, t: t, file: file, sysfs: filepath.Join(directory, "sys"), libraries: filepath.Join(prefix, "lib"),
 		device: harness.CLibrary(t, "libfake-efa.so", sources,
 			"-I"+filepath.Join(prefix, "include"), "-Wl,--version-script="+harness.Path(t, sources+"/exports.map")),
 	}
+	f.SetAbilities(model)
 	f.writeSysfs()
 	return f
+}
+
+// SetAbilities has the NICs answer as another model's from now on.
+func (f *Fabric) SetAbilities(model Model) {
+	require.NoError(f.t, binary.Write(io.NewOffsetWriter(f.file, 0), binary.NativeEndian, model.WithNICs(f.NICs).record()))
 }
 
 // Env returns the settings that put a process on one of the hosts, and have weft use efa there.

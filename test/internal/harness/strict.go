@@ -21,9 +21,10 @@ const (
 
 // Settings that change the strict layer's behaviour, to add to a process's environment.
 const (
-	StrictNoService  = "STRICT_NO_SERVICE=1"  // fi_domain fails, as on cxi in a job with no network service
-	StrictNeedsCUDA  = "STRICT_NEEDS_CUDA=1"  // the provider will not do without CUDA calls
-	StrictWholeLines = "STRICT_WHOLE_LINES=1" // efa keeps the 128-byte lines of a write in order
+	StrictNoService     = "STRICT_NO_SERVICE=1"     // fi_domain fails, as on cxi in a job with no network service
+	StrictNoGDRCopy     = "STRICT_NO_GDRCOPY=1"     // the provider will not do without CUDA calls
+	StrictNoContext     = "STRICT_NO_CONTEXT=1"     // other processes have all of an opx adapter's contexts
+	StrictNoUserfaultfd = "STRICT_NO_USERFAULTFD=1" // the process is denied that system call
 )
 
 // StrictLayer is a libfabric.so.1 that poses as efa, cxi or opx, over the tcp provider of the library that the
@@ -64,11 +65,11 @@ func realLibrary() (string, error) {
 	return "", fmt.Errorf("there is no %s to lay the strict layer over", name)
 }
 
-// Env returns the settings that put the layer into a process. Each local IPv4
-// address becomes one NIC; with none, there is one on loopback.
+// Env returns the settings that put the layer into a process. They name the provider, as no host shows
+// its hardware. Each local IPv4 address becomes one NIC; with none, there is one on loopback.
 func (l StrictLayer) Env(provider Provider, addresses ...string) []string {
 	path := append([]string{l.directory}, filepath.SplitList(os.Getenv("LD_LIBRARY_PATH"))...)
-	env := []string{"LD_LIBRARY_PATH=" + strings.Join(path, ":"), "STRICT_PROVIDER=" + string(provider)}
+	env := []string{"LD_LIBRARY_PATH=" + strings.Join(path, ":"), "STRICT_PROVIDER=" + string(provider), "FI_PROVIDER=" + string(provider) + ",tcp"}
 	if len(addresses) > 0 {
 		env = append(env, "STRICT_ADDRESSES="+strings.Join(addresses, ","))
 	}

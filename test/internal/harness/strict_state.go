@@ -20,6 +20,7 @@ type StrictCounts struct {
 	GPURegions, DMABufRegions      uint64 // ever made
 	Flushes                        uint64
 	Reordered                      uint64 // completions that overtook another
+	CUDACalls                      uint64 // transfers for which the provider would call CUDA
 }
 
 // faultRecord is the rest of struct shared_state.

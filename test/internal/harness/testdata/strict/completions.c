@@ -60,6 +60,7 @@ static ssize_t read_queue(struct fid_cq *cq, void *buffer, size_t room) {
 	struct queue *queue = (struct queue *)cq;
 	DEMAND(queue->endpoint, "a completion queue was read with no endpoint");
 	DEMAND(!queue->domain->has_orphans, "a region was closed under an operation, and its endpoint lives on");
+	check_regions_at_rest(queue->domain);
 	gather(queue);
 	size_t given = 0, kept = 0;
 	uint64_t now = queue->count ? now_ns() : 0;
@@ -104,6 +105,7 @@ int open_queue(struct fid_domain *posed, struct fi_cq_attr *attr, struct fid_cq 
 	LOCKED;
 	struct domain *domain = (struct domain *)posed;
 	DEMAND(attr->format == FI_CQ_FORMAT_DATA && attr->wait_obj == FI_WAIT_NONE, "a completion queue of another format, or with a wait object");
+	DEMAND(attr->size == 0 || attr->size >= profile->least_completions, "a completion queue of %zu entries, which is less than the default", attr->size);
 	renew_domain(domain);
 	struct fid_cq *real;
 	int result = fi_cq_open(domain->real, attr, &real, NULL);

@@ -2,6 +2,7 @@
 #include "layer.h"
 
 #include <signal.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 struct fabric {
@@ -18,13 +19,21 @@ static int close_domain(struct fid *fid) {
 	return result;
 }
 
+// cxi opens no domain if the monitor that it was told to use does not start.
+static int start_monitor(void) {
+	if (!profile->needs_monitor || strcmp(getenv("FI_MR_CACHE_MONITOR"), "userfaultfd")) return 0;
+	enum { USER_MODE_ONLY = 1 };
+	int fd = syscall(SYS_userfaultfd, fi_version() >= FI_VERSION(2, 0) ? USER_MODE_ONLY : 0);
+	return fd < 0 ? -errno : close(fd);
+}
+
 static int open_domain(struct fid_fabric *posed, struct fi_info *info, struct fid_domain **opened, void *context) {
 	static struct fi_ops base = {sizeof base, .close = close_domain};
 	static struct fi_ops_domain calls = {sizeof calls, .av_open = open_vector, .cq_open = open_queue, .endpoint = open_endpoint};
 	if (getenv("STRICT_NO_SERVICE")) return -FI_ENOSYS;
 	struct fabric *fabric = (struct fabric *)posed;
 	struct fid_domain *real;
-	int result = fi_domain(fabric->real, fabric->nic->real, &real, NULL);
+	int result = start_monitor() ?: fi_domain(fabric->real, fabric->nic->real, &real, NULL);
 	if (result) return result;
 	struct domain *domain = malloc(sizeof *domain);
 	*domain = (struct domain){{{FI_CLASS_DOMAIN, context, &base}, &calls, &region_calls}, real, fabric->nic, info->caps, fabric->real};

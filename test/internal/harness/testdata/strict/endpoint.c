@@ -4,7 +4,7 @@
 enum {
 	CUDA_API_PERMITTED = 10,
 	SHARED_MEMORY_PERMITTED = 11,
-	EFA_WRITE_WHOLE_LINES = -0x0efa0000 + 6,
+	EFA_EMULATED_WRITE = -0x0efa0000 + 2,
 };
 
 static int bind_to(struct fid *fid, struct fid *object, uint64_t flags) {
@@ -41,16 +41,33 @@ static int set_option(fid_t fid, int level, int name, const void *value, size_t 
 	switch (name) {
 	case CUDA_API_PERMITTED:
 		DEMAND(endpoint->domain->caps & FI_HMEM, "the CUDA option without FI_HMEM");
-		if (getenv("STRICT_NEEDS_CUDA")) return -FI_EOPNOTSUPP;
-		endpoint->cuda_forbidden = !*(const bool *)value;
+		if (fi_version() < profile->spares_cuda_from) return -FI_ENOPROTOOPT;
+		if (getenv("STRICT_NO_GDRCOPY")) return -FI_EOPNOTSUPP;
+		endpoint->cuda_forbidden = !*(const bool *)value && !profile->calls_cuda_anyway;
 		return 0;
 	case SHARED_MEMORY_PERMITTED:
 		endpoint->shared_memory_forbidden = !*(const bool *)value;
 		return 0;
-	case EFA_WRITE_WHOLE_LINES:
-		return getenv("STRICT_WHOLE_LINES") ? 0 : -FI_EOPNOTSUPP;
 	}
 	return -FI_ENOPROTOOPT;
+}
+
+static int get_option(fid_t fid, int level, int name, void *value, size_t *length) {
+	if (name != EFA_EMULATED_WRITE) return -FI_ENOPROTOOPT;
+	*(bool *)value = false;
+	return 0;
+}
+
+// A domain's first endpoint goes where the variable says, or else to the nearest adapter, which here is the first. Later ones follow it.
+static void check_adapter(struct domain *domain) {
+	int chosen = atoi(getenv("FI_OPX_HFI_SELECT") ?: "default");
+	DEMAND(!profile->ignores_domain_name || domain->has_adapter || chosen == domain->nic->index,
+	       "the endpoint of adapter %d went to adapter %d", domain->nic->index, chosen);
+	domain->has_adapter = true;
+}
+
+static bool take_context(struct nic *nic) {
+	return !getenv("STRICT_NO_CONTEXT") && (profile->contexts == 0 || nic->contexts_used++ < profile->contexts);
 }
 
 static int close_endpoint(struct fid *fid) {
@@ -71,11 +88,13 @@ static int close_endpoint(struct fid *fid) {
 
 int open_endpoint(struct fid_domain *posed, struct fi_info *info, struct fid_ep **opened, void *context) {
 	static struct fi_ops base = {sizeof base, .close = close_endpoint, .bind = bind_to, .control = enable};
-	static struct fi_ops_ep calls = {sizeof calls, .cancel = cancel_operation, .setopt = set_option};
+	static struct fi_ops_ep calls = {sizeof calls, .cancel = cancel_operation, .getopt = get_option, .setopt = set_option};
 	static struct fi_ops_cm naming = {sizeof naming, .getname = get_name};
 	LOCKED;
 	struct domain *domain = (struct domain *)posed;
 	DEMAND(domain->nic->endpoints == 0, "fi_endpoint beside a live endpoint, which overwrites its flow state");
+	check_adapter(domain);
+	if (!take_context(domain->nic)) return -FI_EBUSY;
 	struct fid_ep *real;
 	int result = fi_endpoint(domain->real, domain->nic->real, &real, NULL);
 	if (result) return result;

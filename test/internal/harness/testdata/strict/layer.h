@@ -17,18 +17,22 @@
 #include <string.h>
 
 struct profile {
-	const char *name, *variable; // one that must be set where FI_PROVIDER names it
+	const char *name, *domain_stem, *variable; // one that must be set before it starts
 	uint64_t mode;
 	int mr_mode, tag_bits;
 	size_t key_size, data_size, address_size, queue_size, max_message;
 	bool needs_event_queue, has_event_queue, has_pci_address;
+	size_t least_completions, match_entries; // the NIC's; software can take over from them
+	int contexts;                            // of an adapter; none is ever freed
+	uint32_t spares_cuda_from;               // the release that takes the option
+	bool calls_cuda_anyway, ignores_domain_name, has_unlocked_regions, needs_monitor;
 };
 
 enum fault { NO_FAULT, DROP, DOUBLE, DELAY, FAIL };
 
 // The test sees this through a file. StrictCounts and faultRecord in strict_state.go mirror it.
 struct shared_state {
-	uint64_t endpoints_opened, endpoints_open, regions_open, gpu_regions, dmabuf_regions, flushes, reordered;
+	uint64_t endpoints_opened, endpoints_open, regions_open, gpu_regions, dmabuf_regions, flushes, reordered, cuda_calls;
 	uint64_t fault_on_arrival, fault_on_read, fault_min_length, fault_delay_ms, fault;
 };
 
@@ -51,7 +55,7 @@ enum { MAX_NICS = 8 };
 
 struct nic {
 	struct fi_info *real;
-	int endpoints;
+	int index, endpoints, contexts_used;
 };
 
 struct domain {
@@ -60,7 +64,9 @@ struct domain {
 	uint64_t caps;
 	struct fid_fabric *real_fabric;
 	int children;
+	_Atomic int region_changes; // under way
 	bool stale;       // the real domain has had an endpoint, which is closed
+	bool has_adapter; // its first endpoint has chosen one
 	bool has_orphans; // a region was closed under an operation
 };
 
@@ -135,6 +141,8 @@ bool is_gpu(const void *address);
 void *reachable(const void *address);
 struct region *use_region(struct endpoint *endpoint, const void *buffer, size_t length, void *descriptor, uint64_t access);
 void unuse_region(struct region *region);
+// Precedes whatever may look a region up.
+void check_regions_at_rest(struct domain *domain);
 void move_regions(struct domain *domain, struct fid_domain *to);
 uint64_t remote_offset(uint64_t address, uint64_t key);
 

@@ -3,20 +3,27 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-// Queues are shorter than the hardware's, so that tests fill them.
+// Queues are shorter than the hardware's, and its resources fewer, so that tests use them up.
+// The real efa runs in package fakeefa. It is here for GPU memory and for faults in completions.
 static const struct profile profiles[] = {
-	{"efa", "FI_EFA_FORK_SAFE", .mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY, .tag_bits = 64,
+	{"efa", "efa_", "FI_EFA_FORK_SAFE", .mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY, .tag_bits = 64,
 	 .key_size = 8, .data_size = 4, .address_size = 32, .queue_size = 96, .max_message = SIZE_MAX,
 	 .needs_event_queue = true, .has_event_queue = true, .has_pci_address = true},
-	{"cxi", "FI_MR_CACHE_MONITOR", .mr_mode = FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_PROV_KEY, .tag_bits = 48, .key_size = 4,
-	 .address_size = 8, .queue_size = 96, .max_message = UINT32_MAX, .has_event_queue = true, .has_pci_address = true},
-	{"opx", .mode = FI_CONTEXT2 | FI_ASYNC_IOV, .tag_bits = 64, .key_size = 2, .data_size = 4, .address_size = 40,
-	 .queue_size = 1024, .max_message = SIZE_MAX},
+	{"cxi", "cxi", "FI_MR_CACHE_MONITOR", .mr_mode = FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_PROV_KEY, .tag_bits = 48, .key_size = 4,
+	 .address_size = 8, .queue_size = 96, .max_message = UINT32_MAX, .has_event_queue = true, .has_pci_address = true,
+	 .least_completions = 131072, .match_entries = 32, .spares_cuda_from = FI_VERSION(2, 0), .needs_monitor = true},
+	{"opx", "hfi1_", .mode = FI_CONTEXT2 | FI_ASYNC_IOV, .tag_bits = 64, .key_size = 2, .data_size = 4, .address_size = 40,
+	 .queue_size = 1024, .max_message = SIZE_MAX, .contexts = 8, .calls_cuda_anyway = true, .ignores_domain_name = true,
+	 .has_unlocked_regions = true},
 };
 
 const struct profile *profile;
@@ -50,6 +57,19 @@ bool chance(unsigned n) {
 	return rand_r(&seed) % n == 0;
 }
 
+// As Podman's default profile does.
+static void deny_userfaultfd(void) {
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
+	DEMAND(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter) == 0,
+	       "cannot install a seccomp filter");
+}
+
 #define FIND(name, version) (real.name = dlvsym(handle, "fi_" #name, version))
 
 __attribute__((constructor)) static void start(void) {
@@ -65,6 +85,7 @@ __attribute__((constructor)) static void start(void) {
 	shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, file ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, fd, 0);
 	DEMAND(shared != MAP_FAILED, "cannot map STRICT_STATE");
 	if (file) close(fd);
+	if (getenv("STRICT_NO_USERFAULTFD")) deny_userfaultfd();
 }
 
 // Each of STRICT_ADDRESSES becomes a NIC.
@@ -84,7 +105,8 @@ static void find_nics(void) {
 		real.getinfo(api_version, address, "0", FI_SOURCE, hints, &found);
 		while (found && strcmp(found->fabric_attr->prov_name, tcp)) found = found->next;
 		DEMAND(found, "the real library has no %s on %s", tcp, address);
-		nics[nic_count++].real = found;
+		nics[nic_count] = (struct nic){found, nic_count};
+		nic_count++;
 	}
 	free(addresses);
 	real.freeinfo(hints);
@@ -116,7 +138,7 @@ static struct fi_info *pose(int index, const struct fi_info *hints, int mr_mode)
 	struct fi_info *info = real.dupinfo(nics[index].real);
 	rename_to(&info->fabric_attr->prov_name, profile->name, -1);
 	rename_to(&info->fabric_attr->name, "strict", index);
-	rename_to(&info->domain_attr->name, profile->name, index);
+	rename_to(&info->domain_attr->name, profile->domain_stem, index);
 	info->caps = hints->caps;
 	info->mode = profile->mode;
 	info->addr_format = FI_FORMAT_UNSPEC;
@@ -140,8 +162,7 @@ void fi_freeinfo(struct fi_info *info) { real.freeinfo(info); }
 int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags, const struct fi_info *hints, struct fi_info **found) {
 	LOCKED;
 	if (!api_version) {
-		bool named = !strcmp(getenv("FI_PROVIDER") ?: "", profile->name);
-		DEMAND(!named || !profile->variable || getenv(profile->variable), "%s was not set in time", profile->variable);
+		DEMAND(!profile->variable || getenv(profile->variable), "%s was not set in time", profile->variable);
 		api_version = version;
 		find_nics();
 	}

@@ -3,6 +3,7 @@
 #include "layer.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 static const uint64_t register_dmabuf = 1ULL << 40;
 
@@ -60,7 +61,20 @@ void move_regions(struct domain *domain, struct fid_domain *to) {
 			       "the real library would not move a region");
 }
 
+// Where the table of regions has no lock, a change lasts long enough for another thread to meet it.
+static void change_regions(struct domain *domain) {
+	if (!profile->has_unlocked_regions) return;
+	domain->region_changes++;
+	usleep(100);
+	domain->region_changes--;
+}
+
+void check_regions_at_rest(struct domain *domain) {
+	DEMAND(domain->region_changes == 0, "the table of regions was read while another thread changed it");
+}
+
 static int close_region(struct fid *fid) {
+	change_regions(((struct region *)fid)->domain);
 	LOCKED;
 	struct region *region = (struct region *)fid, **link = &regions;
 	while (*link && *link != region) link = &(*link)->next;
@@ -120,8 +134,9 @@ static void check_kind(struct domain *domain, const struct fi_mr_attr *attr, con
 
 static int register_memory(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags, struct fid_mr **registered) {
 	static struct fi_ops base = {sizeof base, .close = close_region, .bind = bind_region, .control = enable_region};
-	LOCKED;
 	struct domain *domain = (struct domain *)fid;
+	change_regions(domain);
+	LOCKED;
 	struct iovec range = range_of(attr, flags);
 	DEMAND(attr->iov_count == 1 && range.iov_len > 0, "a region is empty, or in several parts");
 	DEMAND(domain->caps & FI_RMA || !(attr->access & (FI_REMOTE_READ | FI_REMOTE_WRITE)), "remote access without FI_RMA");

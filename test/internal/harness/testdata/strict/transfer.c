@@ -11,6 +11,12 @@ static void check_peer(struct endpoint *endpoint, fi_addr_t peer) {
 	DEMAND(peer < endpoint->vector->count, "peer %lu is not in the address vector", peer);
 }
 
+static void check_match_entries(struct endpoint *endpoint) {
+	if (profile->match_entries == 0 || endpoint->outstanding[true] < profile->match_entries) return;
+	const char *mode = getenv("FI_CXI_RX_MATCH_MODE") ?: "hardware";
+	DEMAND(strcmp(mode, "hardware"), "the NIC's match entries ran out, and software may not take over");
+}
+
 // Returns NULL for "try again".
 static struct operation *begin(struct endpoint *endpoint, const void *buffer, size_t length, void *descriptor, uint64_t access, void *context) {
 	bool receives = access == FI_RECV;
@@ -18,7 +24,9 @@ static struct operation *begin(struct endpoint *endpoint, const void *buffer, si
 	DEMAND(!endpoint->domain->has_orphans, "a region was closed under an operation, and its endpoint lives on");
 	DEMAND(length <= profile->max_message, "a message of %zu bytes", length);
 	DEMAND(endpoint->domain->caps & (access & (FI_READ | FI_WRITE) ? FI_RMA : FI_TAGGED), "a capability was not asked for");
-	DEMAND(!is_gpu(buffer) || endpoint->cuda_forbidden || getenv("STRICT_ROCM"), "the provider was left free to call CUDA");
+	check_regions_at_rest(endpoint->domain);
+	if (receives) check_match_entries(endpoint);
+	shared->cuda_calls += is_gpu(buffer) && !endpoint->cuda_forbidden && !getenv("STRICT_ROCM");
 	for (struct operation *other = endpoint->operations; other; other = other->next)
 		DEMAND(other->context != context, "a context is in use twice");
 	if (endpoint->outstanding[receives] == profile->queue_size || chance(16)) return NULL;
