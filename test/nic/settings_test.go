@@ -17,7 +17,7 @@ func TestDefaults(t *testing.T) {
 		p, sender := load(t), h.NICs[0]
 		assert.Equal(t, []string{"mlx5_0", "mlx5_1", "mlx5_2", "mlx5_3"}, p.Names())
 		device := p.AllProperties()[0]
-		assert.EqualValues(t, uint64(0xb8cef60300000001), device.GUID)
+		assert.Equal(t, uint64(0xb8cef60300000001), device.GUID)
 		assert.Equal(t, 400_000, device.Speed)
 		assert.Equal(t, nccl.PointerHost, device.PtrSupport)
 		p.LoggedOnce("back end ib")
