@@ -38,10 +38,12 @@ type path struct {
 	submitter transport.Submitter
 	streamer  transport.Streamer
 	meter     transport.Meter
+	inliner   transport.Inliner
 
 	// Guarded by the lane's lock.
 	staged   flow.Op        // entered in the ledger, and not yet taken by the back end
 	stagedID transport.OpID // zero if there is none
+	inlined  transport.OpID // taken inline, and retired when the comm is next locked
 	acks     flow.Acks
 
 	// Guarded by the comm's lock.
@@ -109,6 +111,11 @@ func (p *path) stage() bool {
 	c, op := p.comm, &p.staged
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if p.inlined != 0 {
+		held, _ := p.ledger.Retire(p.inlined)
+		p.inlined = 0
+		held.ReleaseMessage()
+	}
 	if p.resumeDue {
 		p.resumeDue = false
 		p.streamer.Resume()
@@ -140,6 +147,11 @@ func (p *path) post(op *flow.Op) error {
 		return err
 	case op.IsPiece():
 		return p.backend.Write(p.stagedID, op.Data, region, op.Target, op.ID)
+	case p.inliner != nil && len(op.Data) <= p.inliner.InlineLimit():
+		if err = p.inliner.SendInline(op.Data); err == nil {
+			p.inlined = p.stagedID
+		}
+		return err
 	}
 	return p.backend.Send(p.stagedID, op.Data, region)
 }

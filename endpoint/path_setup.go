@@ -60,6 +60,7 @@ func (p *path) openOn(laneNumber int) (offer []byte, err error) {
 		return nil, fault.Explain(fmt.Errorf("open a data connection: %w", err))
 	}
 	p.submitter, _ = p.backend.(transport.Submitter)
+	p.inliner, _ = p.backend.(transport.Inliner)
 	if p.meter, _ = p.backend.(transport.Meter); p.rail.Info.Streams {
 		p.streamer = p.backend.(transport.Streamer)
 	}

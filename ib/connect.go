@@ -113,7 +113,7 @@ func (p *path) endPreparing() {
 }
 
 func (p *path) Connect([]byte) error {
-	if p.spec.Dials {
+	if p.connected = true; p.spec.Dials {
 		p.lane.emit(transport.Event{Kind: transport.Up, Path: p.id})
 		p.lane.Wake()
 	}
@@ -128,7 +128,7 @@ func (p *path) Route() string {
 }
 
 func (p *path) Close() error {
-	defer p.lane.locked(p.lane.releaseInbox)
+	defer p.lane.releaseSlots(p.spec.Dials)
 	p.handshake.mu.Lock()
 	defer p.handshake.mu.Unlock()
 	close(p.handshake.closed)

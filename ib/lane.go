@@ -26,15 +26,19 @@ type lane struct {
 	sleeper     *sys.Sleeper
 	entries     int
 	claimed     int
+	unsignaled  int // of those claimed
 	pairs       map[verbs.PairNumber]*pair
 	buffers     []buffer
 	// failure is why the lane can no longer be polled. Its pairs can still be closed.
 	failure error
 
-	shared  *inbox   // nil on a device without shared receive queues
-	inboxes int      // of open paths, on such a device
-	spare   []*inbox // of closed ones
-	emptied []*inbox // those with slots to post again
+	shared   *sharedInbox // nil on a device without shared receive queues
+	spare    []*inbox     // of closed paths, on such a device
+	promised int          // slots, to the open paths
+	emptied  []*inbox     // those with slots to post again
+
+	// inlined holds the inline messages of the batch that is being gathered.
+	inlined [verbs.Batch][maxInline]byte
 
 	// One completion may stand for many events, and closing a pair polls too.
 	events    []transport.Event
@@ -136,7 +140,7 @@ func (l *lane) Poll(events []transport.Event) (int, error) {
 		}
 		l.handleFatalEvents()
 		// Returning nothing promises that the queue is empty.
-		for more := true; more && len(l.events) == 0; {
+		for more := true; more && len(l.events) == 0 && l.failure == nil; {
 			more = l.collect()
 		}
 	}
@@ -149,13 +153,12 @@ func (l *lane) Poll(events []transport.Event) (int, error) {
 }
 
 // collect turns a batch of completions into events, and reports whether there
-// were any.
+// were any. It tries on a lane that has failed too, as pieces may have landed since.
 func (l *lane) collect() bool {
-	if l.failure != nil {
-		return false
+	polled, err := l.completions.Poll()
+	if err != nil && l.failure == nil {
+		l.failure = err
 	}
-	var polled []verbs.Completion
-	polled, l.failure = l.completions.Poll()
 	for i := range polled {
 		c := &polled[i]
 		p := l.pairs[c.Pair]

@@ -10,22 +10,26 @@ type pair struct {
 	lane   *lane
 	id     transport.PathID
 	raw    *verbs.Pair
-	inbox  *inbox
+	inbox  *inbox // nil if it takes shared slots
 	inline int
 
 	// Requests complete in order. Each has its number in the count as its ID.
 	ring             []posted
 	entered, retired uint32
 	batch            []verbs.Request
+	unsignaled       int // the last of those posted, for which no completion is on its way
 
-	worked bool // a request has completed
-	ended  bool // by failure or by Close; nothing more is reported
+	connected bool
+	// lastSlot is closed when the pair takes no more shared slots. It is nil if it takes none.
+	lastSlot <-chan struct{}
+	worked   bool // something has completed
+	ended    bool // by failure or by Close; only pieces that have landed are still reported
 }
 
 // posted is one request on the send queue.
 type posted struct {
 	op   transport.OpID
-	last bool // of its operation
+	last bool // of an operation that yields an event
 	gpu  bool
 }
 
@@ -93,14 +97,14 @@ func (p *pair) add(request *verbs.Request, entry posted) error {
 	return nil
 }
 
-// Submit posts what was gathered. The last completion stands for all before it.
+// Submit posts what was gathered.
 func (p *pair) Submit() error {
 	batch := p.batch
 	p.batch = batch[:0]
 	if len(batch) == 0 || p.ended {
 		return nil
 	}
-	batch[len(batch)-1].Flags |= verbs.Signaled
+	p.signal(batch)
 	err := p.raw.Post(batch)
 	p.ended = err != nil
 	return err
@@ -139,10 +143,13 @@ func (p *pair) fail(cause error) {
 // Close is the fence, even on a lane that has failed. The lane is unlocked.
 func (p *pair) Close() error {
 	l := p.lane
-	l.locked(func() { p.ended = true })
-	// Providers discard a destroyed pair's completions, and shared slots would
-	// be lost with them. Destroying is fence enough if stopping fails.
-	_ = p.raw.ToError()
+	var mayHoldSlot bool
+	l.locked(func() { p.ended, mayHoldSlot = true, p.connected && p.lastSlot != nil })
+	// Providers discard a destroyed pair's completions, and pieces and shared slots
+	// would be lost with them. Destroying is fence enough if stopping fails.
+	if p.raw.ToError() == nil && mayHoldSlot {
+		l.rail.lastSlots.await(p.lastSlot, l.rail.halted)
+	}
 	l.locked(l.drain)
 	err := p.destroy()
 	l.locked(func() {
@@ -170,5 +177,7 @@ func (p *pair) forget(destroyed bool) {
 		delete(p.lane.pairs, p.raw.Number)
 	}
 	p.lane.claimed -= p.outstanding()
+	p.lane.unsignaled -= p.unsignaled
+	p.lane.rail.lastSlots.forget(p.raw.Number, p.lastSlot)
 	p.lane.detachInbox(p, destroyed)
 }

@@ -26,12 +26,12 @@ type path struct {
 }
 
 func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
-	if err := l.claimInbox(); err != nil {
+	if err := l.claimSlots(spec.Dials); err != nil {
 		return nil, err
 	}
 	pair, err := l.newPair(spec.ID, pathDepth, verbs.RemoteWrite, maxInline)
 	if err != nil {
-		l.locked(l.releaseInbox)
+		l.releaseSlots(spec.Dials)
 		return nil, err
 	}
 	p := &path{pair: pair, spec: spec, handshake: handshake{closed: make(chan struct{})}}
@@ -49,7 +49,7 @@ func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
 // busy keeps a quarter of the completion queue from paths that have work posted,
 // so that those with a stopped peer cannot starve the others, nor flushes.
 func (p *path) busy(requests int) bool {
-	if p.outstanding() == 0 {
+	if p.outstanding() == p.unsignaled {
 		return !p.hasRoom(requests, p.lane.entries/8)
 	}
 	return !p.hasRoom(requests, p.lane.entries/4)
@@ -62,10 +62,27 @@ func (p *path) Send(op transport.OpID, message []byte, from transport.Region) er
 	request := verbs.Request{
 		Opcode: verbs.Send, Address: uint64(sys.AddressOf(message)), Length: uint32(len(message)), Key: from.(*region).keys.LocalKey,
 	}
-	if len(message) <= p.inline {
-		request.Flags = verbs.Inline
-	}
 	return p.add(&request, posted{op: op, last: true})
+}
+
+// InlineLimit implements transport.Inliner.
+func (p *path) InlineLimit() int { return p.inline }
+
+// SendInline implements transport.Inliner.
+func (p *path) SendInline(message []byte) error {
+	if p.busy(1) {
+		return transport.ErrBusy
+	}
+	request := verbs.Request{Opcode: verbs.Send, Flags: verbs.Inline, Length: uint32(len(message))}
+	if err := p.add(&request, posted{}); err != nil {
+		return err
+	}
+	// The provider reads the bytes only at Submit.
+	last := len(p.batch) - 1
+	kept := p.lane.inlined[last][:]
+	copy(kept, message)
+	p.batch[last].Address = uint64(sys.AddressOf(kept))
+	return nil
 }
 
 func (p *path) Write(op transport.OpID, data []byte, from transport.Region, target wire.Target, piece wire.PieceID) error {
@@ -89,8 +106,6 @@ func (p *path) Write(op transport.OpID, data []byte, from transport.Region, targ
 		request.Address += uint64(head)
 		request.RemoteAddress += uint64(head)
 	}
-	// Each piece is signalled, or a send would wait for the rest of its batch.
-	request.Opcode, request.Flags = verbs.WriteWithImmediate, verbs.Signaled
-	request.Length, request.Immediate = uint32(len(data)-head), packImmediate(piece, head)
+	request.Opcode, request.Length, request.Immediate = verbs.WriteWithImmediate, uint32(len(data)-head), packImmediate(piece, head)
 	return p.add(&request, posted{op: op, last: true, gpu: source.gpu})
 }

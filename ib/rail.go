@@ -62,6 +62,7 @@ type rail struct {
 	relaxed                                  atomic.Bool // registrations ask for relaxed ordering
 	loggedECE, loggedFallback, loggedScratch atomic.Bool
 	scratches                                scratches
+	lastSlots                                lastSlots
 	// inlineCut is how much less than it was asked the device takes inline.
 	inlineCut atomic.Int32
 
@@ -83,7 +84,7 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 			PCIPath: id.PCIPath, GUID: id.GUID, Port: id.Port, SpeedMbps: choice.RateMbps, StartsDown: !choice.GID.Addr.IsValid(),
 			RailID: choice.Rail, PlaneID: choice.Plane,
 			MaxMessage: maxMessage, ExtraPaths: s.QPsPerConnection - 1, WriteDepth: pathDepth / 2,
-			NoFlush: s.FlushDisable, StrictOrder: true, Firmware: true,
+			NoFlush: s.FlushDisable, StrictOrder: true, Firmware: true, Offloads: true,
 		},
 	}
 	if !s.SplitDataOnQPs {

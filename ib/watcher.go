@@ -155,6 +155,8 @@ func (w *watcher) nextEvent() (verbs.Event, error) {
 
 func (w *watcher) handle(event verbs.Event) {
 	switch {
+	case event.Type == verbs.PairTookLastSlot:
+		w.rail.lastSlots.handle(event)
 	case event.Type.IsFatal() && !w.rail.settings.ReturnAsyncEvents:
 		w.warn(eventCause(event.Type) + "; NCCL_IB_RETURN_ASYNC_EVENTS=0 keeps this from being an error")
 	case event.Type == verbs.DeviceFailed:

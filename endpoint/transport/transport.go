@@ -313,6 +313,14 @@ type Submitter interface {
 	Submit() error
 }
 
+// Inliner is a Submitter that copies a short message as it takes it.
+type Inliner interface {
+	// InlineLimit is the longest such message.
+	InlineLimit() int
+	// SendInline is Send, but yields no event. The bytes may change at once.
+	SendInline(message []byte) error
+}
+
 // Flusher is a Lane whose writes can complete before a GPU sees them.
 type Flusher interface {
 	// NewLoop makes a connection from the lane to itself, ready for use. Its

@@ -124,6 +124,7 @@ int weft_ibv_next_event(struct ibv_context *context, struct weft_event *event) {
 	if (result) return result;
 	*event = (struct weft_event){.type = raw.event_type};
 	switch (raw.event_type) {
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:

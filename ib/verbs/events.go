@@ -18,6 +18,7 @@ const (
 	PairFailed            EventType = C.IBV_EVENT_QP_FATAL
 	PairBadRequest        EventType = C.IBV_EVENT_QP_REQ_ERR
 	PairBadAccess         EventType = C.IBV_EVENT_QP_ACCESS_ERR
+	PairTookLastSlot      EventType = C.IBV_EVENT_QP_LAST_WQE_REACHED
 	CompletionQueueFailed EventType = C.IBV_EVENT_CQ_ERR
 	SharedQueueFailed     EventType = C.IBV_EVENT_SRQ_ERR
 	DeviceFailed          EventType = C.IBV_EVENT_DEVICE_FATAL

@@ -92,7 +92,8 @@ func (l *Lane) stepLocked() bool {
 		if c == nil || c.id != event.Path { // events come in runs
 			c = l.conns[event.Path]
 		}
-		if c != nil && !c.closed {
+		// The send of a piece that lands during the fence may be done.
+		if c != nil && (!c.closed || c.closing && event.Kind == transport.Landed) {
 			c.handler.HandleEvent(event)
 		}
 	}
