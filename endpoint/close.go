@@ -154,6 +154,7 @@ func (c *comm) finish() {
 		if c.life.state != finished {
 			c.life.advance(finished, nil)
 			c.failure.Store(c.describe(cmp.Or(c.role.finishLocked(), c.life.closeErr)))
+			c.lanes.Change()
 		}
 	})
 }

@@ -49,6 +49,7 @@ func (r *RecvComm) Receive(group []Posting) (Request, error) {
 		r.lanes.Poll()
 		return NoRequest, nil
 	}
+	r.lanes.Attend()
 	r.start(request, group)
 	// Grants go with the next poll, and so share a message.
 	r.lanes.WillPoll()

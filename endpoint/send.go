@@ -38,8 +38,16 @@ func (s *SendComm) Send(buffer *Buffer, data []byte, tag int32) (Request, error)
 		return NoRequest, err
 	}
 	if id, request := s.requests.take(flow.MaxSends); request != nil {
-		if toDial, started := s.start(request, buffer.memory(), data, tag); started {
-			s.lanes.Post()
+		s.lanes.Attend()
+		if next, toDial := s.start(request, buffer.memory(), data, tag); next != refuse {
+			switch next {
+			case pollNow:
+				s.lanes.Poll()
+			case postLater:
+				s.lanes.WillPoll()
+			default:
+				s.lanes.Post()
+			}
 			for _, p := range toDial {
 				s.dial(p)
 			}
@@ -51,12 +59,35 @@ func (s *SendComm) Send(buffer *Buffer, data []byte, tag int32) (Request, error)
 	return NoRequest, s.failure.Load()
 }
 
+// nextStep is what Send does once the comm is unlocked.
+type nextStep uint8
+
+const (
+	refuse nextStep = iota
+	postNow
+	pollNow   // its grant may wait in the completion queue
+	postLater // with the next poll, as the NIC has work until then, so that sends share a doorbell
+)
+
+func (s *SendComm) nextStepLocked(request *flow.Send) nextStep {
+	const keepsBusy = 2
+	switch p := s.primary; {
+	case p == nil || !p.rail.Info.Offloads || request.Done():
+		return postNow
+	case p.pieces >= keepsBusy:
+		return postLater
+	case !s.flow.IsWriting():
+		return pollNow
+	}
+	return postNow
+}
+
 // start returns the bulk paths that the send cannot do without.
-func (s *SendComm) start(request *flow.Send, buffer *mr.Buffer, data []byte, tag int32) (toDial []*path, started bool) {
+func (s *SendComm) start(request *flow.Send, buffer *mr.Buffer, data []byte, tag int32) (next nextStep, toDial []*path) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.life.isOpen() {
-		return nil, false
+		return refuse, nil
 	}
 	if err := s.flow.Send(request, buffer, data, tag); err != nil {
 		s.failLocked(err)
@@ -65,7 +96,7 @@ func (s *SendComm) start(request *flow.Send, buffer *mr.Buffer, data []byte, tag
 	if s.armLocked(slow); s.bulk.streams {
 		toDial = s.newBulkPathsLocked()
 	}
-	return toDial, true
+	return s.nextStepLocked(request), toDial
 }
 
 // Test returns a send's size once its data may be overwritten.

@@ -140,6 +140,7 @@ func weftDeregister(buffer C.weft_name) (result C.weft_result) {
 //export weftCloseComm
 func weftCloseComm(comm C.weft_name) (result C.weft_result) {
 	defer recoverPanic(&result)
+	endWatch(plugin.CommID(comm))
 	return resultOf(weft.CloseComm(plugin.CommID(comm)))
 }
 

@@ -3,6 +3,7 @@
 #include "tables.h"
 
 #include "_cgo_export.h"
+#include "watch.h"
 
 // Neither a forked child nor a NULL that Go would follow gets into Go.
 #define ENTER(call) (weft_in_forked_child() ? weft_refuse_child() : (call))
@@ -126,7 +127,13 @@ static weft_result iflush(weft_name comm, int count, void **data, int *sizes, we
 	return ENTER_IF(data && sizes && buffers && request, "iflush", weftFlush(comm, count, data, widen(count, sizes, wide), buffers, request));
 }
 
-static weft_result test(weft_name request, int *done, int *sizes) { return ENTER_IF(done, "test", weftTest(request, done, sizes)); }
+static weft_result test_unless_watched(weft_name request, int *done, int *sizes) {
+	if (!weft_is_unfinished(request)) return weftTest(request, done, sizes);
+	*done = 0;
+	return WEFT_SUCCESS;
+}
+
+static weft_result test(weft_name request, int *done, int *sizes) { return ENTER_IF(done, "test", test_unless_watched(request, done, sizes)); }
 
 static weft_result close_comm(weft_name comm) { return ENTER(weftCloseComm(comm)); }
 

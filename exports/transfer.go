@@ -82,7 +82,12 @@ func weftTest(request C.weft_name, done, sizes *C.int) (result C.weft_result) {
 	*done = 0
 	var moved [plugin.MaxGroup]int32
 	count, isDone, err := weft.Test(plugin.RequestID(request), &moved)
-	if isDone {
+	switch {
+	case err != nil:
+		pauseWatch(plugin.RequestID(request).Comm())
+	case !isDone:
+		watchRequest(plugin.RequestID(request))
+	default:
 		*done = 1
 		if sizes != nil {
 			copy(unsafe.Slice((*int32)(sizes), count), moved[:])

@@ -26,9 +26,12 @@ func TestDMABufOffsetFollowsThePageSize(t *testing.T) {
 
 func TestImmediateHoldsTheLongestHead(t *testing.T) {
 	sent := wire.NewPieceID(255, wire.MaxPieces-1, true)
-	piece, head := unpackImmediate(packImmediate(sent, wire.MaxPiece-wire.PieceAlignment))
-	assert.Equal(t, sent, piece)
-	assert.Equal(t, wire.MaxPiece-wire.PieceAlignment, head)
+	for _, want := range []int{wire.MaxPiece - 1, wire.MaxPiece} {
+		last := want % wire.PieceAlignment
+		piece, length := unpackImmediate(packImmediate(sent, want-last), last)
+		assert.Equal(t, sent, piece)
+		assert.Equal(t, want, length)
+	}
 }
 
 func roce(version uint8, address string) offer {

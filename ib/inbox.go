@@ -5,6 +5,7 @@ package ib
 // With none left the peer's NIC is told to try again shortly, so nothing is ever overrun.
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 
@@ -208,8 +209,8 @@ func (l *lane) receive(p *pair, c *verbs.Completion) {
 			p.fail(p.explain(c, false))
 		}
 	case c.IsWrite:
-		piece, head := unpackImmediate(c.Immediate)
-		l.emit(transport.Event{Kind: transport.Landed, Path: p.id, Piece: piece, Length: head + int(c.Length)})
+		piece, length := unpackImmediate(c.Immediate, int(c.Length))
+		l.emit(transport.Event{Kind: transport.Landed, Path: p.id, Piece: piece, Length: length})
 	case !p.ended:
 		p.worked = true
 		message := box.slots.Memory[int(c.ID-box.slots.FirstID)*box.slots.Size:][:c.Length]
@@ -225,8 +226,10 @@ func packImmediate(piece wire.PieceID, head int) uint32 {
 	return uint32(head/wire.PieceAlignment)<<16 | uint32(piece)
 }
 
-const _ = uint16((wire.MaxPiece - 1) / wire.PieceAlignment) // the longest head fits
+// Only the longest head wraps to zero, and no piece is empty.
+var _ [1 << 16]byte = [wire.MaxPiece / wire.PieceAlignment]byte{}
 
-func unpackImmediate(immediate uint32) (piece wire.PieceID, head int) {
-	return wire.PieceID(immediate), int(immediate>>16) * wire.PieceAlignment
+// unpackImmediate takes the length of the last write, and returns that of the piece.
+func unpackImmediate(immediate uint32, last int) (piece wire.PieceID, length int) {
+	return wire.PieceID(immediate), cmp.Or(int(immediate>>16)*wire.PieceAlignment+last, wire.MaxPiece)
 }

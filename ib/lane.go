@@ -132,6 +132,7 @@ func (l *lane) mapBuffer(size int) (buffer, error) {
 }
 
 func (l *lane) Poll(events []transport.Event) (int, error) {
+	l.completions.SetHasWork(false)
 	if l.delivered == len(l.events) {
 		// Only now has the engine finished with every message in the slots.
 		l.events, l.delivered = l.events[:0], 0
@@ -148,7 +149,9 @@ func (l *lane) Poll(events []transport.Event) (int, error) {
 		return 0, l.failure
 	}
 	count := copy(events, l.events[l.delivered:])
-	l.delivered += count
+	if l.delivered += count; l.delivered < len(l.events) || len(l.emptied) > 0 {
+		l.completions.SetHasWork(true)
+	}
 	return count, nil
 }
 
@@ -187,7 +190,21 @@ func (l *lane) Arm() error { return l.completions.Arm() }
 
 func (l *lane) Wait(timeout time.Duration) error { return l.sleeper.Sleep(timeout) }
 
-func (l *lane) Wake() { l.sleeper.Wake() }
+func (l *lane) Wake() {
+	l.completions.SetHasWork(true)
+	l.sleeper.Wake()
+}
+
+// Peek implements transport.Peeker. A peek would run beside the lane's other calls.
+func (l *lane) Peek() *sys.Peek {
+	if l.rail.singleThreaded {
+		return nil
+	}
+	return l.completions.Peek()
+}
+
+// EndPeeks implements transport.Peeker.
+func (l *lane) EndPeeks() { l.completions.EndPeeks() }
 
 func (l *lane) Close() (err error) {
 	device := l.rail.device

@@ -93,16 +93,19 @@ func (p *path) Write(op transport.OpID, data []byte, from transport.Region, targ
 	request := verbs.Request{
 		Address: uint64(sys.AddressOf(data)), Key: source.keys.LocalKey, RemoteAddress: target.Address, RemoteKey: uint32(target.Key),
 	}
-	// Switches route only plain writes adaptively, so most of the piece goes as one.
+	// Switches route only plain writes adaptively, so the piece goes as one, and an
+	// empty write brings the immediate. That has no room for what follows the last whole line.
 	head := 0
 	if len(data) > p.lane.rail.adaptiveAbove {
-		head = (len(data) - 1) / wire.PieceAlignment * wire.PieceAlignment
+		head = len(data) / wire.PieceAlignment * wire.PieceAlignment
 	}
 	if head > 0 {
 		request.Opcode, request.Length = verbs.Write, uint32(head)
 		if err := p.add(&request, posted{gpu: source.gpu}); err != nil {
 			return err
 		}
+	}
+	if head < len(data) {
 		request.Address += uint64(head)
 		request.RemoteAddress += uint64(head)
 	}

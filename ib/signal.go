@@ -5,10 +5,8 @@ package ib
 import "weft/ib/verbs"
 
 const (
-	// shortWait is how many more bytes an operation's event may wait for. They take 5 us at 400 Gb/s.
+	// shortWait is how many more bytes an operation's event may always wait for. They take 5 us at 400 Gb/s.
 	shortWait = 256 << 10
-	// keepsBusy is how many operations keep the NIC at work while the caller posts more.
-	keepsBusy = 2
 	// maxUnsignaled bounds a run of requests for which nobody waits, as they fill the send queue.
 	maxUnsignaled = pathDepth / 2
 )
@@ -16,21 +14,17 @@ const (
 // signal marks the requests of a batch that ask for a completion.
 func (p *pair) signal(batch []verbs.Request) {
 	l, tail := p.lane, len(batch)
-	// Of the operations that follow the one at hand: how many there are, and how many
-	// of them, and of their bytes, come before the next completion.
-	var following, between, bytes int
+	// An operation may wait for a later one's completion, if the NIC still has as much to
+	// do after that. These are the bytes until that completion, and beyond it.
+	var until, beyond int
 	for i := len(batch) - 1; i >= 0; i-- {
-		request := &batch[i]
-		if p.at(uint32(request.ID)).last {
-			if mayWait := bytes <= shortWait || between == 1 && following > keepsBusy; following == 0 || !mayWait {
-				request.Flags |= verbs.Signaled
-				tail, between, bytes = min(tail, len(batch)-1-i), 0, 0
-			}
-			following, between = following+1, between+1
+		if isLast := tail == len(batch); p.at(uint32(batch[i].ID)).last && (isLast || until > max(shortWait, beyond)) {
+			batch[i].Flags |= verbs.Signaled
+			tail, until, beyond = min(tail, len(batch)-1-i), 0, beyond+until
 		}
-		bytes += int(request.Length)
+		until += int(batch[i].Length)
 	}
-	if following == 0 {
+	if tail == len(batch) {
 		tail += p.unsignaled
 	}
 	// An idle pair keeps its claim on the completion queue, for the day that it is flushed.

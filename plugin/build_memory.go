@@ -14,7 +14,7 @@ func init() {
 		network := memnet.New(memnet.Options{NoCopy: true})
 		chosen := backend{name: "memory", provider: "none"}
 		for _, name := range []string{"mem0", "mem1"} {
-			rail := network.NewRail(transport.RailInfo{Name: name, GPU: true, WriteDepth: 32})
+			rail := network.NewRail(transport.RailInfo{Name: name, GPU: true, Offloads: true, WriteDepth: 32})
 			chosen.rails = append(chosen.rails, rail)
 		}
 		return chosen

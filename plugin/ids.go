@@ -20,7 +20,14 @@ type (
 
 const receives CommID = 1
 
-const requestBits = 16
+// RequestBits is the width of a request's number.
+const RequestBits = 16
+
+// Place numbers the open comms from zero. A closed comm's is used again.
+func (c CommID) Place() int { return int(c % (2 * handles.Capacity)) }
+
+// Comm returns the request's comm.
+func (r RequestID) Comm() CommID { return CommID(r >> RequestBits) }
 
 func senderID(id handles.ID[endpoint.SendComm]) CommID   { return CommID(id) << 1 }
 func receiverID(id handles.ID[endpoint.RecvComm]) CommID { return CommID(id)<<1 | receives }
@@ -43,11 +50,11 @@ func (c CommID) request(r endpoint.Request) RequestID {
 	if r == endpoint.NoRequest {
 		return 0
 	}
-	return RequestID(c)<<requestBits | RequestID(r)
+	return RequestID(c)<<RequestBits | RequestID(r)
 }
 
 func (r RequestID) split() (CommID, endpoint.Request) {
-	return CommID(r >> requestBits), endpoint.Request(r)
+	return r.Comm(), endpoint.Request(r)
 }
 
 func unknown(what string) error {

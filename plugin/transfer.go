@@ -70,6 +70,18 @@ func (p *Plugin) Test(id RequestID, sizes *[MaxGroup]int32) (count int, done boo
 	return 1, done, p.unlessStopped(err)
 }
 
+// Watch follows a Test that found the request unfinished.
+func (p *Plugin) Watch(id RequestID) endpoint.Watch {
+	comm, request := id.split()
+	if receiver := p.receivers.Get(comm.receiver()); receiver != nil {
+		return receiver.Watch(request)
+	}
+	if sender := p.senders.Get(comm.sender()); sender != nil {
+		return sender.Watch(request)
+	}
+	return endpoint.Watch{}
+}
+
 // unlessStopped hides an error that only follows from the plugin's own stop.
 func (p *Plugin) unlessStopped(err error) error {
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -199,6 +200,14 @@ type LockSharer interface {
 	// ShareLock comes first, with the lock that serialises the lane's calls. NewPath, NewLoop and
 	// each Close are then called without it, and take it only while they wait for nothing.
 	ShareLock(lock sync.Locker)
+}
+
+// Peeker is a Lane that C can look into, with no lock of the engine's.
+type Peeker interface {
+	// Peek may return nil. Its result stays safe to use after Close.
+	Peek() *sys.Peek
+	// EndPeeks returns once no peek enters a library any more. Each then reports work.
+	EndPeeks()
 }
 
 // ErrLaneFull from NewPath means that another lane of the rail would have room.

@@ -183,18 +183,6 @@ int weft_ibv_arm(struct ibv_cq *cq) {
 	return failure(ibv_req_notify_cq(cq, 0));
 }
 
-int weft_ibv_poll(struct ibv_cq *cq, struct weft_completion completions[WEFT_BATCH]) {
-	struct ibv_wc raw[WEFT_BATCH];
-	int count = ibv_poll_cq(cq, WEFT_BATCH, raw);
-	for (int i = 0; i < count; i++) {
-		completions[i] = (struct weft_completion){
-			raw[i].wr_id, raw[i].status, raw[i].vendor_err, raw[i].qp_num, raw[i].byte_len, ntohl(raw[i].imm_data),
-			raw[i].opcode == IBV_WC_RECV_RDMA_WITH_IMM,
-		};
-	}
-	return count < 0 ? -EIO : count;
-}
-
 struct ibv_srq *weft_ibv_create_srq(struct ibv_pd *pd, uint32_t depth) {
 	return library.create_srq(pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = depth, .max_sge = 1}});
 }
@@ -238,7 +226,7 @@ int weft_ibv_post(struct ibv_qp *qp, const struct weft_request *requests, int co
 		const struct weft_request *r = &requests[i];
 		parts[i] = (struct ibv_sge){r->address, r->length, r->key};
 		chain[i] = (struct ibv_send_wr){
-			.wr_id = r->id, .next = i + 1 < count ? &chain[i + 1] : NULL, .sg_list = &parts[i], .num_sge = 1,
+			.wr_id = r->id, .next = i + 1 < count ? &chain[i + 1] : NULL, .sg_list = &parts[i], .num_sge = r->length > 0,
 			.opcode = r->opcode, .send_flags = r->flags, .imm_data = htonl(r->immediate),
 			.wr.rdma = {r->remote_address, r->remote_key},
 		};

@@ -34,6 +34,19 @@ struct weft_completion {
 	bool is_write;
 };
 
+// A completion queue that any thread may peek into (sys.Peek). The library can only
+// take completions out, so a peek keeps them for the next poll.
+struct weft_queue {
+	bool (*has_work)(struct weft_queue *self);
+	uint32_t go_has_work;
+	bool locked;
+	// Guarded by locked.
+	bool peeks_ended;
+	struct ibv_cq *cq;
+	int kept_count; // negative after an error
+	struct ibv_wc kept[WEFT_BATCH];
+};
+
 // Slot n lies at address + n * size, and is posted under the ID first_id + n.
 struct weft_slots {
 	uint64_t first_id, address;
@@ -62,7 +75,9 @@ int weft_ibv_destroy_comp_channel(struct ibv_comp_channel *channel);
 struct ibv_cq *weft_ibv_create_cq(struct ibv_comp_channel *channel, int entries);
 int weft_ibv_destroy_cq(struct ibv_cq *cq);
 int weft_ibv_arm(struct ibv_cq *cq);
-int weft_ibv_poll(struct ibv_cq *cq, struct weft_completion completions[WEFT_BATCH]);
+struct weft_queue *weft_queue_new(struct ibv_cq *cq);
+int weft_queue_poll(struct weft_queue *queue, struct weft_completion completions[WEFT_BATCH]);
+void weft_queue_end_peeks(struct weft_queue *queue);
 
 struct ibv_srq *weft_ibv_create_srq(struct ibv_pd *pd, uint32_t depth);
 int weft_ibv_destroy_srq(struct ibv_srq *srq);

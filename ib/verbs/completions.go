@@ -1,13 +1,18 @@
 package verbs
 
+// #include <stdlib.h>
 // #include "binding.h"
 import "C"
 
 import (
 	"errors"
+	"runtime"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"weft/internal/sys"
 )
 
 // Batch is the most work that one call into the library posts or polls.
@@ -52,6 +57,8 @@ type CompletionQueue struct {
 	channel *C.struct_ibv_comp_channel
 	raw     *C.struct_ibv_cq
 	polled  *[Batch]Completion
+	queue   *C.struct_weft_queue
+	peek    *sys.Peek // keeps queue from being freed
 }
 
 // NewCompletionQueue makes a queue of at least this many entries.
@@ -67,12 +74,34 @@ func (d *Device) NewCompletionQueue(entries int) (*CompletionQueue, error) {
 	if q.raw, errno = C.weft_ibv_create_cq(channel, C.int(entries)); q.raw == nil {
 		return nil, errors.Join(refused("ibv_create_cq", errno), q.Close())
 	}
+	if q.queue, errno = C.weft_queue_new(q.raw); q.queue == nil {
+		return nil, errors.Join(refused("malloc", errno), q.Close())
+	}
+	q.peek = &sys.Peek{Address: sys.Address(uintptr(unsafe.Pointer(q.queue)))}
+	runtime.AddCleanup(q.peek, func(queue *C.struct_weft_queue) { C.free(unsafe.Pointer(queue)) }, q.queue)
 	return q, nil
 }
 
+// Peek lets C look into the queue.
+func (q *CompletionQueue) Peek() *sys.Peek { return q.peek }
+
+// SetHasWork says whether peeks should report work even if the queue is empty.
+func (q *CompletionQueue) SetHasWork(hasWork bool) {
+	word, value := (*uint32)(&q.queue.go_has_work), uint32(0)
+	if hasWork {
+		value = 1
+	}
+	if atomic.LoadUint32(word) != value {
+		atomic.StoreUint32(word, value)
+	}
+}
+
+// EndPeeks returns once no peek enters the library any more.
+func (q *CompletionQueue) EndPeeks() { C.weft_queue_end_peeks(q.queue) }
+
 // Poll returns up to a Batch of completions, valid until the next call.
 func (q *CompletionQueue) Poll() ([]Completion, error) {
-	count := C.weft_ibv_poll(q.raw, (*C.struct_weft_completion)(unsafe.Pointer(q.polled)))
+	count := C.weft_queue_poll(q.queue, (*C.struct_weft_completion)(unsafe.Pointer(q.polled)))
 	return q.polled[:max(count, 0)], check("ibv_poll_cq", count)
 }
 
@@ -84,6 +113,9 @@ func (q *CompletionQueue) Arm() error { return check("ibv_req_notify_cq", C.weft
 
 // Close comes after the close of every queue pair that uses the queue.
 func (q *CompletionQueue) Close() (err error) {
+	if q.queue != nil {
+		q.EndPeeks()
+	}
 	if q.raw != nil {
 		err = check("ibv_destroy_cq", C.weft_ibv_destroy_cq(q.raw))
 	}

@@ -53,6 +53,9 @@ func (r *Receive) Start(count int) {
 // Done reports whether every buffer is filled. It needs no lock.
 func (r *Receive) Done() bool { return r.pending.Load() == 0 }
 
+// Pending returns the word that is zero once every buffer is filled.
+func (r *Receive) Pending() *atomic.Int32 { return &r.pending }
+
 // Sizes gives the bytes that each buffer got, and returns their count.
 func (r *Receive) Sizes(sizes *[MaxGroup]int32) int {
 	for i := range r.count {

@@ -13,7 +13,7 @@ import (
 type Send struct {
 	// pending is how its end reaches NCCL without a lock. Whoever clears it must
 	// not touch the request afterwards.
-	pending atomic.Bool
+	pending atomic.Int32
 	progress
 	grant wire.Grant
 	// slot has room for a copy. It holds the data of a Send that isCopy, which stands for one that is done.
@@ -44,7 +44,10 @@ type progress struct {
 }
 
 // Done reports whether the send's data may be overwritten. It needs no lock.
-func (r *Send) Done() bool { return !r.pending.Load() }
+func (r *Send) Done() bool { return r.pending.Load() == 0 }
+
+// Pending returns the word that is zero once the send is done.
+func (r *Send) Pending() *atomic.Int32 { return &r.pending }
 
 // Size returns the length of the send's data.
 func (r *Send) Size() int { return len(r.data) }
@@ -52,7 +55,7 @@ func (r *Send) Size() int { return len(r.data) }
 func (r *Send) start(key wire.Key, buffer *mr.Buffer, data []byte) {
 	r.key, r.buffer, r.data, r.stalled, r.since = key, buffer, data, 0, time.Time{}
 	r.streamed, r.saidReady, r.wasGranted, r.waited = false, false, false, false
-	r.pending.Store(true)
+	r.pending.Store(1)
 }
 
 // SenderConfig is what a Sender needs.
@@ -149,7 +152,7 @@ func (s *Sender) Send(r *Send, buffer *mr.Buffer, data []byte, tag int32) error 
 
 func (s *Sender) complete(r *Send) {
 	s.release(r)
-	r.pending.Store(false)
+	r.pending.Store(0)
 }
 
 func (s *Sender) isSmall(r *Send) bool { return len(r.data) <= s.config.SmallLimit }

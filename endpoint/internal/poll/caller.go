@@ -13,10 +13,15 @@ import (
 const pollsPerHelp = 64
 
 // Set holds the lanes that one comm's callers serve. The zero value is empty. Calls
-// to Add, AddWorker and Remove must not overlap each other. Nor must those to Poll.
+// to Add, AddWorker and Remove must not overlap each other. Nor must the others.
 type Set struct {
 	served, workers laneList
-	polls           int
+	changed         atomic.Bool
+
+	// These are the caller's.
+	polls     int
+	attending []*Lane
+	signs     *Signs
 }
 
 type laneList struct{ lanes atomic.Pointer[[]*Lane] }
@@ -38,10 +43,14 @@ func (l *laneList) add(lane *Lane) {
 // Remove leaves l to its own thread, or to other comms' callers.
 func (s *Set) Remove(l *Lane) {
 	s.served.lanes.Store(new(slices.DeleteFunc(slices.Clone(s.served.list()), func(old *Lane) bool { return old == l })))
+	s.Change()
 }
 
 // Add has the callers serve l.
-func (s *Set) Add(l *Lane) { s.served.add(l) }
+func (s *Set) Add(l *Lane) {
+	s.served.add(l)
+	s.Change()
+}
 
 // AddWorker has a caller that keeps waiting serve l while its worker gets no core.
 func (s *Set) AddWorker(l *Lane) { s.workers.add(l) }
@@ -49,10 +58,35 @@ func (s *Set) AddWorker(l *Lane) { s.workers.add(l) }
 // Len counts the lanes that each Poll serves.
 func (s *Set) Len() int { return len(s.served.list()) }
 
+// Attend precedes a caller's scheduling, which then wakes no thread to do what the caller
+// will. Post, WillPoll or Poll must follow.
+func (s *Set) Attend() {
+	for _, l := range s.served.list() {
+		if l.offloads && l.asleep.Load() {
+			l.attended.Store(true)
+			s.attending = append(s.attending, l)
+		}
+	}
+}
+
+// leave hands the threads what is still scheduled, by this caller or by anyone meanwhile.
+func (s *Set) leave() {
+	for _, l := range s.attending {
+		if l.attended.Store(false); l.ready.any.Load() {
+			l.wakeUnlessAttended()
+		}
+	}
+	s.attending = s.attending[:0]
+}
+
 // Poll serves each lane, unless another thread is at it.
 func (s *Set) Poll() {
+	s.Attend()
 	for _, l := range s.served.list() {
 		l.pollForCaller()
+	}
+	if len(s.attending) > 0 {
+		s.leave()
 	}
 	if s.polls++; s.polls%pollsPerHelp == 0 {
 		for _, l := range s.workers.list() {
@@ -66,10 +100,18 @@ func (s *Set) Post() {
 	for _, l := range s.served.list() {
 		l.postForCaller()
 	}
+	if len(s.attending) > 0 {
+		s.leave()
+	}
 }
 
-// WillPoll keeps the lanes' own threads away, as the caller will poll soon.
+// WillPoll keeps the lanes' own threads away, as the caller will poll soon. A thread
+// that sleeps would not step in if the caller did not, so then it posts instead.
 func (s *Set) WillPoll() {
+	if len(s.attending) > 0 {
+		s.Post()
+		return
+	}
 	for _, l := range s.served.list() {
 		raise(&l.posted)
 	}

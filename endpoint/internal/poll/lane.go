@@ -28,6 +28,8 @@ type Lane struct {
 	threads *Threads
 	backend transport.Lane
 	number  int
+	// offloads is the rail's. Such a lane has no worker.
+	offloads bool
 
 	mu      sync.Mutex
 	conns   map[transport.PathID]*Conn
@@ -53,7 +55,9 @@ type Lane struct {
 	closed atomic.Bool
 
 	asleep, posting atomic.Bool
-	workedAt        atomic.Duration // the uptime at its worker's last heartbeat
+	// attended says that a caller is about to post what is scheduled, so the thread may sleep on.
+	attended atomic.Bool
+	workedAt atomic.Duration // the uptime at its worker's last heartbeat
 	// Callers set these, and the lane's own thread clears them.
 	polled, posted atomic.Bool
 }
@@ -130,7 +134,11 @@ func (l *Lane) schedule(c *Conn) {
 	l.ready.conns = append(l.ready.conns, c)
 	l.ready.any.Store(true)
 	l.ready.Unlock()
-	if l.asleep.Load() && l.asleep.Swap(false) {
+	l.wakeUnlessAttended()
+}
+
+func (l *Lane) wakeUnlessAttended() {
+	if l.asleep.Load() && !l.attended.Load() && l.asleep.Swap(false) {
 		l.wake()
 	}
 }

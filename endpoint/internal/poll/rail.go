@@ -46,6 +46,7 @@ func (r *Rail) Lane(number int) (*Lane, error) {
 		return nil, fault.Explain(fmt.Errorf("open a lane on %s: %w", r.name, err))
 	}
 	l := &Lane{rail: r, threads: r.threads, backend: backend, number: number, conns: map[transport.PathID]*Conn{}}
+	l.offloads = r.backend.Info().Offloads && !l.HasWorker()
 	l.shareLock()
 	r.lanes[number] = l
 	r.threads.start(l)
@@ -68,6 +69,9 @@ func (r *Rail) Halt() {
 		l.locked(func() {
 			l.wake()
 			l.awaitCommandsLocked()
+			if peeker, peeks := l.backend.(transport.Peeker); peeks && !l.closed.Load() {
+				peeker.EndPeeks()
+			}
 		})
 	}
 }

@@ -87,9 +87,11 @@ func (l *Lane) serve() {
 // idlePoll keeps out of the way of callers, and returns when they have left and
 // nothing moves.
 func (l *Lane) idlePoll() {
-	for l.Err() == nil {
+	for woken := true; l.Err() == nil; woken = false {
 		polled, posted := l.polled.Swap(false), l.posted.Swap(false)
-		moved := !polled && l.step()
+		// The completion of a caller's first post wakes this thread, before that caller polls.
+		willPoll := woken && posted && l.offloads
+		moved := !polled && !willPoll && l.step()
 		switch {
 		case polled || posted:
 			time.Sleep(callerCheck)
