@@ -17,6 +17,9 @@ type Watch struct {
 	Signs   *Signs
 }
 
+// HasWatches is false while every Watch would be zero.
+func (e *Engine) HasWatches() bool { return e.threads.HasSigns() }
+
 func (c *comm) watch(pending *atomic.Int32) Watch {
 	// In this order, as a failure changes the signs.
 	if signs := c.lanes.Signs(); len(signs.Lanes) > 0 && c.failure.Load() == nil {

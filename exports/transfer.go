@@ -85,13 +85,13 @@ func weftTest(request C.weft_name, done, sizes *C.int) (result C.weft_result) {
 	switch {
 	case err != nil:
 		pauseWatch(plugin.RequestID(request).Comm())
-	case !isDone:
-		watchRequest(plugin.RequestID(request))
-	default:
+	case isDone:
 		*done = 1
 		if sizes != nil {
 			copy(unsafe.Slice((*int32)(sizes), count), moved[:])
 		}
+	case weft.HasWatches():
+		watchRequest(plugin.RequestID(request))
 	}
 	return resultOf(err)
 }

@@ -70,6 +70,9 @@ func (p *Plugin) Test(id RequestID, sizes *[MaxGroup]int32) (count int, done boo
 	return 1, done, p.unlessStopped(err)
 }
 
+// HasWatches is false while every Watch would be zero. It follows a Test that found a request.
+func (p *Plugin) HasWatches() bool { return p.engine.Load().HasWatches() }
+
 // Watch follows a Test that found the request unfinished.
 func (p *Plugin) Watch(id RequestID) endpoint.Watch {
 	comm, request := id.split()

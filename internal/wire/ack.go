@@ -96,10 +96,12 @@ func (r *AckMsg) Decode(from []byte) error {
 		rest = rest[keySize:]
 	}
 	for i := range grants {
-		r.Grants = append(r.Grants, Grant{Key: readKey(rest), Size: order.Uint32(rest[8:]), Buffer: rest[12]})
+		r.Grants = append(r.Grants, Grant{})
+		grant := &r.Grants[i] // in place; a literal would be built and then copied
+		grant.Key, grant.Size, grant.Buffer = readKey(rest), order.Uint32(rest[8:]), rest[12]
 		rest = rest[grantSize:]
 		for rail := range targets {
-			r.Grants[i].Targets[rail] = Target{Address: order.Uint64(rest), Key: order.Uint64(rest[8:])}
+			grant.Targets[rail] = Target{Address: order.Uint64(rest), Key: order.Uint64(rest[8:])}
 			rest = rest[targetSize:]
 		}
 	}

@@ -55,7 +55,7 @@ func TestSettingsReachTheQueuePairsAlsoMistyped(t *testing.T) {
 		assert.Equal(t, []softnic.Route{route}, routesOf(receiver))
 		assert.Equal(t, []bool{false}, distinct(receiver.Regions(), isRelaxed))
 		assert.Equal(t, [2]uint32{0b011, 0b110}, eceOptions(h), "each end keeps its own")
-		assert.Equal(t, []write{{20_000, true}, {19_968, false}, {33, true}, {8_388_480, false}, {128, true}}, takeWrites(sender))
+		assert.Equal(t, []write{{20_000, true}, {19_968, false}, {33, true}, {8_388_608, false}, {0, true}}, takeWrites(sender))
 	})
 }
 

@@ -54,7 +54,7 @@ func sendToAStoppedReceiver(t *testing.T, profile softnic.Profile, comms, each i
 }
 
 func TestEveryGrantedSendFindsAReceiveSlot(t *testing.T) {
-	u := sendToAStoppedReceiver(t, softnic.MLX5, 70, steps) // more than a lane's first slots
+	u := sendToAStoppedReceiver(t, softnic.MLX5, 70, stepsInFlight) // more than a lane's first slots
 	assert.Zero(t, u.beta.Counters().NotReady)
 	u.receiver.Resume()
 	harness.Succeed(t, u.receives...)

@@ -9,7 +9,7 @@ import (
 	"weft/internal/wire"
 )
 
-func (s *Sender) startWrite(r *Send, grant *wire.Grant) error {
+func (s *Sender) startWrite(r *Send) error {
 	if len(r.data) == 0 {
 		// Nothing can be written, and the grant is proof of room for it.
 		return s.sendSmall(r)
@@ -17,7 +17,6 @@ func (s *Sender) startWrite(r *Send, grant *wire.Grant) error {
 	if !r.wasGranted {
 		r.since = time.Time{} // it waits for something else now
 	}
-	r.grant = *grant
 	s.write(r)
 	return nil
 }

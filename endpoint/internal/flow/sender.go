@@ -121,10 +121,10 @@ func (s *Sender) Send(r *Send, buffer *mr.Buffer, data []byte, tag int32) error 
 	hold := s.config.Cork && s.cork.shouldHold(len(data))
 	s.Uncork()
 
-	grant, granted := s.grants.take(r.key)
+	granted := s.takeGrant(r)
 	switch {
-	case granted && len(data) > int(grant.Size):
-		return oversized(r.key, len(data), int(grant.Size))
+	case granted && len(data) > int(r.grant.Size):
+		return oversized(r.key, len(data), int(r.grant.Size))
 	case small && s.starved == 0 && s.unacked.hasCredit(len(data)):
 		if s.cork.holding = hold; hold {
 			s.work |= StartTimer // in case no call follows
@@ -132,7 +132,7 @@ func (s *Sender) Send(r *Send, buffer *mr.Buffer, data []byte, tag int32) error 
 		}
 		return s.sendSmall(r)
 	case granted:
-		return s.startWrite(r, &grant)
+		return s.startWrite(r)
 	case s.streaming && small && (s.starved > 0 || !s.mayOutrun(len(data))):
 		s.wait(r) // a grant would put its piece behind those of later sends
 		return nil
@@ -148,6 +148,16 @@ func (s *Sender) Send(r *Send, buffer *mr.Buffer, data []byte, tag int32) error 
 	}
 	s.work |= StartTimer
 	return nil
+}
+
+// takeGrant reports whether r's grant has come before it. A grant is long, and is copied only once.
+func (s *Sender) takeGrant(r *Send) bool {
+	i := s.grants.find(r.key)
+	if i >= 0 {
+		r.grant = s.grants.at(i).value
+		s.grants.drop(i)
+	}
+	return i >= 0
 }
 
 func (s *Sender) complete(r *Send) {
@@ -274,13 +284,15 @@ func (s *Sender) handleGrant(grant *wire.Grant) error {
 		if len(r.data) > int(grant.Size) {
 			return oversized(r.key, len(r.data), int(grant.Size))
 		}
-		return s.startWrite(r, grant)
+		r.grant = *grant
+		return s.startWrite(r)
 	case s.sequences.issued(grant.Key):
 		// A small send crossed it, and fills that buffer.
 	case s.grants.len() >= 2*MaxSends:
 		return wire.ProtocolErrorf("more grants than it can have buffers")
 	default:
-		s.grants.add(grant.Key, *grant)
+		early := s.grants.extend()
+		early.key, early.value = grant.Key, *grant
 	}
 	return nil
 }

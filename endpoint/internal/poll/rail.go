@@ -47,6 +47,9 @@ func (r *Rail) Lane(number int) (*Lane, error) {
 	}
 	l := &Lane{rail: r, threads: r.threads, backend: backend, number: number, conns: map[transport.PathID]*Conn{}}
 	l.offloads = r.backend.Info().Offloads && !l.HasWorker()
+	if _, peeks := backend.(transport.Peeker); peeks {
+		r.threads.peeks.Store(true)
+	}
 	l.shareLock()
 	r.lanes[number] = l
 	r.threads.start(l)

@@ -31,6 +31,9 @@ type LaneSigns struct {
 	Peek   *sys.Peek
 }
 
+// HasSigns is false while no set can have any.
+func (t *Threads) HasSigns() bool { return t.peeks.Load() }
+
 // Change sends whoever reads the set's signs to Go.
 func (s *Set) Change() { s.changed.Store(true) }
 

@@ -35,6 +35,7 @@ type Threads struct {
 	Manual bool
 
 	spinning atomic.Int32
+	peeks    atomic.Bool // a lane has been a Peeker
 	halted   atomic.Bool
 	running  sync.WaitGroup
 }
