@@ -32,6 +32,19 @@ func resetFault(name string, completions softnic.Completions) fault {
 	}}
 }
 
+// oncePolled holds back a fault that loses completions until there are none, as a lost one
+// fails its comm. Messages are still under way.
+func oncePolled(f fault) fault {
+	return fault{f.name, func(n *softnic.NIC) func() {
+		n.Ports[0].Set(softnic.Cable{Paused: true})
+		defer n.Ports[0].Set(softnic.Cable{})
+		for deadline := time.Now().Add(harness.Timeout); n.Unpolled() > 0 && time.Now().Before(deadline); {
+			time.Sleep(100 * time.Microsecond)
+		}
+		return f.inject(n)
+	}}
+}
+
 var faults = []fault{
 	{"link down", func(n *softnic.NIC) func() {
 		n.Ports[0].Down()
@@ -40,12 +53,12 @@ var faults = []fault{
 	cableFault("silent loss", softnic.Cable{Silent: true}),
 	cableFault("lost acknowledgements", softnic.Cable{LosesAcks: true}),
 	cableFault("endless pause", softnic.Cable{Paused: true}),
-	{"broken queue", func(n *softnic.NIC) func() {
+	oncePolled(fault{"broken queue", func(n *softnic.NIC) func() {
 		n.BreakQueues()
 		return func() {}
-	}},
+	}}),
 	resetFault("reset", softnic.FlushCompletions),
-	resetFault("reset that loses completions", softnic.LoseCompletions),
+	oncePolled(resetFault("reset that loses completions", softnic.LoseCompletions)),
 }
 
 // twoHostJob starts checked traffic both ways. Much of it is under way at any time.

@@ -289,6 +289,7 @@ void nic_raise(struct nic *n, enum ibv_event_type type, int port);
 void nic_reset(struct nic *n, bool loses_completions);
 void nic_hurry(struct nic *n);
 void nic_break_queues(struct nic *n);
+int nic_unpolled(const struct nic *n);
 bool nic_fail_pair(struct nic *n, uint32_t number, enum ibv_event_type type);
 void context_close(struct context *c);
 void fabric_reap(struct fabric *f);

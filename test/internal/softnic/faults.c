@@ -44,6 +44,13 @@ void nic_break_queues(struct nic *n) {
 		for (struct queue *q = c->queues; q && c->nic == n; q = q->next) queue_break(q);
 }
 
+int nic_unpolled(const struct nic *n) {
+	int count = 0;
+	for (struct context *c = n->fabric->contexts; c; c = c->next)
+		for (struct queue *q = c->queues; q && c->nic == n; q = q->next) count += q->broken ? 0 : q->written - q->polled;
+	return count;
+}
+
 bool nic_fail_pair(struct nic *n, uint32_t number, enum ibv_event_type type) {
 	struct pair *p = n->fabric->pairs[(number - FIRST_PAIR_NUMBER) % MAX_PAIRS];
 	if (!p || p->object.context->nic != n) return false;

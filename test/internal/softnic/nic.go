@@ -182,6 +182,12 @@ func (n *NIC) BreakQueues() {
 	C.nic_break_queues(n.shared)
 }
 
+// Unpolled counts the completions that wait in the NIC's queues.
+func (n *NIC) Unpolled() int {
+	defer n.lock()()
+	return int(C.nic_unpolled(n.shared))
+}
+
 // Completions says what a reset does to them.
 type Completions bool
 

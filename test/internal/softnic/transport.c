@@ -41,7 +41,9 @@ static struct pair *reach(const struct pair *p) {
 	return (ours ^ theirs) & 0x7fff || !((ours | theirs) & 0x8000) ? NULL : peer;
 }
 
+// A pair that had no room for a request's completion has failed, and does not acknowledge it.
 static bool answers(const struct pair *peer, const struct pair *p) {
+	if (peer->attributes.qp_state == IBV_QPS_ERR) return false;
 	if (crosses_cable(p) && (p->port->cable.loses_acks || peer->port->cable.loses_acks)) return false;
 	return peer->destination == p->port && peer->attributes.dest_qp_num == p->number && port_has(p->port, &peer->attributes.ah_attr);
 }
