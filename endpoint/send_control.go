@@ -61,9 +61,10 @@ func (s *SendComm) handleOpenedLocked(theirs *wire.Terms) error {
 		Links: each(s.rails, func(r *rail) *route.Link { return &r.link }), DeviceRails: len(d.rails),
 		PeerRails: theirs.Rails, PeerDeviceRails: theirs.DeviceRails, Failover: s.failover,
 		ConnectTimeout: config.ConnectTimeout, OutageTimeout: config.OutageTimeout, SilenceTimeout: config.SilenceTimeout,
-		Describe: func(local int) wire.Rail { return s.rails[local].describe() },
-		Egress:   func(local int, to netip.Addr) transport.Egress { return s.rails[local].egress(to) },
-		Unfit:    func(local int) error { return s.whyUnfitLocked(s.rails[local]) },
+		ResolveWait: d.info().ResolveWait,
+		Describe:    func(local int) wire.Rail { return s.rails[local].describe() },
+		Egress:      func(local int, to netip.Addr) transport.Egress { return s.rails[local].egress(to) },
+		Unfit:       func(local int) error { return s.whyUnfitLocked(s.rails[local]) },
 	})
 	s.bulk = bulk{mostWorkers: min(config.Workers, theirs.Workers)}
 	return nil

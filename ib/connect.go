@@ -79,7 +79,7 @@ func (p *path) resolve() error {
 	for attempt := 1; ; attempt++ {
 		err := p.raw.ToRTR(to)
 		pause := time.Duration(attempt) * r.settings.ModifyRetrySleep
-		if !errors.Is(err, unix.ETIMEDOUT) || attempt > r.settings.ModifyRetryCount || time.Until(deadline) < pause {
+		if !errors.Is(err, unix.ETIMEDOUT) || attempt > r.settings.ModifyRetries() || time.Until(deadline) < pause {
 			return err
 		}
 		select {

@@ -90,6 +90,9 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 	if !s.SplitDataOnQPs {
 		r.info.MinPiece = wire.MaxPiece // whole messages take turns
 	}
+	if choice.LinkLayer == rdma.Ethernet {
+		r.info.ResolveWait = s.ResolveWait()
+	}
 	if s.AdaptiveRouting.Or(choice.LinkLayer == rdma.InfiniBand) {
 		r.adaptiveAbove = s.ARThreshold
 	}

@@ -83,6 +83,8 @@ type RailInfo struct {
 	KernelRoutes bool
 	// Firmware says that registering memory, and making or closing a path, wait for the NIC's firmware.
 	Firmware bool
+	// ResolveWait is how long a healthy route may take to find a new peer's address, if that is long.
+	ResolveWait time.Duration
 	// IgnoresTrafficClass says that PathSpec.TrafficClass has no effect.
 	IgnoresTrafficClass bool
 	// Streams says that the receiver places the pieces. A bulk path is then a Streamer,

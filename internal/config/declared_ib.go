@@ -198,9 +198,10 @@ func failureSettings() []Setting {
 			store: nonZero(func(ib *IB) *bool { return &ib.ReturnAsyncEvents }),
 		},
 		{
-			Name: EnvIBModifyRetryCount, Type: "number", Default: "34", Accepts: "a number from 0",
-			Help:  "How many times weft tries again when changing the state of a queue pair times out.",
-			store: number(func(ib *IB) *int { return &ib.ModifyRetryCount }, 0, anyInteger),
+			Name: EnvIBModifyRetryCount, Type: "number", Default: "unset", Accepts: "a number from 0",
+			Help: "How many times weft tries again when changing the state of a queue pair times out. " +
+				"If it is unset, weft tries 34 times, but a new connection turns to other NICs after 3.",
+			store: number(func(ib *IB) *int { return &ib.ModifyRetryCount }, Unset, anyInteger),
 		},
 		{
 			Name: EnvIBModifyRetrySleep, Type: "number", Default: "100", Accepts: "a number of milliseconds",

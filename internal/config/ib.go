@@ -41,7 +41,7 @@ type IB struct {
 	DataDirect       bool
 
 	ReturnAsyncEvents bool
-	ModifyRetryCount  int
+	ModifyRetryCount  int // Unset, or a count
 	ModifyRetrySleep  time.Duration
 }
 
@@ -57,7 +57,7 @@ func defaultIB() IB {
 		GIDIndex: Auto, RoCEVersion: 2, RoutableFLIDGIDIndex: 1,
 		Timeout: 20, RetryCount: maxRetryCount, SL: Unset, TC: Unset, FifoTC: Unset,
 		QPsPerConnection: 1, ARThreshold: 8192, RelaxedOrdering: true, ECE: true, DataDirect: true,
-		ReturnAsyncEvents: true, ModifyRetryCount: 34, ModifyRetrySleep: 100 * time.Millisecond,
+		ReturnAsyncEvents: true, ModifyRetryCount: Unset, ModifyRetrySleep: 100 * time.Millisecond,
 	}
 }
 
@@ -194,4 +194,24 @@ func storeModifyRetrySleep(s *Settings, raw string) (stored, error) {
 		s.IB.ModifyRetrySleep = time.Duration(n.value) * time.Millisecond
 	}
 	return got, err
+}
+
+// ModifyRetries is how often to try again to change a queue pair's state.
+func (ib IB) ModifyRetries() int {
+	const asInNCCL = 34
+	if ib.ModifyRetryCount == Unset {
+		return asInNCCL
+	}
+	return ib.ModifyRetryCount
+}
+
+// ResolveWait is how long RoCE's address resolution may take before a new connection tries other
+// NICs. Unless the user has chosen the count, it is a few tries: the rest would hide a broken route for minutes.
+func (ib IB) ResolveWait() time.Duration {
+	const kernelTimeout, fewRetries, mostRetries = time.Second, 3, 1000
+	retries := time.Duration(fewRetries)
+	if ib.ModifyRetryCount != Unset {
+		retries = time.Duration(min(ib.ModifyRetryCount, mostRetries))
+	}
+	return (retries+1)*kernelTimeout + retries*(retries+1)/2*min(ib.ModifyRetrySleep, time.Hour)
 }

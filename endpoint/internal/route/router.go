@@ -35,6 +35,8 @@ type Config struct {
 
 	Failover                                      bool
 	ConnectTimeout, OutageTimeout, SilenceTimeout time.Duration
+	// ResolveWait is what the first dial of the route that NCCL chose gets at least.
+	ResolveWait time.Duration
 
 	// These take a place in Links. Unfit says why that rail cannot serve the comm's memory, or returns nil.
 	Describe func(local int) wire.Rail
@@ -140,6 +142,8 @@ func (r *Router) NextDial(h *Health, now time.Time, elapsed time.Duration) (prim
 	timeout := r.outage.dialTimeout()
 	if !r.outage.connected && len(r.config.Links)*len(r.config.PeerRails) == 1 {
 		timeout = r.config.ConnectTimeout
+	} else if !r.outage.connected && !r.outage.dialFailed && c.isHome(chosen.Route) {
+		timeout = max(timeout, min(r.config.ResolveWait, r.config.ConnectTimeout/2))
 	}
 	return newPath(chosen.Route, Primary, timeout, now), probes, nil
 }
