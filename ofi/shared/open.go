@@ -54,7 +54,7 @@ func Open(c Config) (Found, error) {
 		return Found{}, err
 	}
 	found := Found{Transfer: transfer}
-	trials := trials{gpus: gpus, alone: len(nics) == 1}
+	trials := trials{gpus: gpus, alone: len(nics) == 1, instance: instanceOf(c)}
 	for i, nic := range nics {
 		r := newRail(c, nic, transfer, gpus)
 		result, err := trials.run(r)

@@ -5,6 +5,7 @@ import (
 
 	"weft/internal/config"
 	"weft/internal/gdr"
+	"weft/internal/platform"
 	"weft/ofi/libfabric"
 	"weft/ofi/provider"
 )
@@ -17,6 +18,9 @@ type trials struct {
 	// alone says that the host has one NIC.
 	alone    bool
 	accepted map[libfabric.Option]bool // nil until a NIC has worked
+	// nicWrites says that large messages go by the NIC's own remote writes.
+	nicWrites bool
+	instance  platform.Platform
 }
 
 // run opens the rail's first lane, and completes its description. Nobody else has the rail yet, so its mutex is not needed.
@@ -33,12 +37,14 @@ func (t *trials) run(r *rail) (result gdr.Result, err error) {
 		}
 	}
 	if t.accepted == nil {
-		if t.mayChooseTransfer() && !r.tagged && r.provider.MayEmulateWrites && l.ep.EFAEmulatesWrites() {
+		emulated := !r.tagged && r.provider.MayEmulateWrites && l.ep.EFAEmulatesWrites()
+		if emulated && t.mayChooseTransfer() {
 			return result, errEmulatedWrites
 		}
-		t.accepted = l.ep.Accepted
+		t.accepted, t.nicWrites = l.ep.Accepted, !r.tagged && !emulated
 		r.relyOn(t.accepted)
 	}
+	t.correct(r)
 	if r.provider.GPU {
 		result = t.gpus.assess(r)
 	}

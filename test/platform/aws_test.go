@@ -61,6 +61,25 @@ func TestAnInstanceGetsTheSettingsOfItsType(t *testing.T) {
 	}
 }
 
+func TestP5enKeepsEveryProtocolForItsNICsOwnWrites(t *testing.T) {
+	t.Parallel()
+	const onlySimple = "^LL,LL128"
+	model := fakeefa.P5en.WithNICs(2)
+	model.Gbps = 100 // as its older drivers say
+	fabric := fakeefa.New(t, model)
+	r := instance(fabric).Start(t)
+	assert.Empty(t, r.Getenv("NCCL_PROTO"))
+	assert.Equal(t, 200_000, r.Properties[0].Speed/len(strings.Split(r.Devices[0], "+")))
+
+	for _, settings := range [][]string{
+		{"NCCL_WEFT_OFI_TRANSFER=tagged"}, {"NCCL_WEFT_OFI_TRANSFER=write", "FI_EFA_USE_DEVICE_RDMA=0"}, {"NCCL_WEFT_PRESETS=0"},
+	} {
+		assert.Equal(t, onlySimple, instance(fabric, settings...).Start(t).Getenv("NCCL_PROTO"), settings)
+	}
+	model.Product = "p6-b200.48xlarge"
+	assert.Equal(t, onlySimple, instance(fakeefa.New(t, model)).Start(t).Getenv("NCCL_PROTO"), model.Product)
+}
+
 func TestPresetsGiveWay(t *testing.T) {
 	t.Parallel()
 	fabric := fakeefa.New(t, fakeefa.P4d.WithNICs(1))
@@ -136,7 +155,7 @@ func TestNCCLPlansForAllFourNICsOfAGPUOnP5(t *testing.T) {
 	}
 	r := instance(fabric).Start(t)
 	require.Len(t, r.Properties, 1)
-	assert.InDelta(t, 48, planOf(t, r, topotool.NCCL).gbs(0, r.Properties[0]), 0.1)
+	assert.InDelta(t, 48, planOf(t, r, topotool.NCCL).gbs(r.Properties[0]), 0.1)
 }
 
 // flatP4d is the guest's view, in which every device hangs off a root bus.
@@ -186,6 +205,7 @@ func TestEnvAndDoctorSayWhatWeftSetsAndWhy(t *testing.T) {
 	assert.Contains(t, doctor, "NCCL_BUFFSIZE=8388608: AWS's value for p4d.24xlarge")
 	for _, output := range []string{env, doctor} {
 		assert.Contains(t, output, "p4d.24xlarge does not show which GPUs are near which NIC")
+		assert.Contains(t, output, "efa would abort a process that forks")
 		assert.NotContains(t, output, "524288")
 	}
 	assert.Contains(t, doctor, "a latency of 75 us")

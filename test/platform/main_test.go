@@ -54,7 +54,7 @@ func planOf(t *testing.T, r *harness.Rank, library topotool.Library) plan {
 		data, err := os.ReadFile(name)
 		require.NoError(t, err)
 		report := topotool.Check(data, p.machine, library)
-		require.True(t, report.Loads && finding.List(report.Findings).Count(finding.Problem) == 0, "%v in\n%s", report.Findings, data)
+		require.True(t, report.Loads && report.Findings.Count(finding.Problem) == 0, "%v in\n%s", report.Findings, data)
 		p.file, err = topo.Parse(data)
 		require.NoError(t, err)
 		require.NotEmpty(t, p.file.Children[0].Get("arch"), "a communicator on a virtual interface would fail")
@@ -68,9 +68,9 @@ func planOf(t *testing.T, r *harness.Rank, library topotool.Library) plan {
 
 func busID(device nccl.Properties) topo.BusID { return topo.BusID(path.Base(device.PCIPath)) }
 
-// gbs is the most that NCCL plans to send from a GPU through a device.
-func (p plan) gbs(gpu int, device nccl.Properties) float64 {
-	ends := []*topo.Node{p.view.NodeOf(p.machine.GPUs()[gpu].ID), p.view.NodeOf(busID(device))}
+// gbs is the most that NCCL plans to send from the first GPU through a device.
+func (p plan) gbs(device nccl.Properties) float64 {
+	ends := []*topo.Node{p.view.NodeOf(p.machine.GPUs()[0].ID), p.view.NodeOf(busID(device))}
 	least := float64(device.Speed) / 8000
 	for i, node := range ends {
 		for ; node.Kind != topo.CPU && node.Lacks(ends[1-i]); node = node.Parent() {
@@ -86,7 +86,7 @@ func (p plan) distance(gpu int, device nccl.Properties) topo.Distance {
 
 // getsGPUMemory goes by the first that NCCL has heard of the device's name.
 func getsGPUMemory(device nccl.Properties, earlier ...nccl.Properties) bool {
-	all := append(earlier, device)
+	all := append(slices.Clone(earlier), device)
 	return all[slices.IndexFunc(all, func(p nccl.Properties) bool { return p.Name == device.Name })].PtrSupport&nccl.PointerCUDA != 0
 }
 

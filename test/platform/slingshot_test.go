@@ -21,6 +21,7 @@ func TestSlingshotGetsHPEsSettings(t *testing.T) {
 	spec.Env = append(spec.Env, "NCCL_CROSS_NIC=0", "NCCL_SOCKET_IFNAME=")
 	doctor := weft(t, spec, "doctor")
 	assert.Contains(t, doctor, "NCCL_NET_GDR_LEVEL=PHB: on Slingshot")
+	assert.Contains(t, doctor, "FI_CXI_DISABLE_HOST_REGISTER=1: ")
 	assert.NotContains(t, doctor, "NCCL_CROSS_NIC=1")
 	assert.Contains(t, doctor, "Set NCCL_SOCKET_IFNAME=hsn")
 }

@@ -84,7 +84,7 @@ func TestNCCLPlansForEveryCardOfADevice(t *testing.T) {
 		r := twoCards(t, library == topotool.RCCL).Rank().Start(t)
 		require.Equal(t, []string{"mlx5_0+mlx5_1"}, r.Devices)
 		p := planOf(t, r, library)
-		assert.InDelta(t, 48, p.gbs(0, r.Properties[0]), 0.1)
+		assert.InDelta(t, 48, p.gbs(r.Properties[0]), 0.1)
 		assert.Equal(t, topo.PIX, p.distance(0, r.Properties[0]))
 	}
 }
@@ -124,6 +124,6 @@ func TestAChildWritesItsOwnTopology(t *testing.T) {
 	early := host.Rank("NCCL_TOPO_FILE=" + inherited).Start(t)
 	parent.Exit()
 	late := host.Rank("NCCL_TOPO_FILE=" + inherited).Start(t)
-	assert.InDelta(t, 48, planOf(t, early, topotool.NCCL).gbs(0, early.Properties[0]), 0.1)
-	assert.InDelta(t, 48, planOf(t, late, topotool.NCCL).gbs(0, late.Properties[0]), 0.1)
+	assert.InDelta(t, 48, planOf(t, early, topotool.NCCL).gbs(early.Properties[0]), 0.1)
+	assert.InDelta(t, 48, planOf(t, late, topotool.NCCL).gbs(late.Properties[0]), 0.1)
 }
