@@ -18,7 +18,7 @@ import (
 func TestNoWarmMessageAllocates(t *testing.T) {
 	withWorkers := withStandby
 	withWorkers.workers = 2
-	for name, both := range map[string]shape{"sockets": withStandby, "workers": withWorkers, "streams": streaming, "GPU memory": gpuWithStandby} {
+	for name, both := range map[string]shape{"sockets": withStandby, "workers": withWorkers, "streams": streaming, "GPU memory": gpuWithStandby, "NIC": offloading} {
 		for _, size := range []int{0, 8, wire.MaxSmall, 512 << 10} {
 			t.Run(fmt.Sprint(name, " ", size), func(t *testing.T) {
 				s := &scenario{world: newWorld(1, memnet.Options{NoCopy: true}, both, both), t: t}

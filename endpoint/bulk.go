@@ -37,8 +37,8 @@ type bulk struct {
 	// mostWorkers is what both ends have, on rails that copy on the CPU.
 	mostWorkers int
 	// These are of the primary path's rail.
-	streams            bool
-	minPiece, maxPiece int
+	streams, takesTurns bool
+	minPiece, maxPiece  int
 
 	routes    []route.Route
 	shares    *shares // nil unless there are several routes, and the primary path is up
@@ -57,7 +57,7 @@ type bulk struct {
 // planOver lists the paths to have beside a primary on the first of the routes, which starts at rail.
 func (b *bulk) planOver(rail *transport.RailInfo, routes []route.Route) {
 	b.streams, b.minPiece, b.maxPiece = rail.Streams, rail.MinPiece, rail.MaxPiece
-	b.routes = routes
+	b.routes, b.takesTurns = routes, rail.TakesTurns && rail.ExtraPaths > 0
 	workers := 0
 	if rail.CopiesOnCPU {
 		workers = b.mostWorkers
@@ -114,6 +114,9 @@ func (b *bulk) width() int {
 	paths := len(b.plan)
 	if !b.streams {
 		paths++
+	}
+	if b.takesTurns {
+		paths = len(b.routes)
 	}
 	if paths <= 1 {
 		return 0

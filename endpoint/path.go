@@ -64,6 +64,7 @@ type path struct {
 	epoch  uint32
 	target int // which of a grant's targets it writes to
 	pieces int // in the ledger
+	turn   int // the last in which it was offered one
 	kernel transport.PathStats
 	gauge  *gauge // nil unless several routes share the pieces
 }

@@ -151,6 +151,9 @@ func (s *SendComm) schedulePathsLocked(pieces int) {
 		// Waking another worker takes longer than waiting for one of these.
 		paths = paths[:1+workers/2]
 	}
+	if s.bulk.takesTurns {
+		pieces = s.scheduleInTurnLocked(pieces, turn)
+	}
 	for _, idleOnly := range [...]bool{true, false} {
 		for i := 0; i < len(paths) && pieces > 0; i++ {
 			p := paths[(turn+i)%len(paths)]
@@ -160,6 +163,27 @@ func (s *SendComm) schedulePathsLocked(pieces int) {
 			}
 		}
 	}
+}
+
+// scheduleInTurnLocked schedules, on each route, the path whose last turn is longest ago.
+// It returns how many pieces are left.
+func (s *SendComm) scheduleInTurnLocked(pieces, turn int) int {
+	routes := s.bulk.routes
+	for i := 0; i < len(routes) && pieces > 0; i++ {
+		on := &routes[(turn+i)%len(routes)]
+		var next *path
+		for _, p := range s.paths {
+			isThere := p.timing.Route.Local == on.Local && p.timing.Route.Remote == on.Remote
+			if isThere && (next == nil || p.turn < next.turn) && !p.conn.Scheduled() && s.takesPieceLocked(p) {
+				next = p
+			}
+		}
+		if next != nil {
+			next.turn, pieces = turn, pieces-1
+			next.conn.Schedule()
+		}
+	}
+	return pieces
 }
 
 // carriesLocked reports whether p is for pieces. NCCL's thread copies only while no worker can.

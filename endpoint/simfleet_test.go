@@ -137,7 +137,7 @@ func (h *fleetHost) newRail(network *memnet.Network, n *layout.NIC, rdma bool) *
 		info.MaxPiece = info.MinPiece
 	}
 	if rdma {
-		info = transport.RailInfo{Name: rdmaName(n), Transport: "ib/RoCE", SpeedMbps: n.Mbps, MaxMessage: 2 << 10, WriteDepth: 64}
+		info = transport.RailInfo{Name: rdmaName(n), Transport: "ib/RoCE", SpeedMbps: n.Mbps, MaxMessage: 2 << 10, WriteDepth: 64, Offloads: true}
 	}
 	rail := network.NewRail(info)
 	h.fleet.nics[rail] = n

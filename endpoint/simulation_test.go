@@ -132,6 +132,7 @@ func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s 
 	sender, receiver := randomShape(random, software, !software && random.IntN(4) == 0), randomShape(random, software, !software && random.IntN(2) == 0)
 	offloads := !software && seed%4 > 0
 	sender.rail.Offloads, receiver.rail.Offloads = offloads, offloads
+	sender.rail.TakesTurns = offloads && seed%2 == 0
 	rdmaWorks := software || random.IntN(3) == 0 || addFallbacks(random, &sender, &receiver)
 	if software && random.IntN(3) > 0 {
 		sender.rail.Streams, receiver.rail.Streams, receiver.grouped = true, true, random.IntN(5) == 0

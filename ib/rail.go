@@ -17,12 +17,14 @@ import (
 	"weft/internal/host/rdma"
 	"weft/internal/log"
 	"weft/internal/sys"
-	"weft/internal/wire"
 )
 
 // maxMessage is short because a grant costs only microseconds here, and every
 // byte of a receive slot is pinned.
 const maxMessage = 2 << 10
+
+// minPiece is the least that saves more time on the wire than its doorbell and completions cost.
+const minPiece = 16 << 10
 
 // common is what all rails share.
 type common struct {
@@ -88,7 +90,7 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 		},
 	}
 	if !s.SplitDataOnQPs {
-		r.info.MinPiece = wire.MaxPiece // whole messages take turns
+		r.info.TakesTurns, r.info.MinPiece = true, minPiece
 	}
 	if choice.LinkLayer == rdma.Ethernet {
 		r.info.ResolveWait = s.ResolveWait()

@@ -110,6 +110,8 @@ type RailInfo struct {
 	// ExtraPaths is how many paths a comm should have here beyond the first,
 	// where no workers bring their own.
 	ExtraPaths int
+	// TakesTurns says that only one of those paths carries a piece of each message.
+	TakesTurns bool
 	// WriteDepth is how many writes keep one path busy.
 	WriteDepth int
 }

@@ -27,7 +27,7 @@ struct limits {
 };
 
 struct knobs {
-	int64_t latency, jitter, bytes_per_second, command_time, resolve_time, resolve_timeout, copy_limit;
+	int64_t latency, jitter, bytes_per_second, command_time, resolve_time, resolve_timeout, stop_time, copy_limit;
 	uint32_t ece_options;
 	bool adaptive_routing, blocks_gpu;
 };
@@ -212,6 +212,8 @@ struct pair {
 	char *ring;
 
 	int64_t timeout_at, not_before;
+	int64_t stops_at; // unless zero, it has failed and still holds this shared receive:
+	uint64_t held_receive;
 	int retries, not_ready_retries;
 	bool lost; // a packet, so nothing more arrives until the timeout
 	bool busy;
@@ -269,6 +271,8 @@ struct request *pair_request(struct pair *p, uint32_t number);
 void pair_complete_send(struct pair *p, enum ibv_wc_status status);
 void pair_complete_receive(struct pair *p, struct ibv_wc wc, bool solicited);
 void pair_fail(struct pair *p);
+void pair_stop(struct pair *p);
+void pair_keep_busy(struct pair *p);
 void pair_clear(struct pair *p);
 void pair_destroy(struct pair *p);
 

@@ -34,6 +34,8 @@ type Knobs struct {
 	CommandTime time.Duration
 	// ResolveTime is what RoCE's address resolution takes. At ResolveTimeout it fails.
 	ResolveTime, ResolveTimeout time.Duration
+	// StopTime is how long a pair that fails holds on to a shared receive, as in the midst of a message.
+	StopTime time.Duration
 	// CopyLimit, unless zero, is for benchmarks: nothing is reordered, and longer payloads are not copied.
 	CopyLimit int
 	// ECEOptions are what a new pair offers, if the profile has ECE.

@@ -84,7 +84,20 @@ void pair_fail(struct pair *p) {
 	while (p->completed != p->posted) pair_complete_send(p, IBV_WC_WR_FLUSH_ERR);
 	p->delivered = p->posted;
 	while (p->own_receives.consumed != p->own_receives.posted) pair_complete_receive(p, (struct ibv_wc){.status = IBV_WC_WR_FLUSH_ERR}, false);
-	if (p->receives != &p->own_receives && !failed_before) context_raise(p->object.context, IBV_EVENT_QP_LAST_WQE_REACHED, 0, &p->object);
+	if (p->receives == &p->own_receives || failed_before) return;
+	int64_t stop_time = p->object.context->nic->knobs.stop_time;
+	if (!stop_time || p->receives->consumed == p->receives->posted) return pair_stop(p);
+	p->held_receive = p->receives->ring[p->receives->consumed++ & p->receives->mask].id;
+	p->stops_at = clock_now() + stop_time;
+	pair_keep_busy(p);
+}
+
+// pair_stop ends the last work of a failed pair that has shared receives.
+void pair_stop(struct pair *p) {
+	struct ibv_wc flushed = {.wr_id = p->held_receive, .status = IBV_WC_WR_FLUSH_ERR};
+	if (p->stops_at) push(p, p->receive_queue, (struct completion){flushed, .receives = p->receives}, false);
+	p->stops_at = 0;
+	context_raise(p->object.context, IBV_EVENT_QP_LAST_WQE_REACHED, 0, &p->object);
 }
 
 static void discard_completions(struct queue *q, uint32_t pair) {
@@ -103,7 +116,8 @@ void pair_clear(struct pair *p) {
 	discard_completions(p->receive_queue, p->number);
 	p->delivered = p->completed = p->retired = p->posted;
 	p->own_receives.consumed = p->own_receives.retired = p->own_receives.posted;
-	p->timeout_at = p->not_before = p->retries = p->not_ready_retries = p->lost = 0;
+	if (p->stops_at) p->receives->retired++;
+	p->stops_at = p->timeout_at = p->not_before = p->retries = p->not_ready_retries = p->lost = 0;
 	p->attributes.qp_state = IBV_QPS_RESET;
 }
 

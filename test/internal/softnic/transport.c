@@ -211,7 +211,16 @@ static bool advance(struct fabric *f, struct pair *p, int64_t now) {
 		fabric_wake_at(f, due);
 		return true;
 	}
-	return false;
+	if (p->stops_at && now >= p->stops_at) pair_stop(p);
+	return p->stops_at;
+}
+
+void pair_keep_busy(struct pair *p) {
+	struct fabric *f = p->object.context->nic->fabric;
+	if (p->busy) return;
+	p->busy = true;
+	p->next_busy = f->busy;
+	f->busy = p;
 }
 
 // pair_ring is the doorbell for the requests from first on.
@@ -226,10 +235,7 @@ void pair_ring(struct pair *p, uint32_t first) {
 		if (k->bytes_per_second) p->port->free_at += r->length * 1000000000L / k->bytes_per_second;
 		r->due = p->port->free_at + k->latency + (k->jitter ? rand_r(&f->seed) % k->jitter : 0);
 	}
-	if (!advance(f, p, now) || p->busy) return;
-	p->busy = true;
-	p->next_busy = f->busy;
-	f->busy = p;
+	if (advance(f, p, now)) pair_keep_busy(p);
 }
 
 // fabric_run does all work that is due.
