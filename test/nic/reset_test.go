@@ -2,10 +2,15 @@ package nic
 
 import (
 	"fmt"
+	"runtime"
+	"slices"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/atomic"
 	"golang.org/x/sys/unix"
 
 	"weft/test/internal/harness"
@@ -156,5 +161,41 @@ func TestTheSubnetManagersChangesAreLoggedAndFollowed(t *testing.T) {
 		assert.EqualValues(t, 77, routesOf(h.NICs[0])[0].LID)
 		port.SetPartitionKey(0, 0x8001)
 		receiver.WarnedOnce("mlx5_1:1: the subnet manager has changed the port's partition key from 0xffff to 0x8001")
+	})
+}
+
+func TestCommsComeAndGoThroughResetsOfSlowFirmware(t *testing.T) {
+	onHost(t, softnic.Server(softnic.Ionic, 3), []string{"NCCL_PROTO=^LL128", "NCCL_IB_QPS_PER_CONNECTION=2"}, func(h *softnic.Host) {
+		p, n := load(t), h.NICs[0]
+		p.ExpectsWarnings = true
+		p.Link().Close() // the news of a NIC that was never used is no warning
+		n.Set(func(k *softnic.Knobs) { k.CommandTime = 200 * time.Microsecond })
+		var threads sync.WaitGroup
+		var stop atomic.Bool
+		for range 3 {
+			source, destination := h.GPUs[0].Alloc(20_000), h.GPUs[1].Alloc(20_000)
+			threads.Go(func() {
+				runtime.LockOSThread()
+				for !stop.Load() {
+					l := p.Link()
+					m := gpuMessage(t, l, source, destination, byAddress)
+					l.Deliver(m)
+					l.Flush(m)
+					l.Close()
+				}
+			})
+		}
+		for resets := range 5 {
+			n.Reset(softnic.FlushCompletions)
+			n.Return()
+			inprocess.Await(t, "the NIC to be open again", func() bool { return len(p.Warnings("the NIC is open again")) > resets })
+			time.Sleep(20 * time.Millisecond)
+		}
+		stop.Store(true)
+		threads.Wait()
+		inprocess.Await(t, "every pair to be destroyed", func() bool {
+			return !slices.ContainsFunc(h.NICs, func(n *softnic.NIC) bool { return len(n.Pairs()) > 0 })
+		})
+		assert.Empty(t, regionsOf(n, 20_000))
 	})
 }
