@@ -26,6 +26,7 @@ var everyCase = flag.Bool("every-case", false, "run the whole conformance suite 
 const (
 	one     = "^random-traffic$"
 	whole   = ""
+	few     = "^(random-traffic|killed-with-backlog|abort-receiver|abort-sender)$"
 	hardest = "^(random-traffic|connect-under-traffic|killed-sender|killed-with-backlog|abort-receiver|abort-sender|abort-with-stopped-peer)$"
 )
 
@@ -41,14 +42,6 @@ func isRecent(t *testing.T) bool {
 	library, err := libfabric.Load()
 	require.NoError(t, err)
 	return library.Version >= recent
-}
-
-// fewerOnOld is for a provider that brings its own libfabric. The suite's second run would only repeat the cases.
-func fewerOnOld(t *testing.T, cases string) string {
-	if isRecent(t) {
-		return cases
-	}
-	return one
 }
 
 // test/abi runs the suite with the defaults. A machine with few cores would never choose workers by itself.

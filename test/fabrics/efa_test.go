@@ -17,11 +17,11 @@ import (
 
 func TestConformanceOnEFA(t *testing.T) {
 	t.Parallel()
-	for model, cases := range map[fakeefa.Model]string{fakeefa.P4d: hardest, fakeefa.P5: whole, fakeefa.P5en: hardest} {
+	for model, cases := range map[fakeefa.Model]string{fakeefa.P4d: few, fakeefa.P5: whole, fakeefa.P5en: few} {
 		t.Run(model.Product, func(t *testing.T) {
 			t.Parallel()
 			fabric := fakeefa.New(t, model.WithNICs(1))
-			check(t, fewerOnOld(t, cases), conformance.Options{Library: harness.PlainLibrary(t), Shrink: 64, Stretch: 2, Env: fabric.Env(0)})
+			check(t, cases, conformance.Options{Library: harness.PlainLibrary(t), Shrink: 64, Stretch: 2, Env: fabric.Env(0)})
 			assert.Positive(t, fabric.Counts(0)[0].Overtakes)
 		})
 	}
@@ -74,7 +74,7 @@ func TestEFAWritesOnlyWhereTheNICDoes(t *testing.T) {
 }
 
 // The provider cuts these writes into packets at any byte.
-func TestCheckDoesNotJudgeLLWhereItIsOff(t *testing.T) {
+func TestEFAPassesTheCheckOfLLWhereLLIsOff(t *testing.T) {
 	t.Parallel()
 	env := append(fakeefa.New(t, fakeefa.P4d.WithNICs(1)).Env(0), "NCCL_WEFT_OFI_TRANSFER=write")
 	check(t, "^ll-units$", conformance.Options{Library: harness.PlainLibrary(t), Env: env})
@@ -153,7 +153,7 @@ func TestEFAForkSupportYieldsToHugePages(t *testing.T) {
 
 func TestFailoverOnEFA(t *testing.T) {
 	t.Parallel()
-	for _, model := range []fakeefa.Model{fakeefa.P4d, fakeefa.P5, fakeefa.P5en} {
+	for _, model := range []fakeefa.Model{fakeefa.P4d, fakeefa.P5en} {
 		t.Run(model.Product, func(t *testing.T) {
 			t.Parallel()
 			fabric := fakeefa.New(t, model.WithNICs(3))

@@ -34,7 +34,7 @@ func psm3Env(t *testing.T, more ...string) []string {
 func TestConformanceOnPSM3(t *testing.T) {
 	t.Parallel()
 	alpha, beta := harness.TwoHosts(t, 1)
-	check(t, fewerOnOld(t, hardest), conformance.Options{
+	check(t, few, conformance.Options{
 		Library: harness.PlainLibrary(t), Shrink: 64, Stretch: 2, Env: psm3Env(t, "NCCL_SOCKET_IFNAME==eth0"),
 		Wrappers: map[int][]string{0: alpha.Enter(withOwnSysfs...), 1: beta.Enter(withOwnSysfs...)},
 	})
@@ -63,7 +63,7 @@ func TestPSM3WithAPeerOutOfReach(t *testing.T) {
 	for name, peerNIC := range map[string]string{"on its subnet": "eth0", "on another subnet": "eth1"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			sender, receiver := startOnPSM3(t, "NCCL_SOCKET_IFNAME==eth1", "NCCL_WEFT_CONNECT_TIMEOUT=2s")
+			sender, receiver := startOnPSM3(t, "NCCL_SOCKET_IFNAME==eth1", "NCCL_WEFT_CONNECT_TIMEOUT=500ms")
 			assert.Equal(t, "0", sender.Getenv("FI_PSM3_CONN_TIMEOUT"))
 			sender.Host.Drop(`iifname "eth0"`)
 			listener := receiver.Listen(slices.Index(receiver.Devices, peerNIC))

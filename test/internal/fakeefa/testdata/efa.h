@@ -22,8 +22,9 @@ enum {
 	MTU = 8928,
 	INLINE_BYTES = 32,
 	MAX_SEGMENTS = 2,
-	SEND_QUEUE = 4096,
-	RECEIVE_QUEUE = 32768,
+	// The real queues are 16 times as long. Tests fill these, and the provider has less memory to set up.
+	SEND_QUEUE = 256,
+	RECEIVE_QUEUE = 2048,
 	INBOX_SLOTS = 64, // the bits of a word
 };
 
