@@ -40,3 +40,20 @@ int weft_fi_register(struct fid_domain *domain, struct weft_registration what, s
 	if (what.iface == FI_HMEM_CUDA) padded.attr.device.cuda = cuda_device_of(what.address);
 	return fi_mr_regattr(domain, &padded.attr, what.dmabuf < 0 ? 0 : register_dmabuf, mr);
 }
+
+// When a send fails, as to a peer that has gone, psm3 (to at least 2.6) writes through a local pointer that it
+// has never set (psm3_mq_isend2). So the stack that it is about to use is filled with a harmless one.
+__attribute__((noinline)) static void fill_stack(void) {
+	enum { WORDS = 64 };
+	static uint64_t unread[WORDS];
+	__attribute__((unused)) uint64_t *volatile stack[WORDS];
+	for (int i = 0; i < WORDS; i++) stack[i] = unread;
+}
+
+ssize_t weft_psm3_tsend(struct fid_ep *ep, const void *buffer, size_t length, uint64_t descriptor, fi_addr_t peer, uint64_t tag,
+			uint64_t context) {
+	fill_stack();
+	// A tail call would put psm3's frame above the part that is filled.
+	volatile ssize_t result = weft_fi_tsend(ep, buffer, length, descriptor, peer, tag, context);
+	return result;
+}

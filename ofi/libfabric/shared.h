@@ -46,6 +46,9 @@ static inline ssize_t weft_fi_tsend(struct fid_ep *ep, const void *buffer, size_
 	return fi_tsend(ep, buffer, length, weft_context(descriptor), peer, tag, weft_context(context));
 }
 
+ssize_t weft_psm3_tsend(struct fid_ep *ep, const void *buffer, size_t length, uint64_t descriptor, fi_addr_t peer, uint64_t tag,
+			uint64_t context);
+
 static inline ssize_t weft_fi_trecv(struct fid_ep *ep, void *buffer, size_t length, uint64_t descriptor, uint64_t tag,
 				    uint64_t context) {
 	return fi_trecv(ep, buffer, length, weft_context(descriptor), FI_ADDR_UNSPEC, tag, 0, weft_context(context));

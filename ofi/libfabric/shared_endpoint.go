@@ -24,6 +24,7 @@ type SharedEndpoint struct {
 	cq      CompletionQueue
 	events  EventQueue
 	peers   map[string]Peer
+	isPSM3  bool
 	// closeErr is why the endpoint would not close.
 	closeErr error
 
@@ -68,6 +69,7 @@ func (d *SharedDomain) OpenEndpoint(spec EndpointSpec) (*SharedEndpoint, error) 
 	}
 	defer keepSignalHandlers()()
 	e := &SharedEndpoint{domain: d, peers: map[string]Peer{}, Accepted: map[Option]bool{}}
+	e.isPSM3 = C.GoString(d.info.c.fabric_attr.prov_name) == "psm3"
 	err := e.openQueues(spec)
 	if err == nil {
 		err = e.enable(spec)

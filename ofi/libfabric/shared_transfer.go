@@ -2,6 +2,7 @@ package libfabric
 
 /*
 #cgo nocallback weft_fi_tsend
+#cgo nocallback weft_psm3_tsend
 #cgo nocallback weft_fi_trecv
 #cgo nocallback weft_fi_write_to
 #cgo nocallback weft_fi_write_plain
@@ -29,6 +30,10 @@ func (e *SharedEndpoint) Send(b Buffer, to Peer, tag uint64, context Context) er
 	}
 	e.cq.keys.beginLookups() // a post that finds no room makes progress
 	defer e.cq.keys.endLookups()
+	if e.isPSM3 {
+		return check("fi_tsend", C.weft_psm3_tsend(e.ep, start(b.Bytes), C.size_t(len(b.Bytes)), C.uint64_t(b.Descriptor),
+			C.fi_addr_t(to), C.uint64_t(tag), C.uint64_t(context)))
+	}
 	return check("fi_tsend", C.weft_fi_tsend(e.ep, start(b.Bytes), C.size_t(len(b.Bytes)), C.uint64_t(b.Descriptor),
 		C.fi_addr_t(to), C.uint64_t(tag), C.uint64_t(context)))
 }

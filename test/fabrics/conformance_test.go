@@ -26,7 +26,7 @@ var everyCase = flag.Bool("every-case", false, "run the whole conformance suite 
 const (
 	one     = "^random-traffic$"
 	whole   = ""
-	few     = "^(random-traffic|killed-with-backlog|abort-receiver|abort-sender)$"
+	few     = "^(random-traffic|killed-receiver|killed-with-backlog|abort-receiver)$"
 	hardest = "^(random-traffic|connect-under-traffic|killed-sender|killed-with-backlog|abort-receiver|abort-sender|abort-with-stopped-peer)$"
 )
 
