@@ -159,7 +159,8 @@ func TestFailoverOnEFA(t *testing.T) {
 			fabric := fakeefa.New(t, model.WithNICs(3))
 			a, b := twoEFAHosts(t, fabric, "FI_PROVIDER=efa") // so TCP cannot help
 			j := harness.JobSpec{A: a, B: b}.Start(t)
-			for host := range 2 {
+			for nth := range max(*harness.FaultCount, 2) {
+				host := nth % 2
 				repair := fabric.Cut(host, busiestNIC(j, fabric, host))
 				j.AwaitTraffic()
 				repair()
