@@ -282,7 +282,7 @@ func (p *path) close() (err error) {
 	}
 	// Each lane costs every test a poll, and on a standby over TCP a system call.
 	isInUse := slices.ContainsFunc(c.paths, func(other *path) bool { return other.conn.Lane() == lane })
-	if !isInUse && c.device.isStandby(p.rail) && !(receives && receiver.flusher.HasLoop(p.rail.Rail)) {
+	if !isInUse && c.device.isStandby(p.rail) && (!receives || !receiver.flusher.HasLoop(p.rail.Rail)) {
 		c.lanes.Remove(lane)
 	}
 	return err

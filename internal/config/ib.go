@@ -209,9 +209,9 @@ func (ib IB) ModifyRetries() int {
 // NICs. Unless the user has chosen the count, it is a few tries: the rest would hide a broken route for minutes.
 func (ib IB) ResolveWait() time.Duration {
 	const kernelTimeout, fewRetries, mostRetries = time.Second, 3, 1000
-	retries := time.Duration(fewRetries)
+	retries := fewRetries
 	if ib.ModifyRetryCount != Unset {
-		retries = time.Duration(min(ib.ModifyRetryCount, mostRetries))
+		retries = min(ib.ModifyRetryCount, mostRetries)
 	}
-	return (retries+1)*kernelTimeout + retries*(retries+1)/2*min(ib.ModifyRetrySleep, time.Hour)
+	return time.Duration(retries+1)*kernelTimeout + time.Duration(retries*(retries+1)/2)*min(ib.ModifyRetrySleep, time.Hour)
 }
