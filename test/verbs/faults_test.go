@@ -84,3 +84,17 @@ func TestDifferentSubnetsWithARouteConnect(t *testing.T) {
 		p.Link().Carry(64 << 10)
 	})
 }
+
+func TestIPv6Connects(t *testing.T) {
+	process{env: []string{"NCCL_IB_ADDR_FAMILY=AF_INET6"}}.run(t, func() {
+		// The kernel fills the GID tables in the background.
+		change(t, `ip address add fd00::1/64 dev rail0a; ip address add fd00::2/64 dev rail0b
+			for end in a b; do until grep -qs ^fd00 /sys/class/infiniband/rxe0$end/ports/1/gids/?; do sleep 0.1; done; done`,
+			"ip address flush dev rail0a to fd00::/16; ip address flush dev rail0b to fd00::/16")
+		p := load(t)
+		p.ExpectsWarnings = true // of the addresses' removal
+		p.LoggedOnce("rxe0b:1 is RoCE", "fd00::2 at index")
+		p.Link().Carry(64 << 10)
+		assert.Empty(t, p.TakeWarnings())
+	})
+}

@@ -71,7 +71,7 @@ func runInGuest() error {
 		guest = append(guest, "-test.skip=OldRdmaCore")
 	}
 	for _, argument := range os.Args[1:] {
-		if regexp.MustCompile(`^-(faults|test\.(run|skip|v|count|list|bench|benchtime))(=|$)`).MatchString(argument) {
+		if regexp.MustCompile(`^-(faults|every-case|test\.(run|skip|v|count|list|bench|benchtime))(=|$)`).MatchString(argument) {
 			guest = append(guest, argument)
 		}
 	}
