@@ -35,7 +35,9 @@ func (s *SendComm) fitLinkLocked(stats transport.PathStats, delivered int) {
 		return cmp.Or(s.router.SpeedMbps(), unratedMbps) * int(span.Microseconds()) / 8
 	}
 	// Credit comes back in batches, so only half of it counts.
-	mayFill := func(roundTrip time.Duration) bool { return roundTrip >= longLink && ratedBytes(roundTrip) > wire.Window/2 }
+	mayFill := func(roundTrip time.Duration) bool {
+		return roundTrip >= longLink && ratedBytes(roundTrip) > wire.Window/2
+	}
 	roundTrip, outrun := stats.RoundTrip, mayFill(stats.RoundTrip)
 	if stats.LateRoundTrip > longQueue {
 		// Others may fill the queue, so only what this path delivers shows its share.
