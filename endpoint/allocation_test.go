@@ -18,7 +18,12 @@ import (
 func TestNoWarmMessageAllocates(t *testing.T) {
 	withWorkers := withStandby
 	withWorkers.workers = 2
-	for name, both := range map[string]shape{"sockets": withStandby, "workers": withWorkers, "streams": streaming, "GPU memory": gpuWithStandby} {
+	twoRails, twoStreams := oneRail, streaming
+	twoRails.deviceRails, twoStreams.deviceRails = 2, 2
+	for name, both := range map[string]shape{
+		"sockets": withStandby, "workers": withWorkers, "streams": streaming, "GPU memory": gpuWithStandby,
+		"two rails": twoRails, "two rails that stream": twoStreams,
+	} {
 		for _, size := range []int{0, 8, wire.MaxSmall, 512 << 10} {
 			t.Run(fmt.Sprint(name, " ", size), func(t *testing.T) {
 				s := &scenario{world: newWorld(1, memnet.Options{NoCopy: true}, both, both), t: t}

@@ -25,6 +25,8 @@ type shares struct {
 	sample      share.Sample
 	awaited     flow.Awaited // at the last sample
 	first       int          // the route whose workers are preferred
+	// resetIsDear is for a shared endpoint, whose fence may end other comms' paths too.
+	resetIsDear bool
 }
 
 // gauge measures one of those paths.
@@ -55,6 +57,7 @@ func (s *SendComm) newSharesLocked() *shares {
 func (s *SendComm) gaugeLocked(p *path) {
 	if p.purpose == route.Primary && len(s.bulk.routes) > 1 {
 		s.bulk.shares = s.newSharesLocked()
+		_, s.bulk.shares.resetIsDear = p.backend.(transport.Sharer)
 	}
 	sh := s.bulk.shares
 	if sh == nil || p.state != up || p.purpose != route.Bulk && (p.purpose != route.Primary || s.bulk.streams) {
@@ -180,15 +183,13 @@ func (s *SendComm) leaveSlowRouteLocked(sh *shares) {
 		return
 	}
 	primary, next := slices.Index(sh.routes, s.bulk.routes[0]), slices.Index(sh.routes, s.bulk.routes[1])
-	// The fence of a shared endpoint may end other comms' paths too.
-	_, isDear := s.primary.backend.(transport.Sharer)
 	var reset bool
 	switch {
 	case !sh.quota.IsSlow(primary):
-		if reset = !isDear && slices.ContainsFunc(s.paths, s.isCloggedLocked); reset {
+		if reset = !sh.resetIsDear && slices.ContainsFunc(s.paths, s.isCloggedLocked); reset {
 			s.router.KeepPrimary()
 		}
-	case !sh.quota.IsSlow(next) && (!isDear || sh.quota.Rests(primary)):
+	case !sh.quota.IsSlow(next) && (!sh.resetIsDear || sh.quota.Rests(primary)):
 		s.routeLocked(func(health *route.Health, _ time.Time) { reset = s.router.Shun(health, sh.routes[primary]) })
 	}
 	if reset {

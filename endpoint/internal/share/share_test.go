@@ -221,7 +221,7 @@ func TestAQuotaKeepsARouteToItsLimit(t *testing.T) {
 }
 
 func TestAStopwatchCountsOnlyTheTimeWithPiecesUnderWay(t *testing.T) {
-	at := func(millis int64) time.Time { return time.UnixMilli(millis) }
+	at := time.UnixMilli
 	var w Stopwatch
 	w.Posted(at(100), 1000)
 	w.Posted(at(100), 1000)
