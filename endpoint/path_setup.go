@@ -258,8 +258,8 @@ func (p *path) close() (err error) {
 		receiver.pathFencedLocked(p, err)
 	}
 	// Each lane costs every test a poll, and on a standby over TCP a system call.
-	isInUse := slices.ContainsFunc(c.paths, func(other *path) bool { return other.conn.Lane() == lane })
-	if !isInUse && c.device.isStandby(p.rail) && !(receives && receiver.flusher.HasLoop(p.rail.Rail)) {
+	isInUse := slices.ContainsFunc(c.paths, func(other *path) bool { return other.conn.Lane() == lane }) || receives && receiver.flusher.HasLoop(p.rail.Rail)
+	if !isInUse && c.device.isStandby(p.rail) {
 		c.lanes.Remove(lane)
 	}
 	return err

@@ -70,13 +70,13 @@ func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Inte
 		verbs:     func() (backend, error) { return p.openVerbs(settings) },
 		libfabric: func(fabricsOnly bool) (backend, error) { return p.openLibfabric(settings, interfaces, fabricsOnly) },
 		tcp: func(standsIn bool) backend {
-			defer p.warnOfSharedSubnets(interfaces) // once their link-local addresses have had their time
 			return backend{name: "tcp", rails: openTCP(interfaces, standsIn), standsIn: standsIn}
 		},
 		lacksDriver: func() bool { return rdma.LacksDriver(sysroot.Live) },
 		// A container may show such a NIC only as an RDMA device.
 		hasRDMA: len(ofi.Hardware(settings)) > 0 || len(rdma.ListDevices(sysroot.Live)) > 0,
 	})
+	p.warnOfSharedSubnets(chosen, interfaces) // now that their link-local addresses have had their time
 	if err == nil && chosen.rdma && allowsTCP(settings) {
 		chosen.management = management(settings, interfaces)
 		chosen.lastResort = openTCP(slices.Concat(interfaces, chosen.management), true)

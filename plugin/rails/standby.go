@@ -44,7 +44,7 @@ func WithStandbys(nics []transport.RailInfo, groups []Group, layout Layout, most
 			)
 		})
 		standbys = standbys[:min(len(standbys), mostRails-len(group))]
-		devices[i] = Device{Rails: group, Standbys: standbys, Far: Group(standbys).keep(isFar)}
+		devices[i] = Device{Rails: group, Standbys: standbys, Far: standbys.keep(isFar)}
 	}
 	return devices
 }

@@ -129,6 +129,12 @@ func TestOneSwitchWorksWhereARPMixesUpTheNICs(t *testing.T) {
 	}
 }
 
+func TestLibfabricSaysThatOneNICCarriesASubnet(t *testing.T) {
+	for _, rank := range (segment{address: ipv4}).start(t, "NCCL_WEFT_BACKEND=ofi") {
+		rank.WarnedOnce("eth1 sends by eth0", "NCCL_WEFT_BACKEND=tcp")
+	}
+}
+
 func TestFailoverOnOneSwitch(t *testing.T) {
 	t.Parallel()
 	pull, block := harness.Switch.PullCable, harness.Switch.BlockPort

@@ -77,10 +77,11 @@ func MixedWith(root sysroot.Root, links []Link, nic Interface) string {
 }
 
 // CarriedBy names the NIC by which the interface's traffic leaves, if nothing can keep it to its own.
-func (i Interface) CarriedBy() string {
+// Only sockets that weft makes itself can be bound, or use link-local addresses.
+func (i Interface) CarriedBy(ownSockets bool) string {
 	v := currentView()
 	link := named(v.links, i.Name)
-	if i.Spare || v.sharing(i) != Mixed || v.linkLocal(i).IsValid() {
+	if sharing := v.sharing(i); i.Spare || sharing == Apart || ownSockets && (sharing != Mixed || v.linkLocal(i).IsValid()) {
 		return ""
 	}
 	if way := v.wayToSubnet(link.prefixOf(i.Addr)); way.link != link.Index {

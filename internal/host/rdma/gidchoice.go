@@ -70,10 +70,10 @@ func FollowGID(root sysroot.Root, port Port, s config.IB, first GID) (GID, error
 		return kept, nil
 	}
 	best, err := ChooseGID(root, port, s)
-	switch {
-	case lost == nil && (err != nil || rank(kept, s) <= rank(best.GID, s)):
+	switch hasChoice := err == nil; {
+	case lost == nil && (!hasChoice || rank(kept, s) <= rank(best.GID, s)):
 		return kept, nil
-	case lost != nil && (err != nil || !first.selfAssigned() && (best.selfAssigned() || best.RoCEVersion != first.RoCEVersion)):
+	case lost != nil && (!hasChoice || !first.selfAssigned() && (best.selfAssigned() || best.RoCEVersion != first.RoCEVersion)):
 		return GID{}, lost // what is left cannot talk to the peers
 	}
 	return best.GID, nil
