@@ -12,7 +12,8 @@ import (
 
 const (
 	small = 1000
-	large = 1_000_000
+	// large is more than weft copies on any link, so a send waits for its receiver.
+	large = 3_000_000
 )
 
 func startRank(t *testing.T, on *harness.Host, env ...string) *harness.Rank {

@@ -37,6 +37,9 @@ func (c *checker) checkInterfaces() {
 			continue
 		}
 		nic.Describe(c.root)
+		if mbps, known := c.facts.SpeedsMbps[nic.Name]; known {
+			nic.SpeedMbps = mbps
+		}
 		c.interfaces = append(c.interfaces, nic)
 		mtu := c.facts.LinkMTU(nic.Name)
 		c.Rails = append(c.Rails, Rail{Name: nic.Name, Address: nic.Addr.String(), MTU: mtu, SpeedMbps: nic.SpeedMbps})

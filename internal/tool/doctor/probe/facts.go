@@ -33,9 +33,11 @@ type Facts struct {
 	// TopologyFile is NCCL_TOPO_FILE as an absolute path.
 	TopologyFile string `json:",omitzero"`
 
-	Links       []netif.Link
-	LinksError  string       `json:",omitzero"`
-	CommIDAddrs []netip.Addr // what the host in NCCL_COMM_ID resolved to
+	Links []netif.Link
+	// SpeedsMbps is by name. In a container, /sys may show the NICs of another network namespace.
+	SpeedsMbps  map[string]int `json:",omitzero"`
+	LinksError  string         `json:",omitzero"`
+	CommIDAddrs []netip.Addr   // what the host in NCCL_COMM_ID resolved to
 
 	Libraries Libraries
 	// Searched has what NCCL finds for each entry of NCCL_NET_PLUGIN, in order.

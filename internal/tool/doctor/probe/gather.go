@@ -45,6 +45,12 @@ func (p Prober) Gather(ctx context.Context) (facts Facts, environ []string) {
 	if facts.Links, err = netif.Links(); err != nil {
 		facts.LinksError = err.Error()
 	}
+	facts.SpeedsMbps = map[string]int{}
+	for _, link := range facts.Links {
+		nic := netif.Interface{Name: link.Name, Index: link.Index}
+		nic.Describe(sysroot.Live)
+		facts.SpeedsMbps[nic.Name] = nic.SpeedMbps
+	}
 	if name, _, err := net.SplitHostPort(config.Clean(env[config.EnvCommID].Value)); err == nil {
 		facts.CommIDAddrs, _ = netif.Resolve(name) // none says that it failed
 	}
