@@ -46,7 +46,9 @@ func (s *SendComm) fitLinkLocked(stats transport.PathStats, delivered int) {
 		outrun = outrun || s.bulk.outrunsCredit || inFlight > wire.Window*3/4
 	}
 	s.flow.SetLinkSize(s.device.bytesIn(roundTrip))
-	if s.bulk.outrunsCredit = outrun; mayFill(roundTrip) && s.bulk.streams && s.flow.Streams() && s.bulk.want() {
+	// A busy peer acknowledges late too, and then most comms would open sockets for nothing.
+	needsSocket := mayFill(stats.RoundTrip) || mayFill(roundTrip) && s.flow.UsesCredit()
+	if s.bulk.outrunsCredit = outrun; needsSocket && s.bulk.streams && s.flow.Streams() && s.bulk.want() {
 		s.armLocked(fast)
 	}
 	s.allowOutrunLocked()

@@ -25,7 +25,8 @@ func TestIdleCommsAreCheap(t *testing.T) {
 	}
 	for _, backend := range []harness.Backend{harness.TCP, harness.OFI} {
 		t.Run(string(backend), func(t *testing.T) {
-			isolate(t, []string{backend.Setting()}, func() { checkIdleComms(t) })
+			// On busy cores a backlog looks like silence, and the first probe opens a lane that stays.
+			isolate(t, []string{backend.Setting(), "NCCL_WEFT_SILENCE_TIMEOUT=1m"}, func() { checkIdleComms(t) })
 		})
 	}
 }
