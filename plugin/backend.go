@@ -73,7 +73,6 @@ func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Inte
 		verbs:     func() (backend, error) { return p.openVerbs(settings) },
 		libfabric: func(fabricsOnly bool) (backend, error) { return p.openLibfabric(settings, interfaces, fabricsOnly) },
 		tcp: func(standsIn bool) backend {
-			defer p.warnOfSharedSubnets(interfaces) // once their link-local addresses have had their time
 			return backend{name: "tcp", rails: openTCP(interfaces, standsIn), standsIn: standsIn}
 		},
 		lacksDriver: func() bool { return rdma.LacksDriver(sysroot.Live) },
@@ -81,6 +80,7 @@ func (p *Plugin) chooseBackend(settings config.Settings, interfaces []netif.Inte
 		hasRDMA:     len(ofi.Hardware(settings)) > 0 || len(devices) > 0,
 		fabricFirst: ofi.BeatsVerbs(settings, devices),
 	})
+	p.warnOfSharedSubnets(chosen, interfaces) // now that their link-local addresses have had their time
 	if err == nil && chosen.rdma && allowsTCP(settings) {
 		chosen.management = management(settings, interfaces)
 		chosen.lastResort = openTCP(slices.Concat(interfaces, chosen.management), true)
