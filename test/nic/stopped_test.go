@@ -4,12 +4,16 @@ package nic
 // that its completions are still queued when something happens to the connection.
 
 import (
+	"maps"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
 	"weft/internal/tool/nccl"
 	"weft/test/internal/harness"
+	"weft/test/internal/inprocess"
 	"weft/test/internal/softnic"
 )
 
@@ -91,4 +95,48 @@ func TestAMessageThatANICLosesFailsItsComm(t *testing.T) {
 	u.receiver.Resume()
 	harness.FailWithin(t, harness.Timeout, nccl.RemoteError, u.receives...)
 	assert.Len(t, u.receiver.Warnings("a message of 10000 bytes (tag 0 sequence 0) is lost"), 1)
+}
+
+func TestAPieceThatLandsDuringTheFenceCounts(t *testing.T) {
+	onHost(t, softnic.Server(softnic.MLX5, 2), []string{"NCCL_IB_QPS_PER_CONNECTION=2"}, func(h *softnic.Host) {
+		p, sender := load(t), h.NICs[0]
+		p.ExpectsWarnings = true
+		l := p.Link()
+		used := map[softnic.PairNumber]bool{}
+		inprocess.Await(t, "writes on both pairs", func() bool {
+			sender.TakeRequests()
+			l.Carry(4096)
+			for _, request := range where(sender.TakeRequests(), func(r softnic.Request) bool { return r.Bytes == 4096 }) {
+				used[request.Pair] = true
+			}
+			return len(used) == 2
+		})
+		messages := []*inprocess.Message{l.NewMessage(4096), l.NewMessage(4096)}
+		for _, m := range messages {
+			l.PostReceive(m)
+		}
+		// One pair fails, and the other's write lands while the receiver's firmware stops that one.
+		sender.Set(func(k *softnic.Knobs) { k.Latency = 30 * time.Millisecond })
+		h.NICs[1].Set(func(k *softnic.Knobs) { k.CommandTime = 60 * time.Millisecond })
+		var sendErr, recvErr error
+		writes := 0
+		inprocess.Await(t, "both writes", func() bool {
+			for _, m := range messages {
+				l.Advance(m, &sendErr, &recvErr)
+			}
+			writes += len(takeWrites(sender))
+			return writes >= len(messages)
+		})
+		sender.FailPair(slices.Max(slices.Collect(maps.Keys(used))), softnic.PairFatal)
+		inprocess.Await(t, "a send", func() bool {
+			for _, m := range messages {
+				l.Advance(m, &sendErr, &recvErr)
+			}
+			return messages[0].Sent || messages[1].Sent
+		})
+		for _, n := range h.NICs {
+			n.Set(func(k *softnic.Knobs) { k.Latency, k.CommandTime = 0, 0 })
+		}
+		l.Deliver(messages...)
+	})
 }
