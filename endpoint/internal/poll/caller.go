@@ -81,7 +81,6 @@ func (s *Set) leave() {
 
 // Poll serves each lane, unless another thread is at it.
 func (s *Set) Poll() {
-	s.Attend()
 	for _, l := range s.served.list() {
 		l.pollForCaller()
 	}

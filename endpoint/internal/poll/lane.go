@@ -90,6 +90,9 @@ func (l *Lane) stepLocked() bool {
 	}
 	posted := l.PumpLocked()
 	count, err := l.backend.Poll(l.events[:])
+	if count > 0 && l.offloads && l.asleep.Load() {
+		l.asleep.Store(false) // the queue was armed, so these events have woken the thread
+	}
 	var c *Conn
 	for i := range l.events[:count] {
 		event := &l.events[i]
