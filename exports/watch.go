@@ -45,7 +45,7 @@ func startWatch(comm plugin.CommID) *watch {
 	if place >= len(watches) {
 		return nil
 	}
-	slot := (*unsafe.Pointer)(unsafe.Pointer(&C.weft_watches[place]))
+	slot := (*unsafe.Pointer)(unsafe.Pointer(&C.weft_watches[place])) //nolint:gocritic // it sees cgo's generated code
 	if atomic.LoadPointer(slot) == nil {
 		atomic.StorePointer(slot, C.calloc(1, C.sizeof_struct_weft_watch))
 	}

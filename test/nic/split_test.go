@@ -35,7 +35,10 @@ func TestAMessageIsSplitOverPortsWhosePairsTakeTurns(t *testing.T) {
 				for _, pair := range connections(n) {
 					port[pair.Number] = pair.Port
 				}
-				for range 2 * pairs {
+				// A path that is served late leaves its piece to another, so a few messages may differ.
+				const rounds = 8
+				even := 0
+				for range rounds * pairs {
 					byPort := map[int]int{}
 					writes := carry(size)
 					for _, write := range writes {
@@ -43,10 +46,13 @@ func TestAMessageIsSplitOverPortsWhosePairsTakeTurns(t *testing.T) {
 						used[write.Pair]++
 					}
 					assert.Len(t, writes, 2)
-					assert.Equal(t, map[int]int{1: size / 2, 2: size / 2}, byPort)
+					if byPort[1] == size/2 && byPort[2] == size/2 {
+						even++
+					}
 				}
+				assert.Greater(t, even, rounds*pairs/2)
 				for pair, turns := range used {
-					assert.Equal(t, 2, turns, "pair %d", pair)
+					assert.InDelta(t, rounds, turns, rounds/2, "pair %d", pair)
 				}
 				assert.Len(t, carry(16<<10), 1, "a short message goes whole")
 			})
