@@ -127,7 +127,7 @@ func (p *Plugin) open() error {
 	}
 	p.logWarnings(plan.warnings)
 	if isWanted(settings.Net) {
-		p.preset(plan.platform.Presets)
+		p.preset(plan.platform.PresetsFor(len(plan.devices), func() int { return len(plan.topology.machine().GPUs()) }))
 		for _, file := range plan.topology.own {
 			p.set(file)
 		}

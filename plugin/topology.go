@@ -30,15 +30,16 @@ type topology struct {
 	file    *topo.Element        // nil if there is none
 	// given says that the file is the user's or the hypervisor's, and so stays as it is.
 	given bool
-	// own names the file that weft has written, if any.
+	// own is weft's value for the variable, if it has one.
 	own []platform.Preset
 }
 
 func readTopology(nics []transport.RailInfo) *topology {
 	t := &topology{nics: nics, machine: sync.OnceValue(func() *topo.Machine { return topo.Read(sysroot.Live) })}
 	name, isSet := cenv.Lookup(topo.EnvFile)
-	if isSet && isInherited(name) {
+	if ownName.MatchString(name) {
 		name, isSet = "", false
+		t.own = []platform.Preset{{Name: topo.EnvFile, Value: topo.DefaultFile, Why: "NCCL's default, in the place of a file that weft wrote for another process"}}
 	}
 	// NCCL too goes on without a file that is missing, and fails by itself on a bad one.
 	data, err := topo.ReadFile(cmp.Or(name, topo.DefaultFile))
@@ -118,17 +119,13 @@ func keepInMemory(text string) (name string, err error) {
 	if err != nil {
 		return "", os.NewSyscallError("memfd_create", err)
 	}
-	name = fmt.Sprintf("/proc/%s/fd/%d", self, fd)
+	name = fmt.Sprintf("/proc/%s/fd/./%d", self, fd)
 	if err := os.WriteFile(name, []byte(text), 0); err != nil {
 		return "", errors.Join(err, unix.Close(fd))
 	}
 	return name, nil
 }
 
-var descriptorOfProcess = regexp.MustCompile(`^/proc/\d+/fd/\d+$`)
-
-// isInherited knows a name that weft made in an ancestor of this process, which may have ended.
-func isInherited(name string) bool {
-	target, err := os.Readlink(name)
-	return descriptorOfProcess.MatchString(name) && (err != nil || strings.HasPrefix(target, "/memfd:"+memoryFile))
-}
+// ownName matches a name that weft made in another process, or before an exec. By now it
+// may lead to any file, even a pipe, so only its spelling can tell.
+var ownName = regexp.MustCompile(`^/proc/\d+/fd/\./\d+$`)

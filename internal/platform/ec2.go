@@ -7,7 +7,10 @@ import (
 	"weft/internal/host/sysroot"
 )
 
-const dmi = "/sys/class/dmi/id/"
+const (
+	dmi             = "/sys/class/dmi/id/"
+	envDevicePolicy = "NCCL_NETDEVS_POLICY"
+)
 
 // ec2Families has AWS's figures for its own plugin. The first match counts.
 var ec2Families = []struct {
@@ -35,9 +38,14 @@ var (
 		{"NCCL_NVLS_CHUNKSIZE", "524288", "it bounds NCCL_NVLSTREE_MAX_CHUNKSIZE"},
 	}
 	oneNICForEachGPU = []Preset{
-		{"NCCL_NETDEVS_POLICY", "max:1", "two GPUs share a PCI switch, and are fastest when each keeps to one NIC"},
+		{envDevicePolicy, "max:1", "two GPUs share a PCI switch, and are fastest when each keeps to one NIC"},
 	}
 )
+
+// PresetsFor leaves out the limit of one device for each GPU where that would leave NICs unused.
+func (p Platform) PresetsFor(devices int, gpus func() int) []Preset {
+	return slices.DeleteFunc(slices.Clone(p.Presets), func(preset Preset) bool { return preset.Name == envDevicePolicy && devices > gpus() })
+}
 
 // EC2 is for a host with EFA. Only the firmware is asked for the instance type.
 func EC2(root sysroot.Root) Platform {

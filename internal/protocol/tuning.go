@@ -17,5 +17,5 @@ func AgreeOnTuning(host, ours, peer, theirs string) error {
 	const longest = 200
 	describe := func(tuning string) string { return cmp.Or(log.Excerpt(tuning, longest), "none of weft's presets") }
 	return fault.Usage.Errorf("the two ranks tune NCCL differently, which would hang the job or corrupt its data: the one on %s has %s, and the one on %s has %s. "+
-		"Give every rank the same NCCL_ variables and, if the hosts are of different types, %s=0", host, describe(ours), peer, describe(theirs), config.EnvPresets)
+		"Give every rank the same NCCL_ variables and, if the hosts differ in type or in their NICs, %s=0", host, describe(ours), peer, describe(theirs), config.EnvPresets)
 }

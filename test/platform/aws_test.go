@@ -61,6 +61,13 @@ func TestAnInstanceGetsTheSettingsOfItsType(t *testing.T) {
 	}
 }
 
+func TestAGPUIsNotHeldToOneOfItsDevices(t *testing.T) {
+	t.Parallel()
+	fabric := fakeefa.New(t, fakeefa.P5en)
+	assert.Contains(t, tuning(instance(fabric).Start(t)), "NETDEVS_POLICY=max:1")
+	assert.Equal(t, p5Tuning, tuning(instance(fabric, "NCCL_WEFT_RAILS=none").Start(t)))
+}
+
 func TestP5enKeepsEveryProtocolForItsNICsOwnWrites(t *testing.T) {
 	t.Parallel()
 	const onlySimple = "^LL,LL128"

@@ -2,6 +2,8 @@ package platform
 
 import (
 	"fmt"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -126,4 +128,23 @@ func TestAChildWritesItsOwnTopology(t *testing.T) {
 	late := host.Rank("NCCL_TOPO_FILE=" + inherited).Start(t)
 	assert.InDelta(t, 48, planOf(t, early, topotool.NCCL).gbs(early.Properties[0]), 0.1)
 	assert.InDelta(t, 48, planOf(t, late, topotool.NCCL).gbs(late.Properties[0]), 0.1)
+}
+
+func TestAnInheritedTopologyIsNotReadWhereverItsNameNowLeads(t *testing.T) {
+	t.Parallel()
+	pipe, writer, err := os.Pipe()
+	require.NoError(t, err)
+	defer pipe.Close()
+	defer writer.Close()
+	host := twoCards(t, false)
+	made := host.Rank().Start(t).Getenv(topo.EnvFile)
+	numbers := []string{fmt.Sprint(os.Getpid()), fmt.Sprint(pipe.Fd())}
+	stale := regexp.MustCompile(`\d+`).ReplaceAllStringFunc(made, func(string) (number string) {
+		number, numbers = numbers[0], numbers[1:]
+		return number
+	})
+	child := host.Rank("NCCL_TOPO_FILE=" + stale).Start(t)
+	assert.InDelta(t, 48, planOf(t, child, topotool.NCCL).gbs(child.Properties[0]), 0.1)
+	needsNone := host.Rank("NCCL_TOPO_FILE="+stale, "NCCL_WEFT_RAILS=none").Start(t)
+	assert.Equal(t, topo.DefaultFile, needsNone.Getenv(topo.EnvFile))
 }
