@@ -38,7 +38,7 @@ func (c *callers) lane() int {
 func nextCallerLane(full int) int { return full - callerLanes }
 
 func (c *comm) callerLaneOn(r *rail) int {
-	if r.Info.Firmware {
+	if r.Info.Firmware && !r.Info.OneCaller {
 		return c.callerLane
 	}
 	return poll.CallerLane

@@ -255,7 +255,8 @@ func (s *SendComm) retireLocked(p *path, held flow.Hold, completed bool) {
 		held.ReleaseMessage()
 		return
 	}
-	if completed && p.rail.Info.Offloads && s.flow.ConfirmPiece(held) && s.router.InOutage() {
+	// After a reset the receiver may stop its pair before it has seen the piece, so Resume decides.
+	if completed && p.rail.Info.Offloads && p.state == up && s.flow.ConfirmPiece(held) && s.router.InOutage() {
 		s.router.Progress()
 	}
 	if p.pieces--; p.gauge != nil && p.gauge.stopwatch != nil {

@@ -59,8 +59,10 @@ func Open(c Config) (Backend, error) {
 		library: library, settings: c.Settings.IB, connectTimeout: c.Settings.ConnectTimeout,
 		host: c.Host, log: c.Log, guard: c.Guard,
 	}
-	locksOff, _ := cenv.Lookup("MLX5_SINGLE_THREADED")
-	shared.singleThreaded = locksOff == "1"
+	shared.singleThreaded = slices.ContainsFunc([]string{"MLX5_SINGLE_THREADED", "BNXT_SINGLE_THREADED", "IONIC_LOCKFREE"}, func(name string) bool {
+		value, _ := cenv.Lookup(name)
+		return value != "" && value != "0"
+	})
 	host, runtime := gdr.Inspect(sysroot.Live, c.Settings), gpu.Loaded()
 	shared.runtime, shared.amd = runtime, slices.Contains(host.VendorsFor(runtime), gdr.AMD)
 	backend := Backend{Warnings: selection.Warnings}

@@ -144,10 +144,13 @@ func (p *pair) fail(cause error) {
 func (p *pair) Close() error {
 	l := p.lane
 	var mayHoldSlot bool
-	l.locked(func() { p.ended, mayHoldSlot = true, p.connected && p.lastSlot != nil })
+	l.locked(func() {
+		p.ended, mayHoldSlot = true, p.connected && p.lastSlot != nil
+		l.drain() // ionic drops the receive completions of a pair that is stopped
+	})
 	// Providers discard a destroyed pair's completions, and pieces and shared slots
 	// would be lost with them. Destroying is fence enough if stopping fails.
-	if p.raw.ToError() == nil && mayHoldSlot {
+	if p.command(p.raw.ToError) == nil && mayHoldSlot {
 		l.rail.lastSlots.await(p.lastSlot, l.rail.halted)
 	}
 	l.locked(l.drain)
@@ -160,12 +163,17 @@ func (p *pair) Close() error {
 	return err
 }
 
-func (p *pair) destroy() (err error) {
-	if p.lane.rail.singleThreaded { // the provider edits the completion queue without a lock
-		p.lane.locked(func() { err = p.raw.Close() })
-	} else {
-		err = p.raw.Close()
+// command runs one that edits the completion queue, which a provider may do without a lock.
+func (p *pair) command(run func() error) (err error) {
+	if !p.lane.rail.singleThreaded {
+		return run()
 	}
+	p.lane.locked(func() { err = run() })
+	return err
+}
+
+func (p *pair) destroy() error {
+	err := p.command(p.raw.Close)
 	if p.lane.rail.isOfReset(err) {
 		return nil // the kernel has destroyed it
 	}

@@ -86,7 +86,7 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 			PCIPath: id.PCIPath, GUID: id.GUID, Port: id.Port, SpeedMbps: choice.RateMbps, StartsDown: !choice.GID.Addr.IsValid(),
 			RailID: choice.Rail, PlaneID: choice.Plane,
 			MaxMessage: maxMessage, ExtraPaths: s.QPsPerConnection - 1, WriteDepth: pathDepth / 2,
-			NoFlush: s.FlushDisable, StrictOrder: true, Firmware: true, Offloads: true,
+			NoFlush: s.FlushDisable, StrictOrder: true, Firmware: true, OneCaller: c.singleThreaded, Offloads: true,
 		},
 	}
 	if !s.SplitDataOnQPs {

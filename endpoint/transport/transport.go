@@ -83,6 +83,8 @@ type RailInfo struct {
 	KernelRoutes bool
 	// Firmware says that registering memory, and making or closing a path, wait for the NIC's firmware.
 	Firmware bool
+	// OneCaller says that the rail's lanes share something that has no lock, so that NCCL's threads get none of their own.
+	OneCaller bool
 	// ResolveWait is how long a healthy route may take to find a new peer's address, if that is long.
 	ResolveWait time.Duration
 	// IgnoresTrafficClass says that PathSpec.TrafficClass has no effect.

@@ -149,24 +149,35 @@ func TestTrafficGoesOnWhileAFailedFlushLoopIsReplaced(t *testing.T) {
 func TestEachThreadThatConnectsHasItsOwnCompletionQueue(t *testing.T) {
 	onHost(t, softnic.WithoutGPUs(softnic.MLX5, 2), nil, func(h *softnic.Host) {
 		p := load(t)
-		connectOnANewThread := func() {
-			var thread sync.WaitGroup
-			thread.Go(func() {
-				runtime.LockOSThread() // which ends with the goroutine
-				p.Link().Carry(8)
-				p.Link().Carry(8)
-			})
-			thread.Wait()
-		}
-		connectOnANewThread()
+		connectOnANewThread(p)
 		one := h.NICs[0].Counters().QueuesMade
-		connectOnANewThread()
+		connectOnANewThread(p)
 		assert.Equal(t, 2*one, h.NICs[0].Counters().QueuesMade)
 
 		h.NICs[0].Refuse(softnic.MakeQueue, unix.ENOMEM)
-		connectOnANewThread()
+		connectOnANewThread(p)
 		assert.Len(t, connections(h.NICs[0]), 6, "a thread shares a queue if it can have none")
 	})
+}
+
+func TestThreadsShareACompletionQueueWhereTheDriverHasNoLocks(t *testing.T) {
+	onHost(t, softnic.WithoutGPUs(softnic.Ionic, 2), []string{"IONIC_LOCKFREE=all"}, func(h *softnic.Host) {
+		p := load(t)
+		connectOnANewThread(p)
+		one := h.NICs[0].Counters().QueuesMade
+		connectOnANewThread(p)
+		assert.Equal(t, one, h.NICs[0].Counters().QueuesMade)
+	})
+}
+
+func connectOnANewThread(p *inprocess.Plugin) {
+	var thread sync.WaitGroup
+	thread.Go(func() {
+		runtime.LockOSThread() // which ends with the goroutine
+		p.Link().Carry(8)
+		p.Link().Carry(8)
+	})
+	thread.Wait()
 }
 
 // BenchmarkConnectingBesideTraffic shows how much 100 new connections slow a busy one, when each

@@ -4,12 +4,14 @@ package nic
 // that its completions are still queued when something happens to the connection.
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"weft/internal/tool/nccl"
 	"weft/test/internal/harness"
@@ -87,6 +89,25 @@ func TestWhatANICHasAcknowledgedArrives(t *testing.T) {
 			})
 		}
 	}
+}
+
+// A receiver that has just made a call has its lane to itself, so nothing polls until the sender has closed.
+func TestALastMessageArrivesThoughStoppingAPairDropsItsCompletions(t *testing.T) {
+	onHost(t, softnic.Server(softnic.Ionic, 2), nil, func(*softnic.Host) {
+		p := load(t)
+		for range 20 {
+			l := p.Link()
+			l.Carry(10_000)
+			m := l.NewMessage(10_000)
+			l.PostReceive(m)
+			m.Received = true // which keeps Try off the receiver
+			require.NoError(t, errors.Join(l.Try(m)))
+			require.NoError(t, l.Send.Close())
+			time.Sleep(2 * time.Millisecond)
+			m.Received = false
+			l.Deliver(m)
+		}
+	})
 }
 
 func TestAMessageThatANICLosesFailsItsComm(t *testing.T) {

@@ -23,7 +23,7 @@ enum { MAX_PAIRS = 1 << 14, MAX_REGIONS = 1 << 16, MAX_HELD = 1 << 10, HISTORY =
 struct limits {
 	int64_t max_inline, max_requests, max_completions, max_shared_receives;
 	int64_t inline_errno, size_errno, reset_errno;
-	bool rounds_up, has_ece, has_dma_buf;
+	bool rounds_up, has_ece, has_dma_buf, stop_drops_receives;
 };
 
 struct knobs {
@@ -274,6 +274,7 @@ void pair_fail(struct pair *p);
 void pair_stop(struct pair *p);
 void pair_keep_busy(struct pair *p);
 void pair_clear(struct pair *p);
+void pair_drop_receives(struct pair *p);
 void pair_destroy(struct pair *p);
 
 // transport.c

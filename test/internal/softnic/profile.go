@@ -29,6 +29,8 @@ type Limits struct {
 	// they have only the length that the caller may count on.
 	RoundsUp    bool
 	ECE, DMABuf bool
+	// StopDropsReceives says that to put a pair in the error state drops its receive completions that are not yet polled.
+	StopDropsReceives bool
 }
 
 // The profiles follow rdma-core's providers and the kernel's drivers. Where firmware sets a limit, as for most queues
@@ -65,7 +67,7 @@ var (
 		Name: "ionic", DevicePrefix: "ionic_", Driver: "ionic", Vendor: 0x1dd8, Part: 0x1002, Gbps: 400,
 		Limits: Limits{
 			MaxInline: 224, MaxRequests: 65535, MaxCompletions: 65535 - 100,
-			InlineErrno: unix.EINVAL, SizeErrno: unix.EINVAL, ResetErrno: unix.EIO, DMABuf: true,
+			InlineErrno: unix.EINVAL, SizeErrno: unix.EINVAL, ResetErrno: unix.EIO, DMABuf: true, StopDropsReceives: true,
 		},
 	}
 

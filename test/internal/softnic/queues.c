@@ -100,20 +100,22 @@ void pair_stop(struct pair *p) {
 	context_raise(p->object.context, IBV_EVENT_QP_LAST_WQE_REACHED, 0, &p->object);
 }
 
-static void discard_completions(struct queue *q, uint32_t pair) {
+static void discard_completions(struct queue *q, uint32_t pair, bool sends_too) {
 	uint32_t kept = q->polled;
 	for (uint32_t i = q->polled; i != q->written; i++) {
 		struct completion c = q->ring[i & q->mask];
-		if (c.wc.qp_num == pair) queue_retire(&c);
+		if (c.wc.qp_num == pair && (sends_too || !c.sender)) queue_retire(&c);
 		else q->ring[kept++ & q->mask] = c;
 	}
 	q->written = kept;
 }
 
+void pair_drop_receives(struct pair *p) { discard_completions(p->receive_queue, p->number, false); }
+
 // pair_clear drops a pair's work and, as every provider does, its unpolled completions.
 void pair_clear(struct pair *p) {
-	discard_completions(p->send_queue, p->number);
-	discard_completions(p->receive_queue, p->number);
+	discard_completions(p->send_queue, p->number, true);
+	discard_completions(p->receive_queue, p->number, true);
 	p->delivered = p->completed = p->retired = p->posted;
 	p->own_receives.consumed = p->own_receives.retired = p->own_receives.posted;
 	if (p->stops_at) p->receives->retired++;

@@ -97,6 +97,7 @@ static int stop(struct ibv_qp *qp, enum ibv_qp_state state) {
 	int error = run_command(qp->context, TO_ERROR);
 	if (error) return error;
 	LOCKED;
+	if (nic_of(qp->context)->limits.stop_drops_receives) pair_drop_receives(pair_handle(qp)->shared);
 	(state == IBV_QPS_ERR ? pair_fail : pair_clear)(pair_handle(qp)->shared);
 	return 0;
 }
