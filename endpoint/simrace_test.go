@@ -2,5 +2,5 @@
 
 package endpoint_test
 
-// A fleet has one thread, so more clusters would only cost the race detector's time.
-func init() { *clusters = 20 }
+// A simulation has one thread, so more seeds would only cost the race detector's time.
+func init() { *clusters, *schedules = 20, 200 }
