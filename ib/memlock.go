@@ -9,19 +9,15 @@ import (
 	"weft/internal/sys/cenv"
 )
 
-const (
-	// laneBytes is what a port's receive slots pin.
-	laneBytes = 1 << 20
-	// connectionBytes is what NCCL registers for one end of a ring: its buffers for Simple, LL128 and LL.
-	connectionBytes = 9 << 20
-)
+// connectionBytes is what NCCL registers for one end of a ring: its buffers for Simple, LL128 and LL.
+const connectionBytes = 9 << 20
 
 // checkLockLimit fails only if not even one connection would fit.
 func checkLockLimit(rails []transport.Rail) error {
 	_, simpleSet := cenv.Lookup("NCCL_BUFFSIZE")
 	_, ll128Set := cenv.Lookup("NCCL_LL128_BUFFSIZE")
 	takesGPU := slices.ContainsFunc(rails, func(r transport.Rail) bool { return r.Info().GPU || r.Info().DMABuf })
-	wanted := uint64(laneBytes)
+	wanted := uint64(sharedBytes)
 	if !takesGPU && !simpleSet && !ll128Set {
 		wanted += connectionBytes
 	}

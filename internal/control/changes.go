@@ -2,9 +2,10 @@ package control
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"syscall"
+
+	"weft/internal/host/netif"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,17 +18,12 @@ type changes struct {
 }
 
 func subscribe() (*changes, error) {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
+	file, err := netif.Subscribe()
 	if err != nil {
-		return nil, fmt.Errorf("open a netlink socket: %w", err)
+		return nil, err
 	}
-	c := &changes{file: os.NewFile(uintptr(fd), "netlink")}
-	c.socket, _ = c.file.SyscallConn() // fails only on a nil file
-	const groups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR
-	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
-		c.close()
-		return nil, fmt.Errorf("subscribe to address events: %w", err)
-	}
+	c := &changes{file: file}
+	c.socket, _ = file.SyscallConn() // fails only on a nil file
 	return c, nil
 }
 

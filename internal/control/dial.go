@@ -43,7 +43,7 @@ func (n *Node) connect(ctx context.Context, by route, limit time.Duration) (*net
 			}
 			return nil
 		}
-		if !by.bound && !isScoped(by.from) && netif.EgressOf(by.nic, by.from, by.to.Addr()) != (netif.Egress{}) {
+		if !by.bound && !netif.IsScoped(by.from) && netif.EgressOf(by.nic, by.from, by.to.Addr()) != (netif.Egress{}) {
 			return nil, fault.Remote.Errorf("%v: no routing rule leads there by %s", by.to, by.nic)
 		}
 	}

@@ -6,9 +6,10 @@ package control
 // host that has one older than a second. Any user can cause such a request.
 
 import (
+	"net/netip"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"weft/internal/host/netif"
 )
 
 // maxStrays bounds the connections to one address that are dropped for arriving by the wrong NIC.
@@ -26,25 +27,12 @@ func (n *Node) announceLocked() {
 	n.announcedAt = time.Now()
 	n.announced++
 	// The kernel does not ask again for an address that it is still asking for.
-	nobody := [4]byte{240, 0, 0, 1 + n.announced%32} // reserved, so no host has it
+	nobody := netip.AddrFrom4([4]byte{240, 0, 0, 1 + n.announced%32}) // reserved, so no host has it
 	n.config.Guard.Go(func() {
 		for _, p := range places {
-			askFor(nobody, p)
+			netif.RequestARP(p.nic, p.address.Addr(), nobody)
 		}
 	})
-}
-
-// askFor has the kernel send an ARP request from the place, if it can.
-func askFor(target [4]byte, from place) {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
-		return
-	}
-	defer unix.Close(fd)
-	const discard = 9
-	if unix.BindToDevice(fd, from.nic) == nil && unix.Bind(fd, &unix.SockaddrInet4{Addr: from.address.Addr().As4()}) == nil {
-		_ = unix.Sendto(fd, nil, unix.MSG_DONTROUTE, &unix.SockaddrInet4{Addr: target, Port: discard})
-	}
 }
 
 // noteArrivalLocked looks at which NIC a connection came in by.

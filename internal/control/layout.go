@@ -29,14 +29,8 @@ type layout struct {
 	places []place
 }
 
-func isScoped(address netip.Addr) bool { return address.Is6() && address.IsLinkLocalUnicast() }
-
 func withoutZone(address netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(address.Addr().WithZone(""), address.Port())
-}
-
-func isOnSubnet(link netif.Link, address netip.Addr) bool {
-	return slices.ContainsFunc(link.Addrs, func(p netip.Prefix) bool { return p.Contains(address.WithZone("")) })
 }
 
 // holder returns the interface that has the address. A zone limits the search.
@@ -60,7 +54,7 @@ func (l layout) holdsAll(addresses []netip.AddrPort) bool {
 }
 
 func (l layout) isNeighbour(address netip.Addr) bool {
-	return slices.ContainsFunc(l.links, func(link netif.Link) bool { return isOnSubnet(link, address) })
+	return slices.ContainsFunc(l.links, func(link netif.Link) bool { return link.IsOnSubnet(address.WithZone("")) })
 }
 
 // isDead reports whether nothing can come to a socket's own address. A host's
@@ -71,13 +65,13 @@ func (l layout) isDead(address netip.Addr) bool {
 
 func (l layout) placeOf(link netif.Link, prefix netip.Prefix) place {
 	address := prefix.Addr()
-	if isScoped(address) {
+	if netif.IsScoped(address) {
 		address = address.WithZone(link.Name)
 	}
 	return place{
 		nic: link.Name, index: link.Index, address: netip.AddrPortFrom(address, 0), subnet: prefix.Masked(), down: !link.Running, defaultRoute: link.DefaultRoute,
-		shared: !isScoped(address) && slices.ContainsFunc(l.links, func(other netif.Link) bool {
-			return other.Name != link.Name && !other.Loopback && isOnSubnet(other, address)
+		shared: !netif.IsScoped(address) && slices.ContainsFunc(l.links, func(other netif.Link) bool {
+			return other.Name != link.Name && !other.Loopback && other.IsOnSubnet(address.WithZone(""))
 		}),
 	}
 }

@@ -187,7 +187,7 @@ func (p *ports) withLinkLocal(l layout, chosen []place) []place {
 // link-local address that IPv6 gives every link suits only beside its like.
 func (p *ports) suits(address netip.Addr) bool {
 	return slices.ContainsFunc(p.node.config.Interfaces, func(nic netif.Interface) bool {
-		return nic.Addr.IsValid() && nic.Addr.Is4() == address.Is4() && (isScoped(nic.Addr) || !isScoped(address))
+		return nic.Addr.IsValid() && nic.Addr.Is4() == address.Is4() && (netif.IsScoped(nic.Addr) || !netif.IsScoped(address))
 	})
 }
 

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+
+	"weft/internal/host/netif"
 )
 
 // maxRoutes covers every pair of eight NICs on one subnet.
@@ -56,7 +58,7 @@ func (l layout) routesTo(addresses []netip.AddrPort, sameHost bool) []route {
 		addEach := func(rank int, bound bool, from []place) {
 			for i, p := range from {
 				r := route{to, p.address.Addr(), p.nic, bound}
-				if isScoped(to.Addr()) {
+				if netif.IsScoped(to.Addr()) {
 					r.to = netip.AddrPortFrom(to.Addr().WithZone(p.nic), to.Port())
 				}
 				if !l.holds(r.to.Addr()) {
@@ -67,11 +69,11 @@ func (l layout) routesTo(addresses []netip.AddrPort, sameHost bool) []route {
 		address := to.Addr()
 		near := l.placesWhere(func(p place) bool { return p.shared && !p.filtered && p.subnet.Contains(address) })
 		switch {
-		case sameHost && isScoped(address):
+		case sameHost && netif.IsScoped(address):
 			found = append(found, ranked{route: route{to: netip.AddrPortFrom(address.WithZone(l.holder(address)), to.Port())}})
 		case sameHost:
 			found = append(found, ranked{route: route{to: to}})
-		case isScoped(address): // the zone binds the socket
+		case netif.IsScoped(address): // the zone binds the socket
 			addEach(onSubnet, false, l.scopedPlaces())
 		case l.holds(address):
 		case len(near) > 0:
@@ -81,7 +83,9 @@ func (l layout) routesTo(addresses []netip.AddrPort, sameHost bool) []route {
 			found = append(found, ranked{route{to: to}, onSubnet, 0})
 		default:
 			found = append(found, ranked{route{to: to}, byGateway, 0})
-			if from := l.placesWhere(func(p place) bool { return p.address.Addr().Is4() == address.Is4() && !isScoped(p.address.Addr()) }); len(from) > 1 {
+			if from := l.placesWhere(func(p place) bool {
+				return p.address.Addr().Is4() == address.Is4() && !netif.IsScoped(p.address.Addr())
+			}); len(from) > 1 {
 				addEach(bySourceRule, false, from)
 			}
 		}
@@ -106,7 +110,7 @@ func (l layout) placesWhere(wanted func(place) bool) []place {
 func (l layout) scopedPlaces() (places []place) {
 	for _, used := range l.placesWhere(func(place) bool { return true }) {
 		own := placesOn(l, used.nic)
-		if at := slices.IndexFunc(own, func(p place) bool { return isScoped(p.address.Addr()) }); at >= 0 && !slices.Contains(places, own[at]) {
+		if at := slices.IndexFunc(own, func(p place) bool { return netif.IsScoped(p.address.Addr()) }); at >= 0 && !slices.Contains(places, own[at]) {
 			places = append(places, own[at])
 		}
 	}

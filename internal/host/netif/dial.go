@@ -56,7 +56,7 @@ func (i Interface) Ways(peer Ports) []Way {
 		return []Way{plain}
 	}
 	var linkLocal []Way
-	if from := v.linkLocal(i); from.IsValid() && isScoped(peer.LinkLocal.Addr()) && from != peer.LinkLocal.Addr() {
+	if from := v.linkLocal(i); from.IsValid() && IsScoped(peer.LinkLocal.Addr()) && from != peer.LinkLocal.Addr() {
 		linkLocal = []Way{{From: from, To: peer.LinkLocal}}
 	}
 	return arrange(plain, linkLocal, own, peer)
@@ -86,7 +86,7 @@ func arrange(plain Way, linkLocal []Way, own Sharing, peer Ports) (ways []Way) {
 	for n := 1; n < len(ways) && n <= 1+len(linkLocal); n++ {
 		ways[n].Delay = headStart
 	}
-	if len(ways) > 1 && isScoped(ways[0].From) {
+	if len(ways) > 1 && IsScoped(ways[0].From) {
 		ways[1].Delay = longHeadStart
 	}
 	return ways
@@ -139,7 +139,7 @@ func (e dialError) Unwrap() []error { return e }
 
 func (i Interface) dial(ctx context.Context, way Way) (*net.TCPConn, error) {
 	scoped := func(addr netip.Addr) netip.Addr {
-		if isScoped(addr) {
+		if IsScoped(addr) {
 			return addr.WithZone(strconv.Itoa(i.Index))
 		}
 		return addr

@@ -52,19 +52,17 @@ func EgressOf(name string, from, to netip.Addr) Egress {
 	switch {
 	case way.local || way.unreachable:
 		return Egress{Local: way.local, Unreachable: way.unreachable}
-	case way.link == 0 || way.link == own.Index || way.isDirect() && own.isOnSubnet(to):
+	case way.link == 0 || way.link == own.Index || way.isDirect() && own.IsOnSubnet(to):
 		return Egress{}
 	}
 	other := numbered(v.links, way.link)
 	return Egress{By: other.Name, SpeedMbps: v.speed(other), DefaultRoute: other.DefaultRoute}
 }
 
-// Holds reports whether addr is one of this host's own, so that to dial it is to reach this host.
-func Holds(addr netip.Addr) bool { return currentView().holds(plain(addr)) }
-
 func plain(addr netip.Addr) netip.Addr { return addr.Unmap().WithZone("") }
 
-func (l Link) isOnSubnet(addr netip.Addr) bool {
+// IsOnSubnet reports whether addr, which has no zone, is on one of the link's subnets.
+func (l Link) IsOnSubnet(addr netip.Addr) bool {
 	return slices.ContainsFunc(l.Addrs, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 

@@ -45,7 +45,7 @@ func TestFactsComeFromThisNamespace(t *testing.T) {
 		for peer, want := range map[string]Egress{"fd00::9": {}, "fe80::9": {}, "fd00::1": {Local: true}, "fd01::9": {Unreachable: true}} {
 			assert.Equal(t, want, EgressOf("eth2", ip("fd00::2"), ip(peer)), peer)
 		}
-		assert.True(t, Holds(ip("::ffff:10.1.0.2")))
-		assert.False(t, Holds(ip("10.1.0.9")))
+		assert.True(t, currentView().holds(plain(ip("::ffff:10.1.0.2"))))
+		assert.False(t, currentView().holds(plain(ip("10.1.0.9"))))
 	})
 }

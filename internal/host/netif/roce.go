@@ -35,7 +35,7 @@ func RoCEEgress(name string, from, to netip.Addr) Egress {
 		return Egress{Local: true}
 	}
 	way := roceRoute{own.Index, from, to}
-	return Egress{Unreachable: !own.isOnSubnet(to) && !v.roceRoutes.get(way, way.exists)}
+	return Egress{Unreachable: !own.IsOnSubnet(to) && !v.roceRoutes.get(way, way.exists)}
 }
 
 type roceRoute struct {

@@ -64,7 +64,7 @@ func (v *view) awaitsLinkLocal(nic Interface) bool {
 }
 
 func (v *view) linkLocal(nic Interface) netip.Addr {
-	return first(named(v.links, nic.Name).allowedAddrs(nic.Family), isScoped)
+	return first(named(v.links, nic.Name).allowedAddrs(nic.Family), IsScoped)
 }
 
 // MixedWith names a NIC on the same subnet, if neither ARP's settings nor a link-local
@@ -157,7 +157,7 @@ func (v *view) claimsOtherAddresses(link Link) bool {
 // isNeighbour reports whether peer is another host, directly on the NIC's subnet.
 func (v *view) isNeighbour(nic Interface, peer netip.Addr) bool {
 	subnet := named(v.links, nic.Name).prefixOf(nic.Addr)
-	if !subnet.Contains(peer) || isScoped(peer) || v.holds(peer) { // the kernel binds a link-local socket by itself
+	if !subnet.Contains(peer) || IsScoped(peer) || v.holds(peer) { // the kernel binds a link-local socket by itself
 		return false
 	}
 	way := v.route(nic.Addr, peer)
@@ -173,13 +173,18 @@ func (v *view) reclaim(nic, lost Interface) {
 		!v.othersClaim(nic) || v.dropsArrivals(link, link.prefixOf(nic.Addr)) {
 		return
 	}
+	RequestARP(nic.Name, nic.Addr, lost.Addr)
+}
+
+// RequestARP has the kernel ask for an IPv4 address by the named NIC and from its address, if it can.
+func RequestARP(nic string, from, target netip.Addr) {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return
 	}
 	defer unix.Close(fd)
-	if unix.BindToDevice(fd, nic.Name) == nil && unix.Bind(fd, &unix.SockaddrInet4{Addr: nic.Addr.As4()}) == nil {
+	if unix.BindToDevice(fd, nic) == nil && unix.Bind(fd, &unix.SockaddrInet4{Addr: from.As4()}) == nil {
 		const discardPort = 9
-		_ = unix.Sendto(fd, nil, unix.MSG_DONTROUTE, &unix.SockaddrInet4{Addr: lost.Addr.As4(), Port: discardPort}) // it only saves time
+		_ = unix.Sendto(fd, nil, unix.MSG_DONTROUTE, &unix.SockaddrInet4{Addr: target.As4(), Port: discardPort}) // it only saves time
 	}
 }

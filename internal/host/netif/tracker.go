@@ -74,7 +74,7 @@ func (t *Tracker) reportLocked(up bool) {
 // bestAddr prefers a configured address, then the family of like, and then one that is in use.
 // Every link has an IPv6 link-local address, so that counts only if like is one too.
 func (l Link) bestAddr(family config.Family, like, inUse netip.Addr) netip.Addr {
-	addrs := slices.DeleteFunc(l.allowedAddrs(family), func(a netip.Addr) bool { return isScoped(a) && !isScoped(like) })
+	addrs := slices.DeleteFunc(l.allowedAddrs(family), func(a netip.Addr) bool { return IsScoped(a) && !IsScoped(like) })
 	if len(addrs) == 0 {
 		return netip.Addr{}
 	}
@@ -87,4 +87,5 @@ func (l Link) bestAddr(family config.Family, like, inUse netip.Addr) netip.Addr 
 	})
 }
 
-func isScoped(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() }
+// IsScoped reports whether an address means something only on one link, so that it needs a zone.
+func IsScoped(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() }

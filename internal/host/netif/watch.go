@@ -25,7 +25,7 @@ var watched struct {
 // Watch keeps all trackers and the kept facts up to date, for the life of the process. While the
 // links cannot be read they are reported as up, so that they stay in use.
 func Watch(guard fault.Guard, logger log.Logger) error {
-	events, err := subscribe()
+	events, err := Subscribe()
 	if err != nil {
 		trustLinks()
 		return err
@@ -50,7 +50,8 @@ func Watch(guard fault.Guard, logger log.Logger) error {
 	return nil
 }
 
-func subscribe() (*os.File, error) {
+// Subscribe returns a socket that becomes readable when a link or an address changes.
+func Subscribe() (*os.File, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
 	if err != nil {
 		return nil, fmt.Errorf("open a netlink socket: %w", err)
