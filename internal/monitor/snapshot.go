@@ -30,6 +30,7 @@ const (
 	Running State = "running"
 	Stopped State = "stopped" // by a signal or a debugger
 	Silent  State = "not answering"
+	Gone    State = "gone" // a process of the job knew it, and it has ended
 )
 
 // Snapshot is the state of one copy of the library.
@@ -40,6 +41,8 @@ type Snapshot struct {
 	Copy    string    `json:"copy"`
 	Time    time.Time `json:"time"`
 	Release string    `json:"release,omitempty"`
+	// Job is the launcher's name for the job, if it gave one.
+	Job string `json:"job,omitempty"`
 
 	// The reader fills these in, from what the kernel says.
 	State State `json:"state"`
@@ -48,6 +51,8 @@ type Snapshot struct {
 	Problem string `json:"problem,omitempty"`
 
 	Traffic
+	Communicators []Communicator `json:"communicators,omitempty"`
+
 	Stalls uint64   `json:"stalls"`
 	Errors uint64   `json:"errors"`
 	Recent []Notice `json:"recent,omitempty"`
