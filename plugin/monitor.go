@@ -28,6 +28,7 @@ var eventKinds = map[log.Level]string{
 type monitoring struct {
 	host    log.Logger
 	process wire.Process                    // set by Init
+	job     string                          // likewise
 	console atomic.Pointer[monitor.Console] // nil unless alerts are to be printed
 
 	mu             sync.Mutex
@@ -74,7 +75,7 @@ func (m *monitoring) record(level log.Level, line string) {
 
 // start comes before all else, so that the log holds why weft declines.
 func (m *monitoring) start() {
-	m.process = monitor.Self(hostname(), cenv.Lookup)
+	m.process, m.job = monitor.Self(hostname(), cenv.Lookup), monitor.JobID(cenv.Lookup)
 	settings, _ := config.Read(cenv.Lookup)
 	if settings.Stderr && isWanted(settings.Net) && !showsWarnings() {
 		m.console.Store(monitor.NewConsole(unix.Stderr))
@@ -119,6 +120,6 @@ func (p *Plugin) snapshot() (s monitor.Snapshot) {
 	m := &p.monitor
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	s.Stalls, s.Errors, s.Recent = m.stalls, m.errors, slices.Clone(m.recent)
+	s.Job, s.Stalls, s.Errors, s.Recent = m.job, m.stalls, m.errors, slices.Clone(m.recent)
 	return s
 }

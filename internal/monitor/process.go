@@ -36,6 +36,7 @@ func rank(env config.Lookup) string {
 // Fields of /proc/PID/stat, counted from the one after the command's name.
 const (
 	stateField     = 0
+	parentField    = 1
 	startTimeField = 19
 )
 
