@@ -24,7 +24,7 @@ func runInProcess(args ...string) (string, error) {
 func TestVersionPrintsTheRelease(t *testing.T) {
 	out, err := runInProcess("version")
 	require.NoError(t, err)
-	assert.Equal(t, "weft "+config.Release+"\n", out)
+	assert.Equal(t, "weft "+config.Release+" (commit unknown)\n", out)
 }
 
 func TestMistypedCommandLinesPointTheWay(t *testing.T) {

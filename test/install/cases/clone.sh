@@ -33,7 +33,7 @@ touch docs/dropped.md
 rm docs/dropped.md
 "${sudo_make[@]}" install "${place[@]}"
 [[ ! -e $root/share/doc/weft/docs/dropped.md ]]
-prints "weft $version" "$root/bin/weft" version
+prints "weft $version (commit $commit)" "$root/bin/weft" version
 make uninstall "${place[@]}"
 diff <(echo "$before") <(find "$root" -printf '%P %y %i\n' | sort)
 
