@@ -25,9 +25,13 @@ type Communicator struct {
 	Exchanges []Exchange `json:"exchanges,omitempty"`
 	// Entered is a call that the rank has made and that NCCL has not yet launched, as it is
 	// still connecting. It is in none of the counts above. All but its age may be unknown.
+	// NCCL does not tell the peer of a send or a receive so early, and Peer is then -1.
 	Entered *Call `json:"entered,omitempty"`
 	// HidesEntry is true where NCCL shows no call before its launch, so that Entered may be missing.
 	HidesEntry bool `json:"hidesEntry,omitempty"`
+	// Incomplete is true once NCCL hides some of this rank's calls, such as the replays of a CUDA graph that needs
+	// no network here. If it is true on any rank, the communicator's counts may differ in a healthy job.
+	Incomplete bool `json:"incomplete,omitempty"`
 
 	// Samples are the latest collectives that were timed on the GPU, oldest first.
 	// All ranks time the same ones.
@@ -48,8 +52,9 @@ type Call struct {
 	// Number counts from 1: a communicator's collectives, or the sends to or receives from one peer.
 	Number uint64 `json:"n,omitempty"`
 	Op     string `json:"op,omitempty"`
-	Count  uint64 `json:"count,omitempty"`
-	Type   string `json:"type,omitempty"`
+	// Count is in elements of Type, such as float32. NCCL counts AllGather and Broadcast in int8.
+	Count uint64 `json:"count,omitempty"`
+	Type  string `json:"type,omitempty"`
 	// Peer is the other rank of a send or a receive, or a collective's root if it has one.
 	Peer int `json:"peer,omitempty"`
 	// Age is the seconds since the call.
