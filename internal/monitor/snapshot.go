@@ -64,6 +64,7 @@ type Traffic struct {
 	Rails []Rail `json:"rails,omitempty"`
 	Flows []Flow `json:"flows,omitempty"`
 	Waits []Wait `json:"waits,omitempty"`
+	Links []Link `json:"links,omitempty"`
 }
 
 // Rail is the health of one rail.
@@ -76,6 +77,10 @@ type Rail struct {
 	FailedRoutes []string `json:"failedRoutes,omitempty"`
 	// SlowRoutes names those that were last found much slower than the device's other routes.
 	SlowRoutes []string `json:"slowRoutes,omitempty"`
+	// SpeedMbps is the link's rating, or zero.
+	SpeedMbps int `json:"speedMbps,omitempty"`
+	// NIC is read only once the rail has carried traffic.
+	NIC NIC `json:"nic,omitzero"`
 }
 
 // Flow is all that has gone over one rail, to and from one peer.
