@@ -32,6 +32,12 @@ type Communicator struct {
 	// Incomplete is true once NCCL hides some of this rank's calls, such as the replays of a CUDA graph that needs
 	// no network here. If it is true on any rank, the communicator's counts may differ in a healthy job.
 	Incomplete bool `json:"incomplete,omitempty"`
+	// Busy is the seconds for which NCCL's proxy thread has had network operations open and has finished none.
+	// Idle says that it has none open. Neither is set where that is not known, or where the rank has never had one.
+	Busy float64 `json:"busy,omitempty"`
+	Idle bool    `json:"idle,omitempty"`
+	// Closed marks the last record of a communicator that was destroyed or aborted.
+	Closed bool `json:"closed,omitempty"`
 
 	// Samples are the latest collectives that were timed on the GPU, oldest first.
 	// All ranks time the same ones.
@@ -90,4 +96,40 @@ type Sample struct {
 	Seconds float64 `json:"seconds"`
 	// Age is the seconds since the call.
 	Age float64 `json:"age"`
+}
+
+// IsExchange reports whether the call is a send or a receive.
+func (c Call) IsExchange() bool { return c.Op == OpSend || c.Op == OpReceive }
+
+// isAfter is true beside no call at all.
+func (c Call) isAfter(other Call) bool {
+	return c != Call{} && (other == Call{} || c.Order > other.Order || c.Order == other.Order && c.Age < other.Age)
+}
+
+// LastCall returns the latest call of any kind, or zero.
+func (c *Communicator) LastCall() (last Call) {
+	if c.Entered != nil {
+		return *c.Entered
+	}
+	if len(c.Calls) > 0 {
+		last = c.Calls[len(c.Calls)-1]
+	}
+	for _, e := range c.Exchanges {
+		for _, call := range [...]Call{e.Send, e.Receive} {
+			if call.isAfter(last) {
+				last = call
+			}
+		}
+	}
+	return last
+}
+
+// LastCall returns the process's latest call and the ID of its communicator, which is empty if there was none.
+func (s *Snapshot) LastCall() (last Call, communicator string) {
+	for i := range s.Communicators {
+		if call := s.Communicators[i].LastCall(); call.isAfter(last) {
+			last, communicator = call, s.Communicators[i].ID
+		}
+	}
+	return last, communicator
 }

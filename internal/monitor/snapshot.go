@@ -30,7 +30,9 @@ const (
 	Running State = "running"
 	Stopped State = "stopped" // by a signal or a debugger
 	Silent  State = "not answering"
-	Gone    State = "gone" // a process of the job knew it, and it has ended
+	// Only the other processes of its job can tell these two.
+	Exited State = "exited" // it left its last record
+	Died   State = "died"
 )
 
 // Snapshot is the state of one copy of the library.
@@ -52,6 +54,8 @@ type Snapshot struct {
 
 	Traffic
 	Communicators []Communicator `json:"communicators,omitempty"`
+	// Verdicts holds the wait that this process has reported for its job, until that ends.
+	Verdicts []Verdict `json:"verdicts,omitempty"`
 
 	Stalls uint64   `json:"stalls"`
 	Errors uint64   `json:"errors"`

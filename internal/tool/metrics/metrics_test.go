@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/monitor"
-	"weft/internal/tool/top"
 	"weft/internal/wire"
 )
 
@@ -19,7 +18,7 @@ func twoCopies() ([]monitor.Snapshot, error) {
 	peer := wire.Process{Host: "a\"} 1\nforged\x00\xff", PID: 2}
 	s := monitor.Snapshot{Format: monitor.Format, Process: wire.Process{ID: "i", Host: "h", PID: 1, Rank: "0"}, State: monitor.Running}
 	s.Flows, s.Waits = []monitor.Flow{{Rail: "eth0", Peer: peer, Sent: 21}}, []monitor.Wait{{Peer: peer, Need: monitor.PeersSend, Seconds: 3}}
-	err := top.Clean(&s)
+	err := s.Clean()
 	return []monitor.Snapshot{s, s}, err
 }
 

@@ -148,7 +148,7 @@ func readSnapshot(conn *net.UnixConn, timeout time.Duration) (s monitor.Snapshot
 	bounded := &io.LimitedReader{R: conn, N: maxSnapshot}
 	switch err := json.NewDecoder(bounded).Decode(&s); {
 	case err == nil:
-		return s, Clean(&s)
+		return s, s.Clean()
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return s, fmt.Errorf("no answer in %v; it may be frozen or out of descriptors", timeout)
 	case bounded.N == 0:

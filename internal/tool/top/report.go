@@ -6,12 +6,13 @@ import (
 	"time"
 
 	"weft/internal/monitor"
+	"weft/internal/verdict"
 	"weft/internal/wire"
 )
 
 // Report is one frame of weft top, and the form in which snapshots are saved.
 type Report struct {
-	Blockers  []Blocker          `json:"findings"`
+	Blockers  []monitor.Verdict  `json:"findings"`
 	Snapshots []monitor.Snapshot `json:"snapshots"`
 
 	minWait time.Duration
@@ -20,7 +21,7 @@ type Report struct {
 // NewReport follows the waits that have lasted minWait or longer.
 func NewReport(snapshots []monitor.Snapshot, minWait time.Duration) Report {
 	return Report{
-		Blockers:  append([]Blocker{}, newGraph(snapshots, minWait).blockers()...),
+		Blockers:  append([]monitor.Verdict{}, verdict.Of(snapshots, minWait)...),
 		Snapshots: append([]monitor.Snapshot{}, snapshots...),
 		minWait:   minWait,
 	}

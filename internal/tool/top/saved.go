@@ -48,7 +48,7 @@ func (s Saved) Read(from io.Reader) error {
 
 func (s Saved) add(snapshots []monitor.Snapshot) error {
 	for _, snapshot := range snapshots {
-		if err := Clean(&snapshot); err != nil {
+		if err := snapshot.Clean(); err != nil {
 			return err
 		}
 		if from := sourceOf(&snapshot); !snapshot.Time.Before(s[from].Time) {

@@ -88,7 +88,7 @@ func TestARailThatOneRankFindsSlowIsNotOK(t *testing.T) {
 	second.Process.ID = "other"
 	first.Rails = []monitor.Rail{{Name: "eth0", Watched: true}}
 	second.Rails = []monitor.Rail{{Name: "eth0", Watched: true, SlowRoutes: []string{"node2 eth0", "node1\x1b eth0"}}}
-	require.NoError(t, Clean(&second))
+	require.NoError(t, second.Clean())
 	assert.Contains(t, NewReport([]monitor.Snapshot{first, second}, time.Second).Text(), `slow to node1\x1b eth0 and 1 more`)
 }
 
@@ -151,5 +151,5 @@ func TestAReportKeepsItsJSON(t *testing.T) {
 	const first, second = `{"id": "id0", "host": "node0", "pid": 1, "rank": "0"}`, `{"id": "id1", "host": "node1", "pid": 1, "rank": "1"}`
 	assert.JSONEq(t, `{"snapshots": null, "findings": [{
 		"cause": "stopped", "process": `+second+`, "waiting": 1, "seconds": 5, "chain": [`+first+`, `+second+`],
-		"summary": "rank 0 (node0:1) waits for rank 1 (node1:1), for 5.0s now. It is stopped, by a signal or a debugger."}]}`, string(text))
+		"summary": "rank 0 (node0:1) waits for rank 1 (node1:1), for 5.0 s now. It is stopped, by a signal or a debugger."}]}`, string(text))
 }
