@@ -73,6 +73,11 @@ func (c *communicator) where(is func(*member) bool) []*member {
 	return slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return !is(m) })
 }
 
+// isComplete reports whether the ranks' counts can be compared.
+func (c *communicator) isComplete() bool {
+	return !slices.ContainsFunc(c.members, func(m *member) bool { return m.Incomplete })
+}
+
 // isAtRest reports whether the ranks that can wait are known not to. Between hosts, some
 // rank of a call that waits has an open network operation, though not every rank has.
 func (c *communicator) isAtRest() bool {

@@ -30,7 +30,7 @@ func differentOrders(all []*communicator, minWait float64) *pending {
 	var processes []*node
 	seats := map[*node][]seat{}
 	for _, c := range all {
-		if c.isAtRest() {
+		if c.isAtRest() || !c.isComplete() {
 			continue
 		}
 		for _, m := range c.where(func(m *member) bool { return m.isOpen() && len(m.Calls) > 0 && m.Finished < m.Called }) {

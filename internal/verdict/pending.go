@@ -44,13 +44,13 @@ func (c *communicator) pendingCalls(minWait float64) (found []*pending) {
 		p.comm, found = c, append(found, p)
 		return true
 	}
-	if current := c.where((*member).isCurrent); len(current) > 0 {
+	if current := c.where((*member).isCurrent); len(current) > 0 && c.isComplete() {
 		fewest := slices.MinFunc(current, func(a, b *member) int { return cmp.Compare(a.reached(), b.reached()) }).reached()
 		_ = keep(c.differentCalls(current, fewest+1)) || keep(c.differentEntries(fewest+1)) || keep(c.notBegun()) ||
 			keep(c.notCalled(fewest+1)) || keep(c.differentHistory(current))
-	}
-	for _, p := range c.pendingExchanges() {
-		keep(p)
+		for _, p := range c.pendingExchanges() {
+			keep(p)
+		}
 	}
 	keep(c.lostRanks())
 	if len(found) == 0 {

@@ -163,6 +163,8 @@ func (w words) unexplained(p *pending) (monitor.Cause, string) {
 		return monitor.CauseMissing, fmt.Sprintf("%s. Rank %d of the communicator is unknown, as it cannot be reached from here.", text, p.call.Peer)
 	case !p.call.IsExchange() && len(p.comm.members) < p.comm.Size:
 		return monitor.CauseMissing, text + ", which every rank that can be reached has called."
+	case !p.comm.isComplete():
+		return monitor.CauseUnfinished, text + ". NCCL hides some of its calls, as it does in CUDA graphs, so the ranks cannot be compared."
 	case slices.ContainsFunc(p.waiters, func(m *member) bool { return m.Entered != nil }):
 		return monitor.CauseUnfinished, text + ". No rank is missing, and NCCL is still connecting them."
 	case p.call.GPU != "":
