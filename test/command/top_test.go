@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/monitor"
-	"weft/internal/tool/top"
 	"weft/test/internal/harness"
 )
 
@@ -46,7 +45,7 @@ func TestSavedSnapshotsNameTheRankThatIsWaitedFor(t *testing.T) {
 	follow := func(flags []string, hosts ...*harness.Host) string {
 		return weft(t, first, append(append([]string{"top", "--min-wait=50ms"}, flags...), saveAll(t, hosts...)...)...)
 	}
-	finding := func(hosts ...*harness.Host) top.Blocker {
+	finding := func(hosts ...*harness.Host) monitor.Verdict {
 		findings := parseReport(t, follow([]string{"--json"}, hosts...)).Blockers
 		require.Len(t, findings, 1)
 		return findings[0]
@@ -56,7 +55,7 @@ func TestSavedSnapshotsNameTheRankThatIsWaitedFor(t *testing.T) {
 		post(t, ranks[i], small)
 	}
 	idle := finding(first, second)
-	assert.Equal(t, top.Idle, idle.Cause)
+	assert.Equal(t, monitor.CauseIdle, idle.Cause)
 	assert.Equal(t, ranks[2].PID(), idle.Process.PID)
 	text := follow(nil, first, second)
 	assert.Contains(t, text, "All 3 others wait for rank 2 (beta:")
@@ -64,18 +63,18 @@ func TestSavedSnapshotsNameTheRankThatIsWaitedFor(t *testing.T) {
 	assert.NotContains(t, text, "\x1b")
 
 	missing := finding(first)
-	assert.Equal(t, top.Missing, missing.Cause)
+	assert.Equal(t, monitor.CauseMissing, missing.Cause)
 	assert.Equal(t, "3", missing.Process.Rank)
 
 	ranks[2].Stop()
 	stopped := finding(first, second)
-	assert.Equal(t, top.Stopped, stopped.Cause)
+	assert.Equal(t, monitor.CauseStopped, stopped.Cause)
 	assert.Equal(t, idle.Process, stopped.Process)
 	ranks[2].Resume()
 
 	post(t, ranks[2], small)
 	cycle := finding(first, second)
-	assert.Equal(t, top.Cycle, cycle.Cause)
+	assert.Equal(t, monitor.CauseCycle, cycle.Cause)
 	assert.Len(t, cycle.Chain, 5)
 }
 
