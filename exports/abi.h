@@ -23,6 +23,8 @@ struct weft_properties {
 
 // The process's life: guest.c.
 weft_result weft_attach(weft_logger logger);
+struct weft_communicator;
+int weft_attach_profiler(weft_logger logger, struct weft_communicator *communicator);
 int weft_in_forked_child(void);
 weft_result weft_refuse_child(void);
 void weft_close_in_children(const uint64_t *end, const uint64_t *inodes);

@@ -83,10 +83,20 @@ __attribute__((constructor)) static void note_net(void) {
 }
 
 static void on_exit_of_host(void) {
-	if (!forked) weftExit();
+	static atomic_flag done = ATOMIC_FLAG_INIT;
+	if (!forked && !atomic_flag_test_and_set(&done)) weftExit();
 }
 
 static void watch_for_exit(void) { atexit(on_exit_of_host); }
+
+// The network may start later, and must then register again to come before its back ends.
+int weft_attach_profiler(weft_logger host_logger, struct weft_communicator *communicator) {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	logger = host_logger;
+	if (forked || weftStartProfiler(communicator) != WEFT_SUCCESS) return 0;
+	pthread_once(&once, watch_for_exit);
+	return 1;
+}
 
 weft_result weft_attach(weft_logger host_logger) {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;

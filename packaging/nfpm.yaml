@@ -15,6 +15,8 @@ contents:
   - { src: bin/weft, dst: /usr/bin/weft }
   - { src: lib/libnccl-net-weft.so, dst: "${LIBDIR}/libnccl-net-weft.so", expand: true }
   - { src: libnccl-net-weft.so, dst: "${LIBDIR}/librccl-net-weft.so", expand: true, type: symlink }
+  - { src: libnccl-net-weft.so, dst: "${LIBDIR}/libnccl-profiler-weft.so", expand: true, type: symlink }
+  - { src: libnccl-net-weft.so, dst: "${LIBDIR}/librccl-profiler-weft.so", expand: true, type: symlink }
   - { src: share/bash-completion/completions/weft, dst: /usr/share/bash-completion/completions/weft }
   - { src: share/zsh/site-functions/_weft, dst: /usr/share/zsh/vendor-completions/_weft, packager: deb }
   - { src: share/zsh/site-functions/_weft, dst: /usr/share/zsh/site-functions/_weft, packager: rpm }

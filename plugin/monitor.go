@@ -30,6 +30,8 @@ type monitoring struct {
 	process wire.Process                    // set by Init
 	job     string                          // likewise
 	console atomic.Pointer[monitor.Console] // nil unless alerts are to be printed
+	// The network and the profiler share both steps, and either may come first.
+	started, offered sync.Once
 
 	mu             sync.Mutex
 	events         *monitor.EventLog // nil if none is asked for
@@ -77,8 +79,8 @@ func (m *monitoring) record(level log.Level, line string) {
 func (m *monitoring) start() {
 	m.process, m.job = monitor.Self(hostname(), cenv.Lookup), monitor.JobID(cenv.Lookup)
 	settings, _ := config.Read(cenv.Lookup)
-	if settings.Stderr && isWanted(settings.Net) && !showsWarnings() {
-		m.console.Store(monitor.NewConsole(unix.Stderr))
+	if isWanted(settings.Net) {
+		m.openConsole(settings)
 	}
 	if settings.EventDir == "" {
 		return
@@ -90,6 +92,12 @@ func (m *monitoring) start() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.events = monitor.OpenEventLog(settings.EventDir, m.process, failed, failed)
+}
+
+func (m *monitoring) openConsole(settings config.Settings) {
+	if settings.Stderr && !showsWarnings() {
+		m.console.CompareAndSwap(nil, monitor.NewConsole(unix.Stderr))
+	}
 }
 
 func (m *monitoring) flush() {
@@ -108,15 +116,18 @@ func (m *monitoring) flush() {
 // The server lasts as long as the process, and its failure never fails the job.
 func (p *Plugin) serveSnapshots() {
 	failed := func(err error) { p.log.Infof("weft top will not see this process: %v", err) }
-	if _, err := monitor.Offer(p.monitor.process, p.snapshot, failed); err != nil {
-		failed(err)
-	}
+	p.monitor.offered.Do(func() {
+		if _, err := monitor.Offer(p.monitor.process, p.snapshot, failed); err != nil {
+			failed(err)
+		}
+	})
 }
 
 func (p *Plugin) snapshot() (s monitor.Snapshot) {
 	if engine := p.engine.Load(); engine != nil {
 		s.Traffic = engine.Snapshot()
 	}
+	s.Communicators = p.communicators()
 	m := &p.monitor
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -61,6 +61,7 @@ type Plugin struct {
 	fenced func() error
 
 	monitor   monitoring
+	profiler  profiler
 	lastClass atomic.Int64 // the traffic class last logged
 
 	contexts  contexts
@@ -82,7 +83,7 @@ func New(logger log.Logger) *Plugin {
 // NCCL_PROTO safe for the communicator that follows.
 func (p *Plugin) Init() {
 	p.start.Do(func() {
-		p.monitor.start()
+		p.monitor.started.Do(p.monitor.start)
 		defer p.serveSnapshots()
 		if err := p.open(); err != nil {
 			p.log.Logf(log.Error, "offers no device on %s: %v", hostname(), err)

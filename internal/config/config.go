@@ -26,6 +26,7 @@ type Settings struct {
 	OutageTimeout  time.Duration
 	SilenceTimeout time.Duration
 	StallTimeout   time.Duration
+	Timing         Timing
 	EventDir       string
 	Stderr         bool
 	Presets        bool

@@ -15,6 +15,7 @@ const (
 	EnvOutageTimeout  = "NCCL_WEFT_OUTAGE_TIMEOUT"
 	EnvSilenceTimeout = "NCCL_WEFT_SILENCE_TIMEOUT"
 	EnvStallTimeout   = "NCCL_WEFT_STALL_TIMEOUT"
+	EnvTiming         = "NCCL_WEFT_GPU_TIMING"
 	EnvEventDir       = "NCCL_WEFT_EVENT_DIR"
 	EnvStderr         = "NCCL_WEFT_STDERR"
 	EnvPresets        = "NCCL_WEFT_PRESETS"
@@ -101,6 +102,12 @@ func Declared() []Setting {
 			store:   duration(func(s *Settings) *time.Duration { return &s.StallTimeout }),
 			Accepts: durationSyntax,
 			Help:    "How long a transfer may make no progress, once both ends have started it, before both ends log a warning.",
+		},
+		{
+			Name: EnvTiming, Type: "choice", Default: "sample", store: storeTiming,
+			Accepts: "sample, all or off",
+			Help: "Which collectives weft times on the GPU, to find a slow rank. With all, weft takes NCCL's kernel events for every call. " +
+				"That costs about 2 us a call, and also shows a GPU that has not begun a call.",
 		},
 		{
 			Name: EnvEventDir, Type: "path", Default: "unset", store: storeEventDir,

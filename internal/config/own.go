@@ -76,6 +76,30 @@ func storeGDR(s *Settings, raw string) (_ stored, err error) {
 	return stored{spelling: string(s.GDR)}, nil
 }
 
+// Timing says which of NCCL's calls are timed on the GPU.
+type Timing string
+
+// The values of NCCL_WEFT_GPU_TIMING. TimeSample is the zero value.
+const (
+	TimeSample Timing = ""
+	TimeAll    Timing = "all"
+	TimeNone   Timing = "off"
+)
+
+func storeTiming(s *Settings, raw string) (stored, error) {
+	switch keyword(raw) {
+	case "sample":
+		return stored{}, nil
+	case "all":
+		s.Timing = TimeAll
+	case "off", "none", "0", "false", "no":
+		s.Timing = TimeNone
+	default:
+		return stored{}, errors.New("no such choice")
+	}
+	return stored{spelling: string(s.Timing)}, nil
+}
+
 // PortRange is an inclusive range of TCP ports. The zero value means any port.
 type PortRange struct{ Low, High uint16 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/test/internal/collective"
 	"weft/test/internal/harness"
 )
 
@@ -155,6 +156,9 @@ func TestLibraryExportsOnlyItsTablesAndStaysLoaded(t *testing.T) {
 	}
 	for version := 6; version <= 12; version++ {
 		want = append(want, fmt.Sprintf("ncclNetPlugin_v%d", version))
+	}
+	for version := collective.Oldest; version <= collective.Newest; version++ {
+		want = append(want, fmt.Sprintf("ncclProfiler_v%d", version))
 	}
 	assert.ElementsMatch(t, want, exported)
 

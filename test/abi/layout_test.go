@@ -58,11 +58,8 @@ var (
 )
 
 func TestLayoutsAreNCCLs(t *testing.T) {
-	var source strings.Builder
-	source.WriteString("#include \"tables.h\"\n")
-	pin := func(expression string, want int) {
-		fmt.Fprintf(&source, "_Static_assert(%[1]s == %[2]d, \"%[1]s is not %[2]d\");\n", expression, want)
-	}
+	pinned := map[string]int{}
+	pin := func(expression string, want int) { pinned[expression] = want }
 	for i, size := range tableSizes {
 		version := 6 + i
 		pin(fmt.Sprintf("sizeof(struct weft_net_v%d)", version), size)
@@ -79,7 +76,41 @@ func TestLayoutsAreNCCLs(t *testing.T) {
 		}
 	}
 	pin("sizeof(struct weft_config)", 4)
+	holdsIn(t, "tables.h", pinned)
+}
 
+// These were measured with the headers of each version from v4 to v7, and are the same in all that have them.
+func TestTheProfilersLayoutsAreNCCLs(t *testing.T) {
+	pinned := map[string]int{
+		"WEFT_EVENT_PLAN": 1, "WEFT_EVENT_COLLECTIVE": 2, "WEFT_EVENT_P2P": 4, "WEFT_EVENT_KERNEL": 64, "WEFT_EVENT_GROUP_API": 256,
+		"WEFT_EVENT_COLLECTIVE_API": 512, "WEFT_EVENT_P2P_API": 1024, "WEFT_EVENT_LAUNCH": 2048, "WEFT_EVENT_COPY_ENGINE": 4096,
+		"WEFT_STATE_KERNEL_ENDED": 22,
+	}
+	for _, table := range []string{"struct weft_profiler_v4", "struct weft_profiler_v5"} {
+		for i, slot := range []string{"name", "init", "start", "stop", "note_state", "finalize"} {
+			pinned[fmt.Sprintf("offsetof(%s, %s)", table, slot)] = 8 * i
+		}
+	}
+	for field, offset := range map[string]int{
+		"kind_v4": 0, "kind": 0, "parent": 8, "launch.stream": 24, "kernel.gpu_time": 32,
+		"collective_api.op": 24, "collective_api.count": 32, "collective_api.type": 40, "collective_api.root": 48, "collective_api.captured": 64,
+		"p2p_api.op": 24, "p2p_api.count": 32, "p2p_api.type": 40, "p2p_api.captured": 56,
+		"collective.sequence": 24, "collective.op": 32, "collective.count": 56, "collective.root": 64, "collective.type": 72, "collective.channels": 80,
+		"p2p.op": 24, "p2p.type": 40, "p2p.count": 48, "p2p.peer": 56,
+	} {
+		pinned[fmt.Sprintf("offsetof(struct weft_event, %s)", field)] = offset
+	}
+	holdsIn(t, "profiler.h", pinned)
+}
+
+// holdsIn has the compiler check the values of C expressions.
+func holdsIn(t *testing.T, header string, pinned map[string]int) {
+	t.Helper()
+	var source strings.Builder
+	fmt.Fprintf(&source, "#include %q\n", header)
+	for expression, want := range pinned {
+		fmt.Fprintf(&source, "_Static_assert(%[1]s == %[2]d, \"%[1]s is not %[2]d\");\n", expression, want)
+	}
 	compiler := exec.Command("cc", "-fsyntax-only", "-I../../exports", "-xc", "-")
 	compiler.Stdin = strings.NewReader(source.String())
 	output, err := compiler.CombinedOutput()

@@ -1,7 +1,10 @@
 package nccl
 
 // #include "log.h"
+// static void *logger(void) { return host_log; }
 import "C"
+
+import "unsafe"
 
 // LogLevel is the severity of a log line.
 type LogLevel int
@@ -43,6 +46,9 @@ func TakeLog() []LogLine {
 	}
 	return lines
 }
+
+// Logger is the C function that plugins log through.
+func Logger() unsafe.Pointer { return C.logger() }
 
 // EchoLog also writes lines of up to the given level to standard error, at once, so that they survive a crash.
 func EchoLog(level LogLevel) { C.host_log_echo(C.int(level)) }

@@ -48,6 +48,7 @@ type Rank struct {
 
 	log           []nccl.LogLine
 	takenWarnings int
+	communicators int
 	longestPause  time.Duration
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"weft/internal/tool/child"
 	"weft/internal/tool/nccl"
+	"weft/test/internal/collective"
 )
 
 type op string
@@ -37,6 +38,7 @@ const (
 	opMeasure  op = "measure"
 	opExhaust  op = "use up descriptors"
 	opRelease  op = "release descriptors"
+	opProfile  op = "drive the profiler"
 	opResetAll op = "reset all connections"
 	opReset    op = "reset the data connections"
 )
@@ -51,6 +53,7 @@ type request struct {
 	TrafficClass         *int
 	ReadOnly             bool
 	PollEvery            time.Duration
+	Steps                []collective.Step `json:",omitempty"`
 }
 
 type reply struct {
@@ -77,6 +80,7 @@ var rankRole = child.Role{Name: "test-rank", Run: func(parent child.Link) error 
 
 type server struct {
 	net              *nccl.Net
+	collectives      collective.Process
 	ends             []*serverEnd
 	takenDescriptors []int
 
@@ -163,6 +167,8 @@ func (s *server) handle(req request, r *reply) (err error) {
 		err = s.release(len(s.takenDescriptors))
 	case opReset, opResetAll:
 		err = resetConnections(req.Op == opResetAll)
+	case opProfile:
+		err = s.collectives.Do(req.Steps)
 	case opReport: // every reply has the streams' progress
 	}
 	return err
