@@ -24,12 +24,13 @@ test-slow: ## Run the other tests: race detector, network namespaces, two libfab
 
 test-install: ## As root: make dist, then install, use, upgrade and remove weft in every way
 	@scripts/install-packages test-install
+	$(GO) test -count=1 -tags root ./internal/monitor
 	@test/install/run $(ARGS)
 
 lint: ## Run go vet and golangci-lint; PACKAGES=./endpoint/... narrows them
 	@scripts/install-packages build
-	$(GO) vet -tags slow $(or $(PACKAGES),./...)
-	scripts/golangci-lint run --build-tags slow $(or $(PACKAGES),./...)
+	$(GO) vet -tags slow,root $(or $(PACKAGES),./...)
+	scripts/golangci-lint run --build-tags slow,root $(or $(PACKAGES),./...)
 
 gpu: ## Check and time weft under real NCCL on one GPU; ARGS=--help lists the options
 	@scripts/install-packages gpu

@@ -153,7 +153,9 @@ func (c *comm) finish() {
 	c.locked(func() {
 		if c.life.state != finished {
 			c.life.advance(finished, nil)
-			c.failure.Store(c.describe(cmp.Or(c.role.finishLocked(), c.life.closeErr)))
+			failure := c.describe(cmp.Or(c.role.finishLocked(), c.life.closeErr))
+			failure.Peer = c.counters.peer
+			c.failure.Store(failure)
 			c.lanes.Change()
 		}
 	})

@@ -99,18 +99,19 @@ func (c *comm) locked(do func()) {
 // CommError is an error of one connection.
 type CommError struct {
 	PeerHost string
+	Peer     wire.Process // set for the error that ends the connection
 	error
 }
 
 func (e CommError) Unwrap() error { return e.error }
 
 // describe says which connection err happened on.
-func (c *comm) describe(err error) error {
+func (c *comm) describe(err error) CommError {
 	arrow := "<-"
 	if c.sends {
 		arrow = "->"
 	}
-	return CommError{c.peer.Host, fmt.Errorf("%s %s %s %v: %w", c.engine.config.Host, c.device.Name(), arrow, c.peer, err)}
+	return CommError{PeerHost: c.peer.Host, error: fmt.Errorf("%s %s %s %v: %w", c.engine.config.Host, c.device.Name(), arrow, c.peer, err)}
 }
 
 func (c *comm) log(level log.Level, line string) {

@@ -20,7 +20,7 @@ import (
 const flushTimeout = 2 * time.Second
 
 var eventKinds = map[log.Level]string{
-	log.Warn: "warning", log.Stall: "stall", log.Failover: "failover", log.Recovery: "recovery", log.Error: "error",
+	log.Warn: monitor.KindWarning, log.Stall: monitor.KindStall, log.Failover: monitor.KindFailover, log.Recovery: monitor.KindRecovery, log.Error: monitor.KindError,
 }
 
 // monitoring sees every line on its way to NCCL, which may hide it, and keeps the
@@ -32,6 +32,8 @@ type monitoring struct {
 	console atomic.Pointer[monitor.Console] // nil unless alerts are to be printed
 	// The network and the profiler share both steps, and either may come first.
 	started, offered sync.Once
+	// communicators gives the event log the last calls.
+	communicators func() []monitor.Communicator
 
 	mu             sync.Mutex
 	events         *monitor.EventLog // nil if none is asked for
@@ -39,9 +41,11 @@ type monitoring struct {
 	recent         []monitor.Notice
 }
 
-func (m *monitoring) log(level log.Level, line string) {
+func (m *monitoring) log(level log.Level, line string) { m.logAbout(wire.Process{}, level, line) }
+
+func (m *monitoring) logAbout(peer wire.Process, level log.Level, line string) {
 	if level != log.Info {
-		m.record(level, line)
+		m.record(peer, level, line)
 		level = log.Warn
 	}
 	m.host(level, line)
@@ -59,7 +63,7 @@ func showsWarnings() bool {
 	return slices.Contains([]string{"WARN", "INFO", "ABORT", "TRACE"}, strings.ToUpper(level))
 }
 
-func (m *monitoring) record(level log.Level, line string) {
+func (m *monitoring) record(peer wire.Process, level log.Level, line string) {
 	notice := monitor.Notice{Time: time.Now(), Kind: eventKinds[level], Message: log.Excerpt(line, monitor.MaxNotice)}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -71,7 +75,7 @@ func (m *monitoring) record(level log.Level, line string) {
 	}
 	m.recent = append(m.recent[max(len(m.recent)+1-monitor.MaxRecent, 0):], notice)
 	if m.events != nil {
-		m.events.Record(notice.Kind, line)
+		m.events.RecordAbout(peer, notice.Kind, line)
 	}
 }
 
@@ -91,7 +95,7 @@ func (m *monitoring) start() {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.events = monitor.OpenEventLog(settings.EventDir, m.process, failed, failed)
+	m.events = monitor.OpenEventLog(settings.EventDir, monitor.Source{Process: m.process, Job: m.job, Communicators: m.communicators}, failed, failed)
 }
 
 func (m *monitoring) openConsole(settings config.Settings) {
@@ -104,11 +108,9 @@ func (m *monitoring) flush() {
 	if console := m.console.Load(); console != nil {
 		console.Flush(monitor.ConsoleTimeout)
 	}
-	m.mu.Lock()
-	pending := m.events
-	m.mu.Unlock()
-	if pending != nil {
-		pending.Flush(flushTimeout)
+	if events := m.eventLog(); events != nil {
+		events.RecordExit()
+		events.Flush(flushTimeout)
 	}
 }
 

@@ -74,6 +74,7 @@ type Plugin struct {
 // New returns a plugin that has yet to be initialised.
 func New(logger log.Logger) *Plugin {
 	p := &Plugin{monitor: monitoring{host: logger}, contexts: newContexts()}
+	p.monitor.communicators = p.communicators
 	p.log, p.alert, p.fenced = p.monitor.log, p.monitor.alert, sync.OnceValue(p.fence)
 	return p
 }
@@ -207,10 +208,11 @@ func (p *Plugin) Report(err error) fault.Kind {
 	if !fault.FirstReport(err) {
 		return kind
 	}
-	p.log.Logf(log.Error, "%v", err)
+	failed, isComm := errors.AsType[endpoint.CommError](err)
+	p.monitor.logAbout(failed.Peer, log.Error, log.Printable(err.Error()))
 	// A peer that is lost fails many connections, each with a message of its own.
 	summary, cause := "a network call failed", fault.Pattern(err)
-	if failed, isComm := errors.AsType[endpoint.CommError](err); isComm && kind == fault.Remote {
+	if isComm && kind == fault.Remote {
 		summary, cause = "lost its connection with "+failed.PeerHost, "lost "+failed.PeerHost
 	} else if kind == fault.Usage {
 		summary = "refused"

@@ -70,7 +70,9 @@ func (p *Plugin) CloseCommunicator(record Record) {
 	p.profiler.mu.Lock()
 	p.profiler.records = slices.DeleteFunc(p.profiler.records, func(open Record) bool { return open == record })
 	p.profiler.mu.Unlock()
-	p.communicatorClosed(condense(record.Read()))
+	final := condense(record.Read())
+	p.monitor.recordClose(final)
+	p.communicatorClosed(final)
 }
 
 // communicatorOpened runs on NCCL's thread, with no lock held.

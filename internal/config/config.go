@@ -111,6 +111,9 @@ func (d Setting) read(env Lookup, s *Settings) Reading {
 	if Clean(r.Raw) == "" {
 		return r
 	}
+	if d.storeFrom != nil {
+		d.store = d.storeFrom(env)
+	}
 	got, err := d.store(s, r.Raw)
 	if err != nil {
 		r.Value = ""

@@ -41,7 +41,8 @@ type Setting struct {
 	// VerbsOnly says that a malformed value stops only the ib back end.
 	VerbsOnly bool
 	store     storeFunc
-	meaning   func(IB) string // what a coded value comes to
+	storeFrom func(Lookup) storeFunc // in place of store, for a value that names other variables
+	meaning   func(IB) string        // what a coded value comes to
 }
 
 // storeFunc parses a value that is not blank and, if it is good, stores it.
@@ -110,9 +111,9 @@ func Declared() []Setting {
 				"That costs about 2 us a call, and also shows a GPU that has not begun a call.",
 		},
 		{
-			Name: EnvEventDir, Type: "path", Default: "unset", store: storeEventDir,
-			Accepts: "a directory, which is made if it is missing",
-			Help:    "A directory for the event log. Each process writes its stalls, failovers, errors and other warnings there as JSON lines.",
+			Name: EnvEventDir, Type: "path", Default: "unset", storeFrom: storeEventDir,
+			Accepts: "a directory, which is made if it is missing. It may have ~, $NAME, ${NAME}, %h for the host and %p for the PID",
+			Help:    "A directory for the event log. Each process writes its verdicts, errors, other warnings and last calls there as JSON lines. All users may share it.",
 		},
 		{
 			Name: EnvStderr, Type: "switch", Default: "1", store: onOrOff(func(s *Settings) *bool { return &s.Stderr }),

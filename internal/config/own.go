@@ -197,11 +197,6 @@ func onOrOff(field func(*Settings) *bool) storeFunc {
 	}
 }
 
-func storeEventDir(s *Settings, raw string) (stored, error) {
-	s.EventDir = Clean(raw)
-	return stored{spelling: s.EventDir}, nil
-}
-
 var durationPattern = regexp.MustCompile(`^([\d.]+)\s*([a-z]*)$`)
 
 // parseDuration adds bare seconds and spelt-out units to Go's syntax.

@@ -1,45 +1,17 @@
 package monitor
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"time"
 
 	"go.uber.org/atomic"
 
 	"weft/internal/fault"
-	"weft/internal/log"
 	"weft/internal/wire"
 )
 
-const (
-	// MaxLine bounds a line, with its newline.
-	MaxLine = 4096
-	// queueLength is how many events may wait for the disk. Later ones are counted.
-	queueLength = 256
-)
-
-// Event is one line.
-type Event struct {
-	Time time.Time `json:"time"`
-	Kind string    `json:"kind"`
-	wire.Process
-	Message string `json:"message"`
-}
-
-func (e Event) line() []byte {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false) // messages are full of arrows
-	for limit := MaxLine; ; limit = limit * 3 / 4 {
-		text.Reset()
-		e.Message = log.Excerpt(e.Message, limit)
-		if _ = encoder.Encode(e); text.Len() <= MaxLine { // plain structs always marshal
-			return text.Bytes()
-		}
-	}
-}
+// queueLength is how many events may wait for the disk. Later ones are counted.
+const queueLength = 256
 
 // store is where lines go. Its calls may take any time.
 type store interface {
@@ -47,35 +19,80 @@ type store interface {
 	append(line []byte) error
 }
 
+// Source is the process whose events are logged.
+type Source struct {
+	Process wire.Process
+	Job     string
+	// Communicators gives its calls so far, to the log's own thread.
+	Communicators func() []Communicator
+}
+
 // EventLog is one process's event log.
 type EventLog struct {
-	process wire.Process
+	source  Source
+	started time.Time
 	queue   chan Event
+	used    atomic.Bool
 	dropped atomic.Uint64
 	backlog // with the preparation
 }
 
 // OpenEventLog starts a log in directory. If that turns out to be unusable, failed is
 // called once and the log ends.
-func OpenEventLog(directory string, process wire.Process, g fault.Guard, failed func(error)) *EventLog {
-	return open(newFile(directory, process), process, g, failed)
+func OpenEventLog(directory string, source Source, g fault.Guard, failed func(error)) *EventLog {
+	return open(newFile(directory, source.Process), source, g, failed)
 }
 
-func open(to store, process wire.Process, g fault.Guard, failed func(error)) *EventLog {
-	l := &EventLog{process: process.Clean(), queue: make(chan Event, queueLength)}
+func open(to store, source Source, g fault.Guard, failed func(error)) *EventLog {
+	source.Process = source.Process.Clean()
+	l := &EventLog{source: source, started: time.Now(), queue: make(chan Event, queueLength)}
 	l.unfinished.Inc()
 	g.Go(func() {
 		defer l.ended.Store(true)
-		failed(l.write(to))
+		failed((&writer{log: l, to: to, memo: callsMemo{}}).run())
 	})
 	return l
 }
 
-// Record queues an event.
-func (l *EventLog) Record(kind, message string) {
+// Record queues an event. The process's last calls follow an error.
+func (l *EventLog) Record(kind, message string) { l.RecordAbout(wire.Process{}, kind, message) }
+
+// RecordAbout is Record for an event that concerns a peer.
+func (l *EventLog) RecordAbout(peer wire.Process, kind, message string) {
+	e := l.event(kind, message)
+	e.Peer = peer.Clean()
+	l.add(e)
+}
+
+// RecordVerdict queues a verdict, which the process's last calls follow.
+func (l *EventLog) RecordVerdict(v Verdict) {
+	e := l.event(KindVerdict, v.Summary)
+	e.Cause, e.Culprit, e.Call = v.Cause, v.Process.Clean(), v.Call
+	cleanNames((*string)(&e.Cause), &e.Call)
+	l.add(e)
+}
+
+// RecordClose queues the last calls of a communicator that ends, unless the process has logged nothing.
+func (l *EventLog) RecordClose(final Communicator) {
+	if l.used.Load() {
+		e := l.event(KindCalls, "")
+		e.Communicator = &final
+		l.add(e)
+	}
+}
+
+// RecordExit does so for the communicators that are still open.
+func (l *EventLog) RecordExit() {
+	if l.used.Load() {
+		l.add(l.event(KindCalls, ""))
+	}
+}
+
+func (l *EventLog) add(e Event) {
+	l.used.Store(true)
 	l.unfinished.Inc()
 	select {
-	case l.queue <- l.event(kind, message):
+	case l.queue <- e:
 	default:
 		l.dropped.Inc()
 		l.unfinished.Dec()
@@ -83,24 +100,64 @@ func (l *EventLog) Record(kind, message string) {
 }
 
 func (l *EventLog) event(kind, message string) Event {
-	return Event{Time: time.Now().UTC(), Kind: kind, Process: l.process, Message: message}
+	uptime := max(time.Since(l.started), time.Millisecond).Round(time.Millisecond)
+	return Event{Time: time.Now().UTC(), Kind: kind, Process: l.source.Process, Message: message, Job: l.source.Job, Uptime: float64(uptime.Milliseconds()) / 1000}
 }
 
-// write returns only when it fails.
-func (l *EventLog) write(to store) error {
-	err := to.prepare()
+// writer is the log's thread.
+type writer struct {
+	log   *EventLog
+	to    store
+	lines uint64
+	memo  callsMemo
+}
+
+// run returns only when it fails.
+func (w *writer) run() error {
+	err := w.to.prepare()
 	for err == nil {
-		l.unfinished.Dec()
-		if err = to.append((<-l.queue).line()); err == nil && len(l.queue) == 0 {
-			err = l.writeDropped(to)
+		w.log.unfinished.Dec()
+		if err = w.write(<-w.log.queue); err == nil && len(w.log.queue) == 0 {
+			err = w.writeDropped()
 		}
 	}
 	return err
 }
 
-func (l *EventLog) writeDropped(to store) error {
-	if count := l.dropped.Swap(0); count > 0 {
-		return to.append(l.event("dropped", fmt.Sprintf("%d events came faster than the disk took them", count)).line())
+// write reads the calls itself, because whoever logs an error may hold any lock, and exit must not wait for one.
+func (w *writer) write(e Event) error {
+	switch {
+	case e.Communicator != nil:
+		return w.writeCalls(e, []Communicator{*e.Communicator})
+	case e.Kind != KindCalls:
+		if err := w.append(e); err != nil || e.Kind != KindError && e.Kind != KindVerdict {
+			return err
+		}
+	}
+	return w.writeCalls(w.log.event(KindCalls, ""), w.log.source.Communicators())
+}
+
+func (w *writer) writeCalls(e Event, communicators []Communicator) error {
+	for _, c := range lastUsed(communicators) {
+		if w.memo.isNews(&c) {
+			e.Communicator, e.Message = c.latest(maxListed), describeCalls(&c)
+			if err := w.append(e); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
+}
+
+func (w *writer) writeDropped() error {
+	if count := w.log.dropped.Swap(0); count > 0 {
+		return w.append(w.log.event(KindDropped, fmt.Sprintf("%d events came faster than the disk took them", count)))
+	}
+	return nil
+}
+
+func (w *writer) append(e Event) error {
+	w.lines++
+	e.Number = w.lines
+	return w.to.append(e.line())
 }

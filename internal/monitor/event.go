@@ -1,0 +1,72 @@
+package monitor
+
+import (
+	"bytes"
+	"encoding/json"
+	"time"
+
+	"weft/internal/log"
+	"weft/internal/wire"
+)
+
+// MaxLine bounds a line, with its newline.
+const MaxLine = 4096
+
+// The kinds of event.
+const (
+	KindWarning  = "warning"
+	KindStall    = "stall"
+	KindFailover = "failover"
+	KindRecovery = "recovery"
+	KindError    = "error"
+	KindVerdict  = "verdict"
+	KindResumed  = "resumed" // the wait of a verdict has ended
+	KindCalls    = "calls"
+	KindDropped  = "dropped"
+)
+
+// Event is one line.
+type Event struct {
+	Time time.Time `json:"time"`
+	Kind string    `json:"kind"`
+	wire.Process
+	Message string `json:"message"`
+
+	Job string `json:"job,omitempty"`
+	// Number counts the process's lines from 1, so that a reader can tell when some are missing.
+	Number uint64 `json:"n,omitempty"`
+	// Uptime is the seconds since weft started in the process, which tells two runs of a job apart.
+	Uptime float64 `json:"uptime,omitempty"`
+
+	// Peer is the other end of a connection that failed.
+	Peer wire.Process `json:"peer,omitzero"`
+	// These belong to a verdict.
+	Cause   Cause        `json:"cause,omitempty"`
+	Culprit wire.Process `json:"culprit,omitzero"`
+	Call    string       `json:"call,omitempty"`
+	// Communicator belongs to an event of calls.
+	Communicator *Communicator `json:"communicator,omitempty"`
+}
+
+// line cuts the calls until they leave the message a quarter of the line, and then the message.
+func (e Event) line() []byte {
+	message := e.Message
+	e.Message = ""
+	for most := maxListed; e.Communicator != nil && most >= 0 && len(e.encode()) > MaxLine*3/4; most-- {
+		e.Communicator = e.Communicator.latest(most)
+	}
+	for limit := MaxLine; ; limit = limit * 3 / 4 {
+		e.Message = log.Excerpt(message, limit)
+		if line := e.encode(); len(line) <= MaxLine {
+			return line
+		}
+	}
+}
+
+func (e Event) encode() []byte {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false) // messages are full of arrows
+	_ = encoder.Encode(e)        // plain structs always marshal
+	return text.Bytes()
+}
