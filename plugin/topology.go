@@ -16,6 +16,7 @@ import (
 	"weft/endpoint/transport"
 	"weft/internal/gdr"
 	"weft/internal/gdr/gpu"
+	"weft/internal/host/rdma"
 	"weft/internal/host/sysroot"
 	"weft/internal/host/topo"
 	"weft/internal/platform"
@@ -64,10 +65,15 @@ func (t *topology) spansCards(groups []rails.Group) bool {
 	return slices.ContainsFunc(groups, func(g rails.Group) bool { return len(g.Cards(t.nics)) > 1 })
 }
 
-// complete writes a file if there is none, and sysfs would mislead NCCL.
+// complete writes a file if there is none, and sysfs would mislead NCCL in this rank or another of the host.
 func (t *topology) complete(groups []rails.Group, instanceType string) error {
 	// On Grace, NVLink may join several hosts. NCCL up to 2.26 takes them for one if it is given a file.
-	if t.given || runtime.GOARCH == "arm64" || instanceType == "" && !t.spansCards(groups) {
+	if t.given || runtime.GOARCH == "arm64" {
+		return nil
+	}
+	// It also takes a host for two if only some ranks have a file, and each may have its own NCCL_IB_HCA.
+	othersMay := rails.CanJoinCards(sysroot.Live, rdma.ListDevices(sysroot.Live))
+	if !othersMay && instanceType == "" && !t.spansCards(groups) {
 		return nil
 	}
 	machine := t.machine()
@@ -82,6 +88,9 @@ func (t *topology) complete(groups []rails.Group, instanceType string) error {
 	}
 	if rails.NewLayout(machine, draft.System, t.nics).Widen(draft, t.nics, groups) {
 		reasons = append(reasons, "NCCL would plan for one card's PCI link on a device of several cards")
+	}
+	if reasons == nil && othersMay {
+		reasons = append(reasons, "another rank of this host may need a file for a device of several cards, and all ranks or none must have one")
 	}
 	if reasons == nil {
 		return nil

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"weft/endpoint/transport"
+	"weft/internal/host/rdma"
 	"weft/internal/host/sysroot"
 	"weft/internal/wire"
 )
@@ -53,8 +54,7 @@ func byPosition(root sysroot.Root, nics []transport.RailInfo) (groups []Group) {
 			groups = append(groups, Group{i})
 			continue
 		}
-		slot := strings.TrimSuffix(nic.PCIPath, path.Ext(nic.PCIPath))
-		c := card{abilitiesOf(nic), slot, root.Text(nic.PCIPath+"/vendor") + root.Text(nic.PCIPath+"/device")}
+		c := card{abilitiesOf(nic), slotOf(nic.PCIPath), modelOf(root, nic.PCIPath)}
 		cards[c] = append(cards[c], i)
 	}
 
@@ -76,6 +76,34 @@ func byPosition(root sysroot.Root, nics []transport.RailInfo) (groups []Group) {
 	}
 	slices.SortFunc(groups, func(a, b Group) int { return slices.Min(a) - slices.Min(b) })
 	return groups
+}
+
+// CanJoinCards reports whether some choice among the host's RDMA devices would give a device of several cards.
+func CanJoinCards(root sysroot.Root, devices []rdma.Device) bool {
+	if len(devices) < 2 {
+		return false
+	}
+	gpus, alike := findGPUs(root), map[peers][]string{}
+	for _, d := range devices {
+		if d.PCIPath == "" || isVirtual(root, d.PCIPath) {
+			continue
+		}
+		slot := slotOf(d.PCIPath)
+		p := peers{bridge: bridgeToGPU(slot, gpus), model: modelOf(root, d.PCIPath)}
+		if !slices.Contains(alike[p], slot) {
+			alike[p] = append(alike[p], slot)
+		}
+		if cardsPerGPU(len(alike[p]), countBelow(p.bridge, gpus)) > 1 {
+			return true
+		}
+	}
+	return false
+}
+
+func slotOf(function string) string { return strings.TrimSuffix(function, path.Ext(function)) }
+
+func modelOf(root sysroot.Root, function string) string {
+	return root.Text(function+"/vendor") + root.Text(function+"/device")
 }
 
 func divideUp(a, b int) int { return (a + b - 1) / b }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -115,7 +116,32 @@ func TestCardsOnDifferentRailsStayApart(t *testing.T) {
 	t.Parallel()
 	r := twoCards(t, false).Rank("NCCL_IB_HCA=mlx5_0::0,mlx5_1::1").Start(t)
 	assert.Equal(t, []string{"mlx5_0", "mlx5_1"}, r.Devices)
-	assert.Empty(t, r.Getenv(topo.EnvFile), "devices of one card need no file")
+}
+
+// NCCL up to 2.26 takes ranks with a file and ranks without for those of two hosts.
+func TestAllRanksOfAHostGetATopologyOrNoneDoes(t *testing.T) {
+	t.Parallel()
+	mlx5 := func(count int) []softnic.NICSpec {
+		return slices.Repeat([]softnic.NICSpec{{Profile: softnic.MLX5}}, count)
+	}
+	behindOneSwitch := func(gpus int, nics ...softnic.NICSpec) *softnic.Host {
+		return softnic.New(t, softnic.HostSpec{Switches: []softnic.SwitchSpec{{GPUs: gpus, NICs: nics}}}).Hosts[0]
+	}
+	for name, c := range map[string]struct {
+		host    *softnic.Host
+		hasFile bool
+	}{
+		"two cards for a GPU":                  {twoCards(t, false), true},
+		"five cards for two GPUs":              {behindOneSwitch(2, mlx5(5)...), true},
+		"a card for each GPU":                  {behindOneSwitch(2, mlx5(2)...), false},
+		"a card of two functions, and another": {behindOneSwitch(1, mlx5(1)[0], softnic.NICSpec{Profile: softnic.MLX5, SameCard: true}, softnic.NICSpec{Profile: softnic.IRDMA}), false},
+	} {
+		for _, hca := range []string{"", "mlx5_0", "^mlx5_0"} {
+			r := c.host.Rank("NCCL_IB_HCA=" + hca).Start(t)
+			planOf(t, r, topotool.NCCL)
+			assert.Equal(t, c.hasFile, r.Getenv(topo.EnvFile) != "", "%s, with NCCL_IB_HCA=%s", name, hca)
+		}
+	}
 }
 
 func TestAChildWritesItsOwnTopology(t *testing.T) {
@@ -145,6 +171,6 @@ func TestAnInheritedTopologyIsNotReadWhereverItsNameNowLeads(t *testing.T) {
 	})
 	child := host.Rank("NCCL_TOPO_FILE=" + stale).Start(t)
 	assert.InDelta(t, 48, planOf(t, child, topotool.NCCL).gbs(child.Properties[0]), 0.1)
-	needsNone := host.Rank("NCCL_TOPO_FILE="+stale, "NCCL_WEFT_RAILS=none").Start(t)
+	needsNone := softnic.New(t, softnic.Server(softnic.MLX5, 1)).Hosts[0].Rank("NCCL_TOPO_FILE=" + stale).Start(t)
 	assert.Equal(t, topo.DefaultFile, needsNone.Getenv(topo.EnvFile))
 }
