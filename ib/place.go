@@ -110,7 +110,7 @@ func (r *rail) Attachment() (attachment wire.Attachment) {
 // Egress implements transport.Locator. Only RoCE v2 is routed by the kernel.
 func (r *rail) Egress(peer netip.Addr) transport.Egress {
 	if gid := r.place.lastGID(); gid.RoCEVersion == 2 {
-		return transport.Egress(netif.RoCEEgress(gid.Netdev, gid.Addr, peer))
+		return netif.RoCEEgress(gid.Netdev, gid.Addr, peer)
 	}
 	return transport.Egress{}
 }

@@ -12,6 +12,7 @@ package tcp
 
 import (
 	"net/netip"
+
 	"weft/endpoint/transport"
 	"weft/internal/config"
 	"weft/internal/fault"
@@ -91,7 +92,7 @@ func (r *rail) Attachment() wire.Attachment {
 
 func (r *rail) Egress(peer netip.Addr) transport.Egress {
 	nic := r.nic.Now()
-	return transport.Egress(netif.EgressOf(nic.Name, nic.Addr, peer))
+	return netif.EgressOf(nic.Name, nic.Addr, peer)
 }
 
 func (r *rail) WatchLink(changed func(up bool)) { r.nic.Notify(changed) }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"weft/internal/host/netif"
 	"weft/internal/sys"
 	"weft/internal/wire"
 )
@@ -42,17 +43,8 @@ type Locator interface {
 	Egress(peer netip.Addr) Egress
 }
 
-// Egress is the kernel's route to an address. The zero value leaves by the rail's own NIC.
-type Egress struct {
-	// Local says that this host holds the address itself.
-	Local bool
-	// Unreachable says that no route leads there.
-	Unreachable bool
-	// By names another NIC by which the packets would leave. The next two are its Attachment's.
-	By           string
-	SpeedMbps    int
-	DefaultRoute bool
-}
+// Egress is the kernel's route to an address.
+type Egress = netif.Egress
 
 // RailInfo describes a rail. It never changes.
 type RailInfo struct {

@@ -4,7 +4,8 @@ import (
 	"net"
 	"net/netip"
 	"syscall"
-	"unsafe"
+
+	"weft/internal/sys"
 
 	"golang.org/x/sys/unix"
 )
@@ -30,18 +31,9 @@ func bindToNIC(socket syscall.RawConn, nic string) (err error) {
 }
 
 // arrivalIndex returns the interface by which an accepted IPv4 connection came, or zero if that is not known.
-func arrivalIndex(conn *net.TCPConn) int {
-	var option struct {
-		unix.Cmsghdr
-		unix.Inet4Pktinfo
-	}
-	setOption(conn, unix.IPPROTO_IP, unix.IP_PKTINFO, 1)
-	withDescriptor(conn, func(fd int) {
-		size := uint32(unsafe.Sizeof(option))
-		_, _, _ = unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.IPPROTO_IP, unix.IP_PKTOPTIONS, // a failure leaves zero
-			uintptr(unsafe.Pointer(&option)), uintptr(unsafe.Pointer(&size)), 0)
-	})
-	return int(option.Ifindex)
+func arrivalIndex(conn *net.TCPConn) (index int) {
+	withDescriptor(conn, func(fd int) { index = sys.ArrivalIndex(fd) })
+	return index
 }
 
 // tcpInfo returns nil if the connection is closed.

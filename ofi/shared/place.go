@@ -41,7 +41,7 @@ func (r *rail) Egress(peer netip.Addr) transport.Egress {
 	case r.netdev == "":
 		return transport.Egress{}
 	case r.overTCP:
-		return transport.Egress(netif.EgressOf(r.netdev, r.traits.Address, peer))
+		return netif.EgressOf(r.netdev, r.traits.Address, peer)
 	}
-	return transport.Egress(netif.RoCEEgress(r.netdev, r.traits.Address, peer))
+	return netif.RoCEEgress(r.netdev, r.traits.Address, peer)
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"weft/endpoint/transport"
+	"weft/internal/order"
 	"weft/internal/protocol"
 )
 
@@ -19,29 +20,29 @@ type Device struct {
 // Among equals, those that follow its own come first. Equal hosts thus agree on the order.
 // mostRails bounds a group and its standbys together.
 func WithStandbys(nics []transport.RailInfo, groups []Group, layout Layout, mostRails int) []Device {
-	order, devices := slices.Concat(groups...), make([]Device, len(groups))
+	inTurn, devices := slices.Concat(groups...), make([]Device, len(groups))
 	for i := range nics {
-		if !slices.Contains(order, i) {
-			order = append(order, i)
+		if !slices.Contains(inTurn, i) {
+			inTurn = append(inTurn, i)
 		}
 	}
 	for i, group := range groups {
-		own, last := Pick(group, nics), slices.Index(order, group[len(group)-1])
+		own, last := Pick(group, nics), slices.Index(inTurn, group[len(group)-1])
 		isFar := func(spare int) bool {
 			return transport.TakesGPU(own) && takesGPU(nics[spare]) && !layout.AsNear(own[0], nics[spare])
 		}
-		standbys := slices.DeleteFunc(slices.Concat(order[last+1:], order[:last]), func(spare int) bool {
+		standbys := slices.DeleteFunc(slices.Concat(inTurn[last+1:], inTurn[:last]), func(spare int) bool {
 			return slices.Contains(group, spare) || !canStandBy(own, nics[spare])
 		})
 		slices.SortStableFunc(standbys, func(i, j int) int {
 			a, b := nics[i], nics[j]
 			return cmp.Or(
-				falseFirst(a.StartsDown, b.StartsDown),
-				falseFirst(a.Transport != own[0].Transport, b.Transport != own[0].Transport),
-				falseFirst(transport.TakesGPU(own) && !takesGPU(a), transport.TakesGPU(own) && !takesGPU(b)),
-				falseFirst(isFar(i), isFar(j)),
+				order.FalseFirst(a.StartsDown, b.StartsDown),
+				order.FalseFirst(a.Transport != own[0].Transport, b.Transport != own[0].Transport),
+				order.FalseFirst(transport.TakesGPU(own) && !takesGPU(a), transport.TakesGPU(own) && !takesGPU(b)),
+				order.FalseFirst(isFar(i), isFar(j)),
 				// On another plane, the peer must move too.
-				falseFirst(!onPlaneOf(own, a), !onPlaneOf(own, b)),
+				order.FalseFirst(!onPlaneOf(own, a), !onPlaneOf(own, b)),
 				cmp.Compare(layout.distance(own[0], a), layout.distance(own[0], b)),
 			)
 		})
@@ -53,16 +54,6 @@ func WithStandbys(nics []transport.RailInfo, groups []Group, layout Layout, most
 
 func onPlaneOf(own []transport.RailInfo, spare transport.RailInfo) bool {
 	return slices.ContainsFunc(own, func(nic transport.RailInfo) bool { return nic.PlaneID == spare.PlaneID })
-}
-
-func falseFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
 }
 
 func takesGPU(nic transport.RailInfo) bool { return nic.GPU || nic.DMABuf }

@@ -35,23 +35,21 @@ func BenchmarkClusters(b *testing.B) {
 					warnings = append(warnings, fmt.Sprintf("%s, and weft says %q", plan.Verdict(plan.Measured()), plugin.Warnings))
 				}
 			}
-			ratio := median(weft.speeds) / median(plain.speeds)
+			ratio := harness.Median(weft.speeds) / harness.Median(plain.speeds)
 			ratios = append(ratios, ratio)
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(ratio, "x-plain")
-			b.ReportMetric(median(weft.speeds), "MB/s")
-			b.ReportMetric(median(plain.speeds), "plain-MB/s")
-			b.ReportMetric(median(weft.cores), "cores")
-			b.ReportMetric(median(plain.cores), "plain-cores")
+			b.ReportMetric(harness.Median(weft.speeds), "MB/s")
+			b.ReportMetric(harness.Median(plain.speeds), "plain-MB/s")
+			b.ReportMetric(harness.Median(weft.cores), "cores")
+			b.ReportMetric(harness.Median(plain.cores), "plain-cores")
 			require.Empty(b, warnings, "%v", plan)
 		})
 	}
 	if len(ratios) > 0 {
-		fmt.Printf("%d clusters: least %.2f, median %.2f x-plain\n", len(ratios), slices.Min(ratios), median(ratios))
+		fmt.Printf("%d clusters: least %.2f, median %.2f x-plain\n", len(ratios), slices.Min(ratios), harness.Median(ratios))
 	}
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // runStream takes no library for a plain socket. The warnings are the sender's.
 func runStream(b *testing.B, c *harness.Cluster, library string) outcome {

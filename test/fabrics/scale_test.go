@@ -90,10 +90,8 @@ func (c *scaleRank) batchTime(busy []connection, size, batch int) float64 {
 		}
 		seconds = append(seconds, time.Since(start).Seconds())
 	}
-	return median(seconds)
+	return harness.Median(seconds)
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // BenchmarkScale measures memory too, so it needs a process to itself: run it with -run '^$' -bench Scale -benchtime 1x.
 func BenchmarkScale(b *testing.B) {
@@ -109,7 +107,7 @@ func BenchmarkScale(b *testing.B) {
 		for i := range ratios {
 			ratios[i] = c.batchTime(busy, size, batch) / reference.batchTime(alone, size, batch)
 		}
-		return median(ratios)
+		return harness.Median(ratios)
 	}
 	descriptors, resident := c.descriptors(), c.residentKiB()
 	timed := func(stage string, work func()) {

@@ -19,11 +19,13 @@ import (
 // sooner. Routes are not watched, as they change all the time on some hosts.
 const maxAge = 500 * time.Millisecond
 
-// Egress is the kernel's route to an address. It converts to transport.Egress, which
-// describes the fields.
+// Egress is the kernel's route to an address. The zero value leaves by the rail's own NIC.
 type Egress struct {
-	Local        bool
-	Unreachable  bool
+	// Local says that this host holds the address itself.
+	Local bool
+	// Unreachable says that no route leads there.
+	Unreachable bool
+	// By names another NIC by which the packets would leave. The next two are its Attachment's.
 	By           string
 	SpeedMbps    int
 	DefaultRoute bool

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"weft/internal/config"
+	"weft/internal/order"
 )
 
 // maxInterfaces is NCCL's own limit, kept so that a filter means the same to both.
@@ -29,7 +30,7 @@ func Select(links []Link, s config.Settings, resolve Resolver) (chosen []Interfa
 	if len(chosen) == 0 {
 		return nil, warnings, noMatchError(links, all, s)
 	}
-	slices.SortStableFunc(chosen, func(a, b Interface) int { return falseFirst(a.isSelfAssigned(), b.isSelfAssigned()) })
+	slices.SortStableFunc(chosen, func(a, b Interface) int { return order.FalseFirst(a.isSelfAssigned(), b.isSelfAssigned()) })
 	chosen = append(chosen, spares(links, chosen, s)...)
 	for i := range chosen {
 		chosen[i].Family = s.Family
@@ -47,25 +48,15 @@ func usable(links []Link, family config.Family) []Interface {
 	for _, link := range links {
 		if addrs := link.allowedAddrs(family); link.Running && len(addrs) > 0 {
 			best := slices.MinFunc(addrs, func(a, b netip.Addr) int {
-				return cmp.Or(falseFirst(a.IsLinkLocalUnicast(), b.IsLinkLocalUnicast()), falseFirst(a.Is6(), b.Is6()))
+				return cmp.Or(order.FalseFirst(a.IsLinkLocalUnicast(), b.IsLinkLocalUnicast()), order.FalseFirst(a.Is6(), b.Is6()))
 			})
 			candidates = append(candidates, link.with(best))
 		}
 	}
 	slices.SortStableFunc(candidates, func(a, b Interface) int {
-		return cmp.Or(falseFirst(a.Addr.Is6(), b.Addr.Is6()), falseFirst(a.isScoped(), b.isScoped()))
+		return cmp.Or(order.FalseFirst(a.Addr.Is6(), b.Addr.Is6()), order.FalseFirst(a.isScoped(), b.isScoped()))
 	})
 	return candidates
-}
-
-func falseFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
 }
 
 func (l Link) allowedAddrs(family config.Family) []netip.Addr {

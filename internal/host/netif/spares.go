@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"weft/internal/config"
+	"weft/internal/order"
 )
 
 // spares returns the interfaces that are worth keeping beside the chosen ones.
@@ -30,7 +31,7 @@ func spares(links []Link, chosen []Interface, s config.Settings) (found []Interf
 		}
 	}
 	// Many servers have ports that are never used.
-	slices.SortStableFunc(late, func(a, b Interface) int { return falseFirst(!a.Addr.IsValid(), !b.Addr.IsValid()) })
+	slices.SortStableFunc(late, func(a, b Interface) int { return order.FalseFirst(!a.Addr.IsValid(), !b.Addr.IsValid()) })
 	return append(found, late...)
 }
 

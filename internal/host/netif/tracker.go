@@ -8,6 +8,7 @@ import (
 	"go.uber.org/atomic"
 
 	"weft/internal/config"
+	"weft/internal/order"
 )
 
 // Tracker follows one interface's link and address. It goes by the name, as a NIC gets
@@ -80,9 +81,9 @@ func (l Link) bestAddr(family config.Family, like, inUse netip.Addr) netip.Addr 
 	}
 	return slices.MinFunc(addrs, func(a, b netip.Addr) int {
 		return cmp.Or(
-			falseFirst(a.IsLinkLocalUnicast(), b.IsLinkLocalUnicast()),
-			falseFirst(a.Is6() != like.Is6(), b.Is6() != like.Is6()),
-			falseFirst(a != inUse, b != inUse),
+			order.FalseFirst(a.IsLinkLocalUnicast(), b.IsLinkLocalUnicast()),
+			order.FalseFirst(a.Is6() != like.Is6(), b.Is6() != like.Is6()),
+			order.FalseFirst(a != inUse, b != inUse),
 		)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 	"unsafe"
@@ -111,3 +112,6 @@ func resetConnections(controlToo bool) error {
 	}
 	return err
 }
+
+// Median takes the upper of two middle values.
+func Median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
