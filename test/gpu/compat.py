@@ -39,8 +39,10 @@ class Check:
 def checks_for(release: tuple[int, ...]) -> list[Check]:
     tables = [table for table, first in TABLES.items() if release >= first]
     unloads = [r"Unloading plugin"] if release >= (2, 28) else []
+    # Up to 2.23, NCCL names a table only if that is older than its own.
+    named = tables if release >= (2, 24) else tables[:-1]
     checks = [
-        Check(f"table v{table}", ["sum"], shows=[rf"(?i:Loaded net plugin) weft \(v{table}\)"], table=table)
+        Check(f"table v{table}", ["sum"], shows=[rf"(?i:Loaded net plugin) weft \(v{table}\)"] * (table in named), table=table)
         for table in reversed(tables)
     ]
     if release >= (2, 23):
@@ -125,7 +127,7 @@ def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) 
     deadline = time.monotonic() + PART_SECONDS
     program, base = prepare(args, base, scratch, results)
     release = results.machine["NCCL"]
-    checks = checks_for(tuple(map(int, release.split("."))))
+    checks = checks_for(toolkit.numbers_of(release))
     jobs = {
         f"compat, {check.name}": launches_of(check, program, args.plugin, base, scratch / str(number))
         for number, check in enumerate(checks)

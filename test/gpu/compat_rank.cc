@@ -1,11 +1,12 @@
-// One of the two processes of the compat and protocols parts. test/gpu/run builds and drives it.
+// One of the two processes of the compat, protocols, topo and presets parts. test/gpu/run builds and drives it.
 //
 // Usage: compat_rank RANK FOLDER STEP...
 //
 // Each step makes a communicator, checks all-reduces on it, and ends it:
 //   sum    destroys it
 //   class  gives it a traffic class, and destroys it
-//   abort  aborts it with all-reduces in flight
+//   swap   also checks a send and a receive, and destroys it
+//   abort  aborts it with an all-reduce in flight
 #include <cuda_runtime.h>
 #include <nccl.h>
 #include <unistd.h>
@@ -24,7 +25,7 @@
     }                                                    \
   } while (0)
 
-constexpr size_t kMostElements = 16 << 20;
+constexpr size_t kMostElements = 1572869;
 
 struct Rank {
   int number;
@@ -50,24 +51,36 @@ static ncclUniqueId shareId(int rank, const std::string &path) {
 
 static int value(size_t i, int rank, int salt) { return int((i * 31 + salt) % 100003) * (rank + 1); }
 
-static void checkSum(Rank &k, size_t count, int salt) {
+// Checks the sum of both ranks' values or, after a swap, the peer's.
+static void check(Rank &k, size_t count, int salt, bool swap) {
   std::vector<int> host(count);
   for (size_t i = 0; i < count; i++) host[i] = value(i, k.number, salt);
   MUST(cudaMemcpyAsync(k.in, host.data(), count * sizeof(int), cudaMemcpyHostToDevice, k.stream));
-  MUST(ncclAllReduce(k.in, k.out, count, ncclInt32, ncclSum, k.comm, k.stream));
+  int peer = 1 - k.number;
+  if (swap) {
+    MUST(ncclGroupStart());
+    MUST(ncclSend(k.in, count, ncclInt32, peer, k.comm, k.stream));
+    MUST(ncclRecv(k.out, count, ncclInt32, peer, k.comm, k.stream));
+    MUST(ncclGroupEnd());
+  } else {
+    MUST(ncclAllReduce(k.in, k.out, count, ncclInt32, ncclSum, k.comm, k.stream));
+  }
   MUST(cudaMemcpyAsync(host.data(), k.out, count * sizeof(int), cudaMemcpyDeviceToHost, k.stream));
   MUST(cudaStreamSynchronize(k.stream));
   for (size_t i = 0; i < count; i++) {
-    if (host[i] == value(i, 0, salt) + value(i, 1, salt)) continue;
+    if (host[i] == value(i, peer, salt) + (swap ? 0 : value(i, k.number, salt))) continue;
     fprintf(stderr, "WRONG DATA: element %zu of %zu is %d\n", i, count, host[i]);
     _exit(1);
   }
 }
 
-// Queues seconds of traffic, and aborts early in it.
+// Aborts early in one long all-reduce. Up to NCCL 2.25, each queued one would take a million polls to see the abort.
 static void abortInFlight(Rank &k) {
-  for (int i = 0; i < 100; i++) MUST(ncclAllReduce(k.in, k.out, kMostElements, ncclInt32, ncclSum, k.comm, k.stream));
-  usleep(300000);
+  constexpr size_t kBytes = size_t{2} << 30;
+  void *buffer;
+  MUST(cudaMalloc(&buffer, kBytes));
+  MUST(ncclAllReduce(buffer, buffer, kBytes / sizeof(int), ncclInt32, ncclSum, k.comm, k.stream));
+  usleep(100000);
   MUST(cudaStreamQuery(k.stream) != cudaErrorNotReady);
   MUST(ncclCommAbort(k.comm));
   MUST(cudaStreamSynchronize(k.stream));
@@ -93,7 +106,8 @@ int main(int argc, char **argv) {
 #endif
     ncclUniqueId id = shareId(k.number, std::string(argv[2]) + "/id" + std::to_string(i));
     MUST(ncclCommInitRankConfig(&k.comm, 2, id, k.number, &config));
-    for (size_t count : {2, 16411, 1572869}) checkSum(k, count, i);
+    for (size_t count : {size_t{2}, size_t{16411}, kMostElements}) check(k, count, i, false);
+    if (step == "swap") check(k, kMostElements, i, true);
     if (step == "abort") {
       abortInFlight(k);
     } else {

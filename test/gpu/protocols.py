@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import compat
+import toolkit
 from processes import Launch, Outcome, transcript
 from results import Results
 
 CHOSEN = re.compile(r"Bytes -> Algo \w+ proto (\w+)")
+NUMBERED = {"0": "LL", "1": "LL128", "2": "SIMPLE"}  # in the logs of older releases
 INVALID_USAGE = "failed with 5"
 
 
@@ -25,6 +27,7 @@ class Case:
     shows: str = ""  # a pattern that each rank's output must hold, or one rank's after a refusal
     hides: str = ""
     settings: dict[str, str] = field(default_factory=dict)
+    since: tuple[int, ...] = ()  # the first release of NCCL that can read the values
 
 
 def both(value: str | None) -> tuple[str | None, str | None]:
@@ -36,7 +39,7 @@ CASES = [
     Case("unset is left alone, and NCCL avoids LL128", both(None), SAFE, hides="NCCL_PROTO set by environment"),
     Case("a healthy job prints nothing", both(None), hides="weft"),
     Case("^LL is narrowed", both("^LL"), frozenset({"SIMPLE"}), shows="NCCL_PROTO set by environment to Simple"),
-    Case("a clause is narrowed", both("Simple;allreduce:LL,LL128"), frozenset({"LL"}), shows="to Simple;allreduce:LL\n"),
+    Case("a clause is narrowed", both("Simple;allreduce:LL,LL128"), frozenset({"LL"}), shows="to Simple;allreduce:LL\n", since=(2, 24)),
     Case("narrowing is printed", both("^LL"), shows="(?m)^weft: narrowed NCCL_PROTO"),
     Case("NCCL_WEFT_STDERR=0 prints nothing", both("^LL"), hides="weft", settings={"NCCL_WEFT_STDERR": "0"}),
     Case("equal meanings agree", ("^LL128", "simple,ll"), SAFE),
@@ -51,11 +54,11 @@ def problem_of(case: Case, outcomes: list[Outcome]) -> str:
     everything = "".join(outputs)
     if case.refused:
         if "WRONG DATA" in everything or "step is done" in everything or INVALID_USAGE not in everything:
-            return "the job did not end with ncclInvalidUsage"
+            return f"the job did not end with ncclInvalidUsage: {outcomes[0].problem or 'rank 0 ended well'}"
         outputs = [everything]
     elif failed := [outcome for outcome in outcomes if outcome.problem or "step is done" not in outcome.output]:
         return failed[0].problem or "ended early"
-    chosen = set(CHOSEN.findall(everything))
+    chosen = {NUMBERED.get(word, word) for word in CHOSEN.findall(everything)}
     if case.chosen and not (chosen and chosen <= case.chosen):
         return f"NCCL's log shows the protocols {sorted(chosen)}"
     if not all(re.search(case.shows, output) for output in outputs):
@@ -74,11 +77,16 @@ def with_case(launch: Launch, case: Case, value: str | None) -> Launch:
 
 def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
     program, base = compat.prepare(args, base, scratch, results)
+    release = toolkit.numbers_of(results.machine["NCCL"])
+    cases = [case for case in CASES if release >= case.since]
+    if release < (2, 23):
+        # NCCL 2.22 crashes when any network fails a connection that a collective asked for.
+        base["NCCL_RUNTIME_CONNECT"] = "0"
     jobs = {}
-    for number, case in enumerate(CASES):
+    for number, case in enumerate(cases):
         plain = compat.launches_of(compat.Check(case.name, ["sum"]), program, args.plugin, base, scratch / str(number))
         jobs[f"protocols, {case.name}"] = [with_case(launch, case, value) for launch, value in zip(plain, case.values)]
-    for (name, outcomes), case in zip(compat.side_by_side(jobs, args, results), CASES):
+    for (name, outcomes), case in zip(compat.side_by_side(jobs, args, results), cases):
         if problem := problem_of(case, outcomes):
             results.fail(name, problem, transcript(outcomes))
         else:

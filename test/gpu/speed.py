@@ -34,6 +34,13 @@ def copy_per_rank(library: Path, folder: Path, name: str) -> list[str]:
     return [str(shutil.copy(library, folder / f"{name}-{rank}.so")) for rank in (0, 1)]
 
 
+def with_own_host_ids(copies: list[str]) -> dict[str, str]:
+    """Up to 2.22, NCCL reads NCCL_HOSTID for each communicator. So each copy gets another name for it, and this returns the values."""
+    for rank, copy in enumerate(map(Path, copies)):
+        copy.write_bytes(copy.read_bytes().replace(b"NCCL_HOSTID\0", b"NCCL_HOST_%d\0" % rank))
+    return {f"NCCL_HOST_{rank}": f"host{rank}" for rank in range(len(copies))}
+
+
 def environment_of(contender: Contender, base: dict[str, str], weft: Path, scratch: Path) -> dict[str, str]:
     # LOCAL_WORLD_SIZE says, as a launcher would, that two ranks share this machine's cores.
     environment = {**base, "LOCAL_WORLD_SIZE": "2", **contender.settings}
@@ -75,7 +82,10 @@ def prepare_program(args: Namespace, base: dict[str, str], scratch: Path, result
     """Returns two_ranks.cc's command, less the sizes, and the environment that it needs."""
     nccl = toolkit.find_nccl(args.nccl)
     program = args.program or toolkit.build("two_ranks", toolkit.find_cuda(args.cuda), nccl, scratch)
-    command = [str(program.absolute()), *copy_per_rank(nccl.library, scratch, "nccl")]
+    copies = copy_per_rank(nccl.library, scratch, "nccl")
+    if toolkit.numbers_of(toolkit.nccl_version(nccl)) < (2, 23):
+        base = {**base, **with_own_host_ids(copies)}
+    command = [str(program.absolute()), *copies]
     # The copies of libnccl no longer lie beside the libraries that it may need.
     search_path = os.pathsep.join(filter(None, [base.get("LD_LIBRARY_PATH"), str(nccl.library.parent)]))
     results.machine["NCCL"] = toolkit.nccl_version(nccl)

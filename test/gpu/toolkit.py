@@ -58,6 +58,10 @@ def nccl_version(nccl: Installation) -> str:
     return ".".join(re.findall(r"#define NCCL_(?:MAJOR|MINOR|PATCH) (\d+)", nccl.header.read_text()))
 
 
+def numbers_of(release: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", release)))
+
+
 def build(name: str, cuda: Installation, nccl: Installation, folder: Path, *link: str) -> Path:
     program, source = folder / name, Path(__file__).with_name(f"{name}.cc")
     return compile_to(program, source, [
