@@ -47,11 +47,15 @@ func runInGuest() error {
 	if err := errors.Join(os.Setenv(productsVariable, products), os.MkdirAll(products, 0o755)); err != nil {
 		return err
 	}
+	library, err := harness.BuildPlainLibrary()
+	if err != nil {
+		return err
+	}
 	old, err := harness.OldRdmaCore()
 	err = errors.Join(
 		err,
 		run(root, "go", "test", "-c", "-o", product("tests"), "./test/verbs"),
-		run(root, "go", "build", "-buildmode=c-shared", "-o", product("weft.so"), "./exports"),
+		run(root, "cp", "--remove-destination", library, product("weft.so")),
 		os.Setenv(oldVariable, old),
 	)
 	if err != nil {

@@ -11,10 +11,9 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 )
 
-// What is built lands in build/test, where the Go tool relinks it only when a source has changed.
+// What is built lands in build/test, and is built again only when a source has changed.
 const libraryName = "libnccl-net-weft.so"
 
 // The race detector has shadow memory for low addresses only, far below where the loader puts libraries.
@@ -22,7 +21,8 @@ const libraryName = "libnccl-net-weft.so"
 const loadLow = "-Wl,-Ttext-segment=0x4000000000"
 
 var (
-	plainLibrary = sync.OnceValues(func() (string, error) {
+	// BuildPlainLibrary is PlainLibrary, for use outside a test.
+	BuildPlainLibrary = sync.OnceValues(func() (string, error) {
 		return buildLibrary(libraryName, "")
 	})
 	raceLibrary = sync.OnceValues(func() (string, error) {
@@ -51,7 +51,7 @@ func Library(t testing.TB) string {
 // PlainLibrary is the path of the plugin as it ships, even under go test -race.
 func PlainLibrary(t testing.TB) string {
 	t.Helper()
-	return pathOf(t, plainLibrary)
+	return pathOf(t, BuildPlainLibrary)
 }
 
 // MemoryLibrary is the path of a plugin on the in-memory back end, which copies no payload.
@@ -142,25 +142,17 @@ func build(name string, arguments ...string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(root, "build", "test", name)
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return "", err
-	}
-
-	// Test packages run in parallel: one builds, the others wait and find the file up to date.
-	lock, err := os.Create(path + ".lock")
+	inputs, err := goInputs()
 	if err != nil {
 		return "", err
 	}
-	defer lock.Close()
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
-		return "", fmt.Errorf("lock %s: %w", lock.Name(), err)
-	}
-
-	compiler := exec.Command("go", append([]string{"build", "-o", path}, arguments...)...)
-	compiler.Dir = root
-	if output, err := compiler.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build %s: %w\n%s", name, err, output)
-	}
-	return path, nil
+	path := filepath.Join(root, "build", "test", name)
+	return path, keepFresh(path, fmt.Appendf(nil, "%q %q", inputs, arguments), func() error {
+		compiler := exec.Command("go", append([]string{"build", "-o", path}, arguments...)...)
+		compiler.Dir = root
+		if output, err := compiler.CombinedOutput(); err != nil {
+			return fmt.Errorf("build %s: %w\n%s", name, err, output)
+		}
+		return nil
+	})
 }

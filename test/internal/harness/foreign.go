@@ -14,7 +14,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 )
 
 // CondaPackage is the folder that holds a package of conda-forge, which it installs on first use.
@@ -41,15 +40,9 @@ func CLibrary(t testing.TB, name, directory string, arguments ...string) string 
 		inputs = append(inputs, content...)
 	}
 	path := Path(t, fmt.Sprintf("build/test/c/%.8x/%s", sha256.Sum256(inputs), name))
-	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
-
-	lock, err := os.Create(path + ".lock")
-	require.NoError(t, err)
-	defer lock.Close()
-	require.NoError(t, unix.Flock(int(lock.Fd()), unix.LOCK_EX))
-	if _, err := os.Stat(path); err != nil {
-		CompileC(t, directory+"/*.c", slices.Concat([]string{"-shared", "-fPIC", "-O1", "-g", "-o", path + ".new"}, arguments)...)
-		require.NoError(t, os.Rename(path+".new", path))
-	}
+	require.NoError(t, keepFresh(path, inputs, func() error {
+		CompileC(t, directory+"/*.c", slices.Concat([]string{"-shared", "-fPIC", "-O1", "-g", "-o", path}, arguments)...)
+		return nil
+	}))
 	return path
 }
