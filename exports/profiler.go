@@ -58,6 +58,11 @@ func (r callRecord) Read() monitor.Communicator {
 		HidesEntry: bool(history.hides_entry), Incomplete: bool(history.incomplete),
 		Sampled: uint64(history.sampled), SampledSeconds: seconds(history.sampled_time),
 	}
+	if history.open_transfers > 0 {
+		c.Busy = age(history.last_transfer, now)
+	} else {
+		c.Idle = history.last_transfer > 0
+	}
 	if history.has_entered {
 		entered := callOf(&history.entered, now)
 		c.Entered = &entered

@@ -17,7 +17,7 @@ enum { SEQUENCED_OPS = sizeof sequenced_ops / sizeof *sequenced_ops };
 
 struct weft_record {
 	int place;
-	bool in_use; // under table.lock
+	_Atomic weft_name name; // zero while the record is free
 
 	// Nothing is called under this lock, so a reader never holds up NCCL for longer than a copy.
 	pthread_mutex_t lock;
@@ -30,10 +30,14 @@ struct weft_record {
 	} launches;
 
 	struct weft_stopwatch stopwatch;
+
+	// The proxy thread alone writes these. It is on the path of every message, so it takes no lock.
+	_Atomic uint64_t open_transfers, last_transfer;
 };
 
 static struct {
 	pthread_mutex_t lock;
+	uint64_t opened;
 	_Atomic(struct weft_record *) records[RECORDS];
 } table = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -70,13 +74,13 @@ static struct weft_record *take_free_record(void) {
 	struct weft_record *record = NULL;
 	pthread_mutex_lock(&table.lock);
 	int place = 0;
-	while (place < RECORDS && table.records[place] && table.records[place]->in_use) place++;
+	while (place < RECORDS && table.records[place] && table.records[place]->name) place++;
 	if (place < RECORDS && !(record = table.records[place]) && (record = calloc(1, sizeof *record))) {
 		record->place = place;
 		pthread_mutex_init(&record->lock, NULL);
 		table.records[place] = record;
 	}
-	if (record) record->in_use = true;
+	if (record) record->name = ++table.opened << WEFT_RECORD_BITS | place;
 	pthread_mutex_unlock(&table.lock);
 	return record;
 }
@@ -92,6 +96,7 @@ struct weft_record *weft_record_open(const struct weft_communicator *communicato
 	record->history = (struct weft_history){.communicator = *communicator};
 	record->launches = (struct launches){0};
 	record->peers = peers;
+	record->open_transfers = record->last_transfer = 0;
 	pthread_mutex_unlock(&record->lock);
 	return record;
 }
@@ -103,9 +108,14 @@ void weft_record_close(struct weft_record *record) {
 	record->peers = NULL;
 	pthread_mutex_unlock(&record->lock);
 	free(peers);
-	pthread_mutex_lock(&table.lock);
-	record->in_use = false;
-	pthread_mutex_unlock(&table.lock);
+	record->name = 0;
+}
+
+weft_name weft_record_name(const struct weft_record *record) { return record->name; }
+
+struct weft_record *weft_record_find(weft_name name) {
+	struct weft_record *record = table.records[name % RECORDS];
+	return name && record && record->name == name ? record : NULL;
 }
 
 void weft_record_read(struct weft_record *record, struct weft_history *history, struct weft_peer *peers, int count) {
@@ -114,6 +124,8 @@ void weft_record_read(struct weft_record *record, struct weft_history *history, 
 	if (count) memcpy(peers, record->peers, count * sizeof *peers);
 	bool in_group = process.open_groups[history->entered.order % OPEN_GROUPS] == history->entered.order;
 	pthread_mutex_unlock(&record->lock);
+	history->open_transfers = record->open_transfers;
+	history->last_transfer = record->last_transfer;
 	// Once the call has returned, a communicator that does not block may still be connecting.
 	// Or NCCL will never show the launch, as of a symmetric kernel.
 	history->hides_entry = history->communicator.version < 5 || (history->has_entered && !in_group);
@@ -290,6 +302,18 @@ uint64_t weft_record_p2p(struct weft_record *record, const struct weft_signature
 	}
 	pthread_mutex_unlock(&record->lock);
 	return task;
+}
+
+void weft_record_transfer_began(struct weft_record *record) {
+	uint64_t open = record->open_transfers;
+	if (open == 0) atomic_store_explicit(&record->last_transfer, weft_now(), memory_order_relaxed);
+	atomic_store_explicit(&record->open_transfers, open + 1, memory_order_release);
+}
+
+void weft_record_transfer_ended(struct weft_record *record) {
+	uint64_t open = record->open_transfers;
+	atomic_store_explicit(&record->last_transfer, weft_now(), memory_order_relaxed);
+	atomic_store_explicit(&record->open_transfers, open - (open > 0), memory_order_release);
 }
 
 void weft_record_sequence(struct weft_record *record, const struct weft_signature *signature, uint64_t sequence) {

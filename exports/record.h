@@ -44,6 +44,7 @@ struct weft_communicator {
 struct weft_history {
 	struct weft_communicator communicator;
 	uint64_t called, digest, finished, sampled, sampled_time;
+	uint64_t open_transfers, last_transfer; // the time when one ended, or the first of those now open began
 	bool has_entered, hides_entry, has_exchanges, incomplete;
 	struct weft_call entered;
 	struct weft_call calls[WEFT_KEPT_CALLS];       // by number
@@ -55,6 +56,9 @@ struct weft_record;
 // A record is used again but never freed, as an abort can close it under NCCL's other threads.
 // Open returns NULL if there is no room.
 struct weft_record *weft_record_open(const struct weft_communicator *communicator);
+// A name is never given twice. Find returns NULL for any word that names no open record.
+weft_name weft_record_name(const struct weft_record *record);
+struct weft_record *weft_record_find(weft_name name);
 void weft_record_close(struct weft_record *record);
 // Read copies the history and the first count peers, which must be no more than the communicator has.
 void weft_record_read(struct weft_record *record, struct weft_history *history, struct weft_peer *peers, int count);
@@ -80,6 +84,8 @@ uint64_t weft_record_copy(struct weft_record *record, const struct weft_signatur
 uint64_t weft_record_p2p(struct weft_record *record, const struct weft_signature *signature, struct weft_origin origin);
 void weft_record_kernel_began(uint64_t task, uint64_t gpu_time);
 void weft_record_kernel_ended(uint64_t task, uint64_t gpu_time);
+void weft_record_transfer_began(struct weft_record *record);
+void weft_record_transfer_ended(struct weft_record *record);
 // v4 tells nothing of graphs, but NCCL's own count of each operation stands still in them.
 void weft_record_sequence(struct weft_record *record, const struct weft_signature *signature, uint64_t sequence);
 

@@ -71,6 +71,7 @@ func (p *Plugin) CloseCommunicator(record Record) {
 	p.profiler.records = slices.DeleteFunc(p.profiler.records, func(open Record) bool { return open == record })
 	p.profiler.mu.Unlock()
 	final := condense(record.Read())
+	final.Closed = true
 	p.monitor.recordClose(final)
 	p.communicatorClosed(final)
 }

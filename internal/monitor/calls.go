@@ -66,6 +66,7 @@ type Call struct {
 	// Age is the seconds since the call.
 	Age float64 `json:"age"`
 	// Order places the call among those on all of the process's communicators. The calls of one group share it.
+	// A graph's replay has none, as NCCL shows those of different communicators in any order.
 	Order uint64   `json:"order,omitempty"`
 	GPU   Progress `json:"gpu,omitempty"`
 }
@@ -103,7 +104,13 @@ func (c Call) IsExchange() bool { return c.Op == OpSend || c.Op == OpReceive }
 
 // isAfter is true beside no call at all.
 func (c Call) isAfter(other Call) bool {
-	return c != Call{} && (other == Call{} || c.Order > other.Order || c.Order == other.Order && c.Age < other.Age)
+	switch {
+	case c == Call{} || other == Call{}:
+		return c != Call{}
+	case c.Order == other.Order || c.Order == 0 || other.Order == 0:
+		return c.Age < other.Age
+	}
+	return c.Order > other.Order
 }
 
 // LastCall returns the latest call of any kind, or zero.

@@ -131,7 +131,7 @@ func TestEachFaultIsToldApart(t *testing.T) {
 			for i, r := range job.Call(all, "AllReduce") {
 				r.Waits = []monitor.Wait{{Peer: job[(i+1)%4].Process, Need: monitor.PeersSend, Seconds: 30}}
 			}
-		}, "unfinished", "", "4 ranks have waited 30 s in AllReduce #2 (communicator a1b2c3). No rank is missing, so a GPU has not begun it or a link does not deliver. NCCL_WEFT_KERNEL_EVENTS=all tells which."},
+		}, "unfinished", "", "4 ranks have waited 30 s in AllReduce #2 (communicator a1b2c3). No rank is missing, so a GPU has not begun it or a link does not deliver. NCCL_WEFT_GPU_TIMING=all tells which."},
 
 		{"a checkpoint on all ranks", func(jobtest.Job) {}, "", "", ""},
 		{"the others have exited", func(job jobtest.Job) { job[1].State, job[2].State = monitor.Exited, monitor.Exited }, "", "", ""},

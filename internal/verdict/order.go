@@ -33,7 +33,9 @@ func differentOrders(all []*communicator, minWait float64) *pending {
 		if c.isAtRest() || !c.isComplete() {
 			continue
 		}
-		for _, m := range c.where(func(m *member) bool { return m.isOpen() && len(m.Calls) > 0 && m.Finished < m.Called }) {
+		for _, m := range c.where(func(m *member) bool {
+			return m.isOpen() && len(m.Calls) > 0 && m.Finished < m.Called && !m.hasReplays()
+		}) {
 			if seats[m.node] == nil {
 				processes = append(processes, m.node)
 			}
@@ -65,6 +67,12 @@ func differentOrders(all []*communicator, minWait float64) *pending {
 	return nil
 }
 
+// hasReplays reports whether the record holds calls that have no order. A GPU takes graphs one after the other,
+// and NCCL shows each only then, so different orders show in the counts.
+func (m *member) hasReplays() bool {
+	return slices.ContainsFunc(m.Calls, func(call monitor.Call) bool { return call.Order == 0 })
+}
+
 func (b bounds) widen(order uint64, others []monitor.Call) bounds {
 	from := func(order uint64) int {
 		at, _ := slices.BinarySearchFunc(others, order, func(c monitor.Call, order uint64) int { return cmp.Compare(c.Order, order) })
@@ -86,7 +94,7 @@ func (x crossing) pending(otherNumber uint64) *pending {
 	}
 	both := x.comm.where(func(m *member) bool {
 		here := m.collective(x.number)
-		return here.Op != "" && there[m.node].Op != "" && here.Order != there[m.node].Order
+		return here.Order != 0 && there[m.node].Order != 0 && here.Order != there[m.node].Order
 	})
 	isFirstHere := func(m *member) bool { return m.collective(x.number).Order < there[m.node].Order }
 	most, others := majority(both, isFirstHere)

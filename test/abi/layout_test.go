@@ -84,7 +84,7 @@ func TestTheProfilersLayoutsAreNCCLs(t *testing.T) {
 	pinned := map[string]int{
 		"WEFT_EVENT_PLAN": 1, "WEFT_EVENT_COLLECTIVE": 2, "WEFT_EVENT_P2P": 4, "WEFT_EVENT_KERNEL": 64, "WEFT_EVENT_GROUP_API": 256,
 		"WEFT_EVENT_COLLECTIVE_API": 512, "WEFT_EVENT_P2P_API": 1024, "WEFT_EVENT_LAUNCH": 2048, "WEFT_EVENT_COPY_ENGINE": 4096,
-		"WEFT_STATE_KERNEL_ENDED": 22,
+		"WEFT_EVENT_TRANSFER": 8, "WEFT_STATE_TRANSFER_BEGAN": 19, "WEFT_STATE_KERNEL_ENDED": 22,
 	}
 	for _, table := range []string{"struct weft_profiler_v4", "struct weft_profiler_v5"} {
 		for i, slot := range []string{"name", "init", "start", "stop", "note_state", "finalize"} {
@@ -92,7 +92,7 @@ func TestTheProfilersLayoutsAreNCCLs(t *testing.T) {
 		}
 	}
 	for field, offset := range map[string]int{
-		"kind_v4": 0, "kind": 0, "parent": 8, "launch.stream": 24, "kernel.gpu_time": 32,
+		"kind_v4": 0, "kind": 0, "parent": 8, "launch.stream": 24, "transfer.pid": 24, "kernel.gpu_time": 32,
 		"collective_api.op": 24, "collective_api.count": 32, "collective_api.type": 40, "collective_api.root": 48, "collective_api.captured": 64,
 		"p2p_api.op": 24, "p2p_api.count": 32, "p2p_api.type": 40, "p2p_api.captured": 56,
 		"collective.sequence": 24, "collective.op": 32, "collective.count": 56, "collective.root": 64, "collective.type": 72, "collective.channels": 80,

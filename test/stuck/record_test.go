@@ -179,6 +179,16 @@ func TestAReplayIsACallAndACaptureIsNot(t *testing.T) {
 	})
 }
 
+func TestAReplayCanBeTheLastCall(t *testing.T) {
+	c := open(t, collective.Newest, 1)[0]
+	c.Capture(true, allReduce)
+	c.Call(sendTo(1))
+	time.Sleep(30 * time.Millisecond)
+	c.Replay()
+	got := c.Record()
+	assert.Equal(t, "AllReduce", got.LastCall().Op)
+}
+
 func TestTheOldestTableNoticesReplays(t *testing.T) {
 	c := open(t, 4, 1)[0]
 	c.Call(allReduce)
@@ -214,6 +224,27 @@ func TestKernelEventsShowHowFarTheGPUIs(t *testing.T) {
 		c.Replay()
 		c.End(time.Second)
 		assert.EqualValues(t, 101, c.Record().Finished, "with kernel events, every rank sees replays")
+	})
+}
+
+func TestOpenNetworkOperationsShowThatARankWaits(t *testing.T) {
+	fromVersion(t, collective.Oldest, func(t *testing.T, version int) {
+		c := harness.RankSpec{}.Spawn(t).OpenCommunicator(collective.Spec{ID: 1, Size: 2, Version: version, UsesNetwork: true})
+		assert.False(t, c.Record().Idle)
+		c.Call(allReduce)
+		time.Sleep(50 * time.Millisecond)
+		c.Call(sendTo(1))
+		got := c.Record()
+		assert.Greater(t, got.Busy, got.Exchanges[0].Send.Age+0.03, "a later call is no progress")
+
+		c.End(0)
+		got = c.Record()
+		assert.Less(t, got.Busy, got.Calls[0].Age-0.03)
+		assert.False(t, got.Idle)
+
+		c.End(0)
+		got = c.Record()
+		assert.True(t, got.Idle && got.Busy == 0)
 	})
 }
 

@@ -58,7 +58,7 @@ func TestTheProfilerWorksFromASecondCopy(t *testing.T) {
 
 func TestARecordStartsAfreshAfterTheLibraryIsClosed(t *testing.T) {
 	rank := harness.RankSpec{Env: []string{timeAll}}.Spawn(t)
-	aborted := rank.OpenCommunicator(collective.Spec{ID: 1, Size: 4096})
+	aborted := rank.OpenCommunicator(collective.Spec{ID: 1, Size: 4096, UsesNetwork: true})
 	aborted.Call(allReduce, sendTo(4095))
 	aborted.Begin()
 	aborted.Finalize()
@@ -69,4 +69,5 @@ func TestARecordStartsAfreshAfterTheLibraryIsClosed(t *testing.T) {
 	got := c.Record()
 	assert.Zero(t, got.Called+got.Finished)
 	assert.Empty(t, got.Exchanges)
+	assert.False(t, got.Idle)
 }

@@ -7,6 +7,7 @@ package collective
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -26,6 +27,8 @@ type Spec struct {
 	Size, Rank int
 	Hosts      int // by default Size
 	Version    int // by default Newest
+	// UsesNetwork gives each launch network operations, which stay open until the GPU ends it.
+	UsesNetwork bool
 }
 
 // Call is one call to NCCL.
@@ -90,9 +93,9 @@ const channels = 2
 
 type task struct {
 	Call
-	mask       int
-	api, event handle
-	kernels    [channels]handle
+	mask               int
+	api, event         handle
+	kernels, transfers [channels]handle
 }
 
 // plan is what one kernel does.
@@ -264,7 +267,7 @@ func (c *communicator) launch(group handle) {
 	}
 	next.stream.launch()
 	c.stop(event)
-	next.proxy = next.proxy || next.asks(eventKernel)
+	next.proxy = next.proxy || c.UsesNetwork || next.asks(eventKernel)
 	if !next.captured || !next.proxy {
 		c.show(&next)
 	}
@@ -299,6 +302,9 @@ func (c *communicator) show(p *plan) {
 		case !t.isP2P() && t.mask&(eventColl|eventKernel) != 0:
 			t.event = c.start(c.context, eventColl, parent, collective)
 		}
+		if c.UsesNetwork && t.mask&eventProxyOp != 0 {
+			c.startTransfers(t)
+		}
 		if !p.captured || t.mask&eventKernel != 0 {
 			c.sequences[t.Op]++
 		}
@@ -307,6 +313,18 @@ func (c *communicator) show(p *plan) {
 		c.stop(t.event)
 	}
 	c.stop(group)
+}
+
+func (c *communicator) startTransfers(t *task) {
+	var unused uint64
+	for channel := range t.transfers {
+		t.transfers[channel] = c.start(c.context, eventProxyOp, t.event, fields{integer(os.Getpid())})
+		c.noteState(t.transfers[channel], stateInProgress, &unused)
+	}
+	// Neither of these ends: CollNet's, and one for another process, whose context may equal this one or be any address.
+	c.start(c.context, eventProxyOp, t.event, fields{integer(os.Getpid())})
+	c.noteState(c.start(c.context, eventProxyOp, garbage, fields{integer(os.Getppid())}), stateInProgress, &unused)
+	c.noteState(c.start(garbage, eventProxyOp, garbage, fields{integer(os.Getpid())}), stateInProgress, &unused)
 }
 
 func (c *communicator) begin() {
@@ -331,6 +349,7 @@ func (c *communicator) end(took time.Duration) {
 			ended := c.gpuTime - uint64(channel)
 			c.noteState(kernel, stateKernelStop, &ended)
 			c.stop(kernel)
+			c.stop(t.transfers[channel])
 		}
 	}
 }

@@ -48,6 +48,7 @@ const (
 	eventGroup      = 1 << 0
 	eventColl       = 1 << 1
 	eventP2P        = 1 << 2
+	eventProxyOp    = 1 << 3
 	eventKernel     = 1 << 6
 	eventGroupAPI   = 1 << 8
 	eventCollAPI    = 1 << 9
@@ -57,6 +58,7 @@ const (
 )
 
 const (
+	stateInProgress     = 19
 	stateKernelStop     = 22
 	stateGroupStartStop = 23
 	stateGroupEndStart  = 24
