@@ -41,7 +41,7 @@ linters:
             - { pkg: "weft/plugin", desc: "imports point down" }
             - { pkg: "unsafe", desc: "raw addresses belong in internal/sys" }
         state-machines:
-          files: ["**/endpoint/internal/flow/**", "**/endpoint/internal/route/**", "**/endpoint/internal/share/**"]
+          files: ["**/endpoint/internal/flow/**", "**/endpoint/internal/route/**", "**/endpoint/internal/share/**", "**/endpoint/internal/meter/**"]
           deny:
             - { pkg: "sync", desc: "the caller locks" }
             - { pkg: "os", desc: "no I/O" }
@@ -74,7 +74,7 @@ linters:
       require-specific: true
   exclusions:
     rules:
-      - { linters: [forbidigo], path-except: "endpoint/internal/(flow|route|share)/" }
+      - { linters: [forbidigo], path-except: "endpoint/internal/(flow|route|share|meter)/" }
     presets:
       # Unchecked errors of Close, Flush, printing and the like.
       - std-error-handling

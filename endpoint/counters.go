@@ -23,12 +23,14 @@ var otherPeers = wire.Process{Host: "(others)"}
 type counters struct {
 	peer   wire.Process
 	byRail []railCounters // by the engine's index
+	// unasked counts the slow periods since the kernel was asked for retransmits.
+	unasked int
 }
 
 type railCounters struct{ bytes, failovers uint64 }
 
 func newCounters(peer wire.Peer, rails int) counters {
-	return counters{wire.Process{Host: peer.Host}, make([]railCounters, rails)}
+	return counters{peer: wire.Process{Host: peer.Host}, byRail: make([]railCounters, rails)}
 }
 
 func (c *counters) setPeer(peer wire.Process) { c.peer = cmp.Or(peer, c.peer) }
@@ -58,6 +60,7 @@ func (c *counters) take(rails []*rail, sends bool) (flows []monitor.Flow) {
 
 // flushCounters moves the comm's counts to the totals. The caller holds no lock.
 func (c *comm) flushCounters() {
+	c.countLosses(1)
 	var flows []monitor.Flow
 	c.locked(func() { flows = c.counters.take(c.engine.rails, c.sends) })
 	for _, flow := range flows {
@@ -73,6 +76,7 @@ type flowKey struct {
 // totals outlive the comms.
 type totals struct {
 	shares shareTable
+	links  linkTable
 
 	mu    sync.Mutex
 	flows map[flowKey]monitor.Flow

@@ -53,6 +53,7 @@ type path struct {
 	ledger    poll.Ledger[flow.Hold]
 	answered  bool // the receiver has made its end
 	owesProbe bool // or the reply to one
+	transit   transit
 
 	// The receiver's, under the comm's lock too.
 	wroteGPU  bool // a piece has landed in GPU memory
@@ -194,6 +195,9 @@ func (p *path) Place(piece *wire.Piece) []byte {
 	into, err := r.flow.Place(&p.stream, piece)
 	if r.doLocked(r.flow.TakeWork(), slow); err != nil {
 		r.failLocked(err)
+	}
+	if into != nil && piece.Total >= leastTimed {
+		p.beginTransitLocked(len(into))
 	}
 	return into
 }

@@ -131,6 +131,7 @@ func (p *path) join(offer []byte, err error, joined func()) {
 func (p *path) comeUpLocked() {
 	c := p.comm
 	p.state, p.upSince = up, c.engine.now()
+	p.joinLinkLocked()
 	if p.purpose == route.Primary {
 		if c.connected.Store(true); !p.byStandby {
 			c.buffers.ForgetStandbys()
@@ -277,6 +278,7 @@ func (p *path) close() (err error) {
 	}
 	p.acks.Abandon()
 	p.ledger.RetireAll(func(held flow.Hold) { c.role.retireLocked(p, held, false) })
+	p.endTransitLocked(p.transit.pending, false)
 	if c.paths = slices.DeleteFunc(c.paths, func(other *path) bool { return other == p }); receives {
 		receiver.pathFencedLocked(p, err)
 	}

@@ -124,6 +124,7 @@ func (r *RecvComm) handleDataLocked(p *path, event *transport.Event) (err error)
 
 func (r *RecvComm) handlePieceLocked(p *path, event *transport.Event) error {
 	if r.counters.addBytes(p.rail, event.Length); p.streamer != nil {
+		p.endTransitLocked(p.transit.pending, true)
 		return r.flow.HandlePlaced(&p.stream, &p.acks)
 	}
 	b, err := r.flow.HandlePiece(event.Piece, event.Length, &p.acks)

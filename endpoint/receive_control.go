@@ -94,7 +94,7 @@ func (r *RecvComm) newPathLocked(dial *wire.Dial) (*path, error) {
 	}
 	p := &path{
 		comm: &r.comm, rail: rail, laneNumber: poll.CallerLane, number: dial.Path, purpose: route.Bulk,
-		byStandby: dial.Standby, address: "to " + rail.Info.Name,
+		byStandby: dial.Standby, address: "to " + rail.Info.Name, transit: transit{peerRail: log.Excerpt(dial.From, maxRailName)},
 	}
 	if dial.Primary {
 		// Bulk paths stay on the primary's rail, or within the device.

@@ -233,6 +233,7 @@ func (s *SendComm) nextLocked(p *path, op *flow.Op) (bool, error) {
 		s.flow.NextPlaced(op)
 	} else {
 		s.flow.NextWrite(op, p.target)
+		s.timePieceLocked(p, op)
 	}
 	if p.pieces++; p.gauge != nil {
 		s.bookLocked(p, len(op.Data))
@@ -262,6 +263,7 @@ func (s *SendComm) retireLocked(p *path, held flow.Hold, completed bool) {
 	if p.pieces--; p.gauge != nil && p.gauge.stopwatch != nil {
 		p.gauge.stopwatch.Delivered(s.engine.now())
 	}
+	p.timeRetiredLocked(held, completed)
 	if s.flow.RetirePiece(held, completed); completed {
 		if p.timing.Heard(); s.flow.HasPieces() {
 			p.conn.Schedule()
@@ -285,6 +287,7 @@ func (s *SendComm) handleDataLocked(p *path, event *transport.Event) error {
 	}
 	if len(s.ack.Done) > 0 {
 		s.warnOfShortfallLocked()
+		s.timeAckLocked()
 	}
 	err := s.flow.HandleAck(&s.ack)
 	s.scheduleLocked()

@@ -205,7 +205,7 @@ func (s *SendComm) isCloggedLocked(p *path) bool {
 
 func (s *SendComm) reportShare(sh *shares, f share.Finding) {
 	r, config := sh.routes[f.Route], &s.engine.config
-	rates := fmt.Sprintf("it delivers %s, beside %s on %v", bitRate(f.Rate), bitRate(f.BesideRate), sh.routes[f.Beside])
+	rates := fmt.Sprintf("it delivers %s, beside %s on %v", log.BitRate(f.Rate), log.BitRate(f.BesideRate), sh.routes[f.Beside])
 	if !f.Slow {
 		line := fmt.Sprintf("route %v is well again: %s", r, rates)
 		s.log(log.Recovery, line)
@@ -223,15 +223,4 @@ func (s *SendComm) reportShare(sh *shares, f share.Finding) {
 		r, verdict, rates, r.Link.Name, r.PeerRail, s.peer.Host)
 	s.log(log.Warn, line)
 	config.Alert.Alertf(log.Warn, fmt.Sprint("slow ", s.peer.Host, " ", r), "%s rail: from %s to %s, %s", verdict, config.Host, s.peer.Host, line)
-}
-
-func bitRate(bytesPerSecond float64) string {
-	switch megabits := bytesPerSecond * 8 / 1e6; {
-	case megabits >= 1000:
-		return fmt.Sprintf("%.1f Gb/s", megabits/1000)
-	case megabits >= 10:
-		return fmt.Sprintf("%.0f Mb/s", megabits)
-	default:
-		return fmt.Sprintf("%.2g Mb/s", megabits)
-	}
 }

@@ -20,6 +20,7 @@ func (s *SendComm) onTimer(p period) {
 	} else {
 		s.askKernel()
 		s.measureRoutes()
+		s.countLosses(lossPeriods)
 	}
 	s.locked(func() {
 		if p == fast {
@@ -28,6 +29,7 @@ func (s *SendComm) onTimer(p period) {
 			toDial = s.newBulkPathsLocked()
 			return
 		}
+		s.counters.unasked++
 		s.flow.DateWaits(s.engine.now())
 		s.ageDialsLocked()
 		s.ageBulkLocked()

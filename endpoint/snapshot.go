@@ -19,7 +19,7 @@ func (e *Engine) Snapshot() monitor.Traffic {
 		c.flushCounters()
 		c.locked(func() { c.addWaitsLocked(oldest) })
 	}
-	traffic := monitor.Traffic{Comms: len(comms), Rails: e.railHealth(), Flows: e.totals.list()}
+	traffic := monitor.Traffic{Comms: len(comms), Rails: e.railHealth(), Flows: e.totals.list(), Links: e.readLinks()}
 	slices.SortFunc(traffic.Flows, func(a, b monitor.Flow) int { return cmp.Or(a.Peer.Compare(b.Peer), cmp.Compare(a.Rail, b.Rail)) })
 	traffic.Waits = slices.SortedFunc(maps.Values(oldest), func(a, b monitor.Wait) int {
 		return cmp.Or(cmp.Compare(b.Seconds, a.Seconds), a.Peer.Compare(b.Peer), cmp.Compare(a.Need, b.Need))
@@ -96,7 +96,7 @@ func (e *Engine) railHealth() []monitor.Rail {
 		}
 		slices.Sort(routes)
 		return monitor.Rail{
-			Name: r.Info.Name, Watched: e.config.Failover, LinkDown: r.link.Down(),
+			Name: r.Info.Name, Watched: e.config.Failover, LinkDown: r.link.Down(), SpeedMbps: r.Info.SpeedMbps,
 			FailedRoutes: slices.Compact(routes), SlowRoutes: e.totals.shares.slowFrom(&r.link),
 		}
 	})

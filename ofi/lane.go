@@ -158,6 +158,7 @@ func (l *lane) pollConnections(events []transport.Event) ([]transport.Event, err
 			p.stopDialing()
 			events = append(events, transport.Event{Kind: transport.Down, Path: p.id, Err: errConnectionClosed})
 		case p.stopDialing():
+			p.findSocket()
 			events = append(events, transport.Event{Kind: transport.Up, Path: p.id})
 		}
 	}

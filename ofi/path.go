@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/netip"
 
+	"go.uber.org/atomic"
+
 	"weft/endpoint/transport"
 	"weft/internal/fault"
 	"weft/internal/sys"
@@ -32,6 +34,7 @@ type path struct {
 	address    netip.AddrPort // the listener's
 	token      sys.Secret
 	ep         *libfabric.Endpoint // nil until there is a connection
+	losses     atomic.Pointer[losses]
 }
 
 func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {

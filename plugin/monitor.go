@@ -34,6 +34,7 @@ type monitoring struct {
 	started, offered sync.Once
 	// communicators gives the event log the last calls.
 	communicators func() []monitor.Communicator
+	nics          nicCounters
 
 	mu             sync.Mutex
 	events         *monitor.EventLog // nil if none is asked for
@@ -128,6 +129,7 @@ func (p *Plugin) serveSnapshots() {
 func (p *Plugin) snapshot() (s monitor.Snapshot) {
 	if engine := p.engine.Load(); engine != nil {
 		s.Traffic = engine.Snapshot()
+		p.monitor.nics.fill(&s.Traffic, p.Panicked)
 	}
 	s.Communicators = p.communicators()
 	m := &p.monitor

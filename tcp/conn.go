@@ -35,6 +35,7 @@ type conn struct {
 	// closing keeps the descriptor's number from passing to another file during stats.
 	closing sync.RWMutex
 	closed  bool
+	losses  transport.LossCounts
 }
 
 func (c *conn) takesPieces() bool { return c.bulk != nil && c.bulk.placer != nil }
@@ -134,13 +135,21 @@ func (c *conn) isBackingOff() bool {
 	return c.fd.Info().Retransmits > 0
 }
 
-func (c *conn) stats() transport.PathStats {
+// info may be called by any thread. It finds nothing once the socket is closed, or if c is nil.
+func (c *conn) info() (_ unix.TCPInfo, found bool) {
+	if c == nil {
+		return unix.TCPInfo{}, false
+	}
 	c.closing.RLock()
 	defer c.closing.RUnlock()
 	if c.closed {
-		return transport.PathStats{}
+		return unix.TCPInfo{}, false
 	}
-	info := c.fd.Info()
+	return c.fd.Info(), true
+}
+
+func (c *conn) stats() transport.PathStats {
+	info, _ := c.info()
 	stats := transport.PathStats{AckedBytes: info.Bytes_acked, Retransmits: int(info.Total_retrans)}
 	// The least is all ones until there is a sample.
 	stats.RoundTrip = time.Duration(min(info.Min_rtt, info.Rtt)) * time.Microsecond

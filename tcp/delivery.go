@@ -12,16 +12,7 @@ const ackDelayMillis = 60
 // Delivery implements transport.DeliveryMeter. Before Linux 4.10 no time counts as busy,
 // and so no rail as slow.
 func (p *path) Delivery() transport.Delivery {
-	c := p.metered.Load()
-	if c == nil {
-		return transport.Delivery{}
-	}
-	c.closing.RLock()
-	defer c.closing.RUnlock()
-	if c.closed {
-		return transport.Delivery{}
-	}
-	info := c.fd.Info()
+	info, _ := p.metered.Load().info()
 	delivery := transport.Delivery{
 		Acked: info.Bytes_acked, Packets: int(info.Data_segs_out), Retransmits: int(info.Total_retrans),
 		Busy:          time.Duration(info.Busy_time) * time.Microsecond,
@@ -33,4 +24,13 @@ func (p *path) Delivery() transport.Delivery {
 		delivery.Pending += int(info.Unacked) * int(info.Snd_mss)
 	}
 	return delivery
+}
+
+// TakeLosses implements transport.LossCounter.
+func (p *path) TakeLosses() (packets, retransmits int) {
+	c := p.metered.Load()
+	if info, found := c.info(); found {
+		return c.losses.Advance(info.Data_segs_out, info.Total_retrans)
+	}
+	return 0, 0
 }

@@ -200,12 +200,7 @@ func (p *path) Resume() {
 	p.lane.notify()
 }
 
-func (p *path) Stats() transport.PathStats {
-	if c := p.metered.Load(); c != nil {
-		return c.stats()
-	}
-	return transport.PathStats{}
-}
+func (p *path) Stats() transport.PathStats { return p.metered.Load().stats() }
 
 // Route names the port that is dialed, which is the one that a firewall must let through.
 func (p *path) Route() string {

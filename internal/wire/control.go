@@ -116,6 +116,8 @@ type Dial struct {
 	// Probe says that the path only shows whether its route works.
 	Probe bool  `json:"probe,omitempty"`
 	Rail  uint8 `json:"rail"` // a place in the receiver's terms
+	// From names the sender's rail, for the receiver's figures.
+	From string `json:"from,omitempty"`
 	// Standby says that either end of the path is on a standby.
 	Standby bool `json:"standby,omitempty"`
 	// Worker counts from 1; zero asks for the lane that NCCL's threads poll.

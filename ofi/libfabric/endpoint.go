@@ -96,6 +96,14 @@ func (d *Domain) openEndpoint(info *Info, context Context) (*Endpoint, error) {
 	return e, nil
 }
 
+// LocalPort returns the port of this end of the connection.
+func (e *Endpoint) LocalPort() (uint16, error) {
+	if e.ep == nil {
+		return 0, ErrClosed
+	}
+	return localPort(&e.ep.fid)
+}
+
 // Send posts a message. Its memory must not be Go's.
 func (e *Endpoint) Send(message []byte, data uint64, context Context) error {
 	if e.ep == nil {

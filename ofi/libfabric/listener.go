@@ -57,11 +57,15 @@ func (l *Listener) open(info *Info) error {
 	if err := check("fi_listen", C.fi_listen(pep)); err != nil {
 		return err
 	}
+	l.Port, err = localPort(&pep.fid)
+	return err
+}
+
+func localPort(socket *C.struct_fid) (uint16, error) {
 	var name sockaddr
 	length := C.size_t(len(name))
-	err = check("fi_getname", C.fi_getname(&pep.fid, unsafe.Pointer(&name), &length))
-	l.Port = binary.BigEndian.Uint16(portOf(unsafe.Pointer(&name)))
-	return err
+	err := check("fi_getname", C.fi_getname(socket, unsafe.Pointer(&name), &length))
+	return binary.BigEndian.Uint16(portOf(unsafe.Pointer(&name))), err
 }
 
 // Reject refuses a request.

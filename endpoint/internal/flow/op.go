@@ -32,6 +32,9 @@ func (op *Op) SetMessage(key wire.Key, slot *mr.Slot, message []byte) {
 // IsPiece tells a piece from a message.
 func (h Hold) IsPiece() bool { return h.send != nil }
 
+// SendSize is the size of the send that a piece is part of.
+func (h Hold) SendSize() int { return h.send.Size() }
+
 // ReleaseMessage retires a message. Sender.RetirePiece retires a piece.
 func (h Hold) ReleaseMessage() { h.slot.Release() }
 

@@ -60,6 +60,14 @@ func (s *Sender) HasPieces() bool { return s.cutting.len() > s.uncut }
 // IsWriting reports whether a large send is under way.
 func (s *Sender) IsWriting() bool { return s.writing.len() > 0 }
 
+// WritingSize returns the size of a large send that is under way, or zero.
+func (s *Sender) WritingSize(key wire.Key) int {
+	if i := s.writing.find(key); i >= 0 {
+		return s.writing.at(i).value.Size()
+	}
+	return 0
+}
+
 // NextWrite fills op with the next piece, for a path that writes to this one of
 // the grant's targets.
 func (s *Sender) NextWrite(op *Op, target int) {

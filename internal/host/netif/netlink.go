@@ -6,6 +6,8 @@ package netif
 import (
 	"encoding/binary"
 	"fmt"
+	"iter"
+	"maps"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -18,17 +20,18 @@ var native = binary.NativeEndian
 // attributes are a netlink message's, by type.
 type attributes map[uint16][]byte
 
-func parseAttributes(raw []byte) attributes {
-	parsed := attributes{}
-	for len(raw) >= unix.SizeofRtAttr {
-		length := int(native.Uint16(raw))
-		if length < unix.SizeofRtAttr || length > len(raw) {
-			break
+func parseAttributes(raw []byte) attributes { return maps.Collect(eachAttribute(raw)) }
+
+func eachAttribute(raw []byte) iter.Seq2[uint16, []byte] {
+	return func(yield func(uint16, []byte) bool) {
+		for rest := raw; len(rest) >= unix.SizeofRtAttr; {
+			length := int(native.Uint16(rest))
+			if length < unix.SizeofRtAttr || length > len(rest) || !yield(native.Uint16(rest[2:])&^unix.NLA_F_NESTED, rest[unix.SizeofRtAttr:length]) {
+				return
+			}
+			rest = rest[min(aligned(length), len(rest)):]
 		}
-		parsed[native.Uint16(raw[2:])&^unix.NLA_F_NESTED] = raw[unix.SizeofRtAttr:length]
-		raw = raw[min(aligned(length), len(raw)):]
 	}
-	return parsed
 }
 
 func aligned(length int) int { return (length + unix.RTA_ALIGNTO - 1) &^ (unix.RTA_ALIGNTO - 1) }

@@ -1,0 +1,117 @@
+// Package meter keeps one link's figures: the time in delivery, the bytes and the retransmits,
+// both in total and lately. Nothing here has a lock, a clock, a log or I/O.
+package meter
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"weft/internal/monitor"
+)
+
+const (
+	// The recent figures come from the last slices. Each lasts sliceLength, or until more is delivered.
+	sliceLength             = 500 * time.Millisecond
+	leastSlices, mostSlices = 4, 12
+	// oldestSlice keeps a link that is no longer used from being judged.
+	oldestSlice = time.Minute
+)
+
+// Meter measures a link that many paths may use at once. The zero value has carried nothing.
+type Meter struct {
+	users         int
+	counted       time.Time // up to which the users' time is in the figures
+	total         monitor.Carried
+	rates, losses window
+}
+
+// Begin counts a path that now has bytes in delivery.
+func (m *Meter) Begin(now time.Time) {
+	m.Deliver(now, 0)
+	m.users++
+}
+
+// End counts a path that has none left, and its last bytes.
+func (m *Meter) End(now time.Time, bytes int) {
+	m.Deliver(now, bytes)
+	m.users--
+}
+
+// Deliver counts bytes that have arrived.
+func (m *Meter) Deliver(now time.Time, bytes int) {
+	more := monitor.Carried{Bytes: uint64(bytes)}
+	// Threads read the clock before they take turns here.
+	if elapsed := now.Sub(m.counted); elapsed > 0 {
+		if m.counted = now; m.users > 0 {
+			more.Busy = elapsed.Seconds()
+		}
+	}
+	m.total = m.total.Plus(more)
+	m.rates.add(now, more)
+}
+
+// Sent counts packets, of which some were retransmits.
+func (m *Meter) Sent(now time.Time, packets, retransmits int) {
+	more := monitor.Carried{Packets: uint64(packets), Retransmits: uint64(retransmits)}
+	m.total = m.total.Plus(more)
+	m.losses.add(now, more)
+}
+
+// Read returns the figures, in a link that has no names yet.
+func (m *Meter) Read(now time.Time) monitor.Link {
+	m.Deliver(now, 0)
+	link := monitor.Link{Total: m.total}
+	// A peer that was paused in the middle of a message spoils one slice, and leaves the median alone.
+	if recent := m.rates.recent(now); recent != nil {
+		link.Recent.Bytes, link.RecentSeconds = sum(recent).Bytes, now.Sub(recent[0].began).Seconds()
+		slices.SortFunc(recent, func(a, b slice) int { return cmp.Compare(a.Rate(), b.Rate()) })
+		if rate := recent[len(recent)/2].Rate(); rate > 0 {
+			link.Recent.Busy = float64(link.Recent.Bytes) / rate
+		}
+	}
+	// Losses are too few for a median, so only the worst slice is left out.
+	if recent := m.losses.recent(now); recent != nil {
+		slices.SortFunc(recent, func(a, b slice) int { return cmp.Compare(b.Retransmits, a.Retransmits) })
+		link.Recent = link.Recent.Plus(sum(recent[1:]))
+	}
+	return link
+}
+
+type slice struct {
+	monitor.Carried
+	began, ended time.Time
+}
+
+func sum(all []slice) (total monitor.Carried) {
+	for _, s := range all {
+		total = total.Plus(s.Carried)
+	}
+	return total
+}
+
+type window struct {
+	open   slice
+	closed [mostSlices]slice // oldest first
+}
+
+func (w *window) add(now time.Time, more monitor.Carried) {
+	if w.open.began.IsZero() {
+		w.open.began = now
+	}
+	w.open.Carried = w.open.Plus(more)
+	if more.Bytes+more.Packets > 0 && now.Sub(w.open.began) >= sliceLength {
+		w.open.ended = now
+		copy(w.closed[:], w.closed[1:])
+		w.closed[mostSlices-1], w.open = w.open, slice{began: now}
+	}
+}
+
+// recent returns a copy of the slices, oldest first, or nil if they are too few.
+func (w *window) recent(now time.Time) []slice {
+	first := slices.IndexFunc(w.closed[:], func(s slice) bool { return now.Sub(s.ended) < oldestSlice })
+	if first < 0 || mostSlices-first < leastSlices {
+		return nil
+	}
+	return slices.Clone(w.closed[first:])
+}
