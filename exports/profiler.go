@@ -72,7 +72,9 @@ func (r callRecord) Read() monitor.Communicator {
 	}
 	for n := history.sampled - min(history.sampled, C.WEFT_KEPT_SAMPLES); n < history.sampled; n++ {
 		sample := history.samples[n%C.WEFT_KEPT_SAMPLES]
-		c.Samples = append(c.Samples, monitor.Sample{Number: uint64(sample.number), Seconds: seconds(sample.duration), Age: age(sample.time, now)})
+		c.Samples = append(c.Samples, monitor.Sample{
+			Number: uint64(sample.number), Seconds: seconds(sample.duration), Age: age(sample.time, now), Rooted: bool(sample.rooted),
+		})
 	}
 	for rank := range peers {
 		if peer := &peers[rank]; peer.send.number+peer.receive.number > 0 {

@@ -224,6 +224,10 @@ static bool is_chosen(uint64_t id, uint64_t number, uint64_t bytes) {
 	return one_in == 0 || mix(mix(0, id), mix(0, number)) % one_in == 0;
 }
 
+static bool is_rooted(const struct weft_signature *signature) {
+	return is_op(signature, "Broadcast") || is_op(signature, "Reduce") || is_op(signature, "Gather") || is_op(signature, "Scatter");
+}
+
 static void add_sample_locked(struct weft_history *history, struct weft_sample sample) {
 	history->samples[history->sampled++ % WEFT_KEPT_SAMPLES] = sample;
 	history->sampled_time += sample.duration;
@@ -234,7 +238,7 @@ uint64_t weft_record_launch(struct weft_record *record, void *stream) {
 	struct weft_history *history = &record->history;
 	pthread_mutex_lock(&record->lock);
 	record->launches.thread = pthread_self();
-	struct weft_sample next = {.number = history->called + 1, .time = history->entered.time};
+	struct weft_sample next = {.number = history->called + 1, .time = history->entered.time, .rooted = is_rooted(&history->entered.signature)};
 	// Behind a graph, the count lags by a different amount on each rank.
 	bool timed = history->communicator.timed && !record->launches.has_graphs && history->has_entered &&
 	             !is_p2p(&history->entered.signature) && next.number > record->launches.last_timed &&
@@ -348,7 +352,7 @@ void weft_record_kernel_ended(uint64_t task, uint64_t gpu_time) {
 		if (++call->ended >= call->begun && call->ended >= call->channels) call->progress = WEFT_ENDED;
 		if (call->progress == WEFT_ENDED && line_of(task) == COLLECTIVES) {
 			uint64_t duration = call->gpu_end > call->gpu_begin ? call->gpu_end - call->gpu_begin : 0;
-			add_sample_locked(&record->history, (struct weft_sample){call->number, call->time, duration});
+			add_sample_locked(&record->history, (struct weft_sample){call->number, call->time, duration, is_rooted(&call->signature)});
 		}
 	}
 	pthread_mutex_unlock(&record->lock);

@@ -28,6 +28,7 @@ struct weft_call {
 
 struct weft_sample {
 	uint64_t number, time, duration;
+	bool rooted;
 };
 
 struct weft_peer {

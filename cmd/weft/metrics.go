@@ -11,8 +11,9 @@ import (
 
 func newMetricsCommand() *cobra.Command {
 	var address string
+	collector := metrics.Collector{Gather: top.Gather}
 	cmd := &cobra.Command{
-		Use:   "metrics [--listen [[HOST:]PORT]]",
+		Use:   "metrics [--peers] [--listen [[HOST:]PORT]]",
 		Short: "Print or serve the counters of running jobs for Prometheus",
 		Long: `Print the counters of the processes here that use weft, in Prometheus's text
 format: your own, or as root everybody's.
@@ -30,7 +31,6 @@ can reach that port sees all that this command sees.`,
 			if len(args) > 0 {
 				return fmt.Errorf("unexpected argument %q; see '%s --help'", args[0], cmd.CommandPath())
 			}
-			collector := metrics.Collector(top.Gather)
 			if !cmd.Flags().Changed("listen") {
 				return collector.Print(cmd.OutOrStdout())
 			}
@@ -43,6 +43,7 @@ can reach that port sees all that this command sees.`,
 		},
 	}
 	cmd.Flags().StringVar(&address, "listen", "", "serve over HTTP at this `address`")
+	cmd.Flags().BoolVar(&collector.ByPeer, "peers", false, "give bytes, failovers and waits for each peer; the series then grow with pairs of ranks")
 	cmd.Flags().Lookup("listen").NoOptDefVal = metrics.DefaultAddress
 	return cmd
 }

@@ -97,6 +97,8 @@ type Sample struct {
 	Seconds float64 `json:"seconds"`
 	// Age is the seconds since the call.
 	Age float64 `json:"age"`
+	// Rooted marks a collective with a root. Ranks leave it at different moments, so its times say nothing of their arrivals.
+	Rooted bool `json:"rooted,omitempty"`
 }
 
 // IsExchange reports whether the call is a send or a receive.

@@ -26,6 +26,7 @@ func (s *Snapshot) Clean() error {
 	for i := range s.Rails {
 		rail := &s.Rails[i]
 		cleanNames(&rail.Name)
+		rail.NIC.clean()
 		for j := range rail.FailedRoutes {
 			cleanNames(&rail.FailedRoutes[j])
 		}
@@ -42,6 +43,9 @@ func (s *Snapshot) Clean() error {
 		wait := &s.Waits[i]
 		wait.Peer, wait.Seconds = wait.Peer.Clean(), cleanSeconds(wait.Seconds)
 		cleanNames(&wait.Via, (*string)(&wait.Need))
+	}
+	for i := range s.Links {
+		s.Links[i].clean()
 	}
 	s.Communicators = slices.DeleteFunc(s.Communicators, func(c Communicator) bool { return c.Rank < 0 || c.Rank >= c.Size || c.Size > maxRanks })
 	for i := range s.Communicators {
@@ -72,6 +76,9 @@ func (c *Communicator) clean() {
 	c.Busy = cleanSeconds(c.Busy)
 	for i := range c.Calls {
 		c.Calls[i].clean()
+	}
+	for i := range c.Samples {
+		c.Samples[i].Seconds, c.Samples[i].Age = cleanSeconds(c.Samples[i].Seconds), cleanSeconds(c.Samples[i].Age)
 	}
 	c.Exchanges = slices.DeleteFunc(c.Exchanges, func(e Exchange) bool { return e.First < 0 || e.First > e.Last || e.Last >= c.Size })
 	for i := range c.Exchanges {

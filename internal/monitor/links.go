@@ -1,6 +1,11 @@
 package monitor
 
-import "weft/internal/host/counters"
+import (
+	"maps"
+
+	"weft/internal/host/counters"
+	"weft/internal/log"
+)
 
 // Link is one direction between a rail of this process and a rail of another host. The end that
 // knows when both are ready times the large messages: on tcp the receiver, and otherwise the sender.
@@ -46,4 +51,21 @@ type NIC struct {
 	Total counters.Counts `json:"total,omitzero"`
 	// Recent is what was added since an earlier snapshot, of 10 s ago or more if there is one.
 	Recent counters.Counts `json:"recent,omitzero"`
+}
+
+func (l *Link) clean() {
+	cleanNames(&l.Rail, &l.PeerHost, &l.PeerRail)
+	// Less would make a rate infinite.
+	const leastSeconds = 1e-9
+	for _, seconds := range [...]*float64{&l.Total.Busy, &l.Recent.Busy, &l.RecentSeconds} {
+		if *seconds = cleanSeconds(*seconds); *seconds < leastSeconds {
+			*seconds = 0
+		}
+	}
+}
+
+func (n *NIC) clean() {
+	for _, errors := range [...]map[string]uint64{n.Total.Errors, n.Recent.Errors} {
+		maps.DeleteFunc(errors, func(name string, _ uint64) bool { return log.Excerpt(name, maxName) != name })
+	}
 }

@@ -92,7 +92,7 @@ func TestAFailoverShowsEverywhere(t *testing.T) {
 	assert.Regexp(t, `alpha +eth0 +0 B +0 B +\d MB +0 B +1 +link down`, text)
 	assert.Regexp(t, `alpha +eth1 +0 B +0 B +6 MB +0 B +0 +ok`, text)
 	assert.Contains(t, text, "failover: alpha eth0 -> beta")
-	assert.Regexp(t, `weft_failovers_total\{.*peer_host="beta".*rail="eth0".*\} 1\n`, weft(t, first, "metrics"))
+	assert.Regexp(t, `weft_failovers_total\{.*peer_host="beta".*rail="eth0".*\} 1\n`, weft(t, first, "metrics", "--peers"))
 	sender.Exit()
 	assert.Equal(t, []string{"failover"}, kinds(readEvents(t, directory)))
 }

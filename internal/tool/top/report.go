@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"weft/internal/monitor"
+	"weft/internal/tool/slow"
 	"weft/internal/verdict"
 	"weft/internal/wire"
 )
@@ -14,6 +15,7 @@ import (
 type Report struct {
 	Blockers  []monitor.Verdict  `json:"findings"`
 	Snapshots []monitor.Snapshot `json:"snapshots"`
+	Slow      slow.Report        `json:"slow,omitzero"`
 
 	minWait time.Duration
 }
@@ -23,6 +25,7 @@ func NewReport(snapshots []monitor.Snapshot, minWait time.Duration) Report {
 	return Report{
 		Blockers:  append([]monitor.Verdict{}, verdict.Of(snapshots, minWait)...),
 		Snapshots: append([]monitor.Snapshot{}, snapshots...),
+		Slow:      slow.Find(snapshots),
 		minWait:   minWait,
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"weft/internal/monitor"
+	"weft/internal/tool/slow"
 )
 
 // table lines up rows whose cells are parted by tabs. With no rows it is empty.
@@ -97,6 +98,9 @@ func (r Report) peerTable() []string {
 type hostRail struct {
 	monitor.Rail
 	sum monitor.Flow
+	// standsOut is empty unless the rail is slow or lossy beside its peers.
+	standsOut string
+	errors    uint64
 }
 
 func (r Report) railTable() []string {
@@ -112,6 +116,8 @@ func (r Report) railTable() []string {
 			rail.Watched, rail.LinkDown = rail.Watched || seen.Watched, rail.LinkDown || seen.LinkDown
 			rail.FailedRoutes = append(rail.FailedRoutes, seen.FailedRoutes...)
 			rail.SlowRoutes = append(rail.SlowRoutes, seen.SlowRoutes...)
+			rail.standsOut = r.Slow.Link.Health(slow.End{Host: s.Process.Host, Rail: seen.Name})
+			rail.errors = max(rail.errors, seen.NIC.Recent.TotalErrors())
 		}
 		for _, flow := range s.Flows {
 			addFlow(&find(s.Process.Host, flow.Rail).sum, flow)
@@ -134,6 +140,10 @@ func (r *hostRail) health() (_ string, weight float64) {
 		return "lost " + firstAndCount(r.FailedRoutes), 2
 	case len(r.SlowRoutes) > 0:
 		return "slow to " + firstAndCount(r.SlowRoutes), 1
+	case r.standsOut != "":
+		return r.standsOut, 1
+	case r.errors > 0:
+		return fmt.Sprint("new errors: ", r.errors), 0.5
 	case !r.Watched:
 		return "not watched", 0
 	}

@@ -57,8 +57,8 @@ func (r Report) sections(width int) []section {
 			"and unless it runs as root, only those of its own user.", width)}}
 	}
 	return []section{
-		{lines: r.summary(width)}, {lines: r.waitTable()}, {lines: r.processTable()},
-		{lines: r.railTable()}, {lines: r.peerTable()}, {lines: r.notices()},
+		{lines: append(r.summary(width), r.slowFindings(width)...)}, {lines: r.waitTable()}, {lines: r.processTable()},
+		{lines: r.latenessTable()}, {lines: r.railTable()}, {lines: r.linkTable()}, {lines: r.peerTable()}, {lines: r.notices()},
 	}
 }
 
