@@ -31,6 +31,8 @@ type Config struct {
 	Log            log.Logger
 	Alert          log.Alerter
 	Guard          fault.Guard
+	// Notes may be nil.
+	Notes Notes
 }
 
 // Node is the Channel over TCP. It opens its ports with the first handle or call, and
@@ -47,6 +49,7 @@ type Node struct {
 	layout         layout
 	sessions       map[sessionKey]*session
 	dialed         map[sys.Secret]*session // by the secret of the process called
+	greeting []byte // the note that each session gets first
 	reportedSilent *session                // whose silence is in the log, and its end not yet
 	announcedAt    time.Time
 	announced      uint8

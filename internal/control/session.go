@@ -40,6 +40,8 @@ type session struct {
 	sent, received uint64
 	unanswered     int // messages received since one was sent
 
+	note []byte // the parts that have come so far; guarded by handling
+
 	retired, lost bool
 	watch
 	dialer
@@ -52,6 +54,7 @@ func (n *Node) newSessionLocked(key sessionKey, peer wire.Peer) *session {
 	s := &session{node: n, key: key, peer: peer, handlers: map[uint64]Handler{}, strays: map[netip.Addr]int{}}
 	s.patience.least = n.config.SilenceTimeout
 	n.sessions[key] = s
+	s.sendNoteLocked(n.greeting)
 	if !n.timerRuns {
 		n.timerRuns = true
 		n.config.Guard.Go(n.runTimer)
@@ -102,6 +105,8 @@ func (s *session) handle(message *wire.Message) {
 	defer s.handling.Unlock()
 	handler, isNew := s.accept(message)
 	switch {
+	case isNew && message.Note != nil:
+		s.addToNote(message)
 	case handler != nil:
 		handler.Handle(message)
 	case isNew && message.Open != nil && !s.key.dials:
@@ -161,6 +166,7 @@ func (s *session) loseLocked(cause error) {
 		return
 	}
 	s.lost = true
+	hasEnded := s.left || s.hasDiedLocked()
 	s.retireLocked()
 	s.node.config.Guard.Go(func() {
 		s.handling.Lock()
@@ -171,6 +177,9 @@ func (s *session) loseLocked(cause error) {
 		s.node.mu.Unlock()
 		for _, handler := range handlers {
 			handler.HandleLoss(cause)
+		}
+		if notes := s.node.config.Notes; notes != nil {
+			notes.HandleEnd(Neighbour{s.key}, endOf(len(handlers), hasEnded))
 		}
 		if s.firstListener != AnyListener {
 			// A peer that dies before it opens its first comm leaves one waiting.

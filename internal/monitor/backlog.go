@@ -4,7 +4,8 @@ import (
 	"time"
 
 	"go.uber.org/atomic"
-	"golang.org/x/sys/unix"
+
+	"weft/internal/sys"
 )
 
 // backlog counts what a writer's thread has yet to write.
@@ -13,11 +14,9 @@ type backlog struct {
 	ended      atomic.Bool
 }
 
-// Flush waits up to timeout for what was recorded to be written. It uses no
-// timer: Go's first needs descriptors, and ends the process if there are none.
+// Flush waits up to timeout for what was recorded to be written.
 func (b *backlog) Flush(timeout time.Duration) {
-	pause := unix.NsecToTimespec(time.Millisecond.Nanoseconds())
 	for start := time.Now(); b.unfinished.Load() > 0 && !b.ended.Load() && time.Since(start) < timeout; {
-		_ = unix.Nanosleep(&pause, nil) // waking early does no harm
+		sys.Pause(time.Millisecond)
 	}
 }

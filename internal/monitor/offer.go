@@ -1,8 +1,5 @@
 package monitor
 
-// The server makes plain system calls. Go's poller ends the process if it is
-// first needed when descriptors have run out, and Go's writes raise SIGPIPE.
-
 import (
 	"encoding/json"
 	"errors"
@@ -22,52 +19,75 @@ import (
 const (
 	// ListenBacklog bounds the calls that the kernel keeps for a stopped process.
 	ListenBacklog = 128
-	// writeTimeout is how long one caller may keep the others waiting.
-	writeTimeout = 500 * time.Millisecond
-	acceptPause  = 200 * time.Millisecond
+	// callTimeout is how long one caller may keep the others waiting.
+	callTimeout = 500 * time.Millisecond
+	acceptPause = 200 * time.Millisecond
 )
 
-// Server offers a process's snapshots.
+// Answers is what a process does for its callers. None of it may wait for another process.
+type Answers struct {
+	Snapshot func() Snapshot
+	// Note takes what another process of the same user has sent.
+	Note func(note []byte)
+	// Job gathers the snapshots of the whole job, and calls reply once.
+	Job func(reply func(gathered []byte))
+}
+
+// Server is a process's socket.
 type Server struct {
 	Address Address
 
 	process     wire.Process
 	libraryCopy string
-	take        func() Snapshot
-	socket      *os.File
-	fd          int
+	answers     Answers
+	guard       fault.Guard
+	file        *os.File
+	listener    socket
 }
 
-// Offer answers each caller with what take returns, one caller at a time.
-func Offer(process wire.Process, take func() Snapshot, g fault.Guard) (*Server, error) {
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, fault.Explain(fmt.Errorf("open a unix socket: %w", err))
-	}
+// NewServer names the socket. Until Offer, nobody can call it.
+func NewServer(process wire.Process, answers Answers, g fault.Guard) *Server {
 	// Being random, the name cannot be taken beforehand. crypto/rand would start the poller.
-	s := &Server{process: process, libraryCopy: fmt.Sprintf("%08x", rand.Uint32()), take: take, fd: fd}
-	s.Address, s.socket = NewAddress(process, s.libraryCopy), os.NewFile(uintptr(fd), "snapshots")
-	sys.CloseOnFork(s.socket)
-	if err = unix.Bind(fd, &unix.SockaddrUnix{Name: string(s.Address)}); err == nil {
-		err = errors.Join(unix.Listen(fd, ListenBacklog), unix.SetNonblock(fd, true))
+	libraryCopy := fmt.Sprintf("%08x", rand.Uint32())
+	return &Server{Address: NewAddress(process, libraryCopy), process: process, libraryCopy: libraryCopy, answers: answers, guard: g}
+}
+
+// Offer answers callers, one at a time.
+func (s *Server) Offer() (err error) {
+	if s.listener, err = newSocket(); err != nil {
+		return fault.Explain(err)
+	}
+	s.file = os.NewFile(uintptr(s.listener), "snapshots")
+	sys.CloseOnFork(s.file)
+	if err = unix.Bind(int(s.listener), &unix.SockaddrUnix{Name: string(s.Address)}); err == nil {
+		err = errors.Join(unix.Listen(int(s.listener), ListenBacklog), unix.SetNonblock(int(s.listener), true))
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("listen on %s: %w", s.Address, err), s.socket.Close())
+		return errors.Join(fmt.Errorf("listen on %s: %w", s.Address, err), s.file.Close())
 	}
-	g.Go(s.serve)
-	return s, nil
+	s.guard.Go(s.serve)
+	return nil
 }
 
 // Close ends the offer.
-func (s *Server) Close() error { return unix.Shutdown(s.fd, unix.SHUT_RDWR) }
+func (s *Server) Close() error { return unix.Shutdown(int(s.listener), unix.SHUT_RDWR) }
+
+// Snapshot returns what a caller would get.
+func (s *Server) Snapshot() Snapshot {
+	snapshot := s.answers.Snapshot()
+	snapshot.Format, snapshot.Process, snapshot.Copy = Format, s.process, s.libraryCopy
+	snapshot.Time, snapshot.Release = time.Now(), config.Release
+	snapshot.State, snapshot.UID = Running, os.Geteuid()
+	return snapshot
+}
 
 func (s *Server) serve() {
 	for {
 		// A blocking accept would hold a descriptor while it waits.
-		ready := []unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLIN}}
+		ready := []unix.PollFd{{Fd: int32(s.listener), Events: unix.POLLIN}}
 		_, err := unix.Poll(ready, -1)
 		if ready[0].Revents&unix.POLLHUP != 0 {
-			s.socket.Close()
+			s.file.Close()
 			return
 		}
 		if err == nil {
@@ -77,46 +97,48 @@ func (s *Server) serve() {
 		case errors.Is(err, unix.EBADF), errors.Is(err, unix.ENOTSOCK):
 			return // the host has closed the socket
 		case err != nil && !errors.Is(err, unix.EINTR):
-			pause := unix.NsecToTimespec(acceptPause.Nanoseconds())
-			_ = unix.Nanosleep(&pause, nil) // waking early does no harm
+			sys.Pause(acceptPause)
 		}
 	}
 }
 
 func (s *Server) answerOne() error {
-	caller, _, err := unix.Accept4(s.fd, unix.SOCK_CLOEXEC)
+	fd, _, err := unix.Accept4(int(s.listener), unix.SOCK_CLOEXEC)
 	if err != nil {
 		return err
 	}
-	defer unix.Close(caller)
+	caller, deadline := socket(fd), time.Now().Add(callTimeout)
+	switch request, isOwnUser := caller.request(deadline); {
+	case request == bringsNote && isOwnUser:
+		if note, err := caller.readAll(MaxNote, deadline); err == nil {
+			s.answers.Note(note)
+		}
 	// The blank line detects a caller that has given up, before any work is done.
-	if !isAllowed(caller) || !send(caller, []byte("\n")) {
+	case request == bringsNote, request == 0, caller.write([]byte("\n"), deadline) != nil:
+	case request == wantsJob:
+		s.answers.Job(func(gathered []byte) {
+			s.guard.Go(func() {
+				defer caller.close()
+				_ = caller.write(gathered, time.Now().Add(jobTimeout)) // the caller reports what it lacks
+			})
+		})
 		return nil
+	default:
+		var text []byte
+		text, err = json.Marshal(s.Snapshot())
+		_ = caller.write(text, time.Now().Add(callTimeout)) // likewise
 	}
-	snapshot := s.take()
-	snapshot.Format, snapshot.Process, snapshot.Copy = Format, s.process, s.libraryCopy
-	snapshot.Time, snapshot.Release = time.Now(), config.Release
-	text, err := json.Marshal(snapshot)
-	send(caller, text)
+	caller.close()
 	return err
 }
 
-func isAllowed(caller int) bool {
-	peer, err := unix.GetsockoptUcred(caller, unix.SOL_SOCKET, unix.SO_PEERCRED)
-	return err == nil && (peer.Uid == 0 || IsOwnUser(peer.Uid))
-}
-
-func send(caller int, text []byte) (sent bool) {
-	for deadline := time.Now().Add(writeTimeout); len(text) > 0; {
-		n, err := unix.SendmsgN(caller, text, nil, nil, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
-		switch left := time.Until(deadline); {
-		case err == nil:
-			text = text[n:]
-		case errors.Is(err, unix.EAGAIN) && left > 0:
-			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(caller), Events: unix.POLLOUT}}, int(left.Milliseconds())+1) // the next send reports any error
-		default:
-			return false
-		}
+// request returns zero for a caller that is neither this user nor root.
+func (s socket) request(deadline time.Time) (kind byte, isOwnUser bool) {
+	owner, err := s.owner()
+	if err != nil || owner.Uid != 0 && !IsOwnUser(owner.Uid) {
+		return 0, false
 	}
-	return true
+	var first [1]byte
+	_, _ = s.read(first[:], deadline) // which leaves it zero
+	return first[0], IsOwnUser(owner.Uid)
 }

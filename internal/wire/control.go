@@ -76,6 +76,9 @@ type Message struct {
 	Piece *Piece `json:"piece,omitempty"`
 	// Addresses replaces those of the process's hello. It belongs to no comm.
 	Addresses []netip.AddrPort `json:"addresses,omitempty"`
+	// Note belongs to no comm either: the ranks compare notes when a job stands still. More says that the next Note continues it.
+	Note []byte `json:"note,omitempty"`
+	More bool   `json:"more,omitempty"`
 }
 
 // Open asks a listener for its comm.
