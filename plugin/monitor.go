@@ -29,6 +29,7 @@ type monitoring struct {
 	host    log.Logger
 	process wire.Process                    // set by Init
 	job     string                          // likewise
+	server  *monitor.Server                 // likewise
 	console atomic.Pointer[monitor.Console] // nil unless alerts are to be printed
 	// The network and the profiler share both steps, and either may come first.
 	started, offered sync.Once
@@ -118,10 +119,9 @@ func (m *monitoring) flush() {
 // serveSnapshots comes last, so that it takes no descriptor that start-up needs.
 // The server lasts as long as the process, and its failure never fails the job.
 func (p *Plugin) serveSnapshots() {
-	failed := func(err error) { p.log.Infof("weft top will not see this process: %v", err) }
 	p.monitor.offered.Do(func() {
-		if _, err := monitor.Offer(p.monitor.process, p.snapshot, failed); err != nil {
-			failed(err)
+		if err := p.monitor.server.Offer(); err != nil {
+			p.log.Infof("weft top will not see this process: %v", err)
 		}
 	})
 }
@@ -131,7 +131,7 @@ func (p *Plugin) snapshot() (s monitor.Snapshot) {
 		s.Traffic = engine.Snapshot()
 		p.monitor.nics.fill(&s.Traffic, p.Panicked)
 	}
-	s.Communicators = p.communicators()
+	s.Communicators, s.Verdicts = p.communicators(), p.agent.Load().Reported()
 	m := &p.monitor
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -21,6 +21,7 @@ import (
 	"weft/internal/host/cores"
 	"weft/internal/host/netif"
 	"weft/internal/log"
+	"weft/internal/survey"
 	"weft/internal/sys/cenv"
 	"weft/internal/wire"
 	"weft/plugin/internal/handles"
@@ -61,6 +62,7 @@ type Plugin struct {
 	fenced func() error
 
 	monitor   monitoring
+	agent     atomic.Pointer[survey.Agent] // nil until monitoring starts
 	profiler  profiler
 	lastClass atomic.Int64 // the traffic class last logged
 
@@ -84,7 +86,7 @@ func New(logger log.Logger) *Plugin {
 // NCCL_PROTO safe for the communicator that follows.
 func (p *Plugin) Init() {
 	p.start.Do(func() {
-		p.monitor.started.Do(p.monitor.start)
+		p.monitor.started.Do(p.startMonitoring)
 		defer p.serveSnapshots()
 		if err := p.open(); err != nil {
 			p.log.Logf(log.Error, "offers no device on %s: %v", hostname(), err)
@@ -139,15 +141,17 @@ func (p *Plugin) open() error {
 
 	identity := wire.Identity{Host: hostname(), Release: config.Release, Versions: wire.Spoken()}
 	engine := endpoint.New(endpoint.Config{
-		Host: identity.Host, Process: p.monitor.process, Workers: workers, Log: p.log, Alert: p.alert, Guard: p.Panicked, Failover: settings.Failover,
+		Host: identity.Host, Process: p.monitor.process, Workers: workers, Log: p.log, Alert: p.alertOfEngine, Guard: p.Panicked, Failover: settings.Failover,
 		ConnectTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, StallTimeout: settings.StallTimeout,
 		SilenceTimeout: settings.SilenceTimeout, Site: control.Site(),
 		Channel: func(host control.Host) control.Channel {
-			return control.NewNode(control.Config{
+			node := control.NewNode(control.Config{
 				Identity: identity, Interfaces: controlInterfaces(settings, interfaces, chosen.rails), Ports: settings.Ports,
 				DialTimeout: settings.ConnectTimeout, OutageTimeout: settings.OutageTimeout, SilenceTimeout: settings.SilenceTimeout,
-				Log: p.log, Alert: p.alert, Guard: p.Panicked,
+				Log: p.log, Alert: p.alert, Guard: p.Panicked, Notes: p.agent.Load(),
 			}, host)
+			p.agent.Load().UseSessions(node)
+			return node
 		},
 	}, plan.specs)
 	p.offered = chosen.describeDevices(settings, plan, engine.Devices())

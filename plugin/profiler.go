@@ -38,7 +38,7 @@ func (p *Plugin) StartProfiler(activity Activity) config.Timing {
 		isAlone := false
 		p.monitor.started.Do(func() {
 			isAlone = true
-			p.monitor.start()
+			p.startMonitoring()
 		})
 		settings, readings := config.Read(cenv.Lookup)
 		p.monitor.openConsole(settings) // whichever network NCCL_NET names
@@ -62,7 +62,7 @@ func (p *Plugin) OpenCommunicator(record Record) {
 	p.profiler.mu.Lock()
 	p.profiler.records = append(p.profiler.records, record)
 	p.profiler.mu.Unlock()
-	p.communicatorOpened()
+	p.agent.Load().Opened()
 }
 
 // CloseCommunicator ends the use of a record. NCCL does not say whether it destroys or aborts the communicator.
@@ -73,14 +73,8 @@ func (p *Plugin) CloseCommunicator(record Record) {
 	final := condense(record.Read())
 	final.Closed = true
 	p.monitor.recordClose(final)
-	p.communicatorClosed(final)
+	p.agent.Load().Closed(final)
 }
-
-// communicatorOpened runs on NCCL's thread, with no lock held.
-func (p *Plugin) communicatorOpened() {}
-
-// communicatorClosed runs on NCCL's thread, with no lock held. Snapshots no longer hold the communicator.
-func (p *Plugin) communicatorClosed(final monitor.Communicator) {}
 
 // lastCall is the profiler's Activity, or zeros.
 func (p *Plugin) lastCall() (count uint64, age time.Duration) {

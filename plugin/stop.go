@@ -18,6 +18,9 @@ var ErrExiting = errors.New("the process is exiting")
 // good: their libraries are about to run their destructors.
 func (p *Plugin) Exit() {
 	defer p.monitor.flush()
+	if agent := p.agent.Load(); agent != nil {
+		agent.Exit()
+	}
 	engine := p.engine.Load()
 	if engine == nil {
 		return

@@ -5,13 +5,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"weft/internal/monitor"
 	"weft/internal/tool/metrics"
-	"weft/internal/tool/top"
 )
 
 func newMetricsCommand() *cobra.Command {
 	var address string
-	collector := metrics.Collector{Gather: top.Gather}
+	collector := metrics.Collector{Gather: monitor.Gather}
 	cmd := &cobra.Command{
 		Use:   "metrics [--peers] [--listen [[HOST:]PORT]]",
 		Short: "Print or serve the counters of running jobs for Prometheus",

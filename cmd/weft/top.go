@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"weft/internal/config"
+	"weft/internal/monitor"
 	"weft/internal/tool/top"
 )
 
@@ -88,12 +89,12 @@ func readSavedTop(saved top.Saved, stdin io.Reader, name string) error {
 }
 
 func (o topOptions) showRunning(ctx context.Context, out io.Writer) error {
-	earlier, err := top.Gather()
+	earlier, err := monitor.Gather()
 	if err != nil {
 		return err
 	}
 	next := func() (top.Report, error) {
-		later, err := top.Gather()
+		later, err := monitor.Gather()
 		top.SetRates(earlier, later)
 		earlier = later
 		return top.NewReport(later, o.minWait), err

@@ -102,7 +102,7 @@ func Declared() []Setting {
 			Name: EnvStallTimeout, Type: "duration", Default: defaultStallTimeout.String(),
 			store:   duration(func(s *Settings) *time.Duration { return &s.StallTimeout }),
 			Accepts: durationSyntax,
-			Help:    "How long a transfer may make no progress, once both ends have started it, before both ends log a warning.",
+			Help:    "How long ranks may wait in a call, or a transfer may make no progress, before weft reports it.",
 		},
 		{
 			Name: EnvTiming, Type: "choice", Default: "sample", store: storeTiming,

@@ -49,7 +49,7 @@ type Node struct {
 	layout         layout
 	sessions       map[sessionKey]*session
 	dialed         map[sys.Secret]*session // by the secret of the process called
-	greeting []byte // the note that each session gets first
+	greeting       []byte                  // the note that each session gets first
 	reportedSilent *session                // whose silence is in the log, and its end not yet
 	announcedAt    time.Time
 	announced      uint8

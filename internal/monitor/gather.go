@@ -1,11 +1,11 @@
 package monitor
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"regexp"
 	"slices"
@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"weft/internal/host/sysroot"
 	"weft/internal/log"
 )
 
@@ -57,7 +58,12 @@ var listenerPattern = regexp.MustCompile(`(?m)^\S+ \S+ \S+ 00010000 0001 \S+ +\d
 
 // Addresses lists the processes in this network namespace that offer snapshots.
 func Addresses() ([]Address, error) {
-	table, err := os.ReadFile("/proc/net/unix")
+	var table []byte
+	file, err := sysroot.Live.Open("/proc/net/unix")
+	if err == nil {
+		defer file.Close()
+		table, err = io.ReadAll(file)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("look for processes that use weft: %w", err)
 	}

@@ -146,7 +146,9 @@ func (r *report) lasts(long []monitor.Verdict, snapshots []monitor.Snapshot) boo
 // hasEnded is false where the ranks may only have given up.
 func (r *report) hasEnded(snapshots []monitor.Snapshot) bool {
 	needsCall := []monitor.Cause{monitor.CauseDied, monitor.CauseIdle, monitor.CauseMismatch, monitor.CauseOrder, monitor.CauseCycle}
-	isLost := func(s monitor.Snapshot) bool { return s.Process == r.Process && s.State != monitor.Running && s.State != monitor.Exited }
+	isLost := func(s monitor.Snapshot) bool {
+		return s.Process == r.Process && s.State != monitor.Running && s.State != monitor.Exited
+	}
 	return r.hasMoved(snapshots) || !slices.Contains(needsCall, r.Cause) && !slices.ContainsFunc(snapshots, isLost)
 }
 

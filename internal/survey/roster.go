@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"weft/internal/monitor"
+	"weft/internal/wire"
 )
 
 // A rank of an all-to-all has a session with every other, and asks only some: the nearest by rank,

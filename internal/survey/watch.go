@@ -3,14 +3,11 @@ package survey
 // When a member starts a survey.
 
 import (
-	"fmt"
 	"math/bits"
-	"slices"
 	"strconv"
 	"time"
 
 	"weft/internal/monitor"
-	"weft/internal/verdict"
 )
 
 const (
@@ -125,4 +122,3 @@ func latest(a, b time.Time) time.Time {
 	}
 	return b
 }
-

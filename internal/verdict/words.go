@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"weft/internal/config"
 	"weft/internal/monitor"
 )
 
@@ -170,7 +171,7 @@ func (w words) unexplained(p *pending) (monitor.Cause, string) {
 	case p.call.GPU != "":
 		return monitor.CauseUnfinished, text + ". No rank is missing, and no GPU is behind the others."
 	default:
-		return monitor.CauseUnfinished, text + ". No rank is missing, so a GPU has not begun it or a link does not deliver. NCCL_WEFT_GPU_TIMING=all tells which."
+		return monitor.CauseUnfinished, text + ". No rank is missing, so a GPU has not begun it or a link does not deliver. " + config.EnvTiming + "=all tells which."
 	}
 }
 

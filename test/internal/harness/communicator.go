@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/monitor"
-	"weft/internal/tool/top"
 	"weft/test/internal/collective"
 )
 
@@ -92,7 +91,7 @@ func (c *Communicator) Finalize() { c.Do(collective.Step{Action: collective.Fina
 // Snapshots asks each copy of the library in a rank on this machine.
 func (r *Rank) Snapshots() []monitor.Snapshot {
 	r.t.Helper()
-	all, err := top.Gather()
+	all, err := monitor.Gather()
 	require.NoError(r.t, err)
 	return slices.DeleteFunc(all, func(s monitor.Snapshot) bool { return int(s.Process.PID) != r.PID() })
 }

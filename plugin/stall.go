@@ -1,0 +1,64 @@
+package plugin
+
+// This process's part in finding the rank that a stuck job waits for.
+
+import (
+	"fmt"
+	"time"
+
+	"weft/internal/config"
+	"weft/internal/log"
+	"weft/internal/monitor"
+	"weft/internal/survey"
+	"weft/internal/sys/cenv"
+)
+
+// startMonitoring comes before all else, for the network or the profiler. It opens no descriptor.
+func (p *Plugin) startMonitoring() {
+	p.monitor.start()
+	settings, _ := config.Read(cenv.Lookup)
+	// Nothing here touches a transfer, so a failure never fails the job.
+	failed := func(err error) { p.log.Warnf("weft top and the reports of stuck jobs will miss this process: %v", err) }
+	var agent *survey.Agent
+	p.monitor.server = monitor.NewServer(p.monitor.process, monitor.Answers{
+		Snapshot: p.snapshot,
+		Note:     func(note []byte) { agent.HandleLocal(note) },
+		Job:      func(reply func([]byte)) { agent.Gather(reply) },
+	}, failed)
+	agent = survey.NewAgent(&surveyed{plugin: p}, p.monitor.server.Address, settings.StallTimeout, failed)
+	p.agent.Store(agent)
+}
+
+// alertOfEngine leaves a stalled transfer to the job's one report, where there can be one.
+func (p *Plugin) alertOfEngine(level log.Level, cause, line string) {
+	if level != log.Stall || !p.agent.Load().Suspect() {
+		p.alert(level, cause, line)
+	}
+}
+
+// surveyed implements survey.Process.
+type surveyed struct {
+	plugin  *Plugin
+	reports int
+}
+
+func (s *surveyed) Snapshot() monitor.Snapshot { return s.plugin.monitor.server.Snapshot() }
+
+func (s *surveyed) LastCall() (count uint64, age time.Duration) { return s.plugin.lastCall() }
+
+func (s *surveyed) RecordCalls() {}
+
+func (s *surveyed) Report(v monitor.Verdict, others int) {
+	line := v.Summary
+	if others > 0 {
+		line += fmt.Sprintf(" weft top --job shows %d more.", others)
+	}
+	s.reports++
+	s.plugin.log.Logf(log.Stall, "%s", line)
+	s.plugin.alert.Alertf(log.Stall, fmt.Sprint("wait ", s.reports), "%s", line)
+}
+
+func (s *surveyed) ReportEnd(line string) {
+	s.plugin.log.Logf(log.Recovery, "%s", line)
+	s.plugin.alert.Alertf(log.Recovery, fmt.Sprint("end of wait ", s.reports), "%s", line)
+}
