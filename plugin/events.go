@@ -11,20 +11,6 @@ func (m *monitoring) eventLog() *monitor.EventLog {
 	return m.events
 }
 
-// recordVerdict is for every rank that hears of a verdict. The rank's last calls follow it in the log.
-func (m *monitoring) recordVerdict(v monitor.Verdict) {
-	if events := m.eventLog(); events != nil {
-		events.RecordVerdict(v)
-	}
-}
-
-// recordResumed says that the waits of all verdicts so far have ended.
-func (m *monitoring) recordResumed(line string) {
-	if events := m.eventLog(); events != nil {
-		events.Record(monitor.KindResumed, line)
-	}
-}
-
 // recordClose keeps a communicator's last calls, if the process has logged anything.
 func (m *monitoring) recordClose(final monitor.Communicator) {
 	if events := m.eventLog(); events != nil {

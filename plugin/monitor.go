@@ -47,7 +47,10 @@ func (m *monitoring) log(level log.Level, line string) { m.logAbout(wire.Process
 
 func (m *monitoring) logAbout(peer wire.Process, level log.Level, line string) {
 	if level != log.Info {
-		m.record(peer, level, line)
+		m.remember(level, line)
+		if events := m.eventLog(); events != nil {
+			events.RecordAbout(peer, eventKinds[level], line)
+		}
 		level = log.Warn
 	}
 	m.host(level, line)
@@ -65,7 +68,8 @@ func showsWarnings() bool {
 	return slices.Contains([]string{"WARN", "INFO", "ABORT", "TRACE"}, strings.ToUpper(level))
 }
 
-func (m *monitoring) record(peer wire.Process, level log.Level, line string) {
+// remember keeps a warning for weft top.
+func (m *monitoring) remember(level log.Level, line string) {
 	notice := monitor.Notice{Time: time.Now(), Kind: eventKinds[level], Message: log.Excerpt(line, monitor.MaxNotice)}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -76,9 +80,6 @@ func (m *monitoring) record(peer wire.Process, level log.Level, line string) {
 		m.errors++
 	}
 	m.recent = append(m.recent[max(len(m.recent)+1-monitor.MaxRecent, 0):], notice)
-	if m.events != nil {
-		m.events.RecordAbout(peer, notice.Kind, line)
-	}
 }
 
 // start comes before all else, so that the log holds why weft declines.

@@ -38,27 +38,42 @@ func (p *Plugin) alertOfEngine(level log.Level, cause, line string) {
 
 // surveyed implements survey.Process.
 type surveyed struct {
-	plugin  *Plugin
-	reports int
+	plugin *Plugin
+	lines  int
 }
 
 func (s *surveyed) Snapshot() monitor.Snapshot { return s.plugin.monitor.server.Snapshot() }
 
 func (s *surveyed) LastCall() (count uint64, age time.Duration) { return s.plugin.lastCall() }
 
-func (s *surveyed) RecordCalls() {}
+func (s *surveyed) RecordCalls() {
+	if events := s.plugin.monitor.eventLog(); events != nil {
+		events.RecordCalls()
+	}
+}
 
 func (s *surveyed) Report(v monitor.Verdict, others int) {
-	line := v.Summary
-	if others > 0 {
-		line += fmt.Sprintf(" weft top --job shows %d more.", others)
+	if events := s.plugin.monitor.eventLog(); events != nil {
+		events.RecordVerdict(v)
 	}
-	s.reports++
-	s.plugin.log.Logf(log.Stall, "%s", line)
-	s.plugin.alert.Alertf(log.Stall, fmt.Sprint("wait ", s.reports), "%s", line)
+	if others > 0 {
+		v.Summary += fmt.Sprintf(" weft top --job shows %d more.", others)
+	}
+	s.print(log.Stall, v.Summary)
 }
 
 func (s *surveyed) ReportEnd(line string) {
-	s.plugin.log.Logf(log.Recovery, "%s", line)
-	s.plugin.alert.Alertf(log.Recovery, fmt.Sprint("end of wait ", s.reports), "%s", line)
+	if events := s.plugin.monitor.eventLog(); events != nil {
+		events.Record(monitor.KindResumed, line)
+	}
+	s.print(log.Recovery, line)
+}
+
+// print numbers its causes, as a job may wait for the same thing twice.
+func (s *surveyed) print(level log.Level, line string) {
+	m := &s.plugin.monitor
+	s.lines++
+	m.remember(level, line)
+	m.host.Warnf("%s", line)
+	s.plugin.alert.Alertf(level, fmt.Sprint("wait ", s.lines), "%s", line)
 }

@@ -84,9 +84,12 @@ func (l *EventLog) RecordClose(final Communicator) {
 // RecordExit does so for the communicators that are still open.
 func (l *EventLog) RecordExit() {
 	if l.used.Load() {
-		l.add(l.event(KindCalls, ""))
+		l.RecordCalls()
 	}
 }
+
+// RecordCalls queues the last calls of each communicator, for a verdict that another rank records.
+func (l *EventLog) RecordCalls() { l.add(l.event(KindCalls, "")) }
 
 func (l *EventLog) add(e Event) {
 	l.used.Store(true)

@@ -79,7 +79,7 @@ func (j *Job) Connect(onceListening func()) {
 func (j *Job) poll(healthy bool) {
 	j.t.Helper()
 	for _, r := range j.Ranks() {
-		if r.running() {
+		if r.Running() {
 			r.must(request{Op: opReport})
 		}
 	}

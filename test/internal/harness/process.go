@@ -77,4 +77,5 @@ func (p *Process) Resume() {
 	p.Signal(unix.SIGCONT)
 }
 
-func (p *Process) running() bool { return !p.stopped && p.State() == nil }
+// Running reports whether the process has neither ended nor been stopped.
+func (p *Process) Running() bool { return !p.stopped && p.State() == nil }
