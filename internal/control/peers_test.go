@@ -20,10 +20,12 @@ type listener struct {
 	received chan string
 	lost     chan error
 	answered chan Conversation
+	notes    chan []byte
+	ends     chan End
 }
 
 func newListener() *listener {
-	return &listener{make(chan string, 4096), make(chan error, 1), make(chan Conversation, 1)}
+	return &listener{make(chan string, 4096), make(chan error, 1), make(chan Conversation, 1), make(chan []byte, 8), make(chan End, 8)}
 }
 
 func (l *listener) Handle(message *wire.Message) { l.received <- message.Stall }
@@ -58,7 +60,7 @@ func newPeer(t *testing.T, name string) *peer {
 		Identity:    wire.Identity{Host: name, Versions: wire.Spoken()},
 		Interfaces:  []netif.Interface{{Addr: netip.MustParseAddr("127.0.0.1")}, {Addr: netip.MustParseAddr("127.0.0.2")}},
 		DialTimeout: hang, OutageTimeout: time.Minute, SilenceTimeout: 750 * time.Millisecond,
-		Log: func(log.Level, string) {}, Guard: func(panicked error) { panic(panicked) },
+		Log: func(log.Level, string) {}, Guard: func(panicked error) { panic(panicked) }, Notes: p.listener,
 	}, p.listener)
 	t.Cleanup(p.node.Close)
 	return p
