@@ -11,9 +11,10 @@ import (
 
 func newMetricsCommand() *cobra.Command {
 	var address string
+	var containers bool
 	collector := metrics.Collector{Gather: monitor.Gather}
 	cmd := &cobra.Command{
-		Use:   "metrics [--peers] [--listen [[HOST:]PORT]]",
+		Use:   "metrics [--peers] [--containers] [--listen [[HOST:]PORT]]",
 		Short: "Print or serve the counters of running jobs for Prometheus",
 		Long: `Print the counters of the processes here that use weft, in Prometheus's text
 format: your own, or as root everybody's.
@@ -31,6 +32,12 @@ can reach that port sees all that this command sees.`,
 			if len(args) > 0 {
 				return fmt.Errorf("unexpected argument %q; see '%s --help'", args[0], cmd.CommandPath())
 			}
+			if containers {
+				if err := monitor.CheckContainerAccess(); err != nil {
+					return err
+				}
+				collector.Gather = monitor.GatherContainers
+			}
 			if !cmd.Flags().Changed("listen") {
 				return collector.Print(cmd.OutOrStdout())
 			}
@@ -44,6 +51,7 @@ can reach that port sees all that this command sees.`,
 	}
 	cmd.Flags().StringVar(&address, "listen", "", "serve over HTTP at this `address`")
 	cmd.Flags().BoolVar(&collector.ByPeer, "peers", false, "give bytes, failovers and waits for each peer; the series then grow with pairs of ranks")
+	cmd.Flags().BoolVar(&containers, "containers", false, "also show processes in containers with networks of their own; needs root")
 	cmd.Flags().Lookup("listen").NoOptDefVal = metrics.DefaultAddress
 	return cmd
 }

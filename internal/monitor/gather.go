@@ -31,6 +31,10 @@ const (
 // Gather queries every process in this network namespace that the user may see.
 func Gather() ([]Snapshot, error) {
 	addresses, err := Addresses()
+	return queryEach(addresses, func(address Address) (Snapshot, bool) { return query(address, queryTimeout) }), err
+}
+
+func queryEach(addresses []Address, query func(Address) (s Snapshot, found bool)) []Snapshot {
 	var (
 		snapshots []Snapshot
 		mu        sync.Mutex
@@ -41,7 +45,7 @@ func Gather() ([]Snapshot, error) {
 		slots <- struct{}{}
 		queries.Go(func() {
 			defer func() { <-slots }()
-			if snapshot, found := query(address, queryTimeout); found {
+			if snapshot, found := query(address); found {
 				mu.Lock()
 				defer mu.Unlock()
 				snapshots = append(snapshots, snapshot)
@@ -50,7 +54,7 @@ func Gather() ([]Snapshot, error) {
 	}
 	queries.Wait()
 	slices.SortFunc(snapshots, func(a, b Snapshot) int { return a.Process.Compare(b.Process) })
-	return snapshots, err
+	return snapshots
 }
 
 // A listening socket's line of /proc/net/unix.

@@ -75,12 +75,16 @@ func (all samples) addSnapshot(s *monitor.Snapshot, report slow.Report) {
 	self := selfOf(s)
 	all.add(up, self, oneIf(s.State == monitor.Running))
 	if s.State != monitor.Running {
+		all.add(stopped, self, oneIf(s.State == monitor.Stopped))
 		return
 	}
 	all.add(comms, self, float64(s.Comms))
 	all.add(stalls, self, float64(s.Stalls))
 	all.add(failures, self, float64(s.Errors))
 	all.add(verdicts, self, float64(len(s.Verdicts)))
+	for _, v := range s.Verdicts {
+		all.add(heldUp, selfOf(s, string(v.Cause), v.Process.Host, v.Process.Rank), float64(v.Waiting))
+	}
 	all.addPeers(s)
 	all.addRails(s, report)
 	if len(s.Communicators) > 0 {

@@ -53,10 +53,12 @@ func (m *metric) desc(byPeer bool) *prometheus.Desc {
 
 var (
 	up       = ofProcess(gauge, least, "up", "Whether the process gave its snapshot.")
+	stopped  = ofProcess(gauge, most, "stopped", "Whether a signal or a debugger has stopped a process that gave no snapshot.")
 	comms    = ofProcess(gauge, sum, "comms", "Open connections.")
 	stalls   = ofProcess(counter, sum, "stalls_total", "Transfers that stood still for NCCL_WEFT_STALL_TIMEOUT.")
 	failures = ofProcess(counter, sum, "errors_total", "Distinct errors reported to NCCL.")
 	verdicts = ofProcess(gauge, sum, "open_verdicts", "Waits that this process has reported for its job, and that have not ended.")
+	heldUp   = ofProcess(gauge, most, "held_up_ranks", "Ranks that are in such a wait, by its cause and the rank that they wait for.", "cause", "awaited_host", "awaited_rank")
 
 	sent      = ofPeer(counter, sum, "sent_bytes_total", "Payload sent.", "rail")
 	received  = ofPeer(counter, sum, "received_bytes_total", "Payload received.", "rail")
