@@ -10,6 +10,7 @@ import (
 
 	"weft/endpoint/transport"
 	"weft/ib/verbs"
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/fault"
 	"weft/internal/gdr"
@@ -40,6 +41,8 @@ type Backend struct {
 	// Ports describe each of those in a line.
 	Ports    []string
 	Warnings []string
+	// Notices are about the choice of ports.
+	Notices []advice.Notice
 }
 
 // Open returns a rail for each usable port. Call it on NCCL's thread, where the
@@ -65,7 +68,7 @@ func Open(c Config) (Backend, error) {
 	})
 	host, runtime := gdr.Inspect(sysroot.Live, c.Settings), gpu.Loaded()
 	shared.runtime, shared.amd = runtime, slices.Contains(host.VendorsFor(runtime), gdr.AMD)
-	backend := Backend{Warnings: selection.Warnings}
+	backend := Backend{Notices: selection.Warnings}
 	open := func(choice rdma.Choice) (*rail, gdr.Result, error) {
 		device := devices[slices.IndexFunc(devices, func(d rdma.Device) bool { return d.Name == choice.Device })]
 		r, err := shared.openRail(device, choice)

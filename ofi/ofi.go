@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"weft/endpoint/transport"
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/fault"
 	"weft/internal/gdr"
@@ -92,7 +93,9 @@ func Open(c Config) (Backend, error) {
 		for _, name := range Hardware(c.Settings) {
 			failed.Fallbacks = append(failed.Fallbacks, c.fallback(name, err))
 		}
-		return failed, fmt.Errorf("%w. For TCP without libfabric, set %s=tcp", err, config.EnvBackend)
+		missing := advice.From(advice.Other, err)
+		missing.Cure = advice.Set(config.EnvBackend, "tcp").Between(missing.Cure.Before+". For TCP without libfabric, ", "")
+		return failed, missing
 	}
 	filter := provider.Filter(c.Settings.Provider)
 	candidates, err := c.candidates(filter, library)
@@ -142,17 +145,17 @@ func (c Config) candidates(filter provider.Filter, library *libfabric.Library) (
 		}
 	}
 	if len(candidates) == 0 {
-		return nil, fault.Usage.Errorf("%s leaves out every libfabric provider that weft runs on: %s. Unset it, or name one of those",
-			config.Show(config.EnvProvider, s.Provider), provider.Names())
+		return nil, refusal(providerCure(s.Provider), "%s leaves out every libfabric provider that weft runs on: %s",
+			config.Show(config.EnvProvider, s.Provider), strings.Join(provider.Names(), ", "))
 	}
 	if s.OFIEndpoint != config.EndpointConnected {
 		return candidates, nil
 	}
 	if s.OFITransfer == config.TransferTagged {
-		return nil, fault.Usage.Errorf("%s=tagged needs shared endpoints, which %s=msg rules out. Unset one of them", config.EnvOFITransfer, config.EnvOFIEndpoint)
+		return nil, refusal(advice.Unset(config.EnvOFITransfer), "%s=tagged needs shared endpoints, which %s=msg rules out", config.EnvOFITransfer, config.EnvOFIEndpoint)
 	}
 	if candidates = slices.DeleteFunc(candidates, func(p provider.Provider) bool { return !p.Connects }); len(candidates) == 0 {
-		return nil, fault.Usage.Errorf("%s=msg works only on tcp, which %s leaves out. Unset one of them",
+		return nil, refusal(advice.Unset(config.EnvOFIEndpoint), "%s=msg works only on tcp, which %s leaves out",
 			config.EnvOFIEndpoint, config.Show(config.EnvProvider, s.Provider))
 	}
 	return candidates, nil
@@ -190,24 +193,34 @@ func (c Config) checkShared(p provider.Provider) error {
 	const crashes = "is refused on %s, where it can crash the process when a peer leaves in the middle of a transfer"
 	switch unsafe, isUnsafe := p.UnsafeSetting(); {
 	case p.WritesOnly && c.Settings.OFITransfer == config.TransferTagged:
-		return fault.Usage.Errorf("%s=tagged "+crashes+". Unset it", config.EnvOFITransfer, p.Name)
+		return refusal(advice.Unset(config.EnvOFITransfer), "%s=tagged "+crashes, config.EnvOFITransfer, p.Name)
 	case isUnsafe:
-		return fault.Usage.Errorf("%s "+crashes+". Unset it, or set %s=ib", unsafe, p.Name, config.EnvBackend)
+		return refusal(advice.Set(config.EnvBackend, "ib").Between("unset it, or ", ""), "%s "+crashes, unsafe, p.Name)
 	case p.Reach != provider.Interfaces || c.SharedOverTCP:
 		return nil
 	}
-	var steps []string
+	var cure advice.Cure
 	if !p.Connects {
-		steps = append(steps, "set "+config.EnvProvider+"=tcp")
+		cure = advice.Set(config.EnvProvider, "tcp")
 	}
 	if c.Settings.OFIEndpoint == config.EndpointShared {
-		steps = append(steps, "unset "+config.EnvOFIEndpoint)
+		cure = cure.And(advice.Unset(config.EnvOFIEndpoint))
 	}
 	if c.Settings.OFITransfer == config.TransferTagged {
-		steps = append(steps, "unset "+config.EnvOFITransfer)
+		cure = cure.And(advice.Unset(config.EnvOFITransfer))
 	}
-	return fault.Usage.Errorf("shared endpoints over tcp are refused, as they can hang or crash after a connection is reset. For connected ones, %s",
-		strings.Join(steps, " and "))
+	return refusal(cure.Between("for connected ones, ", ""), "shared endpoints over tcp are refused, as they can hang or crash after a connection is reset")
+}
+
+func refusal(cure advice.Cure, format string, args ...any) error {
+	return fault.Usage.Errorf("%w", advice.Notice{Text: fmt.Sprintf(format, args...), Cure: cure})
+}
+
+func providerCure(typed string) advice.Cure {
+	if meant := config.Meant(typed, provider.Names()); meant != "" && typed[0] != '^' {
+		return advice.Set(config.EnvProvider, meant)
+	}
+	return advice.Unset(config.EnvProvider)
 }
 
 func (c Config) openConnected(library *libfabric.Library, p provider.Provider) (rails []transport.Rail, err error) {

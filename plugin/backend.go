@@ -3,10 +3,12 @@ package plugin
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 
 	"weft/endpoint/transport"
 	"weft/ib"
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/fault"
 	"weft/internal/gdr"
@@ -14,6 +16,7 @@ import (
 	"weft/internal/host/rdma"
 	"weft/internal/host/sysroot"
 	"weft/internal/log"
+	"weft/internal/platform"
 	"weft/ofi"
 	"weft/tcp"
 )
@@ -98,7 +101,9 @@ func (p *Plugin) prefer(settings config.Settings, open openers) (chosen backend,
 		if chosen, err = open.libfabric(true); err == nil {
 			return chosen, nil
 		}
-		p.logWarnings(chosen.fallbacks)
+		for _, fallback := range chosen.fallbacks {
+			p.warn(advice.Notice{Kind: advice.NoProvider, Text: fallback})
+		}
 	}
 	var noVerbs error // why verbs does not work on hardware that is meant for it
 	if settings.Backend != config.BackendOFI {
@@ -119,12 +124,12 @@ func (p *Plugin) prefer(settings config.Settings, open openers) (chosen backend,
 		return backend{}, err
 	}
 	for _, fallback := range chosen.fallbacks {
-		p.log.Warnf("%s", fallback)
+		p.warn(advice.Notice{Kind: advice.NoProvider, Text: fallback})
 		p.alert.Alertf(log.Warn, fellBack, "fell back to %s: %s", chosen.carrier(), fallback)
 	}
 	// Some RDMA NICs, such as EFA, are meant for libfabric.
 	if noVerbs != nil && (len(chosen.rails) == 0 || chosen.rails[0].Info().KernelRoutes) {
-		p.log.Warnf("%s has RDMA hardware but uses %s, which is much slower: %v", hostname(), chosen.carrier(), noVerbs)
+		p.warn(advice.From(advice.NoVerbs, fmt.Errorf("%s has RDMA hardware but uses %s, which is much slower: %w", hostname(), chosen.carrier(), noVerbs)))
 		p.alert.Alertf(log.Warn, fellBack, "fell back to TCP, which is much slower: %s cannot use its RDMA hardware: %v", hostname(), noVerbs)
 	}
 	return chosen, nil
@@ -152,6 +157,7 @@ func (p *Plugin) openVerbs(settings config.Settings) (backend, error) {
 	if err != nil {
 		return backend{}, err
 	}
+	p.warn(found.Notices...)
 	p.logWarnings(found.Warnings)
 	for _, port := range found.Ports {
 		p.log.Infof("%s", port)
@@ -166,7 +172,7 @@ func (p *Plugin) logGPUDirect(results []gdr.Result) {
 	for _, result := range results {
 		if result.Warn && !warned {
 			warned = true
-			p.log.Warnf("%s: %v", hostname(), result)
+			p.warn(advice.Notice{Kind: advice.GPUDirect, Text: fmt.Sprintf("%s: %v", hostname(), result)})
 		} else {
 			p.log.Infof("%v", result)
 		}
@@ -179,7 +185,7 @@ func (p *Plugin) openLibfabric(settings config.Settings, interfaces []netif.Inte
 		FabricsOnly: fabricsOnly, SharedOverTCP: sharedOverTCP,
 	})
 	for _, set := range found.Defaults {
-		p.log.Infof("set %s=%s: %s", set.Name, set.Value, set.Why)
+		p.logPreset(platform.Preset{Name: set.Name, Value: set.Value, Why: set.Why})
 	}
 	p.logWarnings(found.Warnings)
 	p.logGPUDirect(found.GPUDirect)

@@ -21,10 +21,10 @@ func controlInterfaces(settings config.Settings, interfaces []netif.Interface, f
 		nics = slices.Concat(interfaces, railInterfaces(settings, found))
 	}
 	// Every rank can reach NCCL's own interface, or the job would not have started.
-	if own, err := netif.Bootstrap(links, cenv.Lookup, netif.Resolve); err == nil {
+	if own, err := netif.CurrentRules.Bootstrap(links, cenv.Lookup, netif.Resolve); err == nil {
 		isChosen := slices.ContainsFunc(interfaces, func(nic netif.Interface) bool { return nic.Name == own.Name })
 		if isChosen && own.Name != interfaces[0].Name || settings.Interfaces.IsEmpty() && len(settings.CommID) > 1 {
-			nics = slices.Concat([]netif.Interface{own}, nics)
+			nics = slices.Concat([]netif.Interface{own.Interface}, nics)
 		}
 	}
 	for _, nic := range nics {

@@ -5,6 +5,7 @@ package plugin
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"runtime"
 	"slices"
@@ -15,12 +16,14 @@ import (
 	"go.uber.org/atomic"
 
 	"weft/endpoint"
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/control"
 	"weft/internal/fault"
 	"weft/internal/host/cores"
 	"weft/internal/host/netif"
 	"weft/internal/log"
+	"weft/internal/preflight"
 	"weft/internal/survey"
 	"weft/internal/sys/cenv"
 	"weft/internal/wire"
@@ -61,6 +64,7 @@ type Plugin struct {
 	// fenced waits for the fence that follows a panic.
 	fenced func() error
 
+	startup   startup
 	monitor   monitoring
 	agent     atomic.Pointer[survey.Agent] // nil until monitoring starts
 	profiler  profiler
@@ -89,7 +93,9 @@ func (p *Plugin) Init() {
 		p.monitor.started.Do(p.startMonitoring)
 		defer p.serveSnapshots()
 		if err := p.open(); err != nil {
-			p.log.Logf(log.Error, "offers no device on %s: %v", hostname(), err)
+			declined := advice.From(advice.NoDevice, fmt.Errorf("offers no device on %s: %w", hostname(), err))
+			p.keep(declined)
+			p.log.Logf(log.Error, "%v", declined)
 			p.alert.Alertf(log.Error, "no device", "not in use on %s, so NCCL takes another network or fails: %v", hostname(), err)
 		}
 	})
@@ -99,14 +105,14 @@ func (p *Plugin) Init() {
 }
 
 func (p *Plugin) open() error {
-	p.logWarnings(config.Misspelt(cenv.Names()))
+	p.warn(config.Misspelt(cenv.Names())...)
 	settings, warnings, err := config.Load(cenv.Lookup)
-	p.logWarnings(warnings)
+	p.warn(warnings...)
 	if err != nil {
 		return err
 	}
 	interfaces, warnings, err := netif.Choose(settings)
-	p.logWarnings(warnings)
+	p.warn(warnings...)
 	if err != nil {
 		return err
 	}
@@ -162,8 +168,10 @@ func (p *Plugin) open() error {
 	var details string
 	if value := protocols.narrow(); value != "" {
 		details = ", set NCCL_PROTO=" + value
+		p.startup.update(func(s *preflight.Startup) { s.Protocols = value })
 	}
 	p.logStartup(chosen, engine.Devices(), details+", "+describeFailover(settings, plan, protocols.current()))
+	p.checkJob(settings, chosen, plan.topology.machine)
 	return nil
 }
 
@@ -187,8 +195,12 @@ func (p *Plugin) logStartup(chosen backend, devices []*endpoint.Device, details 
 	if chosen.provider != "" {
 		name += ", provider " + chosen.provider
 	}
-	p.log.Infof("version %s, back end %s, devices %s, lanes %d a rail (%d with workers)%s",
+	summary := fmt.Sprintf("version %s, back end %s, devices %s, lanes %d a rail (%d with workers)%s",
 		config.Release, name, strings.Join(names, " "), 1+workers, workers, details)
+	p.log.Infof("%s", summary)
+	p.startup.update(func(s *preflight.Startup) {
+		s.Summary, s.Backend, s.Fabric = summary, config.Backend(chosen.name), transportName(chosen.rails[0].Info())
+	})
 }
 
 func (p *Plugin) logWarnings(warnings []string) {

@@ -45,11 +45,10 @@ func (p *Plugin) preset(presets []platform.Preset) {
 	}
 }
 
-// set logs in the form that weft doctor and weft env read.
 func (p *Plugin) set(preset platform.Preset) {
 	if err := cenv.Set(preset.Name, preset.Value); err != nil {
 		p.log.Warnf("%v", err)
 		return
 	}
-	p.log.Infof("set %s=%s: %s", preset.Name, preset.Value, preset.Why)
+	p.logPreset(preset)
 }

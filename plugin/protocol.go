@@ -2,11 +2,13 @@ package plugin
 
 import (
 	"cmp"
+	"fmt"
 	"runtime"
 	"strings"
 	"sync"
 
 	"weft/endpoint/transport"
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/gdr/gpu"
 	"weft/internal/log"
@@ -23,7 +25,7 @@ type protocols struct {
 	network protocol.Network
 	// readOnly is for a job that has chosen another network.
 	readOnly bool
-	log      log.Logger
+	warn     func(...advice.Notice)
 	alert    log.Alerter
 
 	mu     sync.Mutex
@@ -60,7 +62,7 @@ func (p *Plugin) newProtocols(settings config.Settings, plan devicePlan) *protoc
 	if network.Unsafe == 0 && plan.spread != "" {
 		network.Unsafe, network.Name = protocol.LL128, plan.spread+", whose rails are not all near one GPU"
 	}
-	return &protocols{network: network, readOnly: !isWanted(settings.Net), log: p.log, alert: p.alert, logged: map[string]bool{}}
+	return &protocols{network: network, readOnly: !isWanted(settings.Net), warn: p.warn, alert: p.alert, logged: map[string]bool{}}
 }
 
 // isWanted is false if NCCL will load weft only to pass over it.
@@ -100,14 +102,17 @@ func (p *protocols) narrowLocked() (set string) {
 	// If the variable cannot be set, the terms refuse connections.
 	if change, wanted := p.network.Narrow(cenv.Lookup); wanted && cenv.Set(config.EnvProto, change.To) == nil {
 		if set = change.To; change.Removed != 0 && p.isNewLocked(change.From) {
-			const format = "narrowed %s to %s on %s: %v may corrupt data over %s. Set that value yourself, and this line goes away"
 			from, to, n := config.Show(config.EnvProto, change.From), config.Quote(change.To), p.network
-			p.log.Warnf(format, from, to, n.Host, change.Removed, n.Name)
-			p.alert.Alertf(log.Warn, from, format, from, to, n.Host, change.Removed, n.Name)
+			narrowed := advice.Notice{
+				Kind: advice.Narrowed, Cure: advice.Set(config.EnvProto, change.To).Between("", " yourself, and this line goes away"),
+				Text: fmt.Sprintf("narrowed %s to %s on %s: %v may corrupt data over %s", from, to, n.Host, change.Removed, n.Name),
+			}
+			p.warn(narrowed)
+			p.alert.Alertf(log.Warn, from, "%v", narrowed)
 		}
 	}
 	if refusal := p.currentLocked().Refusal; refusal != nil && p.isNewLocked(refusal.Error()) {
-		p.log.Warnf("a job on one host can run, but %v", refusal)
+		p.warn(advice.From(advice.Unsafe, fmt.Errorf("a job on one host can run, but %w", refusal)))
 	}
 	return set
 }

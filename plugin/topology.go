@@ -43,7 +43,7 @@ func readTopology(nics []transport.RailInfo) *topology {
 		t.own = []platform.Preset{{Name: topo.EnvFile, Value: topo.DefaultFile, Why: "NCCL's default, in the place of a file that weft wrote for another process"}}
 	}
 	// NCCL too goes on without a file that is missing, and fails by itself on a bad one.
-	data, err := topo.ReadFile(cmp.Or(name, topo.DefaultFile))
+	data, err := topo.ReadRegularFile(cmp.Or(name, topo.DefaultFile))
 	t.file, _ = topo.Parse(data)
 	t.given = isSet || err == nil
 	return t

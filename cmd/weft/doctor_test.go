@@ -44,5 +44,5 @@ func TestDoctorFindingsKeepTheirJSON(t *testing.T) {
 	require.NoError(t, json.Unmarshal([]byte(output), &report))
 	assert.JSONEq(t, `{"severity": "problem", "id": "malformed", "title": "NCCL_WEFT_WORKERS is malformed",
 		"evidence": ["NCCL_WEFT_WORKERS=\"64\": out of range; expected auto, or a number from 0 to 32"],
-		"cure": "Correct the value, or unset the variable"}`, string(report.Findings[0]))
+		"cure": "Correct the value, or unset NCCL_WEFT_WORKERS"}`, string(report.Findings[0]))
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/host/rdma"
 	"weft/internal/host/sysroot"
@@ -48,7 +49,8 @@ func newEnvCommand() *cobra.Command {
 		Long: `List each setting with the value that the plugin would see and where it comes from.
 
 As in NCCL, the environment comes first, then the file that NCCL_CONF_FILE names
-or else ~/.nccl.conf, then /etc/nccl.conf. The exit status is 1 if a value is malformed.
+or else ~/.nccl.conf, then /etc/nccl.conf; with AMD GPUs, rccl.conf.
+The exit status is 1 if a value is malformed.
 
 On a host with RDMA NICs it also starts the plugin, and lists the variables that weft sets there.`,
 		Example: `  weft env
@@ -79,7 +81,12 @@ func runEnv(ctx context.Context, out io.Writer, environ []string, systemFile str
 
 func newEnvReport(ctx context.Context, environ []string, systemFile string) envReport {
 	env, fileWarnings := probe.ReadEnvironment(environ, systemFile)
-	report := envReport{Warnings: append([]string{}, fileWarnings...), Errors: []string{}, Presets: []platform.Preset{}}
+	if probe.UsesRCCL(sysroot.Live) {
+		env, fileWarnings = probe.LibraryEnvironment(environ, true)
+	}
+	origins := probe.OriginsOf(env, environ)
+	report := envReport{Warnings: []string{}, Errors: []string{}, Presets: []platform.Preset{}}
+	report.warn(origins, "", fileWarnings...)
 	settings, readings := config.Read(env.Lookup)
 	for _, r := range readings {
 		setting := envSetting{
@@ -89,30 +96,37 @@ func newEnvReport(ctx context.Context, environ []string, systemFile string) envR
 		var place string
 		if r.IsSet {
 			setting.Raw, setting.Source = &r.Raw, env[r.Name].Source
-			if setting.Source != config.FromEnvironment {
-				place = setting.Source + ": "
+			if place = origins.Place(r.Name); place != "" {
+				place += ": "
 			}
 		}
-		if r.Warning != "" {
-			report.Warnings = append(report.Warnings, place+r.Warning)
+		if r.Warning != nil {
+			report.warn(origins, place, *r.Warning)
 		}
 		if r.Err != nil {
 			report.Errors = append(report.Errors, place+r.Err.Error())
 		}
 		report.Settings = append(report.Settings, setting)
 	}
-	report.Warnings = append(report.Warnings, config.Misspelt(env.Names())...)
+	report.warn(origins, "", config.Misspelt(env.Names())...)
 	if ofi.WasAskedFor(settings) || len(ofi.Hardware(settings)) > 0 || len(rdma.ListDevices(sysroot.Live)) > 0 {
 		report.addPresets(probe.Prober{Library: libraryToCheck(nil), Environ: environ}.StartWeft(ctx))
 	}
 	return report
 }
 
+func (r *envReport) warn(origins probe.Origins, place string, notices ...advice.Notice) {
+	for _, notice := range notices {
+		notice.Cure = advice.Do(origins.Spell(notice.Cure))
+		r.Warnings = append(r.Warnings, place+notice.Error())
+	}
+}
+
 func (r *envReport) addPresets(plugin probe.Plugin) {
 	if plugin.Error != "" {
 		r.Warnings = append(r.Warnings, "what weft sets on this host is unknown, as its library does not start: "+plugin.Error)
 	}
-	r.Presets = append(r.Presets, plugin.Presets()...)
+	r.Presets = append(r.Presets, plugin.Startup.Presets...)
 }
 
 func (r envReport) writeJSON(out io.Writer) error {

@@ -58,7 +58,7 @@ func readTopoMachine(flag, name string) (*topotool.Machine, error) {
 // readTopoInput reads a file, or standard input for -.
 func readTopoInput(cmd *cobra.Command, name string) ([]byte, error) {
 	if name == "-" {
-		return topo.ReadAll(cmd.InOrStdin())
+		return topo.MaxFileSize.ReadAll(cmd.InOrStdin())
 	}
 	return topo.ReadFile(name)
 }

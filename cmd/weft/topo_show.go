@@ -53,7 +53,7 @@ Like NCCL, it applies the file that NCCL_TOPO_FILE names, or else
 			}
 			name := file
 			if name == "" && !noFile && flags.sysroot == "" {
-				name = topoFileInUse()
+				name = topoFileInUse(flags.library())
 			}
 			report, err := newTopoShowReport(machine, name, flags.library())
 			if err != nil {
@@ -73,8 +73,8 @@ Like NCCL, it applies the file that NCCL_TOPO_FILE names, or else
 	return cmd
 }
 
-func topoFileInUse() string {
-	env, _ := probe.ReadEnvironment(os.Environ(), probe.SystemConfFile) // weft env shows the warnings
+func topoFileInUse(library topotool.Library) string {
+	env, _ := probe.LibraryEnvironment(os.Environ(), library == topotool.RCCL) // weft env shows the warnings
 	if name, isSet := env.Lookup(topo.EnvFile); isSet {
 		return name
 	}

@@ -17,6 +17,8 @@ import (
 	"sync"
 	"unsafe"
 
+	"weft/internal/advice"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -31,8 +33,10 @@ var load = sync.OnceValues(func() (*Library, error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if failure := C.weft_ibv_load(); failure != nil {
-		return nil, fmt.Errorf("cannot load libibverbs.so.1 (%s). Install the packages libibverbs1 and ibverbs-providers (Debian, Ubuntu) "+
-			"or libibverbs (RHEL), or add its folder to LD_LIBRARY_PATH", C.GoString(failure))
+		return nil, advice.Notice{
+			Text: "cannot load libibverbs.so.1 (" + C.GoString(failure) + ")",
+			Cure: advice.Do("Install the packages libibverbs1 and ibverbs-providers (Debian, Ubuntu) or libibverbs (RHEL), or add its folder to LD_LIBRARY_PATH"),
+		}
 	}
 	return &Library{RelaxedOrdering: bool(C.weft_ibv_has_relaxed_ordering())}, nil
 })

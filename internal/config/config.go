@@ -7,10 +7,13 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
+
+	"weft/internal/advice"
 )
 
 // Lookup returns a variable's value and whether it is set, like os.LookupEnv.
@@ -57,18 +60,18 @@ type Reading struct {
 	Raw     string // the value as found
 	IsSet   bool
 	Value   string // the value in effect, in its clean spelling, then any meaning in brackets; empty if Err is set
-	Warning string
+	Warning *advice.Notice
 	Err     error
 }
 
 // Load reads every setting. The error names all malformed ones, on one line;
 // those keep their defaults in the result. Variables that matter only to verbs
 // are left out of it and reported in IB.Err.
-func Load(env Lookup) (s Settings, warnings []string, err error) {
+func Load(env Lookup) (s Settings, warnings []advice.Notice, err error) {
 	s, readings := Read(env)
 	for _, reading := range readings {
-		if reading.Warning != "" {
-			warnings = append(warnings, reading.Warning)
+		if reading.Warning != nil {
+			warnings = append(warnings, *reading.Warning)
 		}
 	}
 	return s, warnings, failures(readings, false)
@@ -123,19 +126,27 @@ func (d Setting) read(env Lookup, s *Settings) Reading {
 	if got.spelling != "" {
 		r.Value = got.spelling
 	}
-	if got.mismatch != "" {
-		cure := "unset it"
-		if got.spelling != "" {
-			cure = "write " + Show(d.Name, got.spelling)
-		}
-		r.Warning = fmt.Sprintf("%s: %s. weft reads it as meant; %s", Show(d.Name, r.Raw), got.mismatch, cure)
-	}
-	switch {
-	case got.caution == "":
-	case r.Warning == "":
-		r.Warning = Show(d.Name, r.Raw) + ": " + got.caution
-	default:
-		r.Warning += ". Also, " + got.caution
-	}
+	r.Warning = got.warning(d.Name, r.Raw)
 	return r
+}
+
+func (got stored) warning(name, raw string) *advice.Notice {
+	var texts []string
+	if got.mismatch != "" {
+		texts = append(texts, got.mismatch+". weft reads it as meant")
+	}
+	if got.caution != "" {
+		texts = append(texts, got.caution)
+	}
+	cure := got.cure
+	switch {
+	case texts == nil:
+		return nil
+	case cure.Changes != nil:
+	case got.spelling == "":
+		cure = advice.Unset(name)
+	default:
+		cure = advice.Write(name, got.spelling)
+	}
+	return &advice.Notice{Kind: cmp.Or(got.kind, advice.Setting), Text: Show(name, raw) + ": " + strings.Join(texts, ". Also, "), Cure: cure}
 }

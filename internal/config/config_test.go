@@ -62,7 +62,7 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 		want := defaults()
 		c.apply(&want)
 		for _, v := range c.values {
-			for _, typed := range []string{v, " " + v + " ", v + "\r", `"` + v + `"`, "'" + v + "'\r", strings.ToUpper(v), strings.ToLower(v)} {
+			for _, typed := range []string{v, " " + v + " ", v + "\r", v + " # it's 1; or 2", `"` + v + `"`, "'" + v + "'\r", strings.ToUpper(v), strings.ToLower(v)} {
 				got, warnings, err := Load(only(c.name, typed))
 				require.NoError(t, err)
 				assert.Equal(t, want, got, Show(c.name, typed))
@@ -82,8 +82,8 @@ func TestSharedVariablesWarnOnlyWhenTheirOtherReaderWouldDiffer(t *testing.T) {
 	} {
 		_, warnings, _ := Load(only(c.name, c.typed))
 		require.Len(t, warnings, 1)
-		assert.Contains(t, warnings[0], Show(c.name, c.typed))
-		assert.Contains(t, warnings[0], "write "+Show(c.name, c.clean))
+		assert.Contains(t, warnings[0].Error(), Show(c.name, c.typed))
+		assert.Contains(t, warnings[0].Error(), "Write "+c.name+"="+c.clean)
 
 		_, warnings, _ = Load(only(c.name, c.clean))
 		assert.Empty(t, warnings)
@@ -97,7 +97,7 @@ func TestMalformedValuesNameVariableValueAndWhatIsAccepted(t *testing.T) {
 		EnvOFIEndpoint:    {"shared"},
 		EnvOFITransfer:    {"rdma"},
 		EnvPortRange:      {"50100-50000", "0-10", "50000-70000", "50000,50100", "50000-", "-5", "1-2-3", "high\r"},
-		EnvWorkers:        {"33", "-1", "on", "2.5", "4 # four", "99999999999999999999"},
+		EnvWorkers:        {"33", "-1", "on", "2.5", "99999999999999999999"},
 		EnvConnectTimeout: {"0", "-1", "20000", "1,5", "soon", "5 days"},
 		EnvInterfaces:     {"eth0,^eth1", "eth0,=eth1", "e*0", "=eth*", "eth0:x"},
 		EnvFamily:         {"AF_UNIX"},
@@ -134,8 +134,8 @@ func TestMisspelt(t *testing.T) {
 	} {
 		warnings := Misspelt([]string{name})
 		require.Len(t, warnings, 1, name)
-		assert.Contains(t, warnings[0], name)
-		assert.Contains(t, warnings[0], meant)
+		assert.Contains(t, warnings[0].Error(), name)
+		assert.Contains(t, warnings[0].Error(), meant)
 	}
 	assert.Empty(t, Misspelt([]string{EnvWorkers, "NCCL_DEBUG", "NCCL_NET_PLUGIN", "WEFT_TEST_ROLE", "PATH"}))
 }

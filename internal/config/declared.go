@@ -3,6 +3,8 @@ package config
 import (
 	"fmt"
 	"time"
+
+	"weft/internal/advice"
 )
 
 // The variables that weft reads.
@@ -52,6 +54,9 @@ type stored struct {
 	spelling string // the clean way to write the value; empty if that is to unset it
 	mismatch string // why another reader of the variable would take it differently
 	caution  string // why the value may not do what the user hopes
+	// cure and kind go with a caution for which the clean spelling is not enough.
+	cure advice.Cure
+	kind advice.Kind
 }
 
 // Declared lists every setting, weft's own first.

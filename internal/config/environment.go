@@ -10,7 +10,11 @@ import (
 const FromEnvironment = "environment"
 
 // Variable is a value and where it came from: FromEnvironment, or file:line.
-type Variable struct{ Value, Source string }
+type Variable struct {
+	Value, Source string
+	// Overruled has the other sources that set it, and would count if the first did not.
+	Overruled []string `json:",omitzero"`
+}
 
 // Environment is what a plugin sees once NCCL has added its configuration files
 // to the real environment. The plugin itself asks libc.
@@ -28,9 +32,13 @@ func NewEnvironment(environ []string) Environment {
 
 // Add sets a variable unless it is set already: as in NCCL, the first value wins.
 func (e Environment) Add(name string, variable Variable) {
-	if _, taken := e[name]; !taken {
-		e[name] = variable
+	if first, taken := e[name]; taken {
+		if variable.Source != first.Source {
+			first.Overruled = append(first.Overruled, variable.Source)
+		}
+		variable = first
 	}
+	e[name] = variable
 }
 
 // Lookup implements the package's Lookup type.

@@ -20,7 +20,7 @@ var variableName = regexp.MustCompile(`^\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})"
 func storeEventDir(env Lookup) storeFunc {
 	return func(s *Settings, raw string) (stored, error) {
 		var problem error
-		path := placeholder.ReplaceAllStringFunc(Clean(raw), func(text string) string {
+		path := placeholder.ReplaceAllStringFunc(trim(raw), func(text string) string {
 			value, err := expand(text, env)
 			if problem == nil {
 				problem = err

@@ -6,11 +6,13 @@ import (
 	"strings"
 	"testing"
 
+	"weft/internal/advice"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
-func loadEventDir(t *testing.T, value string, others ...string) (string, []string) {
+func loadEventDir(t *testing.T, value string, others ...string) (string, []advice.Notice) {
 	t.Helper()
 	settings, warnings, err := Load(NewEnvironment(append(others, EnvEventDir+"="+value)).Lookup)
 	require.NoError(t, err)
@@ -48,6 +50,6 @@ func TestAPathThatCannotBeExpandedCostsOnlyTheLog(t *testing.T) {
 		got, warnings := loadEventDir(t, value, "EMPTY=")
 		assert.Empty(t, got)
 		require.Len(t, warnings, 1)
-		assert.Contains(t, warnings[0], problem+", so events are not recorded")
+		assert.Contains(t, warnings[0].Error(), problem+", so events are not recorded")
 	}
 }

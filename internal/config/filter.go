@@ -75,7 +75,11 @@ func ParseNameFilter(raw string) (f NameFilter, mismatch string, err error) {
 	if word := keyword(raw); word == "auto" || word == "*" {
 		return NameFilter{}, "NCCL itself takes that as a name", nil
 	}
-	words := strings.FieldsFunc(raw, isListSeparator)
+	list, onlyRanges, err := expandRanges(comment.ReplaceAllString(raw, ""))
+	if err != nil {
+		return NameFilter{}, "", err
+	}
+	words := strings.FieldsFunc(list, isListSeparator)
 	var wildcard bool
 	var marks string
 	for _, word := range words {
@@ -95,11 +99,12 @@ func ParseNameFilter(raw string) (f NameFilter, mismatch string, err error) {
 	if wildcard && f.Exact {
 		return NameFilter{}, "", errors.New("= asks for exact names but * for a prefix")
 	}
+	f.Exact = f.Exact || onlyRanges && !wildcard // mlx5_[0-1] does not mean mlx5_10
 	return f, listMismatch(raw), nil
 }
 
 func isListSeparator(r rune) bool {
-	return unicode.IsSpace(r) || strings.ContainsRune(",;[]"+quotes, r)
+	return unicode.IsSpace(r) || strings.ContainsRune(",;|[]{}"+quotes, r)
 }
 
 // applyMarks takes the marks before the next entry. A later entry may only repeat those of the first.
@@ -143,7 +148,7 @@ func listMismatch(raw string) string {
 	}
 	stray := strayText(raw)
 	names := strings.TrimPrefix(strings.TrimPrefix(raw, "^"), "=")
-	if i := strings.IndexAny(names, "^=*;[]"); stray == "" && i >= 0 {
+	if i := strings.IndexAny(names, "^=*;|[]{}"); stray == "" && i >= 0 {
 		stray = names[i : i+1]
 		if stray == "^" || stray == "=" {
 			stray = "misplaced " + stray
@@ -153,4 +158,23 @@ func listMismatch(raw string) string {
 		return ""
 	}
 	return "NCCL itself takes the " + stray + " as part of a name"
+}
+
+// MatchAsNCCL reads a list letter by letter, as NCCL does, up to its limit of entries.
+func MatchAsNCCL(raw string, limit int) (matches func(name string, port int) bool) {
+	var f NameFilter
+	raw, f.Exclude = strings.CutPrefix(raw, "^")
+	raw, f.Exact = strings.CutPrefix(raw, "=")
+	for entry := range strings.SplitSeq(raw, ",") {
+		name, rest, _ := strings.Cut(entry, ":")
+		port, hasPort := leadingInteger(rest)
+		if !hasPort {
+			port.value = Unset
+		}
+		if name != "" && len(f.Entries) < limit {
+			f.Entries = append(f.Entries, NameEntry{Name: name, Port: port.value})
+		}
+	}
+	// To NCCL an empty list matches every name, also when it excludes.
+	return func(name string, port int) bool { return f.MatchPort(name, port) && (!f.Exclude || !f.IsEmpty()) }
 }

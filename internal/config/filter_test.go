@@ -32,6 +32,13 @@ func TestNameFilter(t *testing.T) {
 		{`["mlx5_0", "mlx5_2"]`, "mlx5_0,mlx5_2", []string{"mlx5_0", "mlx5_2"}, "quotes"},
 		{"mlx5_0;mlx5_2", "mlx5_0,mlx5_2", []string{"mlx5_0", "mlx5_2"}, ";"},
 		{"mlx5_*", "mlx5_", devices, "*"},
+		{"mlx5_0|mlx5_2", "mlx5_0,mlx5_2", []string{"mlx5_0", "mlx5_2"}, "|"},
+		{"mlx5_0 # not mlx5_2", "mlx5_0", devices[:1], "comment"},
+		{"mlx5_[0-1]", "=mlx5_0,mlx5_1", devices[:2], "["},
+		{"mlx5_[0,2-3]:1", "=mlx5_0:1,mlx5_2:1,mlx5_3:1", []string{"mlx5_0", "mlx5_2"}, "["},
+		{"^mlx5_{0..1}", "^=mlx5_0,mlx5_1", devices[2:], "{"},
+		{"mlx5_{0,10},mlx5_[2]", "=mlx5_0,mlx5_10,mlx5_2", []string{"mlx5_0", "mlx5_2", "mlx5_10"}, "{"},
+		{"mlx5_[0-1]*", "mlx5_0,mlx5_1", []string{"mlx5_0", "mlx5_1", "mlx5_10"}, "["},
 		{"auto", "", devices, "a name"},
 	} {
 		t.Run(c.typed, func(t *testing.T) {
@@ -48,5 +55,26 @@ func TestNameFilter(t *testing.T) {
 			assert.Contains(t, mismatch, c.mismatch)
 			assert.Equal(t, c.mismatch == "", mismatch == "", mismatch)
 		})
+	}
+}
+
+func TestARangeWithoutOneClearMeaningIsRefused(t *testing.T) {
+	for _, typed := range []string{"mlx5_[012]", "mlx5_[12]", "mlx5_[3-0]", "mlx5_[a-z]", "mlx5_[!0]", "mlx5_[0-99999]", "mlx5_[]", "mlx5_[0-3", "m[0-1][0-1]"} {
+		_, _, err := ParseNameFilter(typed)
+		assert.ErrorContains(t, err, "no clear range", typed)
+	}
+}
+
+func TestNearestFilterThatSelectsSomething(t *testing.T) {
+	usable := []string{"mlx5_0", "mlx5_1", "irdma0"}
+	all := append([]string{"mlx5_10"}, usable...)
+	for typed, wanted := range map[string]string{
+		"mlx5-0": "mlx5_0", "MLX_1": "=mlx5_1", "mlx4": "=mlx5_0,mlx5_1", "rdma0,mlx5_00": "irdma0,mlx5_0",
+		"ens1": "irdma0", "^mlx,irdma": "=mlx5_0,mlx5_1,irdma0",
+	} {
+		filter, _, err := ParseNameFilter(typed)
+		require.NoError(t, err)
+		meant := func(word string) string { return map[string]string{"ens1": "irdma0"}[word] }
+		assert.Equal(t, wanted, filter.Nearest(usable, all, meant).String(), typed)
 	}
 }

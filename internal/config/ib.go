@@ -4,7 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strconv"
 	"time"
+
+	"weft/internal/advice"
 )
 
 // IB holds NCCL's verbs variables, with NCCL's defaults and meaning.
@@ -46,16 +49,19 @@ type IB struct {
 }
 
 const (
-	maxTimeout    = 31
-	maxRetryCount = 7
-	timeoutUnit   = 4096 * time.Nanosecond
+	defaultTimeout = 20
+	// shortestTimeout lets all tries together outlast a pause of 0.1 s.
+	shortestTimeout = 12
+	maxTimeout      = 31
+	maxRetryCount   = 7
+	timeoutUnit     = 4096 * time.Nanosecond
 )
 
 func defaultIB() IB {
 	return IB{
 		MergeNICs: true, MergeVFs: true,
 		GIDIndex: Auto, RoCEVersion: 2, RoutableFLIDGIDIndex: 1,
-		Timeout: 20, RetryCount: maxRetryCount, SL: Unset, TC: Unset, FifoTC: Unset,
+		Timeout: defaultTimeout, RetryCount: maxRetryCount, SL: Unset, TC: Unset, FifoTC: Unset,
 		QPsPerConnection: 1, ARThreshold: 8192, RelaxedOrdering: true, ECE: true, DataDirect: true,
 		ReturnAsyncEvents: true, ModifyRetryCount: Unset, ModifyRetrySleep: 100 * time.Millisecond,
 	}
@@ -118,8 +124,10 @@ func storeAddrRange(s *Settings, raw string) (stored, error) {
 		got.mismatch = "NCCL itself ignores a range with the " + strayText(raw)
 	case prefix.Addr().Is6() && s.IB.AddrFamily != FamilyIPv6:
 		got.caution = "weft uses this range, but NCCL itself would not without " + EnvIBAddrFamily + "=AF_INET6"
+		got.cure = advice.Set(EnvIBAddrFamily, string(FamilyIPv6))
 	case prefix.Addr().Is4() && s.IB.AddrFamily == FamilyIPv6:
-		got.caution = "weft uses this IPv4 range in spite of " + EnvIBAddrFamily + "=AF_INET6; unset one of them"
+		got.caution = "weft uses this IPv4 range in spite of " + EnvIBAddrFamily + "=AF_INET6"
+		got.cure = advice.Set(EnvIBAddrFamily, string(FamilyIPv4))
 	}
 	return got, nil
 }
@@ -129,11 +137,15 @@ func storeTimeout(s *Settings, raw string) (stored, error) {
 	if err != nil {
 		return stored{}, err
 	}
+	toDefault := advice.Set(EnvIBTimeout, strconv.Itoa(defaultTimeout)).Between("", " (the default)")
 	s.IB.Timeout = n.value
 	switch {
 	case n.value == 0 || n.value > maxTimeout:
 		s.IB.Timeout = 0
-		got.caution = "that means no timeout, so the NIC will never report a dead link; the default is 20"
+		got.caution, got.cure = "that means no timeout, so the NIC will never report a dead link", toDefault
+	case n.value < shortestTimeout:
+		got.caution = fmt.Sprintf("this is an exponent (4.096 us x 2^n), so the NIC waits only %s a try, and a busy network will end the job", roughly(s.IB.AckWait()))
+		got.cure, got.kind = toDefault, advice.Timeout
 	case n.rest != "":
 		got.caution = fmt.Sprintf("this is an exponent (4.096 us x 2^n), not seconds; %d is %s a try", n.value, roughly(s.IB.AckWait()))
 	}
@@ -148,6 +160,9 @@ func storeRetryCount(s *Settings, raw string) (stored, error) {
 	if s.IB.RetryCount = min(n.value, maxRetryCount); n.value > maxRetryCount {
 		got.spelling = fmt.Sprint(maxRetryCount)
 		got.caution = "a NIC takes only 0-7, so weft uses 7; to wait longer raise " + EnvIBTimeout
+	} else if n.value == 0 {
+		got.caution = "the NIC will give up on a connection at its first lost packet"
+		got.cure = advice.Set(EnvIBRetryCount, strconv.Itoa(maxRetryCount)).Between("", " (the default)")
 	}
 	return got, nil
 }
@@ -173,7 +188,7 @@ func storeARThreshold(s *Settings, raw string) (stored, error) {
 	if err != nil || n.value == -2 { // NCCL's spelling of the default
 		return stored{}, err
 	}
-	shift, scaled := map[string]int{"k": 10, "kb": 10, "kib": 10, "m": 20, "mb": 20, "mib": 20}[n.rest]
+	shift, scaled := unitShifts[n.rest]
 	if s.IB.ARThreshold = max(n.value, 0) << shift; scaled {
 		got = stored{spelling: fmt.Sprint(s.IB.ARThreshold), mismatch: "NCCL itself ignores the unit"}
 	}

@@ -28,8 +28,9 @@ func warned(t *testing.T, name, value, words string) IB {
 	t.Helper()
 	ib, reading := readOne(name, value)
 	require.NoError(t, ib.Err)
-	assert.Contains(t, reading.Warning, Show(name, value))
-	assert.Contains(t, reading.Warning, words)
+	require.NotNil(t, reading.Warning)
+	assert.Contains(t, reading.Warning.Error(), Show(name, value))
+	assert.Contains(t, reading.Warning.Error(), words)
 	return ib
 }
 
@@ -53,8 +54,8 @@ func TestGIDIndexIsTheLeadingNumber(t *testing.T) {
 }
 
 func TestGIDIndexThatNCCLReadsAsZero(t *testing.T) {
-	assert.Equal(t, Auto, warned(t, EnvIBGIDIndex, "auto", "reads this as 0. weft reads it as meant; unset it").GIDIndex)
-	assert.Equal(t, 3, warned(t, EnvIBGIDIndex, `"3"`, `write NCCL_IB_GID_INDEX="3"`).GIDIndex)
+	assert.Equal(t, Auto, warned(t, EnvIBGIDIndex, "auto", "reads this as 0. weft reads it as meant. Unset NCCL_IB_GID_INDEX").GIDIndex)
+	assert.Equal(t, 3, warned(t, EnvIBGIDIndex, `"3"`, "Write NCCL_IB_GID_INDEX=3").GIDIndex)
 }
 
 func TestTrafficClassIsShownAsDSCP(t *testing.T) {
@@ -131,7 +132,7 @@ func TestEachVerbsVariableSetsItsOwnField(t *testing.T) {
 		EnvFlushDisable + "=1":           func(ib *IB) { ib.FlushDisable = true },
 		EnvIBDataDirect + "=0":           func(ib *IB) { ib.DataDirect = false },
 		EnvIBTimeout + "=14":             func(ib *IB) { ib.Timeout = 14 },
-		EnvIBRetryCount + "=0":           func(ib *IB) { ib.RetryCount = 0 },
+		EnvIBRetryCount + "=1":           func(ib *IB) { ib.RetryCount = 1 },
 		EnvIBReturnAsyncEvents + "=0":    func(ib *IB) { ib.ReturnAsyncEvents = false },
 		EnvIBModifyRetryCount + "=3":     func(ib *IB) { ib.ModifyRetryCount = 3 },
 		EnvIBModifyRetrySleep + "=5":     func(ib *IB) { ib.ModifyRetrySleep = 5 * time.Millisecond },
@@ -157,7 +158,7 @@ func TestOtherMistakesWithOneMeaning(t *testing.T) {
 	assert.Equal(t, 18, warned(t, EnvIBTimeout, "018", "reads this as 1").Timeout)
 	assert.Equal(t, 8192, warned(t, EnvIBARThreshold, "8K", "ignores the unit").ARThreshold)
 	assert.Equal(t, 1, warned(t, EnvIBRoCEVersion, "v1", "reads this as 0").RoCEVersion)
-	assert.Equal(t, SwitchAuto, warned(t, EnvIBAdaptiveRouting, "auto", "unset it").AdaptiveRouting)
+	assert.Equal(t, SwitchAuto, warned(t, EnvIBAdaptiveRouting, "auto", "Unset NCCL_IB_ADAPTIVE_ROUTING").AdaptiveRouting)
 	assert.True(t, warned(t, EnvIBAddrRange, `"10.0.0.0/8"`, "quotes").AddrRange.IsValid())
 	assert.True(t, warned(t, EnvIBAddrRange, "fd00::/8", "AF_INET6").AddrRange.IsValid())
 }
@@ -201,4 +202,11 @@ func TestVariablesWithNoEffectTakeAnyValue(t *testing.T) {
 		}
 		assert.Empty(t, Misspelt([]string{name}))
 	}
+}
+
+func TestANICThatWouldGiveUpTooSoon(t *testing.T) {
+	assert.Equal(t, 2, warned(t, EnvIBTimeout, "2", "only 16µs a try, and a busy network will end the job. Set NCCL_IB_TIMEOUT=20").Timeout)
+	warned(t, EnvIBTimeout, "10s", "Set NCCL_IB_TIMEOUT=20")
+	warned(t, EnvIBRetryCount, "0", "Set NCCL_IB_RETRY_CNT=7")
+	assert.Equal(t, 14, quietly(t, EnvIBTimeout, "14 # as in old releases").Timeout)
 }

@@ -53,6 +53,21 @@ func NumberAsNCCL(env Lookup, name string, unset int) int {
 	return n.value
 }
 
+var unitShifts = map[string]int{"k": 10, "kb": 10, "kib": 10, "m": 20, "mb": 20, "mib": 20}
+
+// ParseBytes reads a size as it was meant, with any unit.
+func ParseBytes(raw string) (size int, valid bool) {
+	n, _, err := parseInteger(raw, nil, 0, anyInteger)
+	shift, scaled := unitShifts[n.rest]
+	return n.value << shift, err == nil && (scaled || n.rest == "")
+}
+
+// ParseSwitchNumber reads a number as it was meant, also from words such as true.
+func ParseSwitchNumber(raw string) (number int, valid bool) {
+	n, _, err := parseInteger(raw, withSwitchWords(nil), -anyInteger, anyInteger)
+	return n.value, err == nil
+}
+
 // parseInteger reads a number as it was meant, and says where NCCL would differ.
 func parseInteger(raw string, spelt words, low, high int) (integer, stored, error) {
 	text := keyword(raw)

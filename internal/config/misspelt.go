@@ -4,13 +4,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"weft/internal/advice"
 )
 
 const ownPrefix = "NCCL_WEFT_"
 
 // Misspelt returns a warning for each of the names that looks meant for weft
 // but is not one of its settings.
-func Misspelt(names []string) (warnings []string) {
+func Misspelt(names []string) (warnings []advice.Notice) {
 	var known []string
 	for _, setting := range Declared() {
 		known = append(known, setting.Name)
@@ -23,7 +25,7 @@ func Misspelt(names []string) (warnings []string) {
 		if strings.HasPrefix(upper, "WEFT_") {
 			upper = "NCCL_" + upper
 		}
-		nearest := slices.MinFunc(known, func(a, b string) int { return editDistance(upper, a) - editDistance(upper, b) })
+		nearest := Nearest(upper, known)
 		completed := slices.IndexFunc(known, func(k string) bool { return strings.HasPrefix(k, upper+"_") })
 		if completed >= 0 {
 			nearest = known[completed]
@@ -32,9 +34,9 @@ func Misspelt(names []string) (warnings []string) {
 		switch distance := editDistance(upper, nearest); {
 		case distance == 0,
 			strings.HasPrefix(nearest, ownPrefix) && (distance <= 2 || completed >= 0):
-			warnings = append(warnings, fmt.Sprintf("%s is not a setting; did you mean %s?", Quote(name), nearest))
+			warnings = append(warnings, advice.Notice{Kind: advice.Setting, Text: fmt.Sprintf("%s is not a setting; did you mean %s?", Quote(name), nearest)})
 		case strings.HasPrefix(strings.ToUpper(name), ownPrefix):
-			warnings = append(warnings, Quote(name)+" is not a setting and has no effect")
+			warnings = append(warnings, advice.Notice{Kind: advice.Setting, Text: Quote(name) + " is not a setting and has no effect"})
 		}
 	}
 	return warnings

@@ -2,6 +2,7 @@ package config
 
 import (
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -20,9 +21,14 @@ func Decode(file io.Reader) io.Reader {
 	return transform.NewReader(file, encoding.BOMOverride(encoding.UTF8.NewDecoder()))
 }
 
+// comment is what a shell would drop at the end of a line, and nccl.conf and env files keep.
+var comment = regexp.MustCompile(`(?s)\s#.*`)
+
 // Clean strips what env files, YAML and editors leave around a value:
-// white space, a carriage return and quotes.
-func Clean(raw string) string {
+// white space, a carriage return, quotes and a comment.
+func Clean(raw string) string { return trim(comment.ReplaceAllString(raw, "")) }
+
+func trim(raw string) string {
 	return strings.TrimFunc(raw, func(r rune) bool {
 		return unicode.IsSpace(r) || strings.ContainsRune(quotes, r)
 	})
@@ -53,6 +59,8 @@ func HasStrayText(raw string) bool { return strayText(raw) != "" }
 // strayText names the characters in raw that a strict reader takes as part of the value.
 func strayText(raw string) string {
 	switch {
+	case comment.MatchString(raw):
+		return "comment"
 	case strings.ContainsAny(raw, quotes):
 		return "quotes"
 	case strings.ContainsRune(raw, '\r'):

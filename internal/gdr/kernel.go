@@ -4,15 +4,17 @@ import (
 	"bufio"
 	"bytes"
 	"compress/gzip"
-	"io"
 	"strings"
 
+	"weft/internal/bounded"
 	"weft/internal/host/sysroot"
 )
 
 const (
 	kallsyms      = "/proc/kallsyms"
 	kernelRelease = "/proc/sys/kernel/osrelease"
+	// maxKernelFile bounds the kernel's symbols, and its configuration when unpacked.
+	maxKernelFile bounded.Limit = 64 << 20
 )
 
 // hasFunction looks for a whole name among the kernel's functions. Addresses
@@ -74,16 +76,20 @@ func kernelOptions(root sysroot.Root, names ...string) (options map[string]Answe
 
 // eachLine visits a file's lines until visit returns false.
 func eachLine(root sysroot.Root, path string, visit func(line []byte) bool) error {
+	if info, err := root.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return bounded.ErrNotRegular
+	}
 	file, err := root.Open(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	var content io.Reader = file
+	content := maxKernelFile.Reader(file)
 	if strings.HasSuffix(path, ".gz") {
-		if content, err = gzip.NewReader(file); err != nil {
+		if content, err = gzip.NewReader(content); err != nil {
 			return err
 		}
+		content = maxKernelFile.Reader(content)
 	}
 	lines := bufio.NewScanner(content)
 	for lines.Scan() {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/fault"
 	"weft/internal/gdr"
@@ -105,41 +106,39 @@ func (n Network) Terms(env config.Lookup) (terms Terms) {
 		steps = append(steps, "unset "+f.name)
 	}
 	if allowed&LL128 != 0 {
-		steps = append(steps, "set "+given.advice(n.Unsafe|LL128))
+		steps = append(steps, setting(given.nearestWithout(n.Unsafe|LL128)))
 	}
 	terms.NoLL128 = strings.Join(steps, " and ")
 
 	switch forces := n.forces(env, n.Unsafe); {
 	case len(forces) > 0:
-		setting, _ := env(forces[0].name)
-		terms.Refusal = n.refusal(config.Show(forces[0].name, setting)+" forces", forces[0].protocols, "Unset it")
+		forcing, _ := env(forces[0].name)
+		terms.Refusal = n.refusal(config.Show(forces[0].name, forcing)+" forces", forces[0].protocols, advice.Unset(forces[0].name))
 	case allowed&n.Unsafe != 0 && malformed != nil:
-		terms.Refusal = n.refusal(fmt.Sprintf("in %s, %v, so it may allow", config.Show(config.EnvProto, raw), malformed), allowed, "Correct it")
+		terms.Refusal = n.refusal(fmt.Sprintf("in %s, %v, so it may allow", config.Show(config.EnvProto, raw), malformed), allowed, advice.Set(config.EnvProto, given.nearestWithout(n.Unsafe)).Between("correct it, or ", ""))
 	case allowed&n.Unsafe != 0:
-		terms.Refusal = n.refusal(config.Show(config.EnvProto, raw)+" allows", allowed, "Set "+given.advice(n.Unsafe))
+		terms.Refusal = n.refusal(config.Show(config.EnvProto, raw)+" allows", allowed, advice.Set(config.EnvProto, given.nearestWithout(n.Unsafe)))
 	}
 	return terms
 }
 
-func (n Network) refusal(cause string, protocols Set, cure string) error {
-	return fault.Usage.Errorf("%s refuses network connections: %s %v, which may corrupt data over %s. %s on every rank",
-		n.Host, cause, protocols&n.Unsafe, n.Name, cure)
+func (n Network) refusal(cause string, protocols Set, cure advice.Cure) error {
+	return fault.Usage.Errorf("%s refuses network connections: %w", n.Host, advice.Notice{
+		Text: fmt.Sprintf("%s %v, which may corrupt data over %s", cause, protocols&n.Unsafe, n.Name),
+		Cure: cure.Between("", " on every rank"),
+	})
 }
 
-// advice is the setting nearest to v that leaves out the given protocols.
-func (v value) advice(unsafe Set) string {
+// nearestWithout is the value nearest to v that leaves out the given protocols.
+func (v value) nearestWithout(unsafe Set) string {
 	if narrowed, possible := v.without(unsafe, all); possible && len(v) > 0 {
-		return assignment(narrowed.String())
+		return narrowed.String()
 	}
-	return assignment("^" + unsafe.String())
+	return "^" + unsafe.String()
 }
 
-// assignment can be typed into a shell.
-func assignment(value string) string {
-	if strings.Contains(value, ";") {
-		value = "'" + value + "'"
-	}
-	return config.EnvProto + "=" + value
+func setting(value string) string {
+	return advice.Change{Verb: advice.ToSet, Name: config.EnvProto, Value: value}.String()
 }
 
 // Agree returns an error unless two ranks, given by their hosts and the Value of
@@ -158,5 +157,5 @@ func Agree(host, ours, peer, theirs string) error {
 	const longestValue = 200
 	describe := func(value string) string { return cmp.Or(log.Excerpt(value, longestValue), "whatever NCCL chooses") }
 	return fault.Usage.Errorf("the two ranks differ in %s, which would hang the job or corrupt its data: the one on %s runs %s, and the one on %s runs %s. "+
-		"Set %s on every rank", config.EnvProto, host, describe(ours), peer, describe(theirs), assignment(cmp.Or(a.common()&b.common(), Simple).String()))
+		"Set %[1]s=%[6]v on every rank", config.EnvProto, host, describe(ours), peer, describe(theirs), cmp.Or(a.common()&b.common(), Simple))
 }

@@ -99,7 +99,7 @@ func TestWhatCannotBeNarrowedIsLeftAloneAndRefused(t *testing.T) {
 		{efa, "NCCL_NET_SHARED_BUFFERS=0", `NCCL_NET_SHARED_BUFFERS="0" forces LL`},
 		{efa, "NCCL_NET_SHARED_BUFFERS=true", "forces LL"}, // NCCL reads that as 0
 		{tcpOnAMD, "NCCL_ALLOC_P2P_NET_LL_BUFFERS=1", "forces LL128"},
-		{tcpOnAMD, "RCCL_LL128_FORCE_ENABLE=1", `RCCL_LL128_FORCE_ENABLE="1" forces LL128, which may corrupt data over tcp. Unset it`},
+		{tcpOnAMD, "RCCL_LL128_FORCE_ENABLE=1", `RCCL_LL128_FORCE_ENABLE="1" forces LL128, which may corrupt data over tcp. Unset RCCL_LL128_FORCE_ENABLE`},
 		{efa, "RCCL_OVERRIDE_PROTO=ll", "forces LL"},
 	} {
 		value, terms := start(c.network, c.setting)
@@ -131,9 +131,9 @@ func TestTheWayToRuleOutLL128(t *testing.T) {
 	for settings, want := range map[string]string{
 		"":                                 "set NCCL_PROTO=^LL128",
 		"NCCL_PROTO=^LL":                   "set NCCL_PROTO=Simple",
-		"NCCL_PROTO=allreduce:Simple":      "set NCCL_PROTO='LL,Simple;allreduce:Simple'",
+		"NCCL_PROTO=allreduce:Simple":      "set NCCL_PROTO='LL,Simple;allreduce:Simple' (in a file, without the quotes)",
 		"RCCL_LL128_FORCE_ENABLE=1":        "unset RCCL_LL128_FORCE_ENABLE and set NCCL_PROTO=^LL128",
-		"NCCL_PROTO=^LL128;reduce:^Simple": "set NCCL_PROTO='LL,Simple;reduce:LL'",
+		"NCCL_PROTO=^LL128;reduce:^Simple": "set NCCL_PROTO='LL,Simple;reduce:LL' (in a file, without the quotes)",
 		"NCCL_PROTO=^LL128":                "",
 		"NCCL_PROTO=Simple":                "",
 	} {

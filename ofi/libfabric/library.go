@@ -14,6 +14,8 @@ import (
 	"runtime"
 	"sync"
 
+	"weft/internal/advice"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -33,8 +35,10 @@ var load = sync.OnceValues(func() (*Library, error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if failure := C.weft_fi_load(); failure != nil {
-		return nil, fmt.Errorf("cannot load libfabric.so.1 (%s). Install the package libfabric1 (Debian, Ubuntu) or libfabric (RHEL), "+
-			"or add its folder to LD_LIBRARY_PATH", C.GoString(failure))
+		return nil, advice.Notice{
+			Text: "cannot load libfabric.so.1 (" + C.GoString(failure) + ")",
+			Cure: advice.Do("Install the package libfabric1 (Debian, Ubuntu) or libfabric (RHEL), or add its folder to LD_LIBRARY_PATH"),
+		}
 	}
 	return &Library{Version: Version(C.weft_fi_version())}, nil
 })

@@ -43,12 +43,11 @@ func (p Provider) hasName(name string) bool {
 }
 
 // Names lists every provider that weft runs on.
-func Names() string {
-	var names []string
+func Names() (names []string) {
 	for _, p := range table {
 		names = append(names, p.Name)
 	}
-	return strings.Join(names, ", ")
+	return names
 }
 
 // Present reports whether the host shows the provider's hardware.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"weft/endpoint/transport"
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/fault"
 	"weft/internal/host/sysroot"
@@ -43,7 +44,7 @@ func Arrange(root sysroot.Root, nics []transport.RailInfo, wanted config.Rails) 
 	for _, names := range wanted.Groups {
 		group, err := named(nics, names, slices.Concat(groups...))
 		if err != nil {
-			return nil, fault.Usage.Errorf("%s: %w", config.EnvRails, err)
+			return nil, fault.Usage.Errorf("%s: %w", config.EnvRails, advice.Notice{Text: err.Error(), Cure: nearestGroups(nics, wanted.Groups)})
 		}
 		groups = append(groups, group)
 	}
@@ -60,9 +61,7 @@ func Arrange(root sysroot.Root, nics []transport.RailInfo, wanted config.Rails) 
 
 func named(nics []transport.RailInfo, names []string, taken Group) (group Group, err error) {
 	for _, name := range names {
-		i := slices.IndexFunc(nics, func(nic transport.RailInfo) bool {
-			return name == nic.Name || name == fmt.Sprintf("%s:%d", nic.Name, nic.Port)
-		})
+		i := indexOf(nics, name)
 		switch {
 		case i < 0:
 			return nil, fmt.Errorf("%s is not among the NICs in use, which are %s. It only groups them: "+
@@ -77,6 +76,38 @@ func named(nics []transport.RailInfo, names []string, taken Group) (group Group,
 		}
 	}
 	return group, nil
+}
+
+func indexOf(nics []transport.RailInfo, name string) int {
+	return slices.IndexFunc(nics, func(nic transport.RailInfo) bool {
+		return name == nic.Name || name == fmt.Sprintf("%s:%d", nic.Name, nic.Port)
+	})
+}
+
+// nearestGroups puts the nearest unnamed NIC in the place of each unknown name, if that makes valid groups.
+func nearestGroups(nics []transport.RailInfo, groups [][]string) advice.Cure {
+	var unnamed, texts []string
+	for i, nic := range nics {
+		if !slices.ContainsFunc(slices.Concat(groups...), func(name string) bool { return indexOf(nics, name) == i }) {
+			unnamed = append(unnamed, nic.Name)
+		}
+	}
+	var taken Group
+	for _, typed := range groups {
+		names := slices.Clone(typed)
+		for i, name := range names {
+			if indexOf(nics, name) < 0 && len(unnamed) > 0 {
+				names[i] = config.Nearest(name, unnamed)
+				unnamed = slices.DeleteFunc(unnamed, func(other string) bool { return other == names[i] })
+			}
+		}
+		group, err := named(nics, names, taken)
+		if err != nil {
+			return advice.Unset(config.EnvRails)
+		}
+		taken, texts = append(taken, group...), append(texts, strings.Join(names, "+"))
+	}
+	return advice.Set(config.EnvRails, strings.Join(texts, ","))
 }
 
 func namesOf(nics []transport.RailInfo, separator string) string {

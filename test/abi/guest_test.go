@@ -160,7 +160,7 @@ func TestLibraryExportsOnlyItsTablesAndStaysLoaded(t *testing.T) {
 	for version := collective.Oldest; version <= collective.Newest; version++ {
 		want = append(want, fmt.Sprintf("ncclProfiler_v%d", version))
 	}
-	assert.ElementsMatch(t, want, exported)
+	assert.ElementsMatch(t, append(want, "weftStartup_v1"), exported)
 
 	flags, err := library.DynValue(elf.DT_FLAGS_1)
 	require.NoError(t, err)

@@ -42,7 +42,7 @@ func readLinks() ([]Link, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list network interfaces: %w", err)
 	}
-	addrs, tentative, err := readAddrs()
+	addrs, err := readAddrs()
 	if err != nil {
 		return nil, fmt.Errorf("list network addresses: %w", err)
 	}
@@ -56,10 +56,14 @@ func readLinks() ([]Link, error) {
 			MTU:          m.number(unix.IFLA_MTU),
 			Running:      m.header.Flags&unix.IFF_RUNNING != 0,
 			Loopback:     m.header.Flags&unix.IFF_LOOPBACK != 0,
-			Addrs:        addrs[index],
+			Listed:       addrs[index],
 			DefaultRoute: hasDefault[index],
-			Tentative:    tentative[index],
 			Kind:         info.text(unix.IFLA_INFO_KIND),
+		}
+		for _, addr := range addrs[index] {
+			if links[i].Tentative = links[i].Tentative || addr.Tentative; !addr.Tentative && !addr.Duplicate {
+				links[i].Addrs = append(links[i].Addrs, addr.Prefix)
+			}
 		}
 		if info.text(unix.IFLA_INFO_SLAVE_KIND) != "vrf" { // whose members keep their addresses
 			links[i].Master = m.number(unix.IFLA_MASTER)
@@ -71,23 +75,21 @@ func readLinks() ([]Link, error) {
 	return links, nil
 }
 
-// readAddrs returns each link's addresses. It leaves out those that cannot be bound
-// because they have not passed IPv6's duplicate detection.
-func readAddrs() (addrs map[int][]netip.Prefix, tentative map[int]bool, err error) {
+// readAddrs returns the addresses of each link, by its index.
+func readAddrs() (map[int][]ListedAddr, error) {
 	messages, err := list(unix.RTM_GETADDR, unix.IfAddrmsg{})
-	addrs, tentative = map[int][]netip.Prefix{}, map[int]bool{}
-	for _, m := range messages {
+	addrs := map[int][]ListedAddr{}
+	for place, m := range messages {
 		// On a point-to-point link, the second is the other end's.
 		addr := cmp.Or(m.address(unix.IFA_LOCAL), m.address(unix.IFA_ADDRESS))
-		switch index := int(m.header.Index); {
-		case !addr.IsValid() || m.header.Flags&unix.IFA_F_DADFAILED != 0:
-		case m.header.Flags&unix.IFA_F_TENTATIVE != 0:
-			tentative[index] = true
-		default:
-			addrs[index] = append(addrs[index], netip.PrefixFrom(addr, int(m.header.Prefixlen)))
+		if index, duplicate := int(m.header.Index), m.header.Flags&unix.IFA_F_DADFAILED != 0; addr.IsValid() {
+			addrs[index] = append(addrs[index], ListedAddr{
+				Place: place, Prefix: netip.PrefixFrom(addr, int(m.header.Prefixlen)), Label: m.text(unix.IFA_LABEL),
+				Tentative: !duplicate && m.header.Flags&unix.IFA_F_TENTATIVE != 0, Duplicate: duplicate,
+			})
 		}
 	}
-	return addrs, tentative, err
+	return addrs, err
 }
 
 // checkHeadroom guards the first file that the plugin opens. That starts Go's

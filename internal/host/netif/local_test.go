@@ -78,7 +78,7 @@ func TestAHostLocalInterfaceStaysWhereItMayBeTheOnlyWay(t *testing.T) {
 	assert.Equal(t, "br0", choose(t, links, "").spares())
 	choose(t, links, "", "NCCL_WEFT_FAILOVER=0").is(t, "eth0,br0")
 	assert.Empty(t, choose(t, machine(bridge, nic), "").spares())
-	own, err := Bootstrap(links, func(string) (string, bool) { return "", false }, nil)
+	own, err := CurrentRules.Bootstrap(links, func(string) (string, bool) { return "", false }, nil)
 	require.NoError(t, err)
 	assert.Equal(t, "br0", own.Name)
 }

@@ -5,6 +5,7 @@ package netif
 import (
 	"net/netip"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/host/sysroot"
 )
@@ -44,13 +45,25 @@ type Link struct {
 	Lower int
 	// BMC says that the driver and speed are those of a USB link to the host's own BMC.
 	BMC bool
+	// Listed has every address as getifaddrs gives it to NCCL.
+	Listed []ListedAddr `json:",omitzero"`
+}
+
+// ListedAddr is one entry of the kernel's list of all addresses.
+type ListedAddr struct {
+	Place  int // in that list
+	Prefix netip.Prefix
+	// Label is the name that an IPv4 address may have of its own, such as eth0:1.
+	Label string `json:",omitzero"`
+	// Tentative and Duplicate say that IPv6 is still checking the address, or has found it on another host. Neither can be bound.
+	Tentative, Duplicate bool `json:",omitzero"`
 }
 
 // Resolver returns the addresses of a host name.
 type Resolver func(host string) ([]netip.Addr, error)
 
 // Choose picks this host's interfaces. The first is the one for control traffic, and spares come last.
-func Choose(s config.Settings) (chosen []Interface, warnings []string, err error) {
+func Choose(s config.Settings) (chosen []Interface, warnings []advice.Notice, err error) {
 	links, err := Links()
 	if err != nil {
 		return nil, nil, err

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/order"
 )
@@ -16,7 +17,7 @@ import (
 const maxInterfaces = 16
 
 // Select is Choose for a given list of links. It leaves speed and PCI path unset.
-func Select(links []Link, s config.Settings, resolve Resolver) (chosen []Interface, warnings []string, err error) {
+func Select(links []Link, s config.Settings, resolve Resolver) (chosen []Interface, warnings []advice.Notice, err error) {
 	all := usable(links, s.Family)
 	candidates := all
 	if !namesInterfaces(s) {
@@ -30,6 +31,7 @@ func Select(links []Link, s config.Settings, resolve Resolver) (chosen []Interfa
 	if len(chosen) == 0 {
 		return nil, warnings, noMatchError(links, all, s)
 	}
+	warnings = append(warnings, askedForInVain(links, chosen, s)...)
 	slices.SortStableFunc(chosen, func(a, b Interface) int { return order.FalseFirst(a.isSelfAssigned(), b.isSelfAssigned()) })
 	chosen = append(chosen, spares(links, chosen, s)...)
 	for i := range chosen {
@@ -84,7 +86,7 @@ func keep(candidates []Interface, wanted func(Interface) bool) []Interface {
 	return slices.DeleteFunc(slices.Clone(candidates), func(i Interface) bool { return !wanted(i) })
 }
 
-func filtered(candidates []Interface, filter config.NameFilter) (chosen []Interface, warnings []string) {
+func filtered(candidates []Interface, filter config.NameFilter) (chosen []Interface, warnings []advice.Notice) {
 	shown := config.Show(config.EnvInterfaces, filter.String())
 	chosen = keep(candidates, func(i Interface) bool { return filter.Match(i.Name) })
 	if len(chosen) == 0 && !filter.Exclude {
@@ -94,14 +96,18 @@ func filtered(candidates []Interface, filter config.NameFilter) (chosen []Interf
 			lower.Entries[i].Name = strings.ToLower(lower.Entries[i].Name)
 		}
 		if chosen = keep(candidates, func(i Interface) bool { return lower.Match(strings.ToLower(i.Name)) }); len(chosen) > 0 {
-			warnings = append(warnings, fmt.Sprintf("%s: NCCL itself tells upper from lower case. weft reads it as meant; write %s",
-				shown, config.Show(config.EnvInterfaces, names(chosen))))
+			warnings = append(warnings, advice.Notice{
+				Kind: advice.Interface, Text: shown + ": NCCL itself tells upper from lower case. weft reads it as meant",
+				Cure: advice.Write(config.EnvInterfaces, names(chosen)),
+			})
 		}
 	}
 	others := keep(chosen, func(i Interface) bool { return !i.Loopback })
 	if len(others) > 0 && len(others) < len(chosen) {
-		warnings = append(warnings, fmt.Sprintf("%s lets in loopback, which other hosts cannot reach; for a job on several hosts write %s",
-			shown, config.Show(config.EnvInterfaces, withoutLoopback(filter, others))))
+		warnings = append(warnings, advice.Notice{
+			Kind: advice.Interface, Text: shown + " lets in loopback, which other hosts cannot reach",
+			Cure: advice.Write(config.EnvInterfaces, withoutLoopback(filter, others)).Between("for a job on several hosts ", ""),
+		})
 	}
 	return chosen, warnings
 }
@@ -113,16 +119,18 @@ func withoutLoopback(filter config.NameFilter, others []Interface) string {
 	return "=" + names(others)
 }
 
-func names(interfaces []Interface) string {
+func names(interfaces []Interface) string { return strings.Join(namesOf(interfaces), ",") }
+
+func namesOf(interfaces []Interface) []string {
 	list := make([]string, len(interfaces))
 	for i, iface := range interfaces {
 		list[i] = iface.Name
 	}
-	return strings.Join(list, ",")
+	return list
 }
 
 // automatic takes the first of NCCL's groups that is not empty.
-func automatic(links []Link, candidates []Interface, s config.Settings, resolve Resolver) (chosen []Interface, warnings []string) {
+func automatic(links []Link, candidates []Interface, s config.Settings, resolve Resolver) (chosen []Interface, warnings []advice.Notice) {
 	if chosen = keep(candidates, startsWith("ib")); len(chosen) > 0 {
 		return preferRoutable(chosen), nil
 	}
@@ -131,7 +139,10 @@ func automatic(links []Link, candidates []Interface, s config.Settings, resolve 
 		if chosen, err = onSubnetOf(s.CommID, links, s.Family, resolve); len(chosen) > 0 {
 			return chosen, nil
 		} else if err != nil {
-			warnings = append(warnings, fmt.Sprintf("%s is of no help in choosing an interface: %v", config.Show(config.EnvCommID, s.CommID), err))
+			warnings = append(warnings, advice.Notice{
+				Kind: advice.Interface, Text: fmt.Sprintf("%s is of no help in choosing an interface: %v", config.Show(config.EnvCommID, s.CommID), err),
+				Cure: advice.Unset(config.EnvCommID).Between("correct it, or ", ""),
+			})
 		}
 	}
 	lastResort := startsWith("docker", "lo", "virbr")

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 )
 
@@ -29,7 +30,7 @@ func host(more ...Link) []Link {
 
 type outcome struct {
 	chosen   []Interface
-	warnings []string
+	warnings []advice.Notice
 	err      error
 }
 
@@ -54,7 +55,7 @@ func (o outcome) is(t *testing.T, want string, fragments ...string) {
 	assert.Equal(t, want, names(keep(o.chosen, func(i Interface) bool { return !i.Spare })))
 	require.Len(t, o.warnings, len(fragments))
 	for i, fragment := range fragments {
-		assert.Contains(t, o.warnings[i], fragment)
+		assert.Contains(t, o.warnings[i].Error(), fragment)
 	}
 }
 
@@ -67,7 +68,7 @@ func TestAutomaticChoiceFollowsNCCLsGroups(t *testing.T) {
 	choose(t, append(host()[:2], virbr), "").is(t, "docker0")
 	choose(t, append(host()[:1], virbr), "").is(t, "lo")
 	choose(t, []Link{virbr}, "").is(t, "virbr0")
-	require.EqualError(t, choose(t, nil, "").err, "no running interface has an IP address")
+	require.ErrorContains(t, choose(t, nil, "").err, "no running interface has an IP address")
 }
 
 func TestNamesArePrefixesUnlessExact(t *testing.T) {
@@ -81,21 +82,21 @@ func TestKernelOrderWinsOverTheListsOrder(t *testing.T) {
 }
 
 func TestRepeatedCaretIsReadAsMeant(t *testing.T) {
-	choose(t, host(), "^lo,^docker").is(t, "eth0,eth1,eth10", `write NCCL_SOCKET_IFNAME="^lo,docker"`)
+	choose(t, host(), "^lo,^docker").is(t, "eth0,eth1,eth10", "Write NCCL_SOCKET_IFNAME=^lo,docker")
 }
 
 func TestLoopbackBesideOtherInterfacesIsWarnedOf(t *testing.T) {
-	choose(t, host(), "^docker0").is(t, "lo,eth0,eth1,eth10", `"^docker0,lo"`)
-	choose(t, host(), "lo,eth0").is(t, "lo,eth0", `"=eth0"`)
+	choose(t, host(), "^docker0").is(t, "lo,eth0,eth1,eth10", "=^docker0,lo")
+	choose(t, host(), "lo,eth0").is(t, "lo,eth0", "==eth0")
 	choose(t, host(), "lo").is(t, "lo")
 }
 
 func TestMistypedNamesAreReadAsMeant(t *testing.T) {
 	for _, ifname := range []string{`"eth0"`, "eth0\r", "eth0 ", "ETH0"} {
-		choose(t, host(), ifname).is(t, "eth0", `write NCCL_SOCKET_IFNAME="eth0"`)
+		choose(t, host(), ifname).is(t, "eth0", "Write NCCL_SOCKET_IFNAME=eth0")
 	}
-	choose(t, host(), "eth*").is(t, "eth0,eth1,eth10", `write NCCL_SOCKET_IFNAME="eth"`)
-	choose(t, host(), "auto").is(t, "eth0,eth1,eth10", "unset it")
+	choose(t, host(), "eth*").is(t, "eth0,eth1,eth10", "Write NCCL_SOCKET_IFNAME=eth")
+	choose(t, host(), "auto").is(t, "eth0,eth1,eth10", "Unset NCCL_SOCKET_IFNAME")
 }
 
 func TestAddressInsteadOfNameIsExplained(t *testing.T) {
@@ -145,4 +146,24 @@ func TestLinkLocalInterfacesComeLast(t *testing.T) {
 	choose(t, links, "veth,eth").is(t, "eth1,eth0,veth1")
 	choose(t, append([]Link{link("eth2", "169.254.0.5/16")}, links...), "").is(t, "eth1,eth0,eth2")
 	choose(t, links[:1], "").is(t, "veth1")
+}
+
+func TestAnInterfaceThatWasAskedForAndCannotBeUsed(t *testing.T) {
+	down := link("eth2", "10.2.0.5/24")
+	down.Running = false
+	choose(t, host(down), "=eth0,eth2").is(t, "eth0", "eth2 is down, so the job starts without it. Bring it up with an address, or set NCCL_SOCKET_IFNAME=eth0")
+	choose(t, host(down), "eth").is(t, "eth0,eth1,eth10", "eth2 is down")
+	choose(t, host(link("eth2")), "eth0,eth2").is(t, "eth0", "eth2 has no IP address")
+	choose(t, host(Link{Name: "eth2"}), "eth").is(t, "eth0,eth1,eth10")
+	choose(t, host(), "eth0,bond0").is(t, "eth0")
+}
+
+func TestAFilterThatMatchesNothingSuggestsTheNearest(t *testing.T) {
+	for typed, wanted := range map[string]string{
+		"eht0": "eth0", "eth01": "eth0", "10.0.0.5": "=eth1", "10.10.0.0/24": "eth10", "etg": "eth0,eth1,eth10", "dockr0": "eth0",
+		"^lo,docker,eth": "eth0,eth1,eth10",
+	} {
+		cure := advice.From(advice.Interface, choose(t, host(), typed).err).Cure
+		assert.Equal(t, advice.Set(config.EnvInterfaces, wanted), cure, typed)
+	}
 }

@@ -1,12 +1,12 @@
 package rdma
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"weft/internal/advice"
 	"weft/internal/host/sysroot"
 )
 
@@ -21,15 +21,15 @@ func CheckNode(root sysroot.Root, device Device) error {
 	node := nodeOf(root, device)
 	switch {
 	case node == "" && root.Exists(nodeDir):
-		return fmt.Errorf("%s has no entry in %s. Load the kernel's side of verbs: modprobe ib_uverbs", device.Name, verbsClassDir)
+		return portNotice(advice.Do("Load the kernel's side of verbs: modprobe ib_uverbs"), "%s has no entry in %s", device.Name, verbsClassDir)
 	case node == "":
-		return fmt.Errorf("%s is in sysfs, but there is no %s. On the host, modprobe ib_uverbs. %s", device.Name, nodeDir, passDevices)
+		return portNotice(advice.Do("On the host, modprobe ib_uverbs. "+passDevices), "%s is in sysfs, but there is no %s", device.Name, nodeDir)
 	case !root.Exists(node):
-		return fmt.Errorf("%s is in sysfs, but its node %s is missing. %s", device.Name, node, passDevices)
+		return portNotice(advice.Do(passDevices), "%s is in sysfs, but its node %s is missing", device.Name, node)
 	case root == sysroot.Live: // a saved tree does not keep permissions
 		if err := unix.Access(node, unix.R_OK|unix.W_OK); err != nil {
-			return fmt.Errorf("%s: this user may not open %s (%w). Give the node mode 0666, as rdma-core's udev rules do. %s",
-				device.Name, node, err, passDevices)
+			return portNotice(advice.Do("Give the node mode 0666, as rdma-core's udev rules do. "+passDevices),
+				"%s: this user may not open %s (%v)", device.Name, node, err)
 		}
 	}
 	return nil
@@ -54,8 +54,8 @@ func WhyUnlisted(root sysroot.Root, device Device) error {
 	if device.Driver != "" {
 		provider += " for the " + strings.TrimSuffix(device.Driver, "_core") + " driver"
 	}
-	return fmt.Errorf("%s is in sysfs, but libibverbs has no %s. Install it where the job runs: "+
-		"ibverbs-providers on Debian and Ubuntu, libibverbs on RHEL, or the NIC vendor's package", device.Name, provider)
+	const install = "Install it where the job runs: ibverbs-providers on Debian and Ubuntu, libibverbs on RHEL, or the NIC vendor's package"
+	return portNotice(advice.Do(install), "%s is in sysfs, but libibverbs has no %s", device.Name, provider)
 }
 
 // LacksDriver is for a host without RDMA devices. It reports whether the host has an

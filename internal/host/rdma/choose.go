@@ -2,9 +2,9 @@ package rdma
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/host/sysroot"
 )
@@ -36,7 +36,7 @@ type Selection struct {
 	LeftOut []Omission
 	// Waiting has those of them that lack only a link or an address, and so have no GID.
 	Waiting  []Choice
-	Warnings []string
+	Warnings []advice.Notice
 }
 
 // Choose picks the ports to use among the devices, and the GID of each. If
@@ -62,7 +62,7 @@ func Choose(root sysroot.Root, devices []Device, s config.IB) (Selection, error)
 	}
 	identify(root, devices, nil, c.Chosen, s.MergeVFs)
 	identify(root, devices, c.Chosen, c.Waiting, s.MergeVFs)
-	c.Warnings = append(filterWarnings(devices, s.HCA, unmatched), c.warnings.lines()...)
+	c.Warnings = slices.Concat(filterWarnings(root, devices, s, unmatched), c.warnings.all(), checkPartitions(root, c.Chosen, s.PKeyIndex))
 	return c.Selection, nil
 }
 
@@ -88,7 +88,7 @@ func (c *chooser) consider(device Device, port Port) {
 		c.LeftOut = append(c.LeftOut, Omission{port, "not selected by " + showFilter(filter)})
 		return
 	case !device.connects():
-		c.omit(port, "it is neither InfiniBand nor RoCE", named)
+		c.omit(port, portNotice(advice.Cure{}, "it is neither InfiniBand nor RoCE"), named)
 		return
 	case port.State != Active:
 		c.omit(port, whyInactive(port), named)
@@ -97,12 +97,12 @@ func (c *chooser) consider(device Device, port Port) {
 	}
 	gid, err := ChooseGID(c.root, port, c.settings)
 	if err != nil {
-		c.omit(port, err.Error(), named || !errors.Is(err, ErrNoGID))
+		c.omit(port, advice.From(advice.Port, err), named || !errors.Is(err, ErrNoGID))
 		c.await(port)
 		return
 	}
-	if gid.Warning != "" {
-		c.warnings.add(port, gid.Warning)
+	if gid.Warning != nil {
+		c.warnings.add(port, *gid.Warning)
 	}
 	if gid.Netdev != "" {
 		port.setNetdev(c.root, gid.Netdev)
@@ -118,34 +118,47 @@ func (c *chooser) await(port Port) {
 }
 
 // omit leaves a port out, with a warning if the user is likely to expect it.
-func (c *chooser) omit(port Port, reason string, expected bool) {
-	c.LeftOut = append(c.LeftOut, Omission{port, reason})
+func (c *chooser) omit(port Port, reason advice.Notice, expected bool) {
+	c.LeftOut = append(c.LeftOut, Omission{port, reason.Error()})
 	c.unusable.add(port, reason)
-	if expected {
-		c.warnings.add(port, "left out: "+reason)
+	if reason.Text = "left out: " + reason.Text; expected {
+		c.warnings.add(port, reason)
 	}
 }
 
-func whyInactive(port Port) string {
-	text := "the port is " + string(port.State)
+func whyInactive(port Port) advice.Notice {
+	const text = "the port is %s"
 	switch {
 	case port.State == Init:
-		return text + ": it has a link, but no subnet manager has configured it. Check that one runs on the fabric"
+		return portNotice(advice.Do("Check that one runs on the fabric"), text+": it has a link, but no subnet manager has configured it", port.State)
 	case port.State == Down && port.LinkLayer == Ethernet && port.Netdev != "":
-		return text + ". Check that " + port.Netdev + " is up, then the cable and the switch port"
+		return portNotice(advice.Do("Check that "+port.Netdev+" is up, then the cable and the switch port"), text, port.State)
 	case port.State == Down:
-		return text + ". Check the cable and the switch port"
+		return portNotice(advice.Do("Check the cable and the switch port"), text, port.State)
 	}
-	return text
+	return portNotice(advice.Cure{}, text, port.State)
 }
 
+// whyNone ends in the cure for the first port or, if the filter lets none through, in the nearest filter that does.
 func (c *chooser) whyNone(devices []Device, unmatched []string) error {
-	filter := c.settings.HCA
-	if unusable := c.unusable.lines(); len(unusable) > 0 {
-		return fmt.Errorf("no RDMA port is usable: %s", brief(append(unusable, unmatched...), "; "))
+	filter, nearest := c.settings.HCA, nearestFilter(c.root, devices, c.settings)
+	unusable := c.unusable.all()
+	if len(unusable) == 0 {
+		if filter.Exclude {
+			unmatched = []string{"it excludes every port"}
+		}
+		return portNotice(nearest, "%s matches nothing: %s. This host has %s", showFilter(filter), brief(unmatched, "; "), deviceNames(devices))
 	}
-	if filter.Exclude {
-		unmatched = []string{"it excludes every port"}
+	var reasons []string
+	for _, notice := range unusable {
+		reasons = append(reasons, notice.Text)
 	}
-	return fmt.Errorf("%s matches nothing: %s. This host has %s", showFilter(filter), brief(unmatched, "; "), deviceNames(devices))
+	cure := unusable[0].Cure
+	if cure.Changes == nil && nearest.Changes != nil {
+		if cure.Before != "" {
+			cure.Before += ", or "
+		}
+		cure = nearest.Between(cure.Before, "")
+	}
+	return portNotice(cure, "no RDMA port is usable: %s", brief(append(reasons, unmatched...), "; "))
 }

@@ -32,8 +32,8 @@ func selects(t *testing.T, value, want string, words ...string) {
 	assert.Equal(t, want, selection.names(), value)
 	require.Len(t, selection.Warnings, min(len(words), 1), value)
 	for _, word := range words {
-		assert.Contains(t, selection.Warnings[0], config.Show(config.EnvIBHCA, value))
-		assert.Contains(t, selection.Warnings[0], word)
+		assert.Contains(t, selection.Warnings[0].Error(), config.Show(config.EnvIBHCA, value))
+		assert.Contains(t, selection.Warnings[0].Error(), word)
 	}
 }
 
@@ -46,8 +46,8 @@ func TestAnOpenListSelectsEveryDevice(t *testing.T) {
 }
 
 func TestANameIsAPrefix(t *testing.T) {
-	selects(t, "mlx5_1", "mlx5_1 mlx5_10", "also selects mlx5_10", `"=mlx5_1"`)
-	selects(t, "mlx5_1:1", "mlx5_1 mlx5_10", `"=mlx5_1:1"`)
+	selects(t, "mlx5_1", "mlx5_1 mlx5_10", "also selects mlx5_10", "NCCL_IB_HCA==mlx5_1")
+	selects(t, "mlx5_1:1", "mlx5_1 mlx5_10", "NCCL_IB_HCA==mlx5_1:1")
 	selects(t, "mlx5_1,mlx5_10", "mlx5_1 mlx5_10")
 }
 
@@ -59,11 +59,11 @@ func TestACaretExcludesDevices(t *testing.T) {
 }
 
 func TestARepeatedEqualsSignIsReadAsMeant(t *testing.T) {
-	selects(t, "=mlx5_0,=mlx5_1", "mlx5_0 mlx5_1", `"=mlx5_0,mlx5_1"`)
+	selects(t, "=mlx5_0,=mlx5_1", "mlx5_0 mlx5_1", "NCCL_IB_HCA==mlx5_0,mlx5_1")
 }
 
 func TestARepeatedCaretIsReadAsMeant(t *testing.T) {
-	selects(t, "^mlx5_0,^mlx5_2", "mlx5_1 mlx5_10", `"^mlx5_0,mlx5_2"`)
+	selects(t, "^mlx5_0,^mlx5_2", "mlx5_1 mlx5_10", "NCCL_IB_HCA=^mlx5_0,mlx5_2")
 }
 
 func TestSpareCommasAreIgnored(t *testing.T) {
@@ -90,8 +90,8 @@ func TestAQuotedListIsReadAsMeant(t *testing.T) {
 
 func TestWildcardAutoAndSwappedMarks(t *testing.T) {
 	selects(t, "mlx5_*", allFour, "the *")
-	selects(t, "auto", allFour, "unset it")
-	selects(t, "=^mlx5_0", "mlx5_1 mlx5_2 mlx5_10", `"^=mlx5_0"`)
+	selects(t, "auto", allFour, "Unset NCCL_IB_HCA")
+	selects(t, "=^mlx5_0", "mlx5_1 mlx5_2 mlx5_10", "NCCL_IB_HCA=^=mlx5_0")
 }
 
 func TestPCIOrderNotListOrder(t *testing.T) { selects(t, "mlx5_2,mlx5_0", "mlx5_0 mlx5_2") }
@@ -103,7 +103,7 @@ func TestAnEntryMayNameARailAndAPlane(t *testing.T) {
 func TestNamesThatMatchNothingAreReported(t *testing.T) {
 	_, err := chooseHCA(t, "rdma0,rdma1")
 	require.EqualError(t, err, `NCCL_IB_HCA="rdma0,rdma1" matches nothing: there is no device "rdma0"; `+
-		`there is no device "rdma1". This host has mlx5_0, mlx5_1, mlx5_2, mlx5_10`)
+		`there is no device "rdma1". This host has mlx5_0, mlx5_1, mlx5_2, mlx5_10. Set NCCL_IB_HCA==mlx5_0,mlx5_1`)
 	selects(t, "mlx5_0,rdma1", "mlx5_0", `no device "rdma1"`)
 	selects(t, "^rdma1", allFour)
 }
@@ -121,7 +121,7 @@ func TestAListedPortIsNotActive(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, "mlx5_0", selection.names())
 		require.Len(t, selection.Warnings, 1)
-		assert.Contains(t, selection.Warnings[0], "mlx5_2:1: left out: the port is "+words)
+		assert.Contains(t, selection.Warnings[0].Error(), "mlx5_2:1: left out: the port is "+words)
 
 		selection, err = chooseHCA(t, "mlx5", inactive)
 		require.NoError(t, err)

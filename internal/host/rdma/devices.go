@@ -126,15 +126,6 @@ func ReadPort(root sysroot.Root, device string, number int) Port {
 	return port
 }
 
-// PartitionKey returns the key at an index of an InfiniBand port's table, or 0.
-func PartitionKey(root sysroot.Root, port Port, index int) uint16 {
-	if port.LinkLayer != InfiniBand {
-		return 0
-	}
-	key, _ := strconv.ParseUint(root.Text(fmt.Sprintf("%s/pkeys/%d", port.dir(), index)), 0, 16)
-	return uint16(key)
-}
-
 func (p *Port) setNetdev(root sysroot.Root, name string) {
 	p.Netdev = name
 	p.NetdevMTU, _ = strconv.Atoi(root.Text("/sys/class/net/" + name + "/mtu"))

@@ -1,11 +1,13 @@
 package rdma
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/host/sysroot"
 )
@@ -48,12 +50,14 @@ func allPorts(devices []Device) []Port {
 	return ports
 }
 
-func deviceNames(devices []Device) string {
+func deviceNames(devices []Device) string { return brief(namesOf(devices), ", ") }
+
+func namesOf(devices []Device) []string {
 	names := make([]string, len(devices))
 	for i, device := range devices {
 		names[i] = device.Name
 	}
-	return brief(names, ", ")
+	return names
 }
 
 // unmatchedEntries explains each entry that names no port. Excluding a device
@@ -64,7 +68,7 @@ func unmatchedEntries(root sysroot.Root, devices []Device, filter config.NameFil
 		if slices.ContainsFunc(ports, func(p Port) bool { return covers(entry, filter.Exact, p) }) {
 			continue
 		}
-		if reason := mistakenName(root, ports, entry); reason != "" {
+		if _, reason := mistakenName(root, ports, entry); reason != "" {
 			reasons = append(reasons, reason)
 		} else if !filter.Exclude {
 			reasons = append(reasons, "there is no device "+config.Quote(entry.Name))
@@ -73,30 +77,83 @@ func unmatchedEntries(root sysroot.Root, devices []Device, filter config.NameFil
 	return reasons
 }
 
-func mistakenName(root sysroot.Root, ports []Port, entry config.NameEntry) string {
+// mistakenName finds the device that an entry stands for, although it does not match.
+func mistakenName(root sysroot.Root, ports []Port, entry config.NameEntry) (device, reason string) {
 	for _, port := range ports {
 		switch {
 		case port.Device == entry.Name:
-			return fmt.Sprintf("%s has no port %d", port.Device, entry.Port)
+			return port.Device, fmt.Sprintf("%s has no port %d", port.Device, entry.Port)
 		case strings.EqualFold(port.Device, entry.Name):
-			return fmt.Sprintf("%s is spelt %s", config.Quote(entry.Name), port.Device)
+			return port.Device, fmt.Sprintf("%s is spelt %s", config.Quote(entry.Name), port.Device)
 		case port.Netdev == entry.Name:
-			return fmt.Sprintf("%s is a network interface; its device is %s", entry.Name, port.Device)
+			return port.Device, fmt.Sprintf("%s is a network interface; its device is %s", entry.Name, port.Device)
 		}
 	}
 	for _, port := range ports {
 		for _, gid := range ReadGIDs(root, port) {
 			if gid.Netdev == entry.Name || gid.Addr.String() == entry.Name {
-				return fmt.Sprintf("%s is not a device; it belongs to %s", entry.Name, port.Device)
+				return port.Device, fmt.Sprintf("%s is not a device; it belongs to %s", entry.Name, port.Device)
 			}
 		}
 	}
-	return ""
+	return "", ""
 }
 
-func filterWarnings(devices []Device, filter config.NameFilter, unmatched []string) (warnings []string) {
+// nearestFilter is the cure for a filter with entries that select no usable port. There is none if no port is usable.
+func nearestFilter(root sysroot.Root, devices []Device, s config.IB) advice.Cure {
+	var usable []string
+	for _, device := range devices {
+		if device.connects() && slices.ContainsFunc(device.Ports, func(p Port) bool {
+			_, err := ChooseGID(root, p, s)
+			return p.State == Active && err == nil
+		}) {
+			usable = append(usable, device.Name)
+		}
+	}
+	ports, filter := allPorts(devices), s.HCA
+	meant := func(word string) string {
+		device, _ := mistakenName(root, ports, config.NameEntry{Name: word})
+		return device
+	}
+	if filter.Exclude { // leave out what it stands for, unless that is all
+		filter.Entries = slices.Clone(filter.Entries)
+		for i, entry := range filter.Entries {
+			filter.Entries[i].Name = cmp.Or(meant(entry.Name), entry.Name)
+		}
+		if left := keep(usable, filter.Match); len(left) > 0 {
+			usable = left
+		}
+	}
+	if len(usable) == 0 {
+		return advice.Cure{}
+	}
+	return advice.Set(config.EnvIBHCA, filter.Nearest(usable, namesOf(devices), meant).String())
+}
+
+// Only is the cure of keeping to some of the ports.
+func Only(devices []Device, ports []Choice) advice.Cure {
+	filter := config.NameFilter{Exact: true}
+	number := func(label string) int {
+		if n, err := strconv.Atoi(label); err == nil {
+			return n
+		}
+		return config.Unset
+	}
+	for _, port := range ports {
+		entry := config.NameEntry{Name: port.Device, Port: config.Unset, Rail: number(port.Rail), Plane: number(port.Plane)}
+		if slices.ContainsFunc(devices, func(d Device) bool { return d.Name == port.Device && len(d.Ports) > 1 }) {
+			entry.Port = port.Number
+		}
+		filter.Entries = append(filter.Entries, entry)
+	}
+	return advice.Set(config.EnvIBHCA, filter.String())
+}
+
+func filterWarnings(root sysroot.Root, devices []Device, s config.IB, unmatched []string) (warnings []advice.Notice) {
+	filter := s.HCA
 	if len(unmatched) > 0 {
-		warnings = append(warnings, fmt.Sprintf("%s: %s. This host has %s", showFilter(filter), brief(unmatched, "; "), deviceNames(devices)))
+		warnings = append(warnings, portNotice(nearestFilter(root, devices, s),
+			"%s: %s. This host has %s", showFilter(filter), brief(unmatched, "; "), deviceNames(devices)))
 	}
 	if filter.Exact || filter.Exclude || filter.IsEmpty() {
 		return warnings
@@ -107,8 +164,8 @@ func filterWarnings(devices []Device, filter config.NameFilter, unmatched []stri
 		return p.State == Active && filter.MatchPort(p.Device, p.Number) && !meant.MatchPort(p.Device, p.Number)
 	})
 	if len(extra) > 0 {
-		warnings = append(warnings, fmt.Sprintf("%s also selects %s, because a name is a prefix; for exact names write %s",
-			showFilter(filter), list(extra), showFilter(meant)))
+		warnings = append(warnings, portNotice(advice.Write(config.EnvIBHCA, meant.String()).Between("for exact names ", ""),
+			"%s also selects %s, because a name is a prefix", showFilter(filter), list(extra)))
 	}
 	return warnings
 }

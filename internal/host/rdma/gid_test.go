@@ -42,7 +42,7 @@ func picksAndWarns(t *testing.T, table []string, want int, words string, assignm
 	require.NoError(t, err)
 	assert.Equal(t, want, selection.Chosen[0].GID.Index)
 	require.Len(t, selection.Warnings, 1)
-	assert.Contains(t, selection.Warnings[0], words)
+	assert.Contains(t, selection.Warnings[0].Error(), words)
 }
 
 func TestIPv4AndRoCEv2ArePreferred(t *testing.T) {
@@ -125,8 +125,9 @@ func TestTheSameAddressAfterAFlap(t *testing.T) {
 func TestAFixedIndexThatIsEmpty(t *testing.T) {
 	_, err := choose(t, withTable(flapped), "NCCL_IB_GID_INDEX=3")
 	require.ErrorContains(t, err, "entry 3 is empty, and the address is 10.0.0.5 at index 4")
-	require.ErrorContains(t, err, "Unset the variable")
-	picks(t, flapped, 2, "NCCL_IB_GID_INDEX=2")
+	require.ErrorContains(t, err, "Unset NCCL_IB_GID_INDEX")
+	picksAndWarns(t, flapped, 2, "RoCE v1", "NCCL_IB_GID_INDEX=2")
+	picks(t, flapped, 2, "NCCL_IB_GID_INDEX=2", "NCCL_IB_ROCE_VERSION_NUM=1")
 	picksAndWarns(t, flapped, 1, "link-local", "NCCL_IB_GID_INDEX=1")
 }
 
@@ -161,7 +162,7 @@ func TestOneWarningCoversEveryPortItIsTrueOf(t *testing.T) {
 	}, "NCCL_IB_HCA==mlx5_0,mlx5_1,mlx5_2")
 	require.NoError(t, err)
 	require.Len(t, selection.Warnings, 1)
-	assert.Contains(t, selection.Warnings[0], "mlx5_1:1, mlx5_2:1: left out")
+	assert.Contains(t, selection.Warnings[0].Error(), "mlx5_1:1, mlx5_2:1: left out")
 }
 
 func TestASelfAssignedAddressComesAfterAConfiguredOne(t *testing.T) {

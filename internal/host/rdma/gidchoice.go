@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/host/sysroot"
 )
@@ -20,7 +21,7 @@ type GIDChoice struct {
 	GID
 	// PassedOver has the port's other addresses. NCCL_IB_ADDR_RANGE selects one.
 	PassedOver []GID
-	Warning    string
+	Warning    *advice.Notice
 }
 
 func (c GIDChoice) String() string {
@@ -28,6 +29,11 @@ func (c GIDChoice) String() string {
 		return c.GID.String()
 	}
 	return fmt.Sprintf("%s, passing over %s", c.GID, list(c.PassedOver))
+}
+
+func (c *GIDChoice) warn(cure advice.Cure, format string, args ...any) {
+	notice := portNotice(cure, format, args...)
+	c.Warning = &notice
 }
 
 // ChooseGID picks a port's address by what the entries hold. Neither the error
@@ -50,10 +56,10 @@ func ChooseGID(root sysroot.Root, port Port, s config.IB) (GIDChoice, error) {
 	choice := passingOver(table[0], table)
 	switch {
 	case choice.linkLocal():
-		choice.Warning = fmt.Sprintf("%s has no IP address, so weft uses the link-local GID, which works only within one Ethernet segment. "+
-			"Give it an address", cmp.Or(choice.Netdev, "its interface"))
+		choice.warn(advice.Do("Give it an address"),
+			"%s has no IP address, so weft uses the link-local GID, which works only within one Ethernet segment", cmp.Or(choice.Netdev, "its interface"))
 	case !s.AddrFamily.Allows(choice.Addr):
-		choice.Warning = fmt.Sprintf("no address fits %s, so weft uses %s", config.Show(config.EnvIBAddrFamily, string(s.AddrFamily)), choice.GID)
+		choice.warn(advice.Unset(config.EnvIBAddrFamily), "no address fits %s, so weft uses %s", config.Show(config.EnvIBAddrFamily, string(s.AddrFamily)), choice.GID)
 	}
 	return choice, nil
 }
@@ -87,7 +93,7 @@ func chooseInfiniBandGID(root sysroot.Root, port Port, s config.IB) (GIDChoice, 
 	switch {
 	case filled:
 	case port.LID == 0:
-		return GIDChoice{}, errors.New("it has neither a GID nor a LID; check the subnet manager")
+		return GIDChoice{}, portNotice(advice.Do("Check the subnet manager"), "it has neither a GID nor a LID")
 	default: // a virtual function with no GUID is still reached by its LID
 		gid.Addr = defaultPrefix
 	}
@@ -113,13 +119,16 @@ func rank(g GID, s config.IB) (rank int) {
 
 func chooseByIndex(table []GID, index int) (GIDChoice, error) {
 	shown, best := config.Show(config.EnvIBGIDIndex, strconv.Itoa(index)), table[0]
+	unset := advice.Unset(config.EnvIBGIDIndex)
 	at := slices.IndexFunc(table, func(g GID) bool { return g.Index == index })
 	if at < 0 {
-		return GIDChoice{}, fmt.Errorf("%s: entry %d is empty, and the address is %s. Unset the variable", shown, index, best)
+		return GIDChoice{}, portNotice(unset, "%s: entry %d is empty, and the address is %s", shown, index, best)
 	}
 	choice := GIDChoice{GID: table[at]}
 	if choice.linkLocal() && !best.linkLocal() {
-		choice.Warning = fmt.Sprintf("%s is a link-local entry, which no router forwards. Unset the variable to use %s", shown, best)
+		choice.warn(unset, "%s is a link-local entry, which no router forwards; the address is %s", shown, best)
+	} else if !best.linkLocal() && choice.RoCEVersion < best.RoCEVersion {
+		choice.warn(unset, "%s is a RoCE v1 entry, which no router forwards and no RoCE v2 peer hears; the address is %s", shown, best)
 	}
 	return choice, nil
 }
@@ -127,7 +136,7 @@ func chooseByIndex(table []GID, index int) (GIDChoice, error) {
 func chooseInRange(table []GID, s config.IB) (GIDChoice, error) {
 	inRange := keep(table, func(g GID) bool { return s.AddrRange.Contains(g.Addr) })
 	if len(inRange) == 0 {
-		return GIDChoice{}, fmt.Errorf("%s: no address in that range; the port has %s",
+		return GIDChoice{}, portNotice(advice.Unset(config.EnvIBAddrRange).Between("correct it, or ", ""), "%s: no address in that range; the port has %s",
 			config.Show(config.EnvIBAddrRange, s.AddrRange.String()), list(addresses(table)))
 	}
 	return passingOver(inRange[0], table), nil

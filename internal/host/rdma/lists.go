@@ -3,6 +3,8 @@ package rdma
 import (
 	"fmt"
 	"strings"
+
+	"weft/internal/advice"
 )
 
 // maxListed keeps a message within one log line on a host with many virtual functions.
@@ -38,24 +40,29 @@ func brief(texts []string, separator string) string {
 
 // grouped says each thing once, however many ports it is true of.
 type grouped struct {
-	texts []string
-	ports map[string][]Port
+	notices []advice.Notice
+	ports   map[string][]Port
 }
 
-func (g *grouped) add(port Port, text string) {
+func (g *grouped) add(port Port, notice advice.Notice) {
 	if g.ports == nil {
 		g.ports = map[string][]Port{}
 	}
-	if g.ports[text] == nil {
-		g.texts = append(g.texts, text)
+	if g.ports[notice.Error()] == nil {
+		g.notices = append(g.notices, notice)
 	}
-	g.ports[text] = append(g.ports[text], port)
+	g.ports[notice.Error()] = append(g.ports[notice.Error()], port)
 }
 
-func (g *grouped) lines() []string {
-	var lines []string
-	for _, text := range g.texts {
-		lines = append(lines, list(g.ports[text])+": "+text)
+// all puts the ports before each notice.
+func (g *grouped) all() (notices []advice.Notice) {
+	for _, notice := range g.notices {
+		notice.Text = list(g.ports[notice.Error()]) + ": " + notice.Text
+		notices = append(notices, notice)
 	}
-	return lines
+	return notices
+}
+
+func portNotice(cure advice.Cure, format string, args ...any) advice.Notice {
+	return advice.Notice{Kind: advice.Port, Text: fmt.Sprintf(format, args...), Cure: cure}
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"weft/internal/advice"
 	"weft/internal/fault"
 	"weft/internal/host/sysroot"
 )
@@ -60,10 +61,9 @@ func (m LockedMemory) Check(wanted uint64) error {
 }
 
 func (m LockedMemory) shortage(wanted uint64) error {
-	return fmt.Errorf("this process may lock only %s of memory, has %s pinned and wants %s more. Lift the limit: "+
-		"ulimit -l unlimited; Docker: --ulimit memlock=-1; systemd: LimitMEMLOCK=infinity; "+
-		"Slurm: that line in slurmd's unit, and PropagateResourceLimitsExcept=MEMLOCK in slurm.conf",
-		size(m.Limit), size(m.Pinned), size(wanted))
+	const lift = "Lift the limit: ulimit -l unlimited; Docker: --ulimit memlock=-1; systemd: LimitMEMLOCK=infinity; " +
+		"Slurm: that line in slurmd's unit, and PropagateResourceLimitsExcept=MEMLOCK in slurm.conf"
+	return portNotice(advice.Do(lift), "this process may lock only %s of memory, has %s pinned and wants %s more", size(m.Limit), size(m.Pinned), size(wanted))
 }
 
 // ExplainLockedMemory adds the limit and its cures to the error of a verbs call

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/host/sysroot/systree"
 )
@@ -77,7 +78,7 @@ func addressed(nics ...nic) systree.Files {
 	return files
 }
 
-func settings(t *testing.T, assignments ...string) (config.IB, []string) {
+func settings(t *testing.T, assignments ...string) (config.IB, []advice.Notice) {
 	t.Helper()
 	env := config.NewEnvironment(assignments)
 	s, warnings, err := config.Load(env.Lookup)

@@ -3,13 +3,16 @@
 package sysroot
 
 import (
-	"io"
+	"errors"
 	"io/fs"
 	"iter"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
+
+	"weft/internal/bounded"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,8 +23,15 @@ type Root string
 // Live is the running host.
 const Live Root = ""
 
-// maxLinks is the kernel's own limit.
-const maxLinks = 40
+const (
+	// MaxLinks is the kernel's own limit on the symbolic links in a path.
+	MaxLinks = 40
+	// MaxFile bounds a file that is read whole, and maxAttribute one in /sys, which has at most a page.
+	MaxFile      bounded.Limit = 8 << 20
+	maxAttribute bounded.Limit = 64 << 10
+	// MaxNames bounds the names in a folder.
+	MaxNames = 1 << 16
+)
 
 // Resolve follows every symbolic link in path. No link leads out of a saved tree.
 func (r Root) Resolve(path string) (string, error) {
@@ -37,7 +47,7 @@ func (r Root) Resolve(path string) (string, error) {
 			resolved = next
 			continue
 		}
-		if links++; links > maxLinks {
+		if links++; links > MaxLinks {
 			return "", &fs.PathError{Op: "resolve", Path: path, Err: unix.ELOOP}
 		}
 		target, err := os.Readlink(string(r) + next)
@@ -61,18 +71,45 @@ func (r Root) locate(path string) (string, error) {
 	return string(r) + resolved, err
 }
 
-// Open opens a file for reading.
-func (r Root) Open(path string) (*os.File, error) {
+// Open opens a file for reading. In a saved tree, it refuses pipes and devices.
+func (r Root) Open(path string) (*os.File, error) { return r.open(path, 0) }
+
+func (r Root) open(path string, flags int) (*os.File, error) {
 	name, err := r.locate(path)
 	if err != nil {
 		return nil, err
 	}
+	if r != Live && flags&unix.O_DIRECTORY == 0 {
+		if err := bounded.CheckRegular(name); err != nil {
+			return nil, &fs.PathError{Op: "open", Path: path, Err: errors.Unwrap(err)}
+		}
+	}
 	// os.Open would enter each sysfs file in the poller.
-	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC|flags, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	return os.NewFile(uintptr(fd), path), nil
+}
+
+// ReadFile reads a regular file of up to limit bytes.
+func (r Root) ReadFile(path string, limit bounded.Limit) ([]byte, error) {
+	name, err := r.locate(path)
+	if err == nil {
+		var data []byte
+		if data, err = limit.ReadFile(name); err == nil {
+			return data, nil
+		}
+	}
+	return nil, &fs.PathError{Op: "read", Path: path, Err: errors.Unwrap(err)}
+}
+
+// LimitOf returns the most that is read of a file.
+func LimitOf(path string) bounded.Limit {
+	if strings.HasPrefix(path, "/sys/") {
+		return maxAttribute
+	}
+	return MaxFile
 }
 
 // Stat describes a file.
@@ -98,7 +135,10 @@ func (r Root) Text(path string) string {
 		return ""
 	}
 	defer file.Close()
-	content, _ := io.ReadAll(file)
+	content, err := LimitOf(path).ReadAll(file)
+	if err != nil {
+		return ""
+	}
 	return strings.TrimSpace(string(content))
 }
 
@@ -106,14 +146,17 @@ func (r Root) Text(path string) string {
 // fewer system calls and path walks, which matters in a GID table of 1024 files.
 func (r Root) Texts(dir string) iter.Seq2[string, string] {
 	return func(yield func(name, text string) bool) {
-		parent, err := r.Open(dir)
+		parent, err := r.open(dir, unix.O_DIRECTORY)
 		if err != nil {
 			return
 		}
 		defer parent.Close()
 		buffer := make([]byte, 256)
 		for _, name := range r.List(dir) {
-			text, whole := readShort(int(parent.Fd()), name, buffer)
+			text, whole := "", false
+			if r == Live { // a saved tree may hold anything
+				text, whole = readShort(int(parent.Fd()), name, buffer)
+			}
 			if !whole {
 				text = r.Text(dir + "/" + name)
 			}
@@ -124,9 +167,9 @@ func (r Root) Texts(dir string) iter.Seq2[string, string] {
 	}
 }
 
-// readShort reads a file that fits the buffer and is no link, which might lead out of a saved tree.
+// readShort reads a file that fits the buffer.
 func readShort(parent int, name string, buffer []byte) (text string, whole bool) {
-	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW, 0)
+	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return "", false
 	}
@@ -138,17 +181,15 @@ func readShort(parent int, name string, buffer []byte) (text string, whole bool)
 	return strings.TrimSpace(string(buffer[:size])), true
 }
 
-// List returns the sorted names in a directory, or none if it cannot be read.
+// List returns the sorted names in a directory, up to MaxNames, or none if it cannot be read.
 func (r Root) List(dir string) []string {
-	name, err := r.locate(dir)
+	folder, err := r.open(dir, unix.O_DIRECTORY)
 	if err != nil {
 		return nil
 	}
-	entries, _ := os.ReadDir(name)
-	names := make([]string, len(entries))
-	for i, entry := range entries {
-		names[i] = entry.Name()
-	}
+	defer folder.Close()
+	names, _ := folder.Readdirnames(MaxNames)
+	slices.Sort(names)
 	return names
 }
 

@@ -11,10 +11,11 @@ import (
 	"weft/internal/config"
 )
 
-// Bounds on what is worth looking at, far above what NCCL takes.
+// Bounds on what is worth looking at, above what NCCL and RCCL take.
 const (
-	maxParsedDepth    = 32
-	maxParsedElements = 4096
+	maxParsedDepth      = 32
+	maxTopologyElements = 1 << 14
+	maxGraphElements    = 1 << 16
 )
 
 var comment = regexp.MustCompile(`(?s)<!--(.*?)-->`)
@@ -31,7 +32,12 @@ func NewXMLDecoder(text string) *xml.Decoder {
 }
 
 // Parse reads a topology file, whether or not NCCL could.
-func Parse(data []byte) (*Element, error) {
+func Parse(data []byte) (*Element, error) { return parse(data, "system", maxTopologyElements) }
+
+// ParseGraphs is Parse for a graph file.
+func ParseGraphs(data []byte) (*Element, error) { return parse(data, "graphs", maxGraphElements) }
+
+func parse(data []byte, outermost string, maxElements int) (*Element, error) {
 	decoder := NewXMLDecoder(Text(data))
 	decoder.Strict = false // NCCL takes a bare & as text
 	document := &Element{}
@@ -41,7 +47,7 @@ func Parse(data []byte) (*Element, error) {
 		line, _ := decoder.InputPos()
 		token, err := decoder.RawToken()
 		if errors.Is(err, io.EOF) {
-			return systemOf(open)
+			return rootOf(open, outermost)
 		} else if err != nil {
 			return nil, errors.New(Printable(err.Error()))
 		}
@@ -50,8 +56,8 @@ func Parse(data []byte) (*Element, error) {
 		case xml.Comment:
 			comments = append(comments, string(token))
 		case xml.StartElement:
-			if count++; count > maxParsedElements || len(open) > maxParsedDepth {
-				return nil, fmt.Errorf("line %d: more than %d elements, or %d levels of them", line, maxParsedElements, maxParsedDepth)
+			if count++; count > maxElements || len(open) > maxParsedDepth {
+				return nil, fmt.Errorf("line %d: more than %d elements, or %d levels of them", line, maxElements, maxParsedDepth)
 			}
 			element := inner.Add(token.Name.Local)
 			element.Line, element.Comments, comments = line, comments, nil
@@ -71,17 +77,17 @@ func Parse(data []byte) (*Element, error) {
 	}
 }
 
-func systemOf(open []*Element) (*Element, error) {
+func rootOf(open []*Element, name string) (*Element, error) {
 	if inner := open[len(open)-1]; len(open) > 1 {
 		return nil, fmt.Errorf("line %d: %s is never closed", inner.Line, config.Quote(inner.Name))
 	}
 	switch outermost := open[0].Children; {
 	case len(outermost) == 0:
 		return nil, errors.New("it holds no XML element")
-	case !strings.EqualFold(outermost[0].Name, "system"):
-		return nil, fmt.Errorf(`its outermost element is %s, not "system"`, config.Quote(outermost[0].Name))
+	case !strings.EqualFold(outermost[0].Name, name):
+		return nil, fmt.Errorf(`its outermost element is %s, not %q`, config.Quote(outermost[0].Name), name)
 	case len(outermost) > 1:
-		return nil, fmt.Errorf("line %d: %s follows the end of system", outermost[1].Line, config.Quote(outermost[1].Name))
+		return nil, fmt.Errorf("line %d: %s follows the end of %s", outermost[1].Line, config.Quote(outermost[1].Name), name)
 	default:
 		return outermost[0], nil
 	}

@@ -2,36 +2,22 @@ package topo
 
 import (
 	"bytes"
-	"fmt"
 	"io"
-	"os"
 	"strings"
 	"unicode"
 
+	"weft/internal/bounded"
 	"weft/internal/config"
 )
 
-// MaxFileSize bounds a topology file or a VM's configuration. Real ones have a few KiB.
-const MaxFileSize = 1 << 20
+// MaxFileSize bounds a topology file, a graph file or a VM's configuration. The largest that RCCL takes fits.
+const MaxFileSize bounded.Limit = 2 << 20
 
-// ReadFile reads a topology file or a VM's configuration.
-func ReadFile(name string) ([]byte, error) {
-	file, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return ReadAll(file)
-}
+// ReadFile reads such a file for a command, which may be given a pipe.
+func ReadFile(name string) ([]byte, error) { return MaxFileSize.ReadFileOrPipe(name) }
 
-// ReadAll reads up to MaxFileSize bytes, and fails if there are more.
-func ReadAll(r io.Reader) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, MaxFileSize+1))
-	if err == nil && len(data) > MaxFileSize {
-		return nil, fmt.Errorf("the file has more than %d KiB, too much for a topology or a VM's configuration", MaxFileSize>>10)
-	}
-	return data, err
-}
+// ReadRegularFile reads a file that NCCL is going to read too.
+func ReadRegularFile(name string) ([]byte, error) { return MaxFileSize.ReadFile(name) }
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/host/netif"
 	"weft/internal/host/sysroot/systree"
@@ -98,13 +99,11 @@ func healthyFacts(assignments string) probe.Facts {
 	return facts
 }
 
-// onTCP is what the plugin logs when it cannot use verbs.
-func onTCP(f *probe.Facts) {
-	f.Weft.Warnings = []string{"node1 has RDMA hardware but uses tcp, which is much slower: " + whyNotVerbs(f)}
-}
+// onTCP is what the plugin records when it cannot use verbs.
+var onTCP = notes(advice.Notice{Kind: advice.NoVerbs, Text: "node1 has RDMA hardware but uses tcp"})
 
-func whyNotVerbs(f *probe.Facts) string {
-	return f.Libraries.Verbs.Error + f.Libraries.Devices["mlx5_0"].Error
+func notes(notice advice.Notice) func(*probe.Facts) {
+	return func(f *probe.Facts) { f.Weft.Startup.Notices = []advice.Notice{notice} }
 }
 
 func limits(locked, files string) string {

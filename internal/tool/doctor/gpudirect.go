@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/gdr"
 	"weft/internal/host/rdma"
@@ -81,7 +83,6 @@ func (c *checker) checkNIC(port rdma.Choice) gdr.Result {
 		nic.ProbeDMABuf = func() error { return errno }
 	}
 	result := c.gpus.CheckNIC(nic, nil)
-	c.cited = append(c.cited, "GPUDirect on "+result.NIC+":")
 	evidence := []string{"peer memory: " + result.PeerMemory.String(), "dma-buf: " + result.DMABuf.String()}
 	switch {
 	case result.Warn && result.Answer() == gdr.No:
@@ -98,7 +99,7 @@ func (c *checker) checkNIC(port rdma.Choice) gdr.Result {
 	case c.rccl && result.Offers(gdr.DMABuf) && !result.Offers(gdr.PeerMemory) && c.value("NCCL_DMABUF_ENABLE") != "1":
 		c.Findings.Add(finding.Finding{
 			Severity: finding.Warning, ID: "dmabuf", Title: "GPUDirect needs dma-buf here, which RCCL 2.21 uses only if told to",
-			Evidence: evidence, Cure: "Set NCCL_DMABUF_ENABLE=1",
+			Evidence: evidence, Cure: c.spell(advice.Set("NCCL_DMABUF_ENABLE", "1")),
 		})
 	}
 	return result
@@ -153,11 +154,12 @@ func (c *checker) checkReach(pairs []Pair, level topo.Distance) {
 			fmt.Sprintf("the limit is %v (%s)", level, c.shown(envGDRLevel)),
 			fmt.Sprintf("GPU %s is at %v from its nearest NIC, %s", nearest.GPU, nearest.Distance, nearest.NIC),
 		},
-		Cure: fmt.Sprintf("Try %s=%v, and compare the speed. NVLink or C2C, which sysfs does not show, may already give a nearer path", envGDRLevel, nearest.Distance),
+		Cure: c.spell(advice.Set(envGDRLevel, nearest.Distance.String()).
+			Between("", " and compare the speed. NVLink or C2C, which sysfs does not show, may already give a nearer path")),
 	}
 	switch {
 	case nearest.Distance <= topo.DefaultGDRLevel:
-		f.Cure = "Unset " + envGDRLevel
+		f.Cure = c.spell(advice.Unset(envGDRLevel))
 	case c.machine.Guest: // the topology has the finding, with the better cure
 		return
 	}
@@ -177,9 +179,14 @@ func (c *checker) gdrLevel() topo.Distance {
 		return min(topo.Distance(number), topo.SYS)
 	}
 	if raw != "" {
+		cure := advice.Unset(envGDRLevel).Between("write LOC, PIX, PXB, PHB or SYS, or ", "")
+		meant := strings.ToUpper(config.Clean(raw))
+		if _, known := named[meant]; known || len(meant) == 1 && unicode.IsDigit(rune(meant[0])) {
+			cure = advice.Write(envGDRLevel, meant)
+		}
 		c.Findings.Add(finding.Finding{
 			Severity: finding.Warning, ID: "mistyped", Title: c.library() + " ignores this " + envGDRLevel,
-			Evidence: []string{c.shown(envGDRLevel)}, Cure: "Write LOC, PIX, PXB, PHB or SYS, in capitals and with nothing around it",
+			Evidence: []string{c.shown(envGDRLevel)}, Cure: c.spell(cure),
 		})
 	}
 	return topo.DefaultGDRLevel

@@ -3,7 +3,9 @@ package doctor
 import (
 	"fmt"
 	"slices"
+	"strings"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/host/netif"
 	"weft/internal/tool/finding"
@@ -14,7 +16,7 @@ func (c *checker) checkInterfaces() {
 		return
 	}
 	if c.facts.LinksError != "" {
-		c.cite(finding.Finding{
+		c.addIfAny(finding.Finding{
 			Severity: finding.Problem, ID: "interface", Title: "the interfaces cannot be listed", Cure: "Let the job open netlink sockets",
 		}, c.facts.LinksError)
 		return
@@ -22,14 +24,14 @@ func (c *checker) checkInterfaces() {
 	chosen, warnings, err := netif.Select(c.facts.Links, c.settings, c.facts.Resolve)
 	c.cite(finding.Finding{
 		Severity: finding.Warning, ID: "interface", Title: "the choice of interfaces may not be as meant",
-		Cure: "Name the interfaces in " + config.EnvInterfaces,
 	}, warnings...)
 	if err != nil {
 		c.describe(topicInterfaces, "none")
 		c.cite(finding.Finding{
 			Severity: finding.Problem, ID: "interface", Title: "weft finds no interface",
-			Cure: "Name a running interface with an address in " + config.EnvInterfaces + ", or unset it",
-		}, err.Error())
+		}, advice.From(advice.Interface, err))
+	} else {
+		c.checkAbsent()
 	}
 	for _, nic := range chosen {
 		if nic.Spare {
@@ -46,6 +48,7 @@ func (c *checker) checkInterfaces() {
 		c.describe(topicInterfaces, "%s %s, MTU %d, %s", nic.Name, nic.Addr, mtu, speed(nic.SpeedMbps))
 		c.checkFlaps(nic.Name, "/sys/class/net/"+nic.Name+"/carrier_down_count")
 	}
+	c.checkUnequalInterfaces()
 	c.checkSharedSubnets()
 	c.checkBootstrap()
 }
@@ -69,64 +72,34 @@ func (c *checker) checkSharedSubnets() {
 			evidence = append(evidence, fmt.Sprintf("%s shares the subnet of %s with %s, and may use no IPv6 link-local address", nic.Name, nic.Addr, other))
 		}
 	}
-	c.cite(finding.Finding{
+	c.addIfAny(finding.Finding{
 		Severity: finding.Note, ID: "interface", Title: "over TCP, NICs on one subnet will send by one of them while that has its link",
 		Cure: "Enable IPv6 on them, or set net.ipv4.conf.all.arp_ignore=1 and net.ipv4.conf.all.arp_announce=2 on every host",
 	}, evidence...)
-}
-
-// checkBootstrap covers the connections that NCCL makes by itself, before any plugin has a say.
-func (c *checker) checkBootstrap() {
-	reason := c.shown(config.EnvInterfaces)
-	_, hasCommID := c.facts.Env[config.EnvCommID]
-	if hasCommID {
-		reason = c.shown(config.EnvCommID)
-	}
-	pick, err := netif.Bootstrap(c.facts.Links, c.facts.Env.Lookup, c.facts.Resolve)
-	if err != nil {
-		c.describe(topicBootstrap, "%s itself finds no interface", c.library())
-		c.Findings.Add(finding.Finding{
-			Severity: finding.Problem, ID: "bootstrap", Title: c.library() + " itself finds no interface, and will fail to start",
-			Evidence: []string{err.Error()}, Cure: c.bootstrapCure(),
-		})
-		return
-	}
-	c.describe(topicBootstrap, "%s itself will use %s %s (%s)", c.library(), pick.Name, pick.Addr, reason)
-	f := finding.Finding{ID: "bootstrap", Evidence: []string{fmt.Sprintf("%s: it picks %s %s", reason, pick.Name, pick.Addr)}, Cure: c.bootstrapCure()}
-	unintended := !hasCommID && len(c.interfaces) > 0 && !slices.ContainsFunc(c.interfaces, func(i netif.Interface) bool { return i.Name == pick.Name })
-	switch {
-	case unintended && c.isLocal(pick):
-		f.Severity, f.Title = finding.Problem, c.library()+" itself picks an interface that peers cannot reach"
-	case unintended:
-		f.Severity, f.Title = finding.Warning, c.library()+" itself picks an interface that was not meant"
-	case c.isLocal(pick):
-		f.Severity, f.Title = finding.Warning, "a job can run on this host only"
-	default:
-		return
-	}
-	c.Findings.Add(f)
 }
 
 func (c *checker) isLocal(nic netif.Interface) bool {
 	return netif.IsHostLocal(c.facts.Links, nic.Name)
 }
 
-func (c *checker) bootstrapCure() string {
-	if _, isSet := c.facts.Env[config.EnvCommID]; isSet {
-		return "Set " + config.EnvCommID + " to HOST:PORT, on a subnet that all hosts share, or unset it"
-	}
-	if len(c.interfaces) > 0 && !c.isLocal(c.interfaces[0]) {
-		if c.settings.Interfaces.IsEmpty() {
-			return "Unset " + config.EnvInterfaces
+// checkAbsent finds the entries of the list that no interface answers to. The plugin is silent on
+// them, since one list often serves several kinds of host.
+func (c *checker) checkAbsent() {
+	filter, present := c.settings.Interfaces, c.settings.Interfaces
+	present.Entries = nil
+	var absent []string
+	for _, entry := range filter.Entries {
+		alone := config.NameFilter{Exact: filter.Exact, Entries: []config.NameEntry{entry}}
+		if slices.ContainsFunc(c.facts.Links, func(l netif.Link) bool { return alone.Match(l.Name) }) {
+			present.Entries = append(present.Entries, entry)
+		} else {
+			absent = append(absent, config.Quote(entry.Name))
 		}
-		if clean := c.settings.Interfaces; clean.Match(c.interfaces[0].Name) {
-			return "Set " + config.EnvInterfaces + "=" + clean.String()
-		}
-		return "Set " + config.EnvInterfaces + "=" + c.interfaces[0].Name
 	}
-	automatic, _, _ := netif.Select(c.facts.Links, config.Settings{}, c.facts.Resolve)
-	if len(automatic) > 0 && !c.isLocal(automatic[0]) {
-		return "Name an interface that other hosts reach, such as " + config.EnvInterfaces + "=" + automatic[0].Name
+	if !filter.Exclude && absent != nil && !present.IsEmpty() {
+		c.cite(finding.Finding{Severity: finding.Warning, ID: "interface", Title: "an interface that was asked for is not here"}, advice.Notice{
+			Text: fmt.Sprintf("%s: there is no %s", c.shown(config.EnvInterfaces), strings.Join(absent, " or ")),
+			Cure: advice.Set(config.EnvInterfaces, present.String()).Between("correct the name, look for the NIC in dmesg, or ", ""),
+		})
 	}
-	return "Bring up an interface that other hosts reach, and give it an address"
 }

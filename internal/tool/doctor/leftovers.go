@@ -18,7 +18,7 @@ var libfabricSetting = regexp.MustCompile(`^(FI_TCP_|FI_NET_)`)
 // checkLeftovers finds the tuning that a job script has kept from another transport.
 func (c *checker) checkLeftovers() {
 	for _, name := range c.facts.Env.Names() {
-		if othersSetting.MatchString(name) || c.runsOnSockets() && libfabricSetting.MatchString(name) {
+		if c.use != onlyProfiler && (othersSetting.MatchString(name) || c.runsOnSockets() && libfabricSetting.MatchString(name)) {
 			c.Findings.Add(finding.Finding{
 				Severity: finding.Note, ID: "leftover", Title: "settings for another transport have no effect on weft",
 				Evidence: []string{config.Show(name, c.facts.Env[name].Value)},

@@ -2,10 +2,12 @@ package doctor
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/host/rdma"
 	"weft/internal/tool/doctor/probe"
@@ -17,6 +19,8 @@ const (
 	modestJob = 256 << 20
 	// fewDescriptors is soon reached by a rank with some hundred peers.
 	fewDescriptors = 4096
+	// littleSharedMemory is what Docker and Kubernetes give a container unasked.
+	littleSharedMemory = 64 << 20
 )
 
 // Only the hard limit counts: NCCL raises the soft one to it.
@@ -24,6 +28,7 @@ var descriptorLimit = regexp.MustCompile(`Max open files\s+\S+\s+(\d+)`)
 
 func (c *checker) checkLimits() {
 	c.checkPortRange()
+	c.checkSharedMemory()
 	limits := c.root.Text("/proc/self/limits")
 	if limits == "" {
 		c.describe(topicLimits, "unknown: /proc/self/limits is hidden")
@@ -33,7 +38,7 @@ func (c *checker) checkLimits() {
 	memory.Pinned = 0 // by this command, not by a job
 	pins := len(c.ports) > 0 || c.wantsVerbs()
 	if err := memory.Check(modestJob); err != nil && pins {
-		c.cite(finding.Finding{Severity: finding.Problem, ID: "memlock", Title: "too little memory may be locked for RDMA"}, err.Error())
+		c.cite(finding.Finding{Severity: finding.Problem, ID: "memlock", Title: "too little memory may be locked for RDMA"}, advice.From(advice.Other, err))
 	}
 	locked := fmt.Sprintf("%d KiB", memory.Limit>>10)
 	switch {
@@ -56,6 +61,16 @@ func (c *checker) checkLimits() {
 	}
 }
 
+func (c *checker) checkSharedMemory() {
+	if size, gpus := c.facts.SharedMemoryBytes, len(c.machine.GPUs()); size > 0 && size <= littleSharedMemory && gpus > 1 {
+		c.Findings.Add(finding.Finding{
+			Severity: finding.Warning, ID: "shared-memory", Title: c.library() + " may run out of shared memory between the ranks of this host",
+			Evidence: []string{fmt.Sprintf("/dev/shm has %d MiB, for %d GPUs", size>>20, gpus)},
+			Cure:     "Give it more: Docker's --shm-size=1g, or in Kubernetes an emptyDir with medium: Memory at /dev/shm",
+		})
+	}
+}
+
 func (c *checker) checkPortRange() {
 	ports := c.settings.Ports
 	if ports == (config.PortRange{}) {
@@ -67,11 +82,13 @@ func (c *checker) checkPortRange() {
 		each++ // for data over TCP
 	}
 	if size := int(ports.High-ports.Low) + 1; size < ranks*each {
+		high := min(int(ports.Low)+ranks*each-1, math.MaxUint16)
+		wider := config.PortRange{Low: uint16(high + 1 - ranks*each), High: uint16(high)}
 		c.Findings.Add(finding.Finding{
 			Severity: finding.Warning, ID: "port-range", Title: "the range of TCP ports is too small",
 			Evidence: []string{fmt.Sprintf("%s has %s, for %s with %d each", c.shown(config.EnvPortRange),
 				finding.Counted(size, "port"), finding.Counted(ranks, "rank"), each)},
-			Cure: fmt.Sprintf("Widen it to %d ports or more, and open it in both directions in the firewall", ranks*each),
+			Cure: c.spell(advice.Set(config.EnvPortRange, wider.String()).Between("", " or wider, and open that in both directions in the firewall")),
 		})
 	}
 }

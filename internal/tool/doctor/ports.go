@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/host/rdma"
 	"weft/internal/tool/finding"
@@ -23,6 +24,10 @@ const (
 )
 
 func (c *checker) checkPorts() {
+	if c.use == onlyProfiler && !c.takesOwnVerbs() {
+		c.describe(topicPorts, "left to the network that %s takes", c.library())
+		return
+	}
 	switch c.settings.Backend {
 	case config.BackendOFI:
 		c.describe(topicPorts, "left to libfabric, as %s", c.shown(config.EnvBackend))
@@ -37,9 +42,9 @@ func (c *checker) checkPorts() {
 		c.describe(topicPorts, "none: %v", err)
 		return
 	}
-	var failures []string
+	var failures []advice.Notice
 	for _, choice := range selection.Chosen {
-		if failure := c.openFailure(c.deviceOf(choice)); failure != "" {
+		if failure := c.openFailure(c.deviceOf(choice)); failure.Text != "" {
 			failures = append(failures, failure)
 			selection.LeftOut = append(selection.LeftOut, rdma.Omission{Port: choice.Port, Reason: "it cannot be opened"})
 		} else {
@@ -49,37 +54,44 @@ func (c *checker) checkPorts() {
 	c.describeLeftOut(selection.LeftOut)
 
 	severity := finding.Problem
-	if c.runsOnOtherNICs() {
+	if c.runsOnOtherNICs() || c.use == onlyProfiler {
 		severity = finding.Warning
 	}
 	if err != nil && c.settings.IB.Err == nil { // a malformed setting has its own finding
 		c.cite(finding.Finding{
 			Severity: severity, ID: "no-port", Title: "no RDMA port can be used",
-			Cure: "Correct the setting or the port; if TCP is what you want, set " + config.EnvBackend + "=tcp",
-		}, err.Error())
+			Cure: c.spell(advice.Set(config.EnvBackend, "tcp").Between("correct the setting or the port; if TCP is what you want, ", "")),
+		}, advice.From(advice.Port, err))
 	}
 	c.cite(finding.Finding{
 		Severity: severity, ID: "verbs", Title: "an RDMA device cannot be opened", Cure: "See what ibv_devinfo says of it",
 	}, failures...)
-	c.cite(finding.Finding{
-		Severity: finding.Warning, ID: "port", Title: "the choice of RDMA ports or GIDs may not be as meant",
-		Cure: "Correct the setting, or the port's addresses",
-	}, selection.Warnings...)
+	for _, warning := range selection.Warnings {
+		f := finding.Finding{
+			Severity: finding.Warning, ID: "port", Title: "the choice of RDMA ports or GIDs may not be as meant",
+			Cure: "Correct the setting, or the port's addresses",
+		}
+		if warning.Kind == advice.PartitionKey {
+			f.Severity, f.ID, f.Title = finding.Problem, "partition-key", "an RDMA port cannot reach its peers with this partition key"
+		}
+		c.cite(f, warning)
+	}
+	c.checkUnequalPorts()
 	c.checkMTUs()
 }
 
-func (c *checker) openFailure(device rdma.Device) string {
+func (c *checker) openFailure(device rdma.Device) advice.Notice {
 	libraries := c.facts.Libraries
 	if libraries.Verbs.Error != "" {
-		return libraries.Verbs.Error
+		return libraries.Verbs.Notice()
 	}
 	if opened, tried := libraries.Devices[device.Name]; tried {
-		return opened.Error
+		return opened.Notice()
 	}
 	if err := rdma.CheckNode(c.root, device); err != nil {
-		return err.Error()
+		return advice.From(advice.Port, err)
 	}
-	return ""
+	return advice.Notice{}
 }
 
 func (c *checker) usePort(port rdma.Choice) {

@@ -1,9 +1,6 @@
 package doctor
 
 import (
-	"slices"
-	"strings"
-
 	"weft/internal/config"
 	"weft/internal/tool/finding"
 )
@@ -11,13 +8,16 @@ import (
 // checkPresets says what the plugin has set, and what only the user can.
 func (c *checker) checkPresets() {
 	weft := c.facts.Weft
-	for _, preset := range weft.Presets() {
+	if c.use == onlyProfiler {
+		return
+	}
+	for _, preset := range weft.Startup.Presets {
 		c.describe(topicPresets, "%s=%s: %s", preset.Name, preset.Value, preset.Why)
 	}
 	if len(weft.Devices) > 0 && weft.Devices[0].LatencyMicros > 0 {
 		c.describe(topicPresets, "a latency of %d us: AWS's figure, by which %s chooses its algorithms", weft.Devices[0].LatencyMicros, c.library())
 	}
-	if !slices.ContainsFunc(weft.Info, func(line string) bool { return strings.Contains(line, ", provider cxi ") }) {
+	if weft.Startup.Fabric != "cxi" {
 		return
 	}
 	advised := [][2]string{{config.EnvInterfaces, "hsn"}}

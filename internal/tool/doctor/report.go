@@ -26,6 +26,7 @@ type Topic string
 const (
 	topicNetwork    Topic = "network"
 	topicWeft       Topic = "weft"
+	topicProfiler   Topic = "profiler"
 	topicLibraries  Topic = "libraries"
 	topicBootstrap  Topic = "bootstrap"
 	topicInterfaces Topic = "interfaces"
@@ -40,7 +41,7 @@ const (
 )
 
 var topics = []Topic{
-	topicNetwork, topicWeft, topicLibraries, topicBootstrap, topicInterfaces, topicPorts,
+	topicNetwork, topicWeft, topicProfiler, topicLibraries, topicBootstrap, topicInterfaces, topicPorts,
 	topicGPUDirect, topicFailover, topicTopology, topicPCI, topicLimits, topicSettings, topicPresets,
 }
 

@@ -40,8 +40,10 @@ func Save(name string, root sysroot.Root, facts probe.Facts) (contents string, e
 	for path, excerpt := range gdr.Excerpts(root) {
 		saved.Put(path, excerpt)
 	}
-	if data, err := readTopology(root, topologyFile(facts)); err == nil {
-		saved.Put(topologyFile(facts), data)
+	for _, name := range []string{topologyFile(facts), facts.GraphFile} {
+		if data, err := readXML(root, facts, name); err == nil {
+			saved.Put(name, data)
+		}
 	}
 	record, err := json.MarshalIndent(facts, "", "  ")
 	if err != nil {
@@ -63,6 +65,6 @@ func Save(name string, root sysroot.Root, facts probe.Facts) (contents string, e
 	return fmt.Sprintf("Saved %s: %d files, %d KiB, which tar tf lists. It holds\n", name, saved.Files(), (archive.Len()+1023)/1024) +
 		finding.Labelled("  - ", "the host's name, its interfaces with their IP and MAC addresses, and its RDMA ports, GUIDs and GIDs") +
 		finding.Labelled("  - ", "the PCI tree, the CPU and GPU models, the names of kernel modules, and this process's limits and status") +
-		finding.Labelled("  - ", "the topology file if there is one, the paths of the libraries, and weft's start-up log") +
+		finding.Labelled("  - ", "the topology and graph files if there are any, the paths of the libraries, and weft's start-up log") +
 		finding.Labelled("  - ", "the NCCL_, RCCL_, WEFT_, OFI_NCCL_ and FI_ variables, less any named like a secret: "+variables), nil
 }

@@ -1,8 +1,7 @@
 package doctor
 
 import (
-	"slices"
-
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/tool/finding"
 )
@@ -22,7 +21,11 @@ func (c *checker) checkSettings() {
 		Severity: finding.Warning, ID: "misspelt", Title: "a variable's name is misspelt",
 		Cure: "Correct the name or unset it; weft env lists the settings",
 	}, config.Misspelt(c.facts.Env.Names())...)
-	c.cite(finding.Finding{
+	c.addIfAny(finding.Finding{
+		Severity: finding.Problem, ID: "conf-file", Title: "a configuration file cannot be read",
+		Cure: "Put a regular file of NAME=VALUE lines in its place, or remove it",
+	}, c.facts.ConfFailures...)
+	c.addIfAny(finding.Finding{
 		Severity: finding.Warning, ID: "conf-file", Title: "a configuration file is not read as meant",
 		Cure: "Make it a readable UTF-8 file with one NAME=VALUE on each line",
 	}, c.facts.ConfWarnings...)
@@ -32,29 +35,30 @@ func (c *checker) checkSettings() {
 func (c *checker) checkReading(reading config.Reading) {
 	var origin []string
 	place := ""
-	if source := c.facts.Env[reading.Name].Source; source != config.FromEnvironment {
+	if source := c.facts.Origins().Place(reading.Name); source != "" {
 		origin, place = []string{"set in " + source}, ", from "+source
 	}
 	if reading.Err != nil {
 		c.describe(topicSettings, "%s, malformed%s", config.Show(reading.Name, reading.Raw), place)
 		severity := finding.Problem
-		if reading.VerbsOnly && !c.wantsVerbs() {
+		if reading.VerbsOnly && !c.wantsVerbs() || c.use == onlyProfiler {
 			severity = finding.Warning
 		}
-		c.cited = append(c.cited, reading.Err.Error())
 		c.Findings.Add(finding.Finding{
 			Severity: severity, ID: "malformed", Title: reading.Name + " is malformed",
-			Evidence: append(origin, reading.Err.Error()), Cure: "Correct the value, or unset the variable",
+			Evidence: append(origin, reading.Err.Error()), Cure: c.spell(advice.Unset(reading.Name).Between("correct the value, or ", "")),
 		})
 		return
 	}
 	c.describe(topicSettings, "%s=%s%s", reading.Name, reading.Value, place)
-	if reading.Warning != "" {
-		c.cite(finding.Finding{
-			Severity: finding.Warning, ID: "mistyped", Title: reading.Name + " may not do what was meant",
-			Evidence: slices.Clip(origin), Cure: "Correct the value, or unset the variable",
-		}, reading.Warning)
+	if reading.Warning == nil {
+		return
 	}
+	f := finding.Finding{Severity: finding.Warning, ID: "mistyped", Title: reading.Name + " may not do what was meant", Evidence: origin}
+	if reading.Warning.Kind == advice.Timeout && c.wantsVerbs() {
+		f.Severity, f.ID, f.Title = finding.Problem, "timeout", "the NICs will give up on a connection too soon"
+	}
+	c.cite(f, *reading.Warning)
 }
 
 // wantsVerbs reports whether the user has reason to expect the ib back end.

@@ -16,7 +16,7 @@ func TestInterfacesForWeftAndForBootstrap(t *testing.T) {
 		{name: "kernel order", env: "NCCL_SOCKET_IFNAME=eth1,eth0", output: texts("itself will use eth0")},
 		{name: "second caret", env: "NCCL_SOCKET_IFNAME=^lo,^docker", findings: fails, output: texts("picks docker0", "Set NCCL_SOCKET_IFNAME=^lo,docker")},
 		{name: "second caret on a real NIC", env: "NCCL_SOCKET_IFNAME=^lo,docker,^eth0", findings: "warning mistyped, warning bootstrap", output: texts("picks eth0")},
-		{name: "loopback", env: "NCCL_SOCKET_IFNAME=^docker0", findings: "warning interface, warning bootstrap", output: texts("picks lo", "=^docker0,lo")},
+		{name: "loopback", env: "NCCL_SOCKET_IFNAME=^docker0", findings: "problem bootstrap, warning interface", output: texts("picks lo", "=^docker0,lo")},
 		{name: "quotes", env: `NCCL_SOCKET_IFNAME="eth0"`, findings: fails, output: texts("Set NCCL_SOCKET_IFNAME=eth0")},
 		{name: "carriage return", env: "NCCL_SOCKET_IFNAME=eth0\r", findings: fails, output: texts(`"eth0\r"`, "Set NCCL_SOCKET_IFNAME=eth0")},
 		{name: "trailing space", env: "NCCL_SOCKET_IFNAME=eth0 ", findings: fails},
@@ -41,7 +41,7 @@ func TestNumbersAndNames(t *testing.T) {
 		{name: "list for a GID index", env: "NCCL_IB_GID_INDEX=3,5", findings: mistyped, output: texts("only the leading 3 counts")},
 		{name: "quoted GID index", env: `NCCL_IB_GID_INDEX="3"`, findings: mistyped, output: texts("reads this as 0", "Write NCCL_IB_GID_INDEX=3")},
 		{name: "hexadecimal traffic class", env: "NCCL_IB_TC=0x6a", output: texts("NCCL_IB_TC=106 (DSCP 26")},
-		{name: "traffic class out of range", env: "NCCL_IB_TC=300", facts: onTCP, findings: "problem malformed, problem fallback", output: texts("0-255")},
+		{name: "traffic class out of range", env: "NCCL_IB_TC=300", facts: onTCP, findings: "problem malformed", output: texts("0-255")},
 		{name: "traffic class out of range without verbs", env: "NCCL_IB_TC=300|NCCL_IB_DISABLE=1", findings: "warning malformed"},
 		{name: "octal timeout", env: "NCCL_IB_TIMEOUT=022", output: texts("NCCL_IB_TIMEOUT=18", "7.5s for 7 retries")},
 		{name: "no timeout", env: "NCCL_IB_TIMEOUT=0", findings: mistyped, output: texts("never report a dead link")},
@@ -59,6 +59,6 @@ func TestNumbersAndNames(t *testing.T) {
 			findings: "note leftover", output: texts("no effect on weft", "NCCL_IB_USE_INLINE=", "NCCL_IB_RESILIENCY_PORT_RECOVERY="),
 		},
 		{name: "still read by NCCL itself", env: "NCCL_SOCKET_RETRY_CNT=5|NCCL_MIN_NCHANNELS=4"},
-		{name: "control characters", env: "NCCL_PROTO=\x1b[2J", output: texts(`NCCL_PROTO=\x1b[2J`)},
+		{name: "control characters", env: "NCCL_PROTO=\x1b[2J", findings: "problem value", output: texts(`NCCL_PROTO=\x1b[2J`)},
 	})
 }

@@ -19,7 +19,7 @@ import (
 // line is not enough: it was started with no GPU runtime, and a bare tree has none.
 func (c *checker) checkStandbys(file *topo.Element) {
 	nics, wanted := c.gpuNICs(), c.settings.Rails
-	if !c.settings.Failover || len(nics) < 2 || len(c.machine.GPUs()) == 0 {
+	if c.use == onlyProfiler || !c.settings.Failover || len(nics) < 2 || len(c.machine.GPUs()) == 0 {
 		return
 	}
 	if len(c.ports) == 0 { // the plugin has grouped them already

@@ -2,13 +2,11 @@ package doctor
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
-	"strings"
+	"os"
 
+	"weft/internal/advice"
 	"weft/internal/config"
-	"weft/internal/host/sysroot"
 	"weft/internal/host/topo"
 	"weft/internal/tool/doctor/probe"
 	"weft/internal/tool/finding"
@@ -26,21 +24,21 @@ func (c *checker) checkTopology(file *topo.Element) *topo.View {
 
 // checkTopologyFile returns the file as NCCL reads it, or nil if NCCL gets nothing from it.
 func (c *checker) checkTopologyFile() *topo.Element {
-	if own, err := topo.Parse([]byte(c.facts.Weft.Topology)); err == nil {
+	if own, err := topo.Parse([]byte(c.facts.Weft.Topology)); err == nil && c.use != onlyProfiler {
 		c.describe(topicTopology, "a file that weft writes, completed from sysfs")
 		return own
 	}
 	name := topologyFile(c.facts)
-	data, err := readTopology(c.root, name)
-	if err != nil && c.facts.TopologyFile == "" {
+	data, err := readXML(c.root, c.facts, name)
+	if err != nil && c.facts.TopologyFile == "" || name == os.DevNull {
 		c.describe(topicTopology, "from sysfs, with no topology file")
 		return nil
 	} else if err != nil {
 		c.describe(topicTopology, "from sysfs: the topology file cannot be read")
 		c.Findings.Add(finding.Finding{
-			Severity: finding.Problem, ID: "topology-missing", Title: c.library() + " will carry on without the topology file, and without a warning",
+			Severity: finding.Problem, ID: "topology-missing", Title: c.library() + " will get nothing from the topology file, and give no warning",
 			Evidence: []string{fmt.Sprintf("%s: %v", c.shown(topo.EnvFile), err)},
-			Cure:     "Correct the path, or mount the file in the container",
+			Cure:     c.spell(c.missingFileCure()),
 		})
 		return nil
 	}
@@ -71,25 +69,10 @@ func (c *checker) addTopologyFinding(f finding.Finding, title, file string) {
 
 func topologyFile(facts probe.Facts) string { return cmp.Or(facts.TopologyFile, topo.DefaultFile) }
 
-// readTopology puts a remark in place of a file of some other kind, so that none of it gets into a report or a snapshot.
-func readTopology(root sysroot.Root, name string) ([]byte, error) {
-	const otherKind = "a file of another kind\n"
-	info, err := root.Stat(name)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, fs.ErrNotExist
-	case err == nil && !info.Mode().IsRegular():
-		return []byte(otherKind), nil
+// missingFileCure looks for the file that a mistyped value stands for.
+func (c *checker) missingFileCure() advice.Cure {
+	if raw := c.value(topo.EnvFile); config.Clean(raw) != raw {
+		return advice.Write(topo.EnvFile, config.Clean(raw))
 	}
-	file, err := root.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	data, err := topo.ReadAll(file)
-	text := strings.ToLower(strings.TrimSpace(topo.Text(data)))
-	if text != "" && !strings.Contains(text, "<system") && !strings.Contains(text, "<pci") {
-		data = []byte(otherKind)
-	}
-	return data, err
+	return advice.Unset(topo.EnvFile).Between("correct the path, mount the file in the container, or ", "")
 }

@@ -4,9 +4,7 @@ package finding
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 )
 
 // Severity says how much a finding matters.
@@ -41,21 +39,6 @@ func (f Finding) String() string {
 		return f.Title
 	}
 	return fmt.Sprintf("line %d: %s", f.Line, f.Title)
-}
-
-var adviceStart = regexp.MustCompile(`(?i)[.;] (write|unset|install|check|give|lift|pass|load|save|set|see|put|raise|on the host|for exact names|for a job on) `)
-
-// plainValue needs no quotes, and in a cure they would be copied into files that keep them.
-var plainValue = regexp.MustCompile(`="([\w^=,:./+-]+)"`)
-
-// Citing adds one of the plugin's own messages. Most end in advice, which then replaces the cure.
-func (f Finding) Citing(message string) Finding {
-	if at := adviceStart.FindStringIndex(message); at != nil && strings.Count(message[:at[0]], `"`)%2 == 0 {
-		advice := plainValue.ReplaceAllString(message[at[0]+2:], "=$1")
-		message, f.Cure = message[:at[0]], strings.ToUpper(advice[:1])+advice[1:]
-	}
-	f.Evidence = append(slices.Clone(f.Evidence), message)
-	return f
 }
 
 // List is a set of findings.

@@ -22,8 +22,12 @@ package nccl
 import "C"
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 	"unsafe"
+
+	"weft/internal/bounded"
 )
 
 // ABI is the N of ncclNetPlugin_vN.
@@ -53,6 +57,9 @@ func Open(path string, abi ABI) (*Library, error) {
 	} else if abi < OldestABI || abi > NewestABI {
 		return nil, fmt.Errorf("unknown ABI version %d: choose from %d to %d", abi, OldestABI, NewestABI)
 	}
+	if err := CheckFile(path); err != nil {
+		return nil, fmt.Errorf("load plugin: %w", err)
+	}
 	cPath := C.CString(path)
 	defer C.free(unsafe.Pointer(cPath))
 	out := C.host_open(cPath, C.int(newest), C.int(oldest))
@@ -63,6 +70,14 @@ func Open(path string, abi ABI) (*Library, error) {
 		return nil, fmt.Errorf("%s does not export %s", path, wanted)
 	}
 	return &Library{path, out.handle, out.table}, nil
+}
+
+// CheckFile refuses the path of a pipe or a device, on which the loader would hang.
+func CheckFile(path string) error {
+	if err := bounded.CheckRegular(path); strings.Contains(path, "/") && errors.Is(err, bounded.ErrNotRegular) {
+		return err
+	}
+	return nil
 }
 
 // Reload closes the library and opens it again, as NCCL does between communicators. No comm may be open.

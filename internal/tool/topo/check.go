@@ -54,7 +54,7 @@ func Check(data []byte, m *Machine, library Library) Report {
 	if err != nil {
 		return unreadable(err)
 	}
-	c := checker{machine: m, library: library, Report: Report{File: file, Findings: checkSyntax(data)}}
+	c := checker{machine: m, library: library, Report: Report{File: file, Findings: CheckSyntax(data)}}
 	c.Loads = len(c.Findings) == 0
 	c.checkNames(file, "")
 	c.checkVersion()

@@ -40,8 +40,8 @@ var unsupported = []construct{
 	{"line-break", "a line break inside a tag", regexp.MustCompile(`(["\w]) *\n *([\w]+=|/?>)`), "$1 $2"},
 }
 
-// checkSyntax lists what keeps NCCL from parsing a file. Line ends do not: it skips CR.
-func checkSyntax(data []byte) (findings []finding.Finding) {
+// CheckSyntax lists what keeps NCCL from parsing a file. Line ends do not: it skips CR.
+func CheckSyntax(data []byte) (findings []finding.Finding) {
 	refuse := func(id string, line int, what string) {
 		findings = append(findings, finding.Finding{
 			Severity: finding.Problem, ID: id, Title: "NCCL's parser cannot read " + what, Cure: cureByFix, Line: line, Repaired: true,

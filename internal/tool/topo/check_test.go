@@ -154,14 +154,12 @@ func TestWhatIsNoTopologyFile(t *testing.T) {
 		`"cpu" ends while "pci" of line 4`:      edited("</pci>", ""),
 		"closes nothing":                        good + "</pci>",
 		"follows the end of system":             good + good,
-		"more than 4096 elements, or 32 levels": strings.Repeat("<pci>", 100),
+		"more than 16384 elements, or 32 levels": strings.Repeat("<pci>", 100),
 	} {
 		report := check(t, text)
 		assert.Nil(t, report.File)
 		assert.Contains(t, fmt.Sprint(report.Findings), problem)
 	}
-	_, err := topo.ReadAll(strings.NewReader(strings.Repeat(" ", topo.MaxFileSize+1)))
-	require.ErrorContains(t, err, "more than 1024 KiB")
 }
 
 func TestTextStaysText(t *testing.T) {

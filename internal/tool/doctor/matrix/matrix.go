@@ -50,10 +50,8 @@ func Prepare(options bench.Options, facts probe.Facts, report doctor.Report, tim
 
 // keepBackend forbids TCP behind RDMA, which would carry the bytes to a peer that has no RDMA.
 func keepBackend(weft probe.Plugin) []string {
-	for _, name := range []config.Backend{config.BackendIB, config.BackendOFI} {
-		if slices.ContainsFunc(weft.Info, func(line string) bool { return strings.Contains(line, ", back end "+string(name)+",") }) {
-			return []string{config.EnvBackend + "=" + string(name)}
-		}
+	if name := weft.Startup.Backend; name == config.BackendIB || name == config.BackendOFI {
+		return []string{config.EnvBackend + "=" + string(name)}
 	}
 	return nil
 }

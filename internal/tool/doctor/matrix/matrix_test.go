@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/config"
+	"weft/internal/preflight"
 	"weft/internal/tool/bench"
 	"weft/internal/tool/doctor"
 	"weft/internal/tool/doctor/probe"
@@ -40,12 +41,12 @@ func TestEachKindOfFailureHasItsFinding(t *testing.T) {
 }
 
 func TestTCPMayNotStandInForAnRDMARail(t *testing.T) {
-	for line, want := range map[string][]string{
-		"version 1, back end ib, provider libibverbs": {"NCCL_WEFT_BACKEND=ib"},
-		"version 1, back end ofi, provider efa":       {"NCCL_WEFT_BACKEND=ofi"},
-		"version 1, back end tcp, devices eth0":       nil,
+	for backend, want := range map[config.Backend][]string{
+		config.BackendIB:  {"NCCL_WEFT_BACKEND=ib"},
+		config.BackendOFI: {"NCCL_WEFT_BACKEND=ofi"},
+		config.BackendTCP: nil,
 	} {
-		weft := probe.Plugin{Info: []string{line}, Devices: []probe.Device{{Name: "nic"}}}
+		weft := probe.Plugin{Startup: preflight.Startup{Backend: backend}, Devices: []probe.Device{{Name: "nic"}}}
 		trial, err := Prepare(bench.Options{}, probe.Facts{Weft: weft}, doctor.Report{}, time.Second)
 		require.NoError(t, err)
 		assert.Equal(t, want, trial.Rails[0].Environ)

@@ -1,20 +1,24 @@
 package probe
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"weft/ib/verbs"
+	"weft/internal/advice"
 	"weft/internal/host/rdma"
 	"weft/internal/host/sysroot"
 	"weft/internal/host/topo"
+	"weft/internal/log"
 	"weft/internal/tool/child"
 	"weft/internal/tool/nccl"
 	"weft/ofi/libfabric"
@@ -23,14 +27,23 @@ import (
 // Role is the process that a Prober starts. An executable that probes must pass it to child.Main.
 var Role = child.Role{Name: "probe", Run: runChild}
 
-// runChild loads the first of the plugins that its arguments name and is there or, with no names, the transport libraries.
+// A child's first argument says as what it loads the others.
+const (
+	asNetwork  = "network"
+	asProfiler = "profiler"
+)
+
+// runChild loads the first of the plugins that its arguments name and is there or, with no arguments, the transport libraries.
 func runChild(parent child.Link) error {
 	runtime.LockOSThread()
 	names := os.Args[1:]
 	if len(names) == 0 {
 		return child.Send(parent, loadLibraries())
 	}
-	if err := child.Send(parent, loadPlugin(names)); err != nil {
+	if names[0] == asProfiler {
+		return child.Send(parent, loadProfiler(names[1:]))
+	}
+	if err := child.Send(parent, loadPlugin(names[1:])); err != nil {
 		return err
 	}
 	nccl.Exit(0) // so that the plugin clears up after itself
@@ -44,11 +57,22 @@ func loadPlugin(names []string) (plugin Plugin) {
 			plugin.Error = strings.TrimPrefix(err.Error(), "load plugin: ")
 			continue
 		}
+		plugin.Profiler = profilerName(name)
 		// Another maker's plugin is not started: there is no telling what its init does.
 		if plugin.Name, plugin.ABI = library.Name(), int(library.ABI()); plugin.Name == WeftName {
 			plugin.start(library)
 		}
 		break
+	}
+	return plugin
+}
+
+func loadProfiler(names []string) (plugin Plugin) {
+	for _, name := range names {
+		if plugin = (Plugin{Asked: name, Error: loadFailure(name)}); plugin.Error == "" {
+			plugin.Path, plugin.Profiler = loadedPath(name), profilerName(name)
+			break
+		}
 	}
 	return plugin
 }
@@ -65,8 +89,22 @@ func (p *Plugin) start(library *nccl.Library) {
 			p.Info = append(p.Info, text)
 		}
 	}
-	if file, written := p.Preset(topo.EnvFile); written {
-		p.Topology = sysroot.Live.Text(file.Value)
+	if json.Unmarshal([]byte(startupRecord(p.Asked)), &p.Startup) != nil {
+		p.Startup = startupOfOldRelease(p.Info, p.Warnings)
+	}
+	p.addPlainWarnings()
+	if file, written := p.Startup.Preset(topo.EnvFile); written {
+		text, _ := topo.ReadRegularFile(file.Value) // NCCL's default file need not be there
+		p.Topology = string(text)
+	}
+}
+
+// addPlainWarnings keeps the warnings that the plugin logged without a notice. A long line may have been cut.
+func (p *Plugin) addPlainWarnings() {
+	for _, line := range p.Warnings {
+		if !slices.ContainsFunc(p.Startup.Notices, func(n advice.Notice) bool { return strings.HasPrefix(log.Printable(n.Error()), line) }) {
+			p.Startup.Notices = append(p.Startup.Notices, advice.Notice{Text: line})
+		}
 	}
 }
 
@@ -85,7 +123,7 @@ func (p *Plugin) listDevices(library *nccl.Library) error {
 			return err
 		}
 		p.Devices = append(p.Devices, Device{
-			Name: device.Name, PCIPath: device.PCIPath, SpeedMbps: device.Speed, TakesGPU: device.PtrSupport&^nccl.PointerHost != 0,
+			Name: device.Name, Port: device.Port, PCIPath: device.PCIPath, SpeedMbps: device.Speed, TakesGPU: device.PtrSupport&^nccl.PointerHost != 0,
 			LatencyMicros: int(device.Latency),
 		})
 	}
@@ -97,13 +135,13 @@ var verbsFileName = regexp.MustCompile(`^libibverbs\.so\.1\.\d+\.(\d+\.\d+)`)
 
 func loadLibraries() (found Libraries) {
 	if library, err := libfabric.Load(); err != nil {
-		found.Libfabric.Error = err.Error()
+		found.Libfabric.Failure = failureOf(err)
 	} else {
 		found.Libfabric = Library{Path: loadedPath("libfabric.so.1"), Version: library.Version.String()}
 	}
 	library, err := verbs.Load()
 	if err != nil {
-		found.Verbs.Error = err.Error()
+		found.Verbs.Failure = failureOf(err)
 		return found
 	}
 	found.Verbs.Path = loadedPath("libibverbs.so.1")
@@ -120,13 +158,13 @@ func loadLibraries() (found Libraries) {
 
 func openDevice(library *verbs.Library, device rdma.Device) VerbsDevice {
 	if err := rdma.CheckNode(sysroot.Live, device); err != nil {
-		return VerbsDevice{Error: err.Error()}
+		return VerbsDevice{Failure: failureOf(err)}
 	}
 	opened, err := library.Open(device.Name)
 	if errors.Is(err, verbs.ErrUnlisted) {
-		return VerbsDevice{Error: rdma.WhyUnlisted(sysroot.Live, device).Error()}
+		return VerbsDevice{Failure: failureOf(rdma.WhyUnlisted(sysroot.Live, device))}
 	} else if err != nil {
-		return VerbsDevice{Error: fmt.Sprintf("open %s: %v", device.Name, rdma.ExplainLockedMemory(sysroot.Live, err, 0))}
+		return VerbsDevice{Failure: failureOf(fmt.Errorf("open %s: %w", device.Name, rdma.ExplainLockedMemory(sysroot.Live, err, 0)))}
 	}
 	defer opened.Close()
 	found := VerbsDevice{MTU: map[int]int{}}

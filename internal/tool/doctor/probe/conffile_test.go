@@ -3,6 +3,7 @@ package probe
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"weft/internal/config"
@@ -25,14 +26,14 @@ func TestEnvironmentThenUserFileThenSystemFile(t *testing.T) {
 
 	env, warnings := ReadEnvironment(environ, system)
 	assert.Empty(t, warnings)
-	assert.Equal(t, config.Variable{Value: "real", Source: config.FromEnvironment}, env["A"])
-	assert.Equal(t, config.Variable{Value: "user", Source: user + ":4"}, env["B"])
+	assert.Equal(t, config.Variable{Value: "real", Source: config.FromEnvironment, Overruled: []string{user + ":3", system + ":1"}}, env["A"])
+	assert.Equal(t, config.Variable{Value: "user", Source: user + ":4", Overruled: []string{user + ":5", system + ":2"}}, env["B"])
 	assert.Equal(t, config.Variable{Value: "=system", Source: system + ":3"}, env["C"])
 
 	env, warnings = ReadEnvironment(append(environ, "NCCL_CONF_FILE="+user+".missing"), system)
 	assert.Equal(t, "system", env["B"].Value, "NCCL_CONF_FILE replaces the file in HOME")
 	require.Len(t, warnings, 1)
-	assert.Contains(t, warnings[0], "no such file")
+	assert.Contains(t, warnings[0].Text, "no such file")
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
@@ -42,6 +43,9 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		{"\uFEFFA=1\n", "", "byte order mark"},
 		{"export A=1\n", "", "write A=1"},
 		{"A = 1\n", "", "write A=1"},
+		{"export A=\"1\" # one\n", "", "write A=1"},
+		{"A=" + strings.Repeat("1", 2000), strings.Repeat("1", maxValue), "cuts the value"},
+		{strings.Repeat("A=1\n", int(maxConfFile)), "", "larger than the limit of 256 KiB"},
 		{"A: 1\n", "", "not NAME=VALUE"},
 		{"# comment\rA=1\r", "", "lone carriage return"},
 		{"\xff\xfeA\x00=\x001\x00", "", "UTF-16"},
@@ -51,7 +55,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		if c.warning == "" {
 			assert.Empty(t, warnings)
 		} else if assert.Len(t, warnings, 1) {
-			assert.Contains(t, warnings[0], c.warning)
+			assert.Contains(t, warnings[0].Text, c.warning)
 		}
 	}
 }

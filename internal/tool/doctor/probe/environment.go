@@ -2,11 +2,11 @@ package probe
 
 import (
 	"maps"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 )
 
@@ -32,31 +32,26 @@ func shareable(env config.Environment) config.Environment {
 	return kept
 }
 
-// redact takes out of warnings the lines of a configuration file that are unrelated to weft.
-func redact(warnings []string) []string {
-	for i, warning := range warnings {
-		if parts := quotedLine.FindStringSubmatch(warning); parts != nil && !related(parts[2]) {
-			warnings[i] = parts[1] + ": NCCL does not read this line as meant; write NAME=VALUE and nothing else"
+// addConfFaults takes out of warnings the lines of a configuration file that are unrelated to weft.
+func (f *Facts) addConfFaults(notices []advice.Notice) {
+	for _, notice := range notices {
+		if parts := quotedLine.FindStringSubmatch(notice.Text); parts != nil && !related(parts[2]) {
+			notice.Text = parts[1] + ": NCCL does not read this line as meant; write NAME=VALUE and nothing else"
+		}
+		if notice.Kind == advice.Value {
+			f.ConfFailures = append(f.ConfFailures, notice.Text)
+		} else {
+			f.ConfWarnings = append(f.ConfWarnings, notice.Text)
 		}
 	}
-	return warnings
 }
 
-// libraryEnvironment adds the configuration files of NCCL, or of RCCL.
-func libraryEnvironment(environ []string, rccl bool) (config.Environment, []string) {
-	env, warnings := ReadEnvironment(environ, SystemConfFile)
-	if !rccl {
-		return env, warnings
+// LibraryEnvironment adds the configuration files of NCCL, or of RCCL.
+func LibraryEnvironment(environ []string, rccl bool) (config.Environment, []advice.Notice) {
+	if rccl {
+		return readEnvironment(environ, ".rccl.conf", "/etc/rccl.conf")
 	}
-	home, hasHome := env.Lookup("HOME")
-	var userFile string
-	if hasHome && env["NCCL_CONF_FILE"].Value == "" {
-		userFile = filepath.Join(home, ".rccl.conf")
-	}
-	env, warnings = ReadEnvironment(only(environ, func(name string) bool { return name != "HOME" }), userFile)
-	system, systemWarnings := ReadEnvironment(nil, "/etc/rccl.conf")
-	maps.Copy(system, env)
-	return system, append(warnings, systemWarnings...)
+	return ReadEnvironment(environ, SystemConfFile)
 }
 
 // fromFiles lists what NCCL adds to the environment before it loads a plugin.

@@ -12,10 +12,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"weft/internal/advice"
 	"weft/internal/config"
 	"weft/internal/host/netif"
 	"weft/internal/host/sysroot"
 	"weft/internal/host/topo"
+	"weft/internal/preflight"
 )
 
 // SavedPath is where a snapshot keeps the Facts.
@@ -30,8 +32,16 @@ type Facts struct {
 
 	Env          config.Environment // without unrelated variables and secrets
 	ConfWarnings []string
-	// TopologyFile is NCCL_TOPO_FILE as an absolute path.
-	TopologyFile string `json:",omitzero"`
+	// ConfFailures name the configuration files that were refused.
+	ConfFailures []string `json:",omitzero"`
+	// Modules has the modulefile and line of each variable that a loaded module has set.
+	Modules map[string]string `json:",omitzero"`
+	// TopologyFile and GraphFile are NCCL_TOPO_FILE and NCCL_GRAPH_FILE as absolute paths.
+	TopologyFile, GraphFile string `json:",omitzero"`
+	// Unreadable says why a file of those two cannot be read, by its path.
+	Unreadable map[string]string `json:",omitzero"`
+	// SharedMemoryBytes is the size of /dev/shm, or 0 if that is unknown.
+	SharedMemoryBytes uint64 `json:",omitzero"`
 
 	Links []netif.Link
 	// SpeedsMbps is by name. In a container, /sys may show the NICs of another network namespace.
@@ -44,7 +54,23 @@ type Facts struct {
 	Searched []Plugin
 	// Weft is the first weft among those, or else the one that goes with this command.
 	Weft Plugin
+	// Profiler is what NCCL finds for NCCL_PROFILER_PLUGIN. It is nil in a snapshot of release 0.2.0.
+	Profiler *Plugin `json:",omitzero"`
 }
+
+// Failure is why something does not load or open. Its Error is empty if it does.
+type Failure struct {
+	Error string      `json:",omitzero"`
+	Cure  advice.Cure `json:",omitzero"`
+}
+
+func failureOf(err error) Failure {
+	notice := advice.From(advice.Other, err)
+	return Failure{Error: notice.Text, Cure: notice.Cure}
+}
+
+// Notice returns the failure as one.
+func (f Failure) Notice() advice.Notice { return advice.Notice{Text: f.Error, Cure: f.Cure} }
 
 // Libraries is the state of the two transport libraries.
 type Libraries struct {
@@ -54,13 +80,14 @@ type Libraries struct {
 
 // Library is a shared library that was loaded, or why it was not.
 type Library struct {
-	Path, Version, Error string `json:",omitzero"`
+	Path, Version string `json:",omitzero"`
+	Failure
 }
 
 // VerbsDevice is what came of opening an RDMA device.
 type VerbsDevice struct {
-	Error string      `json:",omitzero"`
-	MTU   map[int]int // by port
+	Failure
+	MTU map[int]int // by port
 	// DMABuf is the answer to registering descriptor -1.
 	DMABuf unix.Errno
 }
@@ -73,7 +100,10 @@ type Plugin struct {
 	Name    string // of its table
 	ABI     int
 	Devices []Device
-	// Info and Warnings are the lines that it logged as it started.
+	// Profiler is the name of its profiler, if it has one.
+	Profiler string `json:",omitzero"`
+	// Startup is its own record of how it started. Info and Warnings are the lines that it logged, for people to read.
+	Startup        preflight.Startup `json:",omitzero"`
 	Info, Warnings []string
 	// Topology is the file that it wrote for NCCL.
 	Topology string `json:",omitzero"`
@@ -81,10 +111,10 @@ type Plugin struct {
 
 // Device is one of a plugin's devices, as NCCL sees it.
 type Device struct {
-	Name, PCIPath string
-	SpeedMbps     int
-	TakesGPU      bool
-	LatencyMicros int `json:",omitzero"`
+	Name, PCIPath       string
+	SpeedMbps           int
+	TakesGPU            bool
+	LatencyMicros, Port int `json:",omitzero"`
 }
 
 // WeftName is the name of weft's table.
@@ -111,7 +141,12 @@ func (f Facts) LinkMTU(name string) int {
 func Saved(root sysroot.Root, environ []string) (Facts, error) {
 	if !root.Exists(SavedPath) {
 		env, warnings := ReadEnvironment(only(environ, related), "")
-		return Facts{Host: "a saved tree", Env: shareable(env), ConfWarnings: redact(warnings), TopologyFile: env[topo.EnvFile].Value}, nil
+		facts := Facts{
+			Host: "a saved tree", Env: shareable(env), Modules: findModules(environ),
+			TopologyFile: env[topo.EnvFile].Value, GraphFile: env[preflight.EnvGraphFile].Value,
+		}
+		facts.addConfFaults(warnings)
+		return facts, nil
 	}
 	file, err := root.Open(SavedPath)
 	if err != nil {
@@ -119,8 +154,11 @@ func Saved(root sysroot.Root, environ []string) (Facts, error) {
 	}
 	defer file.Close()
 	var facts Facts
-	if err := json.NewDecoder(config.Decode(file)).Decode(&facts); err != nil {
+	if err := json.NewDecoder(config.Decode(sysroot.MaxFile.Reader(file))).Decode(&facts); err != nil {
 		return Facts{}, fmt.Errorf("the snapshot's %s is damaged: %w", SavedPath[1:], err)
+	}
+	if weft := &facts.Weft; weft.Startup.Summary == "" && weft.Startup.Notices == nil {
+		weft.Startup = startupOfOldRelease(weft.Info, weft.Warnings)
 	}
 	return facts, nil
 }

@@ -5,17 +5,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"weft/internal/config"
 	"weft/internal/host/netif"
 	"weft/internal/host/sysroot"
 	"weft/internal/host/topo"
+	"weft/internal/preflight"
 	"weft/internal/tool/child"
 )
 
@@ -32,14 +34,17 @@ type Prober struct {
 // Gather returns the facts, and the environment that a plugin gets under NCCL.
 func (p Prober) Gather(ctx context.Context) (facts Facts, environ []string) {
 	rccl := UsesRCCL(sysroot.Live)
-	env, warnings := libraryEnvironment(p.Environ, rccl)
+	env, warnings := LibraryEnvironment(p.Environ, rccl)
+	modules := findModules(p.Environ)
 	p.Environ = slices.Concat(fromFiles(env), p.Environ)
-	facts = Facts{Release: config.Release, Probed: true, Env: shareable(env), ConfWarnings: redact(warnings)}
+	facts = Facts{Release: config.Release, Probed: true, Env: shareable(env), Modules: modules}
+	facts.addConfFaults(warnings)
 	facts.Host, _ = os.Hostname()
 	facts.Host, _, _ = strings.Cut(cmp.Or(facts.Host, "this host"), ".")
 
-	if name := env[topo.EnvFile].Value; name != "" {
-		facts.TopologyFile, _ = filepath.Abs(name)
+	facts.TopologyFile, facts.GraphFile = facts.locate(env[topo.EnvFile].Value), facts.locate(env[preflight.EnvGraphFile].Value)
+	if shm := (unix.Statfs_t{}); unix.Statfs("/dev/shm", &shm) == nil {
+		facts.SharedMemoryBytes = shm.Blocks * uint64(shm.Bsize)
 	}
 	var err error
 	if facts.Links, err = netif.Links(); err != nil {
@@ -51,25 +56,50 @@ func (p Prober) Gather(ctx context.Context) (facts Facts, environ []string) {
 		nic.Describe(sysroot.Live)
 		facts.SpeedsMbps[nic.Name] = nic.SpeedMbps
 	}
-	if name, _, err := net.SplitHostPort(config.Clean(env[config.EnvCommID].Value)); err == nil {
+	if name, _ := netif.SplitCommID(config.Clean(env[config.EnvCommID].Value)); name != "" {
 		facts.CommIDAddrs, _ = netif.Resolve(name) // none says that it failed
 	}
 	if facts.Libraries, err = runInChild[Libraries](ctx, p); err != nil {
-		facts.Libraries = Libraries{Libfabric: Library{Error: err.Error()}, Verbs: Library{Error: err.Error()}}
+		facts.Libraries = Libraries{Libfabric: Library{Failure: failureOf(err)}, Verbs: Library{Failure: failureOf(err)}}
 	}
 	for _, names := range searchList(env.Lookup, rccl) {
-		facts.Searched = append(facts.Searched, p.load(ctx, names...))
+		facts.Searched = append(facts.Searched, p.load(ctx, asNetwork, names...))
 	}
 	if at := slices.IndexFunc(facts.Searched, func(found Plugin) bool { return found.Name == WeftName }); at >= 0 {
 		facts.Weft = facts.Searched[at]
 	} else {
-		facts.Weft = p.load(ctx, p.Library)
+		facts.Weft = p.load(ctx, asNetwork, p.Library)
+	}
+	if facts.Profiler = new(Plugin); !strings.EqualFold(env[EnvProfiler].Value, "none") {
+		*facts.Profiler = p.load(ctx, asProfiler, libraryNames(env[EnvProfiler].Value, profilerStem(rccl))...)
 	}
 	return facts, p.Environ
 }
 
-func (p Prober) load(ctx context.Context, names ...string) Plugin {
-	plugin, err := runInChild[Plugin](ctx, p, names...)
+// locate returns the absolute path of a file that NCCL will read, and notes if it cannot.
+func (f *Facts) locate(name string) (path string) {
+	if name == "" {
+		return ""
+	}
+	path, _ = filepath.Abs(name)
+	if _, err := topo.ReadRegularFile(path); err != nil {
+		if f.Unreadable == nil {
+			f.Unreadable = map[string]string{}
+		}
+		f.Unreadable[path] = errors.Unwrap(err).Error()
+	}
+	return path
+}
+
+// StartWeft starts the Prober's library in the environment that it gets under NCCL.
+func (p Prober) StartWeft(ctx context.Context) Plugin {
+	env, _ := LibraryEnvironment(p.Environ, UsesRCCL(sysroot.Live))
+	p.Environ = slices.Concat(fromFiles(env), p.Environ)
+	return p.load(ctx, asNetwork, p.Library)
+}
+
+func (p Prober) load(ctx context.Context, as string, names ...string) Plugin {
+	plugin, err := runInChild[Plugin](ctx, p, append([]string{as}, names...)...)
 	if err != nil {
 		return Plugin{Asked: names[len(names)-1], Error: err.Error()}
 	}

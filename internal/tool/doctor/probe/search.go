@@ -9,8 +9,11 @@ import (
 	"weft/internal/host/sysroot"
 )
 
-// EnvPlugin names the plugins that NCCL tries.
-const EnvPlugin = "NCCL_NET_PLUGIN"
+// The variables that name the network plugins that NCCL tries, and its profiler.
+const (
+	EnvPlugin   = "NCCL_NET_PLUGIN"
+	EnvProfiler = "NCCL_PROFILER_PLUGIN"
+)
 
 // maxPlugins is NCCL's own limit on the list.
 const maxPlugins = 14
@@ -38,11 +41,20 @@ func searchList(env config.Lookup, rccl bool) (plugins [][]string) {
 		return nil
 	}
 	for entry := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' }) {
-		names := []string{entry}
-		if isFileName := strings.HasPrefix(entry, "lib") && strings.HasSuffix(entry, ".so"); !isFileName && !strings.Contains(entry, "/") {
-			names = append(names, LibraryStem(rccl)+"-"+entry+".so")
-		}
-		plugins = append(plugins, names)
+		plugins = append(plugins, libraryNames(entry, LibraryStem(rccl)))
 	}
 	return plugins[:min(len(plugins), maxPlugins)]
+}
+
+func profilerStem(rccl bool) string { return strings.TrimSuffix(LibraryStem(rccl), "net") + "profiler" }
+
+// libraryNames lists what NCCL asks the loader for, given the name of one plugin.
+func libraryNames(entry, stem string) []string {
+	switch {
+	case entry == "":
+		return []string{stem + ".so"}
+	case strings.HasPrefix(entry, "lib") && strings.HasSuffix(entry, ".so") || strings.Contains(entry, "/"):
+		return []string{entry}
+	}
+	return []string{entry, stem + "-" + entry + ".so"}
 }

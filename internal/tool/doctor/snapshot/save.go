@@ -16,9 +16,6 @@ import (
 	"weft/internal/host/sysroot"
 )
 
-// maxLinks is the kernel's own limit.
-const maxLinks = 40
-
 // Snapshot is a copy of some of a host's files, with the links that lead to them.
 type Snapshot struct {
 	root    sysroot.Root
@@ -44,7 +41,7 @@ func (s *Snapshot) Copy(patterns ...string) {
 
 // Put adds a file with a content of the caller's.
 func (s *Snapshot) Put(name string, content []byte) {
-	if dir, found := s.follow("/", path.Dir(name), maxLinks); found {
+	if dir, found := s.follow("/", path.Dir(name), new(sysroot.MaxLinks)); found {
 		name = path.Join(dir, path.Base(name))
 	}
 	s.entries[path.Join("/", name)] = entry{kind: tar.TypeReg, content: content}
@@ -62,14 +59,14 @@ func (s *Snapshot) copyMatches(dir string, pattern []string) {
 		})
 	}
 	for _, name := range names {
-		if resolved, found := s.follow(dir, name, maxLinks); found {
+		if resolved, found := s.follow(dir, name, new(sysroot.MaxLinks)); found {
 			s.copyMatches(resolved, pattern[1:])
 		}
 	}
 }
 
 // follow walks from a resolved folder along a path, and keeps all that it passes.
-func (s *Snapshot) follow(dir, relative string, linksLeft int) (resolved string, found bool) {
+func (s *Snapshot) follow(dir, relative string, linksLeft *int) (resolved string, found bool) {
 	if resolved = dir; path.IsAbs(relative) {
 		resolved = "/"
 	}
@@ -77,9 +74,10 @@ func (s *Snapshot) follow(dir, relative string, linksLeft int) (resolved string,
 		next := path.Join(resolved, name)
 		e, found := s.keep(next)
 		if found && e.kind == tar.TypeSymlink {
-			if found = linksLeft > 0; found {
-				next, found = s.follow(resolved, e.link, linksLeft-1)
+			if *linksLeft--; *linksLeft < 0 {
+				return "", false
 			}
+			next, found = s.follow(resolved, e.link, linksLeft)
 		}
 		if !found {
 			return "", false
@@ -117,7 +115,7 @@ func (s *Snapshot) read(name string) []byte {
 		return nil
 	}
 	defer file.Close()
-	content, _ := io.ReadAll(io.LimitReader(file, maxFile)) // sysfs refuses attributes that do not apply
+	content, _ := io.ReadAll(io.LimitReader(file, int64(sysroot.LimitOf(name)))) // sysfs refuses attributes that do not apply
 	return content
 }
 

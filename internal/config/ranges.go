@@ -1,0 +1,68 @@
+package config
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// maxExpanded is more names than a host has NICs.
+const maxExpanded = 256
+
+var (
+	// numberedName is a name with numbers in a shell's or Slurm's brackets, as in mlx5_[0-3,6] or eth{0..3}.
+	numberedName = regexp.MustCompile(`([\w.-]+)(\[[^\]]*\]|\{[^}]*\})([\w.:*-]*)`)
+	openRange    = regexp.MustCompile(`[\w.-][\[{]`)
+	numberRange  = regexp.MustCompile(`^(0|[1-9]\d{0,4})(?:(?:-|\.\.)(0|[1-9]\d{0,4}))?$`)
+	// To a shell [12] is 1 or 2, and to Slurm it is 12.
+	ambiguousDigits = regexp.MustCompile(`^\[\d{2,}\]$`)
+)
+
+// expandRanges spells out each numberedName in a list. It reports whether the list held nothing else.
+func expandRanges(list string) (expanded string, onlyRanges bool, err error) {
+	count := 0
+	expanded = numberedName.ReplaceAllStringFunc(list, func(text string) string {
+		parts := numberedName.FindStringSubmatch(text)
+		numbers, valid := parseNumbers(parts[2])
+		if count += len(numbers); !valid || count > maxExpanded {
+			err = unclearRange(text)
+			return ""
+		}
+		names := make([]string, len(numbers))
+		for i, number := range numbers {
+			names[i] = parts[1] + strconv.Itoa(number) + parts[3]
+		}
+		return strings.Join(names, ",")
+	})
+	if err == nil && openRange.MatchString(expanded) {
+		err = unclearRange(list)
+	}
+	rest := strings.TrimFunc(numberedName.ReplaceAllString(list, ""), func(r rune) bool { return isListSeparator(r) || r == '^' })
+	return expanded, count > 0 && rest == "", err
+}
+
+func unclearRange(text string) error {
+	return fmt.Errorf("%s is no clear range of up to %d names", Quote(text), maxExpanded)
+}
+
+func parseNumbers(bracketed string) (numbers []int, valid bool) {
+	for part := range strings.SplitSeq(bracketed[1:len(bracketed)-1], ",") {
+		ends := numberRange.FindStringSubmatch(strings.TrimSpace(part))
+		if ends == nil {
+			return nil, false
+		}
+		low, _ := strconv.Atoi(ends[1])
+		high, err := strconv.Atoi(ends[2])
+		if err != nil {
+			high = low
+		}
+		if high < low || len(numbers)+high-low >= maxExpanded {
+			return nil, false
+		}
+		for number := low; number <= high; number++ {
+			numbers = append(numbers, number)
+		}
+	}
+	return numbers, !ambiguousDigits.MatchString(bracketed)
+}
