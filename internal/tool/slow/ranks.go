@@ -104,9 +104,11 @@ func (g *group) suspects() (found []suspect) {
 	telling := max(leastLag, leastLagShare*max(g.period, g.duration()))
 	least := max(telling, lagBeyond*(quantile(others, 0.75)-quantile(others, 0.25)))
 	return where(all, func(s suspect) bool {
-		lagIn := func(i int) float64 { return g.lagIn(s.member, i) }
+		third := func(n int) float64 {
+			return mean(n*count/3, (n+1)*count/3, func(i int) float64 { return g.lagIn(s.member, i) })
+		}
 		// What has only just begun, or is over, may be a checkpoint or a slow start.
-		return s.lag >= least && min(mean(0, count/2, lagIn), mean(count/2, count, lagIn)) >= s.lag/4 &&
+		return s.lag >= least && min(third(0), third(1), third(2)) >= s.lag/4 &&
 			g.chanceOfPlaces(s.member, telling) <= chance/float64(len(all))
 	})
 }
