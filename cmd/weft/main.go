@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -17,10 +18,31 @@ import (
 func main() {
 	child.Main(conformance.RankRole, bench.RankRole, probe.Role)
 	if err := newRootCommand().ExecuteContext(context.Background()); err != nil {
-		fmt.Fprintln(os.Stderr, "weft:", err)
-		os.Exit(1)
+		exit, chosen := errors.AsType[exitError](err)
+		if !chosen {
+			exit = exitError{1, err}
+		}
+		if exit.cause != nil {
+			fmt.Fprintln(os.Stderr, "weft:", err)
+		}
+		os.Exit(exit.status)
 	}
 }
+
+// exitError chooses the exit status. With no cause it prints nothing.
+type exitError struct {
+	status int
+	cause  error
+}
+
+func (e exitError) Error() string {
+	if e.cause == nil {
+		return fmt.Sprint("exit status ", e.status)
+	}
+	return e.cause.Error()
+}
+
+func (e exitError) Unwrap() error { return e.cause }
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{

@@ -54,7 +54,7 @@ func (s *Snapshot) Clean() error {
 	for i := range s.Verdicts {
 		v := &s.Verdicts[i]
 		v.Process, v.Chain, v.Summary = v.Process.Clean(), nil, log.Excerpt(v.Summary, MaxNotice)
-		cleanNames((*string)(&v.Cause), &v.Call)
+		cleanNames((*string)(&v.Cause), &v.Call, &v.Job)
 	}
 	s.Recent = s.Recent[max(len(s.Recent)-MaxRecent, 0):]
 	for i := range s.Recent {

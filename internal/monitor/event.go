@@ -44,7 +44,8 @@ type Event struct {
 	Cause   Cause        `json:"cause,omitempty"`
 	Culprit wire.Process `json:"culprit,omitzero"`
 	Call    string       `json:"call,omitempty"`
-	// Communicator belongs to an event of calls.
+	// These belong to an event of calls. AtVerdict says that the job's other ranks recorded theirs at the same moment.
+	AtVerdict    bool          `json:"atVerdict,omitempty"`
 	Communicator *Communicator `json:"communicator,omitempty"`
 }
 

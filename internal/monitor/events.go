@@ -84,12 +84,16 @@ func (l *EventLog) RecordClose(final Communicator) {
 // RecordExit does so for the communicators that are still open.
 func (l *EventLog) RecordExit() {
 	if l.used.Load() {
-		l.RecordCalls()
+		l.add(l.event(KindCalls, ""))
 	}
 }
 
 // RecordCalls queues the last calls of each communicator, for a verdict that another rank records.
-func (l *EventLog) RecordCalls() { l.add(l.event(KindCalls, "")) }
+func (l *EventLog) RecordCalls() {
+	e := l.event(KindCalls, "")
+	e.AtVerdict = true
+	l.add(e)
+}
 
 func (l *EventLog) add(e Event) {
 	l.used.Store(true)
@@ -137,7 +141,9 @@ func (w *writer) write(e Event) error {
 			return err
 		}
 	}
-	return w.writeCalls(w.log.event(KindCalls, ""), w.log.source.Communicators())
+	calls := w.log.event(KindCalls, "")
+	calls.AtVerdict = e.AtVerdict || e.Kind == KindVerdict
+	return w.writeCalls(calls, w.log.source.Communicators())
 }
 
 func (w *writer) writeCalls(e Event, communicators []Communicator) error {

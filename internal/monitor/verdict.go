@@ -34,4 +34,6 @@ type Verdict struct {
 	Summary string         `json:"summary"`
 	// Call names the call that waits, with its communicator, where the profiler has shown it.
 	Call string `json:"call,omitempty"`
+	// Job is filled in by weft top, which may show several.
+	Job string `json:"job,omitempty"`
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -43,7 +44,9 @@ func TestSavedSnapshotsNameTheRankThatIsWaitedFor(t *testing.T) {
 	first, second := harness.TwoHosts(t, 2)
 	ranks := ring(t, first, second)
 	follow := func(flags []string, hosts ...*harness.Host) string {
-		return weft(t, first, append(append([]string{"top", "--min-wait=50ms"}, flags...), saveAll(t, hosts...)...)...)
+		output, err := first.Command(slices.Concat([]string{harness.Command(t), "top", "--min-wait=50ms"}, flags, saveAll(t, hosts...))...).CombinedOutput()
+		require.EqualError(t, err, "exit status 1", "%s", output)
+		return string(output)
 	}
 	finding := func(hosts ...*harness.Host) monitor.Verdict {
 		findings := parseReport(t, follow([]string{"--json"}, hosts...)).Blockers

@@ -3,6 +3,7 @@
 package top
 
 import (
+	"slices"
 	"time"
 
 	"weft/internal/monitor"
@@ -16,18 +17,54 @@ type Report struct {
 	Blockers  []monitor.Verdict  `json:"findings"`
 	Snapshots []monitor.Snapshot `json:"snapshots"`
 	Slow      slow.Report        `json:"slow,omitzero"`
+	// Notes say why some of the job may be missing.
+	Notes []string `json:"notes,omitempty"`
 
-	minWait time.Duration
+	jobs                     []job
+	minWait                  time.Duration
+	showsNetwork, showsCalls bool
 }
 
-// NewReport follows the waits that have lasted minWait or longer.
+// NewReport follows, job by job, the waits that have lasted minWait or longer.
 func NewReport(snapshots []monitor.Snapshot, minWait time.Duration) Report {
-	return Report{
-		Blockers:  append([]monitor.Verdict{}, verdict.Of(snapshots, minWait)...),
-		Snapshots: append([]monitor.Snapshot{}, snapshots...),
-		Slow:      slow.Find(snapshots),
-		minWait:   minWait,
+	r := Report{Blockers: []monitor.Verdict{}, Snapshots: append([]monitor.Snapshot{}, snapshots...), jobs: splitJobs(snapshots), minWait: minWait}
+	r.showsCalls = slices.ContainsFunc(snapshots, func(s monitor.Snapshot) bool { return len(s.Communicators) > 0 })
+	r.showsNetwork = !r.showsCalls || slices.ContainsFunc(snapshots, usesNetwork)
+	for i := range r.jobs {
+		j := &r.jobs[i]
+		j.verdicts, j.slow = verdictsOf(j.snapshots, minWait), slow.Find(j.snapshots)
+		if r.Slow.IsZero() {
+			r.Slow = j.slow
+		}
+		for _, v := range j.verdicts {
+			if v.Job = ""; j.named || len(r.jobs) > 1 {
+				v.Job = j.name
+			}
+			r.Blockers = append(r.Blockers, v)
+		}
 	}
+	return r
+}
+
+// verdictsOf prefers what the job has reported itself to a wait that leads out of these snapshots.
+func verdictsOf(snapshots []monitor.Snapshot, minWait time.Duration) []monitor.Verdict {
+	found := verdict.Of(snapshots, minWait)
+	if slices.ContainsFunc(found, func(v monitor.Verdict) bool { return v.Cause != monitor.CauseMissing }) {
+		return found
+	}
+	for _, s := range snapshots {
+		var reported []monitor.Verdict
+		for _, v := range s.Verdicts {
+			if v.Cause != monitor.CauseMissing && (len(found) > 0 || v.Seconds >= minWait.Seconds()) {
+				v.Summary, v.Chain = "The job has reported: "+v.Summary, []wire.Process{}
+				reported = append(reported, v)
+			}
+		}
+		if reported != nil {
+			return reported
+		}
+	}
+	return found
 }
 
 // source is one copy of the library.

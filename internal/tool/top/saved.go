@@ -2,63 +2,101 @@ package top
 
 import (
 	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"slices"
 
 	"weft/internal/config"
-	"weft/internal/log"
 	"weft/internal/monitor"
 )
 
-// maxReport bounds one saved report, so that a wrong file cannot fill the memory.
-const maxReport = 256 << 20
+// maxProcesses bounds the snapshots that are kept.
+const maxProcesses = 1 << 17
 
 // Saved collects reports from many hosts, and keeps each process's latest snapshot.
-type Saved map[source]monitor.Snapshot
+// What it cannot use goes into the notes, so that one bad host costs only its own part.
+type Saved struct {
+	Notes
+	// Reports counts those that were read.
+	Reports int
 
-// Read takes in one or more reports as weft top --json prints them.
-func (s Saved) Read(from io.Reader) error {
-	bounded := &io.LimitedReader{R: config.Decode(from)}
-	decoder := json.NewDecoder(bounded)
-	for count := 0; ; count++ {
-		var report Report
-		bounded.N = maxReport
-		switch err := decoder.Decode(&report); {
-		case bounded.N == 0:
-			return fmt.Errorf("report %d is over %d MiB", count+1, maxReport>>20)
-		case errors.Is(err, io.EOF) && count > 0:
-			return nil
-		case errors.Is(err, io.EOF):
-			return errors.New("it is empty")
-		case errors.Is(err, io.ErrUnexpectedEOF):
-			return fmt.Errorf("report %d is cut short", count+1)
+	latest map[source]monitor.Snapshot
+}
+
+// savedObject is any JSON object in the input.
+type savedObject struct {
+	Snapshots []monitor.Snapshot `json:"snapshots"`
+	piece
+	Kind string `json:"kind"` // of an event
+}
+
+// Read takes in what weft top --json printed, on any number of hosts.
+func (s *Saved) Read(name string, from io.Reader) {
+	var input mixed
+	objects, nextPiece := 0, map[string]int{}
+	input.found = func(text []byte) {
+		objects++
+		var o savedObject
+		switch err := json.Unmarshal(text, &o); {
 		case err != nil:
-			return fmt.Errorf("not the output of 'weft top --once --json': %s", log.Excerpt(err.Error(), 200))
-		case report.Snapshots == nil:
-			return errors.New("not the output of 'weft top --once --json': it has no list of snapshots")
+			s.Add(name, "skipped a damaged report: %v", err)
+		case o.Snapshots != nil:
+			s.add(name, o.Snapshots)
+		case o.Report != "" && o.Number == nextPiece[o.Report]:
+			nextPiece[o.Report]++
+			if input.add(o.Report, []byte(o.Text)); input.open[o.Report] == nil {
+				delete(nextPiece, o.Report)
+			}
+		case o.Report != "": // an earlier piece is lost, so its report stays unfinished
+			if input.open[o.Report] == nil {
+				input.open[o.Report], nextPiece[o.Report] = &object{}, -1
+			}
+		case o.Kind != "":
+			s.Add(name, "skipped a line of an event log; give weft top the log's folder")
+		default:
+			s.Add(name, "skipped JSON that is not the output of 'weft top --once --json'")
 		}
-		if err := s.add(report.Snapshots); err != nil {
-			return err
-		}
+	}
+	if err := input.read(config.Decode(from)); err != nil {
+		s.Add(name, "skipped the rest: %v", err)
+	} else if objects+input.cutShort+input.noiseLines == 0 {
+		s.Add(name, "skipped, as it is empty")
+	}
+	if input.cutShort > 0 {
+		s.Add(name, "skipped %s cut short", counted(input.cutShort, "report that is", "reports that are"))
+	}
+	if input.noiseLines > 0 {
+		s.Add(name, "skipped %s not the output of 'weft top --once --json', from %s", counted(input.noiseLines, "line that is", "lines that are"), config.Quote(input.noise))
+	}
+	if input.prefix != "" {
+		s.Add(name, "skipped line prefixes such as %s", config.Quote(input.prefix))
 	}
 }
 
-func (s Saved) add(snapshots []monitor.Snapshot) error {
+func (s *Saved) add(name string, snapshots []monitor.Snapshot) {
+	if s.latest == nil {
+		s.latest = map[source]monitor.Snapshot{}
+	}
+	usable := len(snapshots) == 0
 	for _, snapshot := range snapshots {
 		if err := snapshot.Clean(); err != nil {
-			return err
+			s.Add(name, "skipped %v: %v", snapshot.Process.Clean(), err)
+			continue
 		}
-		if from := sourceOf(&snapshot); !snapshot.Time.Before(s[from].Time) {
-			s[from] = snapshot
+		usable = true
+		switch before, known := s.latest[sourceOf(&snapshot)]; {
+		case !known && len(s.latest) == maxProcesses:
+			s.Add(name, "skipped a process, as weft top takes at most %d", maxProcesses)
+		case !snapshot.Time.Before(before.Time):
+			s.latest[sourceOf(&snapshot)] = snapshot
 		}
 	}
-	return nil
+	if usable {
+		s.Reports++
+	}
 }
 
 // Snapshots lists what was read, by rank.
-func (s Saved) Snapshots() []monitor.Snapshot {
-	return slices.SortedFunc(maps.Values(s), func(a, b monitor.Snapshot) int { return a.Process.Compare(b.Process) })
+func (s *Saved) Snapshots() []monitor.Snapshot {
+	return slices.SortedFunc(maps.Values(s.latest), func(a, b monitor.Snapshot) int { return a.Process.Compare(b.Process) })
 }

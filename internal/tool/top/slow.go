@@ -11,14 +11,16 @@ import (
 const mostCompared = 8
 
 func (r Report) slowFindings(width int) (lines []string) {
-	for _, summary := range r.Slow.Summaries() {
-		lines = append(lines, wrap(summary, width)...)
+	for _, j := range r.jobs {
+		for _, summary := range j.slow.Summaries() {
+			lines = append(lines, wrap(r.ofJob(j.name, summary), width)...)
+		}
 	}
 	return lines
 }
 
-func (r Report) linkTable() []string {
-	return worstRows("LINK\tBUSY\tRATE WHILE BUSY\tRETRANSMITS", r.Slow.Links, func(l slow.Link) string {
+func (j *job) linkTable() table {
+	return worstRows("LINK\tBUSY\tRATE WHILE BUSY\tRETRANSMITS", j.slow.Links, func(l slow.Link) string {
 		busy, rate := "-", "-"
 		if l.Rate > 0 {
 			busy, rate = fmt.Sprintf("%.0f%%", 100*l.Busy), log.BitRate(l.Rate)
@@ -27,16 +29,16 @@ func (r Report) linkTable() []string {
 	})
 }
 
-func (r Report) latenessTable() []string {
-	return worstRows("PROCESS\tCOMMUNICATOR\tLATE\tAWAITED\tCAME LAST", r.Slow.Ranks, func(l slow.Lateness) string {
+func (j *job) latenessTable() table {
+	return worstRows("PROCESS\tCOMMUNICATOR\tLATE\tAWAITED\tCAME LAST", j.slow.Ranks, func(l slow.Lateness) string {
 		return fmt.Sprintf("%s\t%.6s\t%s\t%s\t%d of %d", brief(l.Process), l.Communicator, slow.Span(l.Late), slow.Span(l.Awaited), l.Last, l.Samples)
 	})
 }
 
-func worstRows[T any](heading string, all []T, row func(T) string) []string {
-	var rows []string
+func worstRows[T any](heading string, all []T, row func(T) string) table {
+	t := table{heading: heading}
 	for _, one := range all[:min(len(all), mostCompared)] {
-		rows = append(rows, row(one))
+		t.add(0, "%s", row(one))
 	}
-	return table(heading, rows)
+	return t
 }

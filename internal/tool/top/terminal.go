@@ -60,14 +60,18 @@ func (t Terminal) Show(ctx context.Context, report Report, interval time.Duratio
 	}
 }
 
-func (t Terminal) draw(report Report) error {
+// Size leaves out the last row, which is for the cursor, so that nothing scrolls.
+func (t Terminal) Size() Size {
 	window, err := unix.IoctlGetWinsize(int(t.Fd()), unix.TIOCGWINSZ)
 	if err != nil {
-		return err
+		window = &unix.Winsize{}
 	}
-	// The last row is for the cursor, so that nothing scrolls.
-	lines := report.Screen(cmp.Or(int(window.Col), 80), max(cmp.Or(int(window.Row), 24)-1, 1))
-	_, err = t.WriteString(home + clearLine + strings.Join(lines, "\n"+clearLine) + "\n" + clearBelow)
+	return Size{cmp.Or(int(window.Col), 80), max(cmp.Or(int(window.Row), 24)-1, 1)}
+}
+
+func (t Terminal) draw(report Report) error {
+	lines := report.Screen(t.Size())
+	_, err := t.WriteString(home + clearLine + strings.Join(lines, "\n"+clearLine) + "\n" + clearBelow)
 	return err
 }
 

@@ -3,81 +3,71 @@ package top
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"weft/internal/monitor"
 )
 
-// Text is the whole report, for a pipe or a file.
-func (r Report) Text() string { return strings.Join(join(r.sections(0)), "\n") + "\n" }
+// Text is the whole report.
+func (r Report) Text() string { return AsText(r.Screen(Size{})) }
 
-// Screen is as much of the report as fits. The longest tables give way first.
-func (r Report) Screen(width, height int) []string {
-	sections := r.sections(width)
-	lines := join(sections)
-	for most := height; len(lines) > height && most >= 3; most-- {
-		for i := 1; i < len(sections); i++ {
-			sections[i].most = most
-		}
-		lines = join(sections)
-	}
-	lines = lines[:min(len(lines), height)]
-	for i, line := range lines {
-		if runes := []rune(line); len(runes) > width {
-			lines[i] = string(runes[:width])
-		}
-	}
-	return lines
-}
-
-type section struct {
-	lines []string
-	most  int // lines shown; zero for all
-}
-
-func join(sections []section) (lines []string) {
-	for _, s := range sections {
-		if len(s.lines) > 0 && len(lines) > 0 {
-			lines = append(lines, "")
-		}
-		if s.most == 0 || len(s.lines) <= s.most {
-			lines = append(lines, s.lines...)
-		} else {
-			lines = append(append(lines, s.lines[:s.most-1]...), fmt.Sprintf("(%d more)", len(s.lines)-s.most+1))
-		}
-	}
-	return lines
-}
-
-// sections wraps sentences at width, unless that is zero.
-func (r Report) sections(width int) []section {
+// Screen is as much of the report as fits.
+func (r Report) Screen(size Size) []string {
 	if len(r.Snapshots) == 0 {
-		return []section{{lines: wrap("No process that uses weft was found. weft top sees those in its own network namespace, "+
-			"and unless it runs as root, only those of its own user.", width)}}
+		return fit([]section{{lines: wrap("No process that uses weft was found. weft top sees those in its own network namespace, "+
+			"and unless it runs as root, only those of its own user.", size.Width)}}, size)
 	}
-	return []section{
-		{lines: append(r.summary(width), r.slowFindings(width)...)}, {lines: r.waitTable()}, {lines: r.processTable()},
-		{lines: r.latenessTable()}, {lines: r.railTable()}, {lines: r.linkTable()}, {lines: r.peerTable()}, {lines: r.notices()},
+	linkWorth, lateWorth := 2, 3
+	if r.Slow.Link != nil {
+		linkWorth = 10
 	}
+	if r.Slow.Rank != nil {
+		lateWorth = 11
+	}
+	return fit([]section{
+		{lines: append(r.summary(size), r.slowFindings(size.Width)...)},
+		{lines: r.perJob(func(j *job) table { return callTable(j.members(), r.minWait) }), worth: 9},
+		{lines: r.perJob(r.waitTable), worth: 4},
+		{lines: r.perJob(r.processTable), worth: 6},
+		{lines: r.perJob((*job).latenessTable), worth: lateWorth},
+		{lines: r.railTable(), worth: 7},
+		{lines: r.perJob((*job).linkTable), worth: linkWorth},
+		{lines: r.perJob((*job).peerTable), worth: 1},
+		{lines: r.notices(), worth: 5},
+	}, size)
 }
 
-func (r Report) summary(width int) []string {
-	const mostOnScreen = 2
-	lines := []string{r.title()}
-	if len(r.Blockers) == 0 {
-		return append(lines, fmt.Sprintf("No request has waited %v or longer.", r.minWait))
+// summary leads with the verdicts. On a screen they get up to half of it.
+func (r Report) summary(size Size) []string {
+	lines := wrap(r.title(), size.Width)
+	if len(r.Notes) > 0 {
+		lines = append(lines, wrap(firstAndCount(r.Notes), size.Width)...)
 	}
-	for i, f := range r.Blockers {
-		if i == mostOnScreen && width > 0 {
-			return append(lines, fmt.Sprintf("(%d more findings; --once prints all)", len(r.Blockers)-i))
+	if len(r.Blockers) == 0 {
+		what := "request"
+		if r.showsCalls {
+			what = "call or request"
 		}
-		lines = append(lines, wrap(f.Summary, width)...)
-		if len(f.Chain) > 2 {
-			lines = append(lines, wrap("  "+chain(f.Chain), width)...)
+		return append(lines, wrap(fmt.Sprintf("No %s has waited %v or longer.", what, r.minWait), size.Width)...)
+	}
+	for i, v := range r.Blockers {
+		more := wrap(r.ofJob(v.Job, v.Summary), size.Width)
+		if len(v.Chain) > 2 {
+			more = append(more, wrap("  "+chain(v.Chain), size.Width)...)
 		}
+		if i > 0 && size.Height > 0 && len(lines)+len(more) >= size.Height/2 {
+			return append(lines, fmt.Sprintf("(%s; --all prints all)", counted(len(r.Blockers)-i, "more finding", "more findings")))
+		}
+		lines = append(lines, more...)
 	}
 	return lines
+}
+
+func (r Report) ofJob(name, sentence string) string {
+	if len(r.jobs) == 1 {
+		return sentence
+	}
+	return fmt.Sprintf("Job %s: %s", name, sentence)
 }
 
 func (r Report) title() string {
@@ -90,8 +80,14 @@ func (r Report) title() string {
 	byTime := func(a, b monitor.Snapshot) int { return a.Time.Compare(b.Time) }
 	first, last := slices.MinFunc(r.Snapshots, byTime).Time, slices.MaxFunc(r.Snapshots, byTime).Time
 	title := fmt.Sprintf("weft top at %s: %s on %s", clock(last), counted(len(processes), "process", "processes"), counted(len(hosts), "host", "hosts"))
+	switch {
+	case len(r.jobs) > 1:
+		title += fmt.Sprintf(", in %d jobs (--id picks one)", len(r.jobs))
+	case r.jobs[0].named:
+		title += ", job " + r.jobs[0].name
+	}
 	if spread := last.Sub(first); spread > together {
-		title += fmt.Sprintf(", in snapshots up to %s apart", age(spread.Seconds()))
+		title += fmt.Sprintf(", in snapshots up to %s apart by the hosts' clocks", age(spread.Seconds()))
 	}
 	return title
 }

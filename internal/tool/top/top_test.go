@@ -9,7 +9,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/text/encoding/unicode"
 
 	"weft/internal/monitor"
 	"weft/internal/wire"
@@ -72,7 +71,7 @@ func TestALargeJobFitsTheScreen(t *testing.T) {
 		job = append(job, s)
 	}
 	report := NewReport(job, time.Second)
-	screen := report.Screen(80, 24)
+	screen := report.Screen(Size{80, 24})
 	assert.LessOrEqual(t, len(screen), 24)
 	for _, line := range screen {
 		assert.LessOrEqual(t, len(line), 80)
@@ -80,7 +79,7 @@ func TestALargeJobFitsTheScreen(t *testing.T) {
 	for _, text := range []string{"All 4095 others wait for rank 0", "(4090 more)", "link down", "PEER"} {
 		assert.Contains(t, strings.Join(screen, "\n"), text)
 	}
-	assert.Equal(t, []string{"w"}, NewReport(job[:1], time.Second).Screen(1, 1))
+	assert.Equal(t, []string{"w"}, NewReport(job[:1], time.Second).Screen(Size{1, 1}))
 }
 
 func TestARailThatOneRankFindsSlowIsNotOK(t *testing.T) {
@@ -103,44 +102,6 @@ func TestRatesNeedTwoSnapshotsOfOneProcess(t *testing.T) {
 	text := NewReport(later, time.Second).Text()
 	assert.Regexp(t, `node0 rank 0 +eth0 +node9 rank 9 +1.5 GB +0 B +5 GB`, text)
 	assert.Regexp(t, `node1 rank 1 +eth0 +node9 rank 9 +0 B +0 B +5 GB`, text)
-}
-
-func TestSavedReportsKeepTheLatestAndStayText(t *testing.T) {
-	early, late := rank(0), rank(0, monitor.Wait{Peer: wire.Process{Host: "\x1b]0;x\a"}, Need: "\t\n", Seconds: 1e300})
-	late.Time = time.Unix(100, 0)
-	text := "\uFEFF"
-	for _, s := range []monitor.Snapshot{late, early} {
-		line, err := json.Marshal(Report{Snapshots: []monitor.Snapshot{s}})
-		require.NoError(t, err)
-		text += string(line) + "\r\n"
-	}
-	saved := Saved{}
-	require.NoError(t, saved.Read(strings.NewReader(text)))
-	require.Len(t, saved, 1)
-	assert.Contains(t, NewReport(saved.Snapshots(), time.Second).Text(), `\x1b]0;x\a \t\n`)
-}
-
-func TestWrongFilesAreNamed(t *testing.T) {
-	for text, problem := range map[string]string{
-		"":                             "it is empty",
-		"weft top at 12:00:00":         "not the output of",
-		`{"settings":[]}`:              "no list of snapshots",
-		`{"snapshots":[]} {"snapsh`:    "report 2 is cut short",
-		`{"snapshots":[{"format":9}]}`: "has format 9",
-	} {
-		assert.ErrorContains(t, Saved{}.Read(strings.NewReader(text)), problem)
-	}
-}
-
-// PowerShell's > writes UTF-16.
-func TestASavedReportMayBeUTF16(t *testing.T) {
-	line, err := json.Marshal(Report{Snapshots: []monitor.Snapshot{rank(0, on(1))}})
-	require.NoError(t, err)
-	file, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(string(line) + "\r\n")
-	require.NoError(t, err)
-	saved := Saved{}
-	require.NoError(t, saved.Read(strings.NewReader(file)))
-	assert.Equal(t, []monitor.Snapshot{rank(0, on(1))}, saved.Snapshots())
 }
 
 func TestAReportKeepsItsJSON(t *testing.T) {
