@@ -6,17 +6,17 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
 	"weft/internal/host/sysroot"
-	"weft/internal/log"
+	"weft/internal/tool/cluster"
 	"weft/internal/tool/doctor"
 	"weft/internal/tool/doctor/probe"
 	"weft/internal/tool/doctor/snapshot"
-	"weft/internal/tool/finding"
 )
 
 type doctorFlags struct {
@@ -25,6 +25,7 @@ type doctorFlags struct {
 	listen        bool
 	timeout       time.Duration
 	json          bool
+	clusterFlags
 }
 
 func newDoctorCommand() *cobra.Command {
@@ -38,12 +39,15 @@ Run it as the job runs: in the same container, as the same user, with the same e
 The exit status is 1 if there is a problem; warnings and notes leave it 0.
 
 With --listen [ADDRESS] on one host and --connect on another, it sends real traffic over every pair of rails.
-The default port is ` + doctorPort + `. --listen serves the first weft doctor that calls, without authentication.`,
+The default port is ` + strconv.Itoa(cluster.DefaultPort) + `. --listen serves the first weft doctor that calls.
+
+` + clusterHelp,
 		Example: `  weft doctor
   weft doctor --save node1.tar.gz      # for a bug report, and to read it:
   weft doctor --sysroot node1.tar.gz
   weft doctor --listen                 # on node2, and then on node1:
-  weft doctor --connect node2`,
+  weft doctor --connect node2
+  srun -N 64 weft doctor --cluster`,
 		RunE: flags.run,
 	}
 	set := command.Flags()
@@ -53,12 +57,16 @@ The default port is ` + doctorPort + `. --listen serves the first weft doctor th
 	set.BoolVar(&flags.listen, "listen", false, "wait for another host's --connect, at the [HOST][:PORT] that may follow")
 	set.StringVar(&flags.connect, "connect", "", "try every pair of rails with the `HOST[:PORT]` that listens")
 	set.DurationVar(&flags.timeout, "timeout", 3*time.Second, "how long a pair of rails gets to connect; give both hosts the same")
+	flags.declare(set)
 	return command
 }
 
 func (f *doctorFlags) run(cmd *cobra.Command, arguments []string) error {
 	if err := f.validate(cmd, arguments); err != nil {
 		return err
+	}
+	if f.cluster {
+		return f.checkCluster(cmd)
 	}
 	if f.listen || f.connect != "" {
 		return f.tryRails(cmd, arguments)
@@ -88,7 +96,7 @@ func (f *doctorFlags) run(cmd *cobra.Command, arguments []string) error {
 		}
 		fmt.Fprint(cmd.ErrOrStderr(), "\n"+contents)
 	}
-	return doctorOutcome(report.Findings)
+	return f.outcome(report.Findings)
 }
 
 func (f *doctorFlags) validate(cmd *cobra.Command, arguments []string) error {
@@ -111,7 +119,7 @@ func (f *doctorFlags) validate(cmd *cobra.Command, arguments []string) error {
 	case f.timeout < 100*time.Millisecond || f.timeout > 20*time.Second:
 		return fmt.Errorf("--timeout %v is not from 100ms to 20s", f.timeout)
 	}
-	return nil
+	return f.clusterFlags.validate(cmd)
 }
 
 func probeHost(ctx context.Context, environ []string) (facts probe.Facts, pluginEnviron []string) {
@@ -135,11 +143,4 @@ func doctorMayColour(out io.Writer) bool {
 	}
 	_, notTerminal := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
 	return notTerminal == nil
-}
-
-func doctorOutcome(findings finding.List) error {
-	if findings.Count(finding.Problem) == 0 {
-		return nil
-	}
-	return fmt.Errorf("fix this first: %s", log.Printable(findings[0].Title))
 }

@@ -16,7 +16,7 @@ import (
 )
 
 func main() {
-	child.Main(conformance.RankRole, bench.RankRole, probe.Role)
+	child.Main(conformance.RankRole, bench.RankRole, bench.TrialRole, probe.Role)
 	if err := newRootCommand().ExecuteContext(context.Background()); err != nil {
 		exit, chosen := errors.AsType[exitError](err)
 		if !chosen {

@@ -38,16 +38,20 @@ func linkSpeed(name string) int {
 	return int(speed)
 }
 
-// driverOf returns a NIC's driver and its place on a bus. Both are empty if the kernel does not say.
-func driverOf(name string) (driver, busID string) {
+// Driver is what the kernel says of a NIC's driver. What it does not say is empty.
+type Driver struct{ Name, Version, Firmware, BusID string }
+
+// DriverOf asks the kernel about a NIC.
+func DriverOf(name string) Driver {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return "", ""
+		return Driver{}
 	}
 	defer unix.Close(fd)
 	info, err := unix.IoctlGetEthtoolDrvinfo(fd, name)
 	if err != nil {
-		return "", ""
+		return Driver{}
 	}
-	return unix.ByteSliceToString(info.Driver[:]), unix.ByteSliceToString(info.Bus_info[:])
+	text := unix.ByteSliceToString
+	return Driver{text(info.Driver[:]), text(info.Version[:]), text(info.Fw_version[:]), text(info.Bus_info[:])}
 }

@@ -33,7 +33,7 @@ func Links() ([]Link, error) {
 // isBMC tells a BMC's emulated adapter from a real one with the same driver by its speed.
 func isBMC(name string) bool {
 	const slowestAdapter = 1000
-	driver, _ := driverOf(name)
+	driver := DriverOf(name).Name
 	return slices.Contains([]string{"cdc_ether", "cdc_eem", "cdc_ncm", "cdc_subset", "rndis_host"}, driver) && linkSpeed(name) < slowestAdapter
 }
 
@@ -128,10 +128,10 @@ func (i *Interface) Describe(root sysroot.Root) {
 		return
 	}
 	// /sys may show the NICs of another network namespace.
-	if driver, busID := driverOf(i.Name); sysroot.IsBusID(busID) {
-		i.SpeedMbps, i.PCIPath = linkSpeed(i.Name), cmp.Or(root.PCIPath("/sys/bus/pci/devices/"+busID), i.PCIPath)
-	} else if driver != "" {
-		if i.SpeedMbps = linkSpeed(i.Name); root.Text(dir+"/ifindex") != strconv.Itoa(i.Index) || driver == "veth" {
+	if driver := DriverOf(i.Name); sysroot.IsBusID(driver.BusID) {
+		i.SpeedMbps, i.PCIPath = linkSpeed(i.Name), cmp.Or(root.PCIPath("/sys/bus/pci/devices/"+driver.BusID), i.PCIPath)
+	} else if driver.Name != "" {
+		if i.SpeedMbps = linkSpeed(i.Name); root.Text(dir+"/ifindex") != strconv.Itoa(i.Index) || driver.Name == "veth" {
 			i.PCIPath = ""
 		}
 	}

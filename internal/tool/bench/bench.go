@@ -23,7 +23,6 @@ type Options struct {
 	Device    string        // an index or a name; empty for the first
 	Pause     time.Duration // the sleep after a poll that finds nothing; zero spins
 	Log       io.Writer     // for progress, and whatever the plugins print
-	Environ   []string      // of the ranks; nil for that of this process
 }
 
 // Plan says what is measured.

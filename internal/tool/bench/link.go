@@ -20,7 +20,7 @@ const (
 func newLink(conn net.Conn) child.Link { return child.NewLink(conn, maxMessage) }
 
 // exchange sends a request and returns its reply, or the failure that the reply reports.
-func exchange[M setup | request](ctx context.Context, l child.Link, message M, limit time.Duration) (reply, error) {
+func exchange[M setup | TrialSetup | request](ctx context.Context, l child.Link, message M, limit time.Duration) (reply, error) {
 	if err := child.Send(l, message); err != nil {
 		return reply{}, err
 	}

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,8 +18,6 @@ type machine struct {
 	options Options
 	rank    int
 	route   route
-	// trialLimit, if set, is for a path that may well be dead: it shortens the wait, and failures bring their cause.
-	trialLimit time.Duration
 
 	lastStep step
 	process  *child.Process // nil between turns
@@ -52,9 +49,9 @@ func (m *machine) ask(ctx context.Context, req request) (reply, error) {
 		if m.process, err = child.Start(context.WithoutCancel(ctx), spec); err != nil {
 			return reply{}, fmt.Errorf("start the process: %w", err)
 		}
-		outcome, err = exchange(ctx, m.process.Link, setup{m.rank, c.library, m.options.Device, m.route, m.options.Pause, m.trialLimit > 0}, req.timeLimit())
+		outcome, err = exchange(ctx, m.process.Link, setup{m.rank, c.library, m.options.Device, m.route, m.options.Pause}, req.timeLimit())
 	} else {
-		outcome, err = exchange(ctx, m.process.Link, req, cmp.Or(m.trialLimit, req.timeLimit()))
+		outcome, err = exchange(ctx, m.process.Link, req, req.timeLimit())
 	}
 
 	switch {
@@ -74,9 +71,6 @@ func (m *machine) environment() []string {
 	}
 	if m.route.oneMachine() {
 		defaults = append(defaults, "LOCAL_WORLD_SIZE=2")
-	}
-	if m.options.Environ != nil {
-		return append(defaults, m.options.Environ...)
 	}
 	return append(defaults, os.Environ()...)
 }

@@ -3,11 +3,14 @@ package bench
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 )
 
 const stampSize = 8
+
+var errWrongData = errors.New("wrong data")
 
 // payload is what one rank sends in one batch, or where the other receives it. The zero payload is empty.
 //
@@ -84,11 +87,11 @@ func ends(data []byte) (head, tail []byte) {
 func (p *payload) checkArrival(message, size int) error {
 	slot := p.slot(message)
 	if size != len(slot) {
-		return fmt.Errorf("wrong data: message %d, of %d bytes, arrived as %d", message, len(slot), size)
+		return fmt.Errorf("%w: message %d, of %d bytes, arrived as %d", errWrongData, message, len(slot), size)
 	}
 	stamp := p.stamp(message)
 	if head, tail := ends(slot); !bytes.HasPrefix(stamp[:], head) || !bytes.HasPrefix(stamp[:], tail) {
-		return fmt.Errorf("wrong data: the first or last bytes of message %d are not those sent", message)
+		return fmt.Errorf("%w: the first or last bytes of message %d are not those sent", errWrongData, message)
 	}
 	return nil
 }
@@ -108,10 +111,10 @@ func (p *payload) verify(count int) error {
 		}
 		for i := range want {
 			if got[i] != want[i] {
-				return fmt.Errorf("wrong data: byte %d of message %d is %#02x, not %#02x", i, message, got[i], want[i])
+				return fmt.Errorf("%w: byte %d of message %d is %#02x, not %#02x", errWrongData, i, message, got[i], want[i])
 			}
 		}
-		return fmt.Errorf("wrong data: message %d was still changing after its receive was done", message)
+		return fmt.Errorf("%w: message %d was still changing after its receive was done", errWrongData, message)
 	}
 	return nil
 }

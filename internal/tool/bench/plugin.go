@@ -83,7 +83,12 @@ func unechoedLog() string {
 	return text.String()
 }
 
-func (p *plugin) connect(peerHandle []byte) (err error) {
+func (p *plugin) connect(peerHandle []byte) error {
+	return p.connectOr(peerHandle, func() error { return nil })
+}
+
+// connectOr calls wait between tries, and gives up if that fails.
+func (p *plugin) connectOr(peerHandle []byte, wait func() error) (err error) {
 	handle := nccl.NewHandle()
 	defer handle.Free()
 	copy(handle[:], peerHandle)
@@ -93,6 +98,9 @@ func (p *plugin) connect(peerHandle []byte) (err error) {
 		}
 		if p.receiver == nil && err == nil {
 			p.receiver, err = p.listener.Accept()
+		}
+		if err == nil && (p.sender == nil || p.receiver == nil) {
+			err = wait()
 		}
 	}
 	if err != nil {

@@ -17,6 +17,9 @@ import (
 // settleTime lets workers that spin for a moment after traffic fall asleep, before idle ranks are watched.
 const settleTime = 100 * time.Millisecond
 
+// tellingBytes is a stream that stands out in the counters of an interface.
+const tellingBytes = 256 << 10
+
 // A transport moves messages to and from the other rank, in order. Its data calls never wait.
 type transport interface {
 	// listen returns a reply with the transport's name and its handle, of nccl.HandleSize bytes.
@@ -38,6 +41,7 @@ type rank struct {
 	setup
 	transport transport
 	memory    *nccl.Memory
+	device    string
 	detour    string
 }
 
@@ -60,11 +64,7 @@ func runRank(parent child.Link) (err error) {
 func (r *rank) serve(parent child.Link) error {
 	outcome, failure := r.start()
 	for finished := false; ; {
-		warnings := takeWarnings()
-		if r.Quiet && failure != nil && len(warnings) > 0 { // a result code says little
-			failure = errors.New(warnings[len(warnings)-1])
-		}
-		if r.detour = cmp.Or(r.detour, firstDetour(warnings)); finished {
+		if r.detour = cmp.Or(r.detour, firstDetour(takeWarnings())); finished {
 			outcome.Detour = r.detour
 		}
 		if err := answer(parent, outcome, failure); err != nil {
@@ -83,9 +83,7 @@ func (r *rank) serve(parent child.Link) error {
 }
 
 func (r *rank) start() (reply, error) {
-	if !r.Quiet {
-		nccl.EchoLog(nccl.LogWarn)
-	}
+	nccl.EchoLog(nccl.LogWarn)
 	if r.Library == "" {
 		r.transport = &socket{rank: r.Rank, route: r.Route}
 	} else {
@@ -94,7 +92,9 @@ func (r *rank) start() (reply, error) {
 	if r.Pause > 0 {
 		r.transport = pausing{r.transport, r.Pause}
 	}
-	return r.transport.listen()
+	opened, err := r.transport.listen()
+	r.device = opened.Device
+	return opened, err
 }
 
 func (r *rank) handle(req request) (reply, error) {
@@ -121,7 +121,17 @@ func (r *rank) runBatch(b batch) (reply, error) {
 	if b.Warm && r.Route.oneMachine() {
 		defer pinIfFewCores(r.Rank)()
 	}
+	if bytes := uint64(b.Size * b.Count); b.Stream && bytes >= tellingBytes && r.device != "" {
+		defer r.noteCarrier(readInterfaces(), bytes)
+	}
 	return newTraffic(r.transport, r.Rank, b, r.memory.Bytes()).run()
+}
+
+// noteCarrier asks the kernel, which can take another NIC than the plugin meant without telling it.
+func (r *rank) noteCarrier(before interfaces, bytes uint64) {
+	if other := readInterfaces().carrier(before, r.Rank, bytes, r.device); other != "" && r.detour == "" {
+		r.detour = fmt.Sprintf("The bytes %s %s.", [2]string{"left by", "arrived at"}[r.Rank], other)
+	}
 }
 
 func (r *rank) reserve(size int) error {

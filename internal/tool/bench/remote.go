@@ -31,7 +31,6 @@ type greeting struct {
 	Protocol  int    `json:"protocol"`
 	Libraries int    `json:"libraries"`
 	Backends  string `json:"backends,omitzero"`
-	Pairs     bool   `json:"pairs,omitzero"` // a trial of pairs, not a benchmark
 }
 
 func (o Options) greeting() greeting {
@@ -51,8 +50,6 @@ func (g greeting) mismatch(theirs greeting, l child.Link) error {
 	case g.Protocol != theirs.Protocol:
 		return fmt.Errorf("%v speaks version %d of the benchmark's protocol and this machine version %d; run the same weft on both",
 			l.RemoteAddr(), theirs.Protocol, g.Protocol)
-	case g.Pairs != theirs.Pairs:
-		return fmt.Errorf("one of %v and this machine runs weft doctor, and the other weft bench; run the same on both", l.RemoteAddr())
 	case g.Libraries != theirs.Libraries:
 		return fmt.Errorf("the number of libraries is %d at %v and %d here; name the same ones on both machines",
 			theirs.Libraries, l.RemoteAddr(), g.Libraries)

@@ -38,7 +38,6 @@ func (s step) mayFollow(previous step) bool {
 type request struct {
 	Step      step          `json:"step"`
 	Contender int           `json:"contender,omitzero"`
-	Rail      int           `json:"rail,omitzero"` // with start, in a trial of pairs
 	Handle    []byte        `json:"handle,omitzero"`
 	Batch     batch         `json:"batch,omitzero"`
 	Idle      time.Duration `json:"idle,omitzero"`
@@ -96,7 +95,7 @@ type reply struct {
 	Handle  []byte        `json:"handle,omitzero"`
 	Elapsed time.Duration `json:"elapsed,omitzero"`
 	CPU     time.Duration `json:"cpu,omitzero"`
-	// Detour is weft's first word that the traffic does not take the device's own NICs.
+	// Detour is the first sign that the traffic does not take the device's own NICs.
 	Detour string `json:"detour,omitzero"`
 }
 
@@ -107,8 +106,6 @@ type setup struct {
 	Device  string        `json:"device"`
 	Route   route         `json:"route"`
 	Pause   time.Duration `json:"pause,omitzero"`
-	// Quiet puts the plugin's warnings into the report of a failure, not on standard error.
-	Quiet bool `json:"quiet,omitzero"`
 }
 
 // route holds the addresses between which the socket runs.

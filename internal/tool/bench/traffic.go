@@ -140,7 +140,7 @@ func (t *traffic) signal(from int) error {
 	}
 	s.receive(t.signalIn)
 	if size := s.awaitReceived(); s.err == nil && size != signalSize {
-		return fmt.Errorf("wrong data: a message of %d bytes arrived as %d", signalSize, size)
+		return fmt.Errorf("%w: a message of %d bytes arrived as %d", errWrongData, signalSize, size)
 	}
 	return s.err
 }

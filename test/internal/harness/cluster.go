@@ -124,19 +124,6 @@ func (c *Cluster) addSegment(ip *script, name string) {
 
 // awaitCarriers waits out the kernel's batching of link events.
 func (c *Cluster) awaitCarriers() {
-	await := func(h *Host, names []string) {
-		Await(h.t, Timeout, "the links of "+h.Name+" to come up", func() bool {
-			links := h.Run("ip", "-brief", "link")
-			isUp := func(name string) bool {
-				return regexp.MustCompile(`(?m)^` + name + `(@\S+)? +(UP|UNKNOWN) .*LOWER_UP`).MatchString(links)
-			}
-			if slices.ContainsFunc(names, func(name string) bool { return !isUp(name) }) {
-				time.Sleep(50 * time.Millisecond)
-				return false
-			}
-			return true
-		})
-	}
 	ports := map[string]bool{}
 	for plan, h := range c.hosts {
 		var names []string
@@ -148,9 +135,23 @@ func (c *Cluster) awaitCarriers() {
 				ports[portOf(n)], ports[n.Segment] = true, true
 			}
 		}
-		await(h, names)
+		h.awaitCarriers(names)
 	}
-	await(c.switches, slices.Collect(maps.Keys(ports)))
+	c.switches.awaitCarriers(slices.Collect(maps.Keys(ports)))
+}
+
+func (h *Host) awaitCarriers(names []string) {
+	Await(h.t, Timeout, "the links of "+h.Name+" to come up", func() bool {
+		links := h.Run("ip", "-brief", "link")
+		isUp := func(name string) bool {
+			return regexp.MustCompile(`(?m)^` + name + `(@\S+)? +(UP|UNKNOWN) .*LOWER_UP`).MatchString(links)
+		}
+		if slices.ContainsFunc(names, func(name string) bool { return !isUp(name) }) {
+			time.Sleep(50 * time.Millisecond)
+			return false
+		}
+		return true
+	})
 }
 
 // script is commands for one run of ip or tc.

@@ -42,3 +42,86 @@ type Stream struct {
 	LeftBy    string `json:"left_by,omitzero"`
 	ArrivedAt string `json:"arrived_at,omitzero"`
 }
+
+// LossRate is the part of the packets that were repeats.
+func (s Stream) LossRate() float64 { return float64(s.Resent) / float64(max(s.Packets, 1)) }
+
+// NIC is one port or interface. It is known by its index in the list that New gets.
+type NIC struct {
+	Host, Rail int
+	// Mbps is its rated speed, or zero. That of a Virtual NIC is made up.
+	Mbps          int
+	RDMA, Virtual bool
+}
+
+// Pair is two NICs of different hosts, to be tried.
+type Pair struct {
+	A, B int
+	// Trace asks only where a broadcast from each arrives.
+	Trace bool
+}
+
+func (p Pair) other(nic int) int { return p.A + p.B - nic }
+
+func (p Pair) ordered() Pair { return Pair{min(p.A, p.B), max(p.A, p.B), p.Trace} }
+
+// Trial is what came of a pair.
+type Trial struct {
+	Pair
+	// Failure is Untried, Corrupt, Dead or LargeFail if the trial did not finish.
+	Failure Outcome
+	// Streams has the one from A first.
+	Streams [2]Stream
+}
+
+// From returns the stream that one of the pair sent.
+func (t Trial) From(nic int) Stream {
+	if nic == t.A {
+		return t.Streams[0]
+	}
+	return t.Streams[1]
+}
+
+// To returns the stream that one of the pair received.
+func (t Trial) To(nic int) Stream { return t.From(t.other(nic)) }
+
+// Check is the record of a check so far.
+type Check struct {
+	nics  []NIC
+	rails [][]int // the NICs of each, in the order of their hosts
+
+	trials    []Trial
+	trialsOf  [][]int // by NIC, without traces
+	withdrawn []bool
+
+	pinRounds, traceRounds int
+}
+
+// New takes the NICs in the order of their hosts. A host has at most one on each rail.
+func New(nics []NIC) *Check {
+	c := &Check{nics: nics, trialsOf: make([][]int, len(nics)), withdrawn: make([]bool, len(nics))}
+	for id, nic := range nics {
+		for len(c.rails) <= nic.Rail {
+			c.rails = append(c.rails, nil)
+		}
+		c.rails[nic.Rail] = append(c.rails[nic.Rail], id)
+	}
+	return c
+}
+
+// Record adds a trial. Trials are known by the order in which they were added.
+func (c *Check) Record(t Trial) {
+	if !t.Trace {
+		c.trialsOf[t.A] = append(c.trialsOf[t.A], len(c.trials))
+		c.trialsOf[t.B] = append(c.trialsOf[t.B], len(c.trials))
+	}
+	c.trials = append(c.trials, t)
+}
+
+// Withdraw keeps a NIC out of all later rounds. Its trials so far still count.
+func (c *Check) Withdraw(nic int) { c.withdrawn[nic] = true }
+
+func (c *Check) crosses(p Pair) bool { return c.nics[p.A].Rail != c.nics[p.B].Rail }
+
+// hasThirdHost reports whether a NIC's own rail is enough to tell which end of a link is at fault.
+func (c *Check) hasThirdHost(nic int) bool { return len(c.rails[c.nics[nic].Rail]) > 2 }

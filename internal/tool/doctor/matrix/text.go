@@ -6,7 +6,7 @@ import (
 	"text/tabwriter"
 
 	"weft/internal/log"
-	"weft/internal/tool/bench"
+	"weft/internal/tool/cluster/judge"
 )
 
 // Text lays out the matrix, with this host's rails as rows, and then the findings.
@@ -15,7 +15,7 @@ func (r Report) Text(colour bool) string {
 	fmt.Fprintf(&out, "Rails of %s (rows) to rails of %s (columns): one-way latency, bandwidth\n\n",
 		log.Printable(r.Here.Host), log.Printable(r.There.Host))
 	table := tabwriter.NewWriter(&out, 0, 0, 3, ' ', 0)
-	for _, heading := range []func(bench.Rail) string{name, address, mtu} {
+	for _, heading := range []func(Rail) string{name, address, mtu} {
 		cells := []string{"", "", ""}
 		for _, rail := range r.There.Rails {
 			cells = append(cells, heading(rail))
@@ -33,26 +33,33 @@ func (r Report) Text(colour bool) string {
 	return out.String() + r.Findings.Text(colour)
 }
 
-func name(rail bench.Rail) string    { return fmt.Sprintf("%.40s", log.Printable(rail.Name)) }
-func address(rail bench.Rail) string { return fmt.Sprintf("%.60s", log.Printable(rail.Address)) }
+func name(rail Rail) string    { return fmt.Sprintf("%.40s", log.Printable(rail.Name)) }
+func address(rail Rail) string { return fmt.Sprintf("%.60s", log.Printable(rail.Address)) }
 
-func mtu(rail bench.Rail) string {
+func mtu(rail Rail) string {
 	if rail.MTU <= 0 {
 		return "MTU unknown"
 	}
 	return fmt.Sprintf("MTU %d", rail.MTU)
 }
 
-func cell(result bench.PairResult) string {
-	switch {
-	case result.Detour != "":
+func cell(result Result) string {
+	figures := fmt.Sprintf("%.1f us, %.3g GB/s", result.Latency, result.Bandwidth)
+	switch result.Outcome {
+	case judge.Detour:
 		return "DETOUR"
-	case result.Reachable:
-		return fmt.Sprintf("%.1f us, %.3g GB/s", result.Latency, result.Bandwidth)
-	case result.Untried:
+	case judge.Untried:
 		return "NOT TRIED"
-	case result.Latency > 0:
+	case judge.Corrupt:
+		return "WRONG DATA"
+	case judge.Dead:
+		return "UNREACHABLE"
+	case judge.LargeFail:
 		return fmt.Sprintf("%.1f us, LARGE FAIL", result.Latency)
+	case judge.Lossy:
+		return figures + ", LOSS"
+	case judge.Slow:
+		return figures + ", SLOW"
 	}
-	return "UNREACHABLE"
+	return figures
 }

@@ -1,0 +1,132 @@
+package judge
+
+// What one trial showed, beside the trials of NICs like its own.
+
+import (
+	"cmp"
+	"slices"
+)
+
+const (
+	// slowShare is the part of its peers' rate below which a stream is slow.
+	slowShare = 0.7
+	// ratedShare is the same for the rated speed, which headers and the host's bus keep a NIC from reaching.
+	ratedShare = 0.6
+	// socketMbps is the most that one connection over sockets is expected to carry.
+	socketMbps = 20_000
+
+	// A link is lossy from someLoss if its peers lose far less, and from heavyLoss whatever they lose.
+	someLoss, heavyLoss = 0.005, 0.02
+	lossOverPeers       = 4
+	fewestResent        = 2
+	// An RDMA NIC counts once for all the packets that one loss makes it send again.
+	rdmaLossWeight = 10
+)
+
+// class is the trials that should fare alike.
+type class struct {
+	rail          int // negative where rails are taken together
+	mbps          int
+	rdma, virtual bool
+}
+
+func (c *Check) classOf(p Pair) class {
+	a, b := c.nics[p.A], c.nics[p.B]
+	rail := a.Rail
+	if c.crosses(p) || !c.hasThirdHost(p.A) {
+		rail = -1
+	}
+	return class{rail, min(a.Mbps, b.Mbps), a.RDMA, a.Virtual || b.Virtual}
+}
+
+// Norm is how the healthy among like links fare. It holds while a few in a hundred are healthy.
+type Norm struct {
+	Gbps, LossRate float64
+	// linkLimited says that the links set that rate, and not the hosts.
+	linkLimited bool
+}
+
+func (c *Check) norms() map[class]Norm {
+	streams := map[class][]Stream{}
+	for _, t := range c.trials {
+		for _, s := range t.Streams {
+			if s.Gbps > 0 {
+				streams[c.classOf(t.Pair)] = append(streams[c.classOf(t.Pair)], s)
+			}
+		}
+	}
+	norms := map[class]Norm{}
+	for key, all := range streams {
+		slices.SortFunc(all, func(a, b Stream) int { return cmp.Compare(a.LossRate(), b.LossRate()) })
+		norm := Norm{LossRate: all[(len(all)-1)/4].LossRate()}
+		slices.SortFunc(all, func(a, b Stream) int { return cmp.Compare(b.Gbps, a.Gbps) })
+		norm.Gbps = all[len(all)/50].Gbps
+		norm.linkLimited = !slices.ContainsFunc(all[:len(all)/50+1], func(s Stream) bool { return s.ShortOfCPU })
+		norms[key] = norm
+	}
+	return norms
+}
+
+func (c *Check) grade(t Trial, norm Norm) Outcome {
+	either := func(holds func(Stream) bool) bool { return holds(t.Streams[0]) || holds(t.Streams[1]) }
+	isSlow := func(s Stream) bool { return s.Gbps < slowShare*norm.Gbps }
+	switch {
+	case t.Trace:
+		return Untried
+	case t.Failure == Untried || t.Failure == Corrupt:
+		return t.Failure
+	case either(func(s Stream) bool { return s.LeftBy != "" || s.ArrivedAt != "" }):
+		return Detour
+	case isLossy(t, norm, c.nics[t.A].RDMA):
+		return Lossy
+	case t.Failure != "":
+		return t.Failure
+	case either(func(s Stream) bool { return isSlow(s) && !s.ShortOfCPU }):
+		return Slow
+	case either(isSlow):
+		return Unsure
+	}
+	return Good
+}
+
+// isLossy also explains a trial over sockets that has failed. An RDMA NIC counts its last tries on a dead link too.
+func isLossy(t Trial, norm Norm, rdma bool) bool {
+	s := Stream{Packets: t.Streams[0].Packets + t.Streams[1].Packets, Resent: t.Streams[0].Resent + t.Streams[1].Resent}
+	weighted := s.LossRate()
+	if rdma && t.Failure != "" {
+		return false
+	} else if rdma {
+		weighted *= rdmaLossWeight
+	}
+	return s.Resent >= fewestResent && s.Packets > 0 &&
+		(weighted >= heavyLoss || weighted >= someLoss && s.LossRate() >= lossOverPeers*norm.LossRate)
+}
+
+// Shortfall is links that are alike, and all far below their rated speed.
+type Shortfall struct {
+	Rails []int
+	Gbps  float64
+	Mbps  int
+}
+
+// shortfalls takes a virtual interface at its word only where there is no other link to compare with.
+func (c *Check) shortfalls(norms map[class]Norm) (found []Shortfall) {
+	rails := map[class][]int{}
+	for _, t := range c.trials {
+		if key, rail := c.classOf(t.Pair), c.nics[t.A].Rail; !c.crosses(t.Pair) && !slices.Contains(rails[key], rail) {
+			rails[key] = append(rails[key], rail)
+		}
+	}
+	for key, norm := range norms {
+		due := key.mbps
+		if !key.rdma {
+			due = min(due, socketMbps)
+		}
+		isRated := !key.virtual || !key.rdma && len(c.nics) == 2
+		if isRated && norm.linkLimited && norm.Gbps*1000 < ratedShare*float64(due) && len(rails[key]) > 0 {
+			found = append(found, Shortfall{rails[key], norm.Gbps, key.mbps})
+		}
+	}
+	slices.SortFunc(found, func(a, b Shortfall) int { return cmp.Or(slices.Compare(a.Rails, b.Rails), cmp.Compare(a.Mbps, b.Mbps)) })
+	return found
+}

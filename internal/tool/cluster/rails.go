@@ -1,0 +1,72 @@
+package cluster
+
+// Which NICs of different hosts belong together. A host may lack one, or have other names for them.
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// rail is described by its first NIC.
+type rail struct {
+	name   string
+	subnet netip.Prefix
+	rdma   bool
+}
+
+// matchRails sets the Rail of each host's NICs. The rails begin as those of the commonest kind of host.
+func matchRails(hosts [][]NIC) (rails []rail) {
+	kind := func(nics []NIC) (names string) {
+		for _, nic := range nics {
+			names += fmt.Sprintf("%q", nic.Name)
+		}
+		return names
+	}
+	var commonest []NIC
+	counts, most := map[string]int{}, 0
+	for _, nics := range hosts {
+		if counts[kind(nics)]++; len(nics) > 0 && counts[kind(nics)] > most {
+			commonest, most = nics, counts[kind(nics)]
+		}
+	}
+	rails = placeOnRails(commonest, nil)
+	for _, nics := range hosts {
+		rails = placeOnRails(nics, rails)
+	}
+	return rails
+}
+
+// placeOnRails goes by subnet where that tells NICs apart, then by name, and then by order. It adds a rail for each NIC left over.
+func placeOnRails(nics []NIC, rails []rail) []rail {
+	const unplaced = -1
+	subnets := map[netip.Prefix]int{}
+	for i := range nics {
+		nics[i].Rail = unplaced
+		subnets[nics[i].subnet()]++
+	}
+	for _, r := range rails {
+		subnets[r.subnet]++
+	}
+	taken := make([]bool, len(rails))
+	for _, fits := range []func(NIC, rail) bool{
+		func(n NIC, r rail) bool {
+			return r.subnet.IsValid() && n.subnet() == r.subnet && subnets[r.subnet] == 2
+		},
+		func(n NIC, r rail) bool { return n.Name == r.name },
+		func(NIC, rail) bool { return true },
+	} {
+		for at, r := range rails {
+			i := slices.IndexFunc(nics, func(n NIC) bool { return n.Rail == unplaced && n.RDMA == r.rdma && fits(n, r) })
+			if i >= 0 && !taken[at] {
+				nics[i].Rail, taken[at] = at, true
+			}
+		}
+	}
+	for i, nic := range nics {
+		if nic.Rail == unplaced {
+			nics[i].Rail, rails = len(rails), append(rails, rail{nic.Name, nic.subnet(), nic.RDMA})
+		}
+	}
+	return rails
+}

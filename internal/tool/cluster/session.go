@@ -1,0 +1,107 @@
+package cluster
+
+// What the leader and a member say to each other. The leader gives an order and the member answers it.
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"weft/internal/tool/bench"
+	"weft/internal/tool/child"
+)
+
+const (
+	maxMessage = 256 << 10
+	// Both ends send an empty message this often, so that each can tell a host that hangs from one that is at work.
+	heartbeat = 500 * time.Millisecond
+)
+
+type step string
+
+const (
+	stepInspect step = "inspect"
+	stepOpen    step = "open"
+	stepRun     step = "run"
+	stepFinish  step = "finish"
+)
+
+// order comes from the network, so it names no file, program or setting. A NIC is an index into the member's own list.
+type order struct {
+	Step step `json:"step"`
+	// With open.
+	NIC   int  `json:"nic,omitzero"`
+	Trace bool `json:"trace,omitzero"`
+	// With run. Handle is what the other end answered to open.
+	Rank   int    `json:"rank,omitzero"`
+	Handle []byte `json:"handle,omitzero"`
+	// With finish. Blame is the worst that was found of this host.
+	Failed bool   `json:"failed,omitzero"`
+	Blame  string `json:"blame,omitzero"`
+}
+
+type answer struct {
+	// Error says that the host could not do as ordered.
+	Error     string            `json:"error,omitzero"`
+	Inventory inventory         `json:"inventory,omitzero"`
+	Handle    []byte            `json:"handle,omitzero"`
+	Result    bench.TrialResult `json:"result,omitzero"`
+}
+
+// session is one end of a connection, which receives In and sends Out.
+type session[In, Out order | answer] struct {
+	link  child.Link
+	inbox chan In
+	// alive ends with a cause that reads as the predicate of a sentence about the other end.
+	alive context.Context
+	end   context.CancelCauseFunc
+}
+
+func newSession[In, Out order | answer](ctx context.Context, link child.Link, silence time.Duration) *session[In, Out] {
+	s := &session[In, Out]{link: link, inbox: make(chan In, 1)}
+	s.alive, s.end = context.WithCancelCause(ctx)
+	context.AfterFunc(s.alive, func() { _ = link.Close() })
+	go s.read(silence)
+	go s.beat()
+	return s
+}
+
+func (s *session[In, Out]) read(silence time.Duration) {
+	for s.alive.Err() == nil {
+		message, err := child.Receive[*In](s.alive, s.link, silence)
+		if err != nil {
+			s.end(err)
+		} else if message != nil {
+			select {
+			case s.inbox <- *message:
+			case <-s.alive.Done():
+			}
+		}
+	}
+}
+
+func (s *session[In, Out]) beat() {
+	for child.Send[*Out](s.link, nil) == nil {
+		time.Sleep(heartbeat)
+	}
+}
+
+func (s *session[In, Out]) send(message Out) {
+	_ = child.Send(s.link, message) // the reader sees what is wrong with the connection
+}
+
+// receive waits for as long as the other end lives, or until limit if that is not zero.
+func (s *session[In, Out]) receive(limit time.Duration) (message In, err error) {
+	if limit > 0 {
+		defer time.AfterFunc(limit, func() { s.end(fmt.Errorf("did not finish a step within %v", limit)) }).Stop()
+	}
+	select {
+	case message = <-s.inbox:
+	case <-s.alive.Done():
+		if len(s.inbox) == 0 {
+			return message, context.Cause(s.alive)
+		}
+		message = <-s.inbox
+	}
+	return message, nil
+}
