@@ -23,6 +23,8 @@ func (s Snapshot) Brief() Snapshot {
 	for i := range s.Communicators {
 		s.Communicators[i].shorten()
 	}
+	fewSamples(s.Communicators)
+	s.Links, s.Rails = fewLinks(s.Links, s.Process.Host), withoutTotals(s.Rails)
 	return s
 }
 
