@@ -34,6 +34,7 @@ const (
 	opClose    op = "close"
 	opUnmap    op = "unmap"
 	opStream   op = "start a stream"
+	opRing     op = "take a place in a ring"
 	opReport   op = "report"
 	opMeasure  op = "measure"
 	opExhaust  op = "use up descriptors"
@@ -52,6 +53,7 @@ type request struct {
 	ABI                  nccl.ABI
 	TrafficClass         *int
 	ReadOnly             bool
+	Ring                 RingSpec `json:",omitzero"`
 	PollEvery            time.Duration
 	Steps                []collective.Step `json:",omitempty"`
 }
@@ -85,6 +87,7 @@ type server struct {
 	takenDescriptors []int
 
 	sending, receiving *stream
+	relay              relay
 	ticks              <-chan time.Time // nil until there is a stream
 }
 
@@ -114,6 +117,7 @@ func (s *server) serve(parent child.Link) (err error) {
 	for err == nil {
 		select {
 		case <-s.ticks:
+			s.relay.pace(s.sending, s.receiving)
 			err = errors.Join(s.receiving.step(), s.sending.step())
 		case req, more := <-requests:
 			if !more {
@@ -159,6 +163,8 @@ func (s *server) handle(req request, r *reply) (err error) {
 		err = s.ends[req.End].messages[req.Message].memory.Revoke()
 	case opStream:
 		s.startStream(s.ends[req.End].LocalEnd, req.Count, req.PollEvery)
+	case opRing:
+		s.relay.RingSpec = req.Ring
 	case opMeasure:
 		r.Usage, err = measure()
 	case opExhaust:

@@ -43,6 +43,10 @@ type stream struct {
 	requests       [streamSlots]nccl.Request
 	posted         int
 	lastDone       time.Time
+
+	// A paced stream posts only up to that message, and only the largest.
+	isPaced bool
+	upTo    int
 }
 
 func newStream(end *LocalEnd, largest int) *stream {
@@ -54,6 +58,9 @@ func newStream(end *LocalEnd, largest int) *stream {
 // message returns the nth payload and the size of its receive. They come in every
 // kind: empty, sent at once, small but granted, and cut into pieces.
 func (s *stream) message(nth int) (payload []byte, room int) {
+	if s.isPaced {
+		return s.pattern[nth%patternShifts:][:s.largest], s.largest
+	}
 	const smallRoom = 1 << 10
 	chance := rand.New(rand.NewPCG(uint64(nth), 0))
 	size, room := chance.IntN(smallRoom), smallRoom
@@ -114,7 +121,7 @@ func (s *stream) transfer() error {
 		now := time.Now()
 		s.Done, s.LongestPause, s.lastDone = s.Done+1, max(s.LongestPause, now.Sub(s.lastDone)), now
 	}
-	for s.posted < s.Done+streamWindow {
+	for s.posted < s.Done+streamWindow && (!s.isPaced || s.posted < s.upTo) {
 		request, err := s.post(s.posted)
 		if !request.Posted() {
 			return err
