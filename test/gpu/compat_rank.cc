@@ -16,14 +16,7 @@
 #include <string>
 #include <vector>
 
-// _exit, because exit would wait for a running kernel.
-#define MUST(call)                                       \
-  do {                                                   \
-    if (int rc = (call)) {                               \
-      fprintf(stderr, "%s failed with %d\n", #call, rc); \
-      _exit(1);                                          \
-    }                                                    \
-  } while (0)
+#include "must.h"
 
 constexpr size_t kMostElements = 1572869;
 

@@ -31,16 +31,7 @@
 #include <vector>
 
 #include "cutter.h"
-
-// _exit, because exit would wait for the other rank's running kernel.
-#define MUST(call)                                       \
-  do {                                                   \
-    if (int rc = (call)) {                               \
-      fprintf(stderr, "%s failed with %d\n", #call, rc); \
-      fflush(stdout);                                    \
-      _exit(1);                                          \
-    }                                                    \
-  } while (0)
+#include "must.h"
 
 constexpr int kTimedBatches = 5;
 constexpr int kChainLength = 8;

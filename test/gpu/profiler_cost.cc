@@ -1,0 +1,107 @@
+// Times a two-rank all-reduce with weft's profiler and with NCCL_PROFILER_PLUGIN=none, on a single GPU.
+// profiler_cost.py builds and drives it.
+//
+// The difference is far smaller than that between two runs, so both are in this process and take turns every few
+// milliseconds. As in two_ranks.cc, each rank has its own copy of libnccl. Every round makes new communicators,
+// since where their threads happen to run matters more than the profiler does.
+#include <cuda_runtime.h>
+#include <dlfcn.h>
+#include <nccl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <barrier>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+#include <vector>
+
+#include "must.h"
+
+constexpr int kTurns = 9;
+constexpr struct {
+  size_t bytes;
+  int calls;
+} kBatches[] = {{8, 256}, {1 << 20, 24}};
+// At first weft times more calls than it does in the long run.
+constexpr int kWarmUpCalls = 1024;
+
+struct Nccl {
+  decltype(&ncclGetUniqueId) uniqueId;
+  decltype(&ncclCommInitRank) initRank;
+  decltype(&ncclAllReduce) allReduce;
+  decltype(&ncclCommDestroy) destroy;
+  ncclComm_t solo, comm;
+};
+
+static Nccl copies[2][2];  // by whether it has the profiler, and by rank
+static ncclUniqueId id;
+static std::barrier<> both{2};
+
+// NCCL reads these at its first communicator, which stays open so that it keeps the plugins.
+static Nccl load(const char *library, const char *plugin, bool profiled, int rank) {
+  void *handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
+  MUST(!handle);
+  Nccl k{(decltype(k.uniqueId))dlsym(handle, "ncclGetUniqueId"), (decltype(k.initRank))dlsym(handle, "ncclCommInitRank"),
+         (decltype(k.allReduce))dlsym(handle, "ncclAllReduce"), (decltype(k.destroy))dlsym(handle, "ncclCommDestroy")};
+  setenv("NCCL_HOSTID", rank ? "host1" : "host0", 1);
+  setenv("NCCL_NET_PLUGIN", plugin, 1);
+  setenv("NCCL_PROFILER_PLUGIN", profiled ? plugin : "none", 1);
+  MUST(k.uniqueId(&id));
+  MUST(k.initRank(&k.solo, 1, id, 0));
+  return k;
+}
+
+static void runRank(int rank, int seconds) {
+  static bool more = true;
+  cudaStream_t stream;
+  void *data;
+  MUST(cudaSetDevice(0));
+  MUST(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  MUST(cudaMalloc(&data, 1 << 20));
+  auto microsecondsEach = [&](Nccl &k, size_t bytes, int calls) {
+    both.arrive_and_wait();
+    auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < calls; i++) MUST(k.allReduce(data, data, bytes / sizeof(int), ncclInt32, ncclSum, k.comm, stream));
+    MUST(cudaStreamSynchronize(stream));
+    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / calls;
+  };
+  auto end = std::chrono::steady_clock::now() + std::chrono::seconds(seconds);
+  for (int round = 0; more; round++) {
+    const int order[] = {round % 2, 1 - round % 2};
+    for (int side : order) {
+      Nccl &k = copies[side][rank];
+      both.arrive_and_wait();
+      if (rank == 0) MUST(k.uniqueId(&id));
+      both.arrive_and_wait();
+      MUST(k.initRank(&k.comm, 2, id, rank));
+      microsecondsEach(k, 8, kWarmUpCalls);
+    }
+    for (auto [bytes, calls] : kBatches) {
+      std::vector<double> times[2];
+      for (int turn = 0; turn < kTurns; turn++)
+        for (int side : order) times[side].push_back(microsecondsEach(copies[side][rank], bytes, calls));
+      for (auto &side : times) std::ranges::sort(side);
+      if (rank == 0) printf("round %zu B %.3f us without %.3f us with\n", bytes, times[0][kTurns / 2], times[1][kTurns / 2]);
+    }
+    if (rank == 0) more = std::chrono::steady_clock::now() < end;
+    both.arrive_and_wait();
+    for (int side : order) MUST(copies[side][rank].destroy(copies[side][rank].comm));
+  }
+}
+
+int main(int argc, char **argv) {
+  if (argc != 8) {
+    fprintf(stderr, "usage: profiler_cost SECONDS PLUGIN_0 PLUGIN_1 LIBNCCL LIBNCCL LIBNCCL LIBNCCL\n");
+    return 2;
+  }
+  // Loading a kernel or connecting later would wait on the other rank's running kernel.
+  setenv("CUDA_MODULE_LOADING", "EAGER", 1);
+  setenv("NCCL_RUNTIME_CONNECT", "0", 1);
+  setlinebuf(stdout);
+  for (int side : {0, 1})
+    for (int rank : {0, 1}) copies[side][rank] = load(argv[4 + 2 * side + rank], argv[2 + rank], side, rank);
+  std::jthread other(runRank, 1, atoi(argv[1]));
+  runRank(0, atoi(argv[1]));
+}

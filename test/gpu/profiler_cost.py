@@ -1,0 +1,58 @@
+"""The cost part: runs profiler_cost.cc, and holds what the profiler adds to a call against the limits."""
+
+from __future__ import annotations
+
+import math
+import re
+import statistics
+import time
+from argparse import Namespace
+from pathlib import Path
+
+import speed
+import toolkit
+from processes import Launch, run_together
+from results import Results
+
+SECONDS = 30
+ROUND = re.compile(r"round (\d+) B ([\d.]+) us without ([\d.]+) us with")
+STARTED = "records NCCL's calls"
+
+
+def median_with_bounds(values: list[float]) -> tuple[float, float, float]:
+    """Returns the median between the bounds that hold the true one 19 times in 20."""
+    ordered = sorted(values)
+    beyond = max(math.floor(len(ordered) / 2 - 0.98 * math.sqrt(len(ordered))) - 1, 0)
+    return ordered[beyond], statistics.median(ordered), ordered[-1 - beyond]
+
+
+def judge(output: str, results: Results) -> None:
+    for size, limit, unit in [(8, 0.5, " us"), (1 << 20, 1, "%")]:
+        rounds = [(float(plain), float(profiled)) for found, plain, profiled in ROUND.findall(output) if int(found) == size]
+        if not rounds:
+            results.fail("cost", f"no round at {size} bytes", output)
+            continue
+        low, added, high = median_with_bounds([100 * (b / a - 1) if unit == "%" else b - a for a, b in rounds])
+        text = (f"the profiler adds {added:+.2f}{unit} ({low:+.2f} to {high:+.2f}) to {statistics.median(a for a, _ in rounds):.1f} us "
+                f"at {size} bytes, in {len(rounds)} rounds. The limit is {limit}{unit}.")
+        if added < limit:
+            results.passed.append(f"Cost: {text}")
+        else:
+            results.fail("cost", text)
+
+
+def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
+    nccl = toolkit.find_nccl(args.nccl)
+    results.machine["NCCL"] = toolkit.nccl_version(nccl)
+    command = [
+        str(toolkit.build("profiler_cost", toolkit.find_cuda(args.cuda), nccl, scratch)), str(SECONDS),
+        *speed.copy_per_rank(args.plugin, scratch, "plugin"),
+        *speed.copy_per_rank(nccl.library, scratch, "plain"), *speed.copy_per_rank(nccl.library, scratch, "profiled"),
+    ]
+    started = time.monotonic()
+    environment = base | {"LOCAL_WORLD_SIZE": "2", "NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "NET"}
+    (outcome,) = run_together([Launch(command, environment)], SECONDS + args.timeout)
+    results.log("cost", "\n".join(line for line in outcome.output.splitlines() if " NCCL INFO " not in line), time.monotonic() - started)
+    if outcome.problem or outcome.output.count(STARTED) != 2:
+        results.fail("cost", outcome.problem or "NCCL did not start the profiler on both ranks", outcome.output)
+    judge(outcome.output, results)
