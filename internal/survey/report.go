@@ -3,6 +3,7 @@ package survey
 // What the member that has started a survey makes of the answers.
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -123,7 +124,11 @@ func callsOf(snapshots []monitor.Snapshot) map[string]uint64 {
 	calls := map[string]uint64{}
 	for _, s := range snapshots {
 		if last, _ := s.LastCall(); s.State == monitor.Running || s.State == monitor.Exited {
-			calls[s.Process.ID] += last.Order
+			replayed := last.Number // a graph's replay has no order
+			for _, c := range s.Communicators {
+				replayed += c.Called
+			}
+			calls[s.Process.ID] += cmp.Or(last.Order, replayed)
 		}
 	}
 	return calls

@@ -159,6 +159,20 @@ func TestEachFaultIsToldApart(t *testing.T) {
 	}
 }
 
+// Under NCCL a call with another count or type often ends, with a wrong result.
+func TestDifferentCallsThatEndedAreReportedUntilTheJobGoesOn(t *testing.T) {
+	ended := func(c *monitor.Communicator) { c.Idle, c.Finished = true, c.Called }
+	job := running().Open(second)
+	job.Except(2).Call(all, "AllReduce")
+	job.Only(2).CallWith(all, monitor.Call{Op: "AllReduce", Count: 1024, Type: "float64"})
+	found := Of(job.Each(all, ended).Wait(timeout).Snapshots(), timeout)
+	require.Len(t, found, 1)
+	assert.Equal(t, "The ranks made different calls as #2 (communicator a1b2c3), 30 s ago: 3 ranks called AllReduce of 1024 float32, "+
+		"and rank 2 (node01, pid 4002) called AllReduce of 1024 float64. The call has ended, and its result may be wrong.", found[0].Summary)
+
+	assert.Empty(t, Of(job.Call(second, "AllReduce").Each(second, ended).Wait(timeout).Snapshots(), timeout))
+}
+
 func TestOneHostTellsWhatItSees(t *testing.T) {
 	job := running()
 	job.Except(3).Call(all, "AllReduce").Wait(timeout)

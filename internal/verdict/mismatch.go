@@ -59,6 +59,19 @@ func (c *communicator) differentCalls(current []*member, upTo uint64) *pending {
 	})
 }
 
+// differentLastCalls finds a collective that ended though the ranks disagreed on it, if none has made a call since.
+func (c *communicator) differentLastCalls(current []*member) *pending {
+	number := current[0].Called
+	if !c.isAtRest() || slices.ContainsFunc(current, func(m *member) bool { return m.lastIn != c.ID || m.last.IsExchange() || m.last.Number != number }) {
+		return nil
+	}
+	p := c.disagreement(number, func(m *member) monitor.Call { return m.collective(number) })
+	if p != nil {
+		p.waiters, p.seconds, p.hasEnded = c.where((*member).isOpen), p.other.Age, true
+	}
+	return p
+}
+
 // differentEntries compares only calls that are still connecting, as NCCL rewrites some when it launches them.
 func (c *communicator) differentEntries(upTo uint64) *pending {
 	for number := upTo - 1; number <= upTo; number++ {

@@ -33,6 +33,7 @@ type pending struct {
 	agreeing  []*member
 	other     monitor.Call
 	otherComm *communicator
+	hasEnded  bool
 }
 
 // pendingCalls returns only the first collective that is held up, as the later ones wait behind it.
@@ -47,7 +48,7 @@ func (c *communicator) pendingCalls(minWait float64) (found []*pending) {
 	if current := c.where((*member).isCurrent); len(current) > 0 && c.isComplete() {
 		fewest := slices.MinFunc(current, func(a, b *member) int { return cmp.Compare(a.reached(), b.reached()) }).reached()
 		_ = keep(c.differentCalls(current, fewest+1)) || keep(c.differentEntries(fewest+1)) || keep(c.notBegun()) ||
-			keep(c.notCalled(fewest+1)) || keep(c.differentHistory(current))
+			keep(c.notCalled(fewest+1)) || keep(c.differentHistory(current)) || keep(c.differentLastCalls(current))
 		for _, p := range c.pendingExchanges() {
 			keep(p)
 		}

@@ -140,6 +140,9 @@ func (w words) mismatch(p *pending) string {
 	if rest := len(p.culprits) - len(alike); rest > 0 {
 		text += fmt.Sprintf(" %d more made yet other calls.", rest)
 	}
+	if p.hasEnded {
+		text += " The call has ended, and its result may be wrong."
+	}
 	return text
 }
 

@@ -204,6 +204,20 @@ func TestOneRankNamesTheCulprit(t *testing.T) {
 	}
 }
 
+func TestAWaitEndsInAJobOfGraphs(t *testing.T) {
+	t.Parallel()
+	j := aloneOnOneHost(t)
+	for i, c := range j.all {
+		c.Capture(true, allReduce)
+		if c.Replay(); i != 2 {
+			c.Replay()
+		}
+	}
+	j.says("3 ranks have waited", "in AllReduce #3", j.name(2)+", which has not called it")
+	j.all[2].Replay()
+	j.says("has ended")
+}
+
 func TestTheReportGoesToStandardErrorWhenNCCLHidesWarnings(t *testing.T) {
 	t.Parallel()
 	j := aloneOnOneHost(t, "NCCL_DEBUG=")
