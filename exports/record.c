@@ -10,7 +10,7 @@
 
 #include "stopwatch.h"
 
-enum { RECORDS = 1 << WEFT_RECORD_BITS, OPEN_GROUPS = 256 };
+enum { RECORDS = 1 << WEFT_RECORD_BITS, OPEN_GROUPS = 256, CACHE_LINE = 64 };
 
 static const char *const sequenced_ops[] = {"AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Reduce"};
 enum { SEQUENCED_OPS = sizeof sequenced_ops / sizeof *sequenced_ops };
@@ -20,7 +20,7 @@ struct weft_record {
 	_Atomic weft_name name; // zero while the record is free
 
 	// Nothing is called under this lock, so a reader never holds up NCCL for longer than a copy.
-	pthread_mutex_t lock;
+	_Alignas(CACHE_LINE) pthread_mutex_t lock;
 	struct weft_history history;
 	struct weft_peer *peers; // NULL once closed
 	struct launches {
@@ -31,8 +31,10 @@ struct weft_record {
 
 	struct weft_stopwatch stopwatch;
 
-	// The proxy thread alone writes these. It is on the path of every message, so it takes no lock.
-	_Atomic uint64_t open_transfers, last_transfer;
+	// The proxy thread alone writes these. It is on the path of every message, so it takes no lock,
+	// and shares no cache line with what the caller writes.
+	_Alignas(CACHE_LINE) _Atomic uint64_t open_transfers;
+	_Atomic uint64_t last_transfer;
 };
 
 static struct {
@@ -42,7 +44,8 @@ static struct {
 } table = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static struct {
-	_Atomic uint64_t last_order, open_groups[OPEN_GROUPS], calls, last_call;
+	_Alignas(CACHE_LINE) _Atomic uint64_t last_order;
+	_Atomic uint64_t calls, last_call, open_groups[OPEN_GROUPS];
 	atomic_bool has_graphs;
 } process;
 
@@ -75,9 +78,8 @@ static struct weft_record *take_free_record(void) {
 	pthread_mutex_lock(&table.lock);
 	int place = 0;
 	while (place < RECORDS && table.records[place] && table.records[place]->name) place++;
-	if (place < RECORDS && !(record = table.records[place]) && (record = calloc(1, sizeof *record))) {
-		record->place = place;
-		pthread_mutex_init(&record->lock, NULL);
+	if (place < RECORDS && !(record = table.records[place]) && (record = aligned_alloc(CACHE_LINE, sizeof *record))) {
+		*record = (struct weft_record){.place = place, .lock = PTHREAD_MUTEX_INITIALIZER};
 		table.records[place] = record;
 	}
 	if (record) record->name = ++table.opened << WEFT_RECORD_BITS | place;

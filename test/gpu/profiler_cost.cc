@@ -2,12 +2,12 @@
 // profiler_cost.py builds and drives it.
 //
 // The difference is far smaller than that between two runs, so both are in this process and take turns every few
-// milliseconds. As in two_ranks.cc, each rank has its own copy of libnccl. Every round makes new communicators,
-// since where their threads happen to run matters more than the profiler does.
+// milliseconds. As in two_ranks.cc, each rank has its own copy of libnccl. Where a thread happens to run matters
+// more than the profiler does, so each is bound to a core, and every round makes new communicators.
 #include <cuda_runtime.h>
 #include <dlfcn.h>
 #include <nccl.h>
-#include <unistd.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <barrier>
@@ -40,17 +40,32 @@ static ncclUniqueId id;
 static std::barrier<> both{2};
 
 // NCCL reads these at its first communicator, which stays open so that it keeps the plugins.
-static Nccl load(const char *library, const char *plugin, bool profiled, int rank) {
+static Nccl load(const char *library, const char *network, const char *profiler, int rank) {
   void *handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
   MUST(!handle);
   Nccl k{(decltype(k.uniqueId))dlsym(handle, "ncclGetUniqueId"), (decltype(k.initRank))dlsym(handle, "ncclCommInitRank"),
          (decltype(k.allReduce))dlsym(handle, "ncclAllReduce"), (decltype(k.destroy))dlsym(handle, "ncclCommDestroy")};
   setenv("NCCL_HOSTID", rank ? "host1" : "host0", 1);
-  setenv("NCCL_NET_PLUGIN", plugin, 1);
-  setenv("NCCL_PROFILER_PLUGIN", profiled ? plugin : "none", 1);
+  setenv("NCCL_NET_PLUGIN", network, 1);
+  setenv("NCCL_PROFILER_PLUGIN", profiler, 1);
   MUST(k.uniqueId(&id));
   MUST(k.initRank(&k.solo, 1, id, 0));
   return k;
+}
+
+// Binds this thread, and so those that NCCL starts from it, to one of four cores that lie far apart.
+static void bindTo(int quarter) {
+  static const std::vector<int> cores = [] {
+    cpu_set_t all;
+    MUST(sched_getaffinity(0, sizeof all, &all));
+    std::vector<int> found;
+    for (int core = 0; core < CPU_SETSIZE; core++)
+      if (CPU_ISSET(core, &all)) found.push_back(core);
+    return found;
+  }();
+  cpu_set_t one{};
+  CPU_SET(cores[quarter * (cores.size() - 1) / 3], &one);
+  MUST(sched_setaffinity(0, sizeof one, &one));
 }
 
 static void runRank(int rank, int seconds) {
@@ -75,7 +90,9 @@ static void runRank(int rank, int seconds) {
       both.arrive_and_wait();
       if (rank == 0) MUST(k.uniqueId(&id));
       both.arrive_and_wait();
+      bindTo(2 * rank);
       MUST(k.initRank(&k.comm, 2, id, rank));
+      bindTo(2 * rank + 1);
       microsecondsEach(k, 8, kWarmUpCalls);
     }
     for (auto [bytes, calls] : kBatches) {
@@ -92,8 +109,8 @@ static void runRank(int rank, int seconds) {
 }
 
 int main(int argc, char **argv) {
-  if (argc != 8) {
-    fprintf(stderr, "usage: profiler_cost SECONDS PLUGIN_0 PLUGIN_1 LIBNCCL LIBNCCL LIBNCCL LIBNCCL\n");
+  if (argc != 10) {
+    fprintf(stderr, "usage: profiler_cost SECONDS NETWORK NETWORK WEFT WEFT LIBNCCL LIBNCCL LIBNCCL LIBNCCL\n");
     return 2;
   }
   // Loading a kernel or connecting later would wait on the other rank's running kernel.
@@ -101,7 +118,7 @@ int main(int argc, char **argv) {
   setenv("NCCL_RUNTIME_CONNECT", "0", 1);
   setlinebuf(stdout);
   for (int side : {0, 1})
-    for (int rank : {0, 1}) copies[side][rank] = load(argv[4 + 2 * side + rank], argv[2 + rank], side, rank);
+    for (int rank : {0, 1}) copies[side][rank] = load(argv[6 + 2 * side + rank], argv[2 + rank], side ? argv[4 + rank] : "none", rank);
   std::jthread other(runRank, 1, atoi(argv[1]));
   runRank(0, atoi(argv[1]));
 }

@@ -14,7 +14,7 @@ import toolkit
 from processes import Launch, run_together
 from results import Results
 
-SECONDS = 30
+SECONDS = 20
 ROUND = re.compile(r"round (\d+) B ([\d.]+) us without ([\d.]+) us with")
 STARTED = "records NCCL's calls"
 
@@ -26,33 +26,35 @@ def median_with_bounds(values: list[float]) -> tuple[float, float, float]:
     return ordered[beyond], statistics.median(ordered), ordered[-1 - beyond]
 
 
-def judge(output: str, results: Results) -> None:
+def judge(name: str, output: str, results: Results) -> None:
     for size, limit, unit in [(8, 0.5, " us"), (1 << 20, 1, "%")]:
         rounds = [(float(plain), float(profiled)) for found, plain, profiled in ROUND.findall(output) if int(found) == size]
         if not rounds:
-            results.fail("cost", f"no round at {size} bytes", output)
+            results.fail(name, f"no round at {size} bytes", output)
             continue
         low, added, high = median_with_bounds([100 * (b / a - 1) if unit == "%" else b - a for a, b in rounds])
         text = (f"the profiler adds {added:+.2f}{unit} ({low:+.2f} to {high:+.2f}) to {statistics.median(a for a, _ in rounds):.1f} us "
                 f"at {size} bytes, in {len(rounds)} rounds. The limit is {limit}{unit}.")
         if added < limit:
-            results.passed.append(f"Cost: {text}")
+            results.passed.append(f"{name}: {text}")
         else:
-            results.fail("cost", text)
+            results.fail(name, text)
 
 
 def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
     nccl = toolkit.find_nccl(args.nccl)
     results.machine["NCCL"] = toolkit.nccl_version(nccl)
-    command = [
-        str(toolkit.build("profiler_cost", toolkit.find_cuda(args.cuda), nccl, scratch)), str(SECONDS),
-        *speed.copy_per_rank(args.plugin, scratch, "plugin"),
-        *speed.copy_per_rank(nccl.library, scratch, "plain"), *speed.copy_per_rank(nccl.library, scratch, "profiled"),
-    ]
-    started = time.monotonic()
-    environment = base | {"LOCAL_WORLD_SIZE": "2", "NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "NET"}
-    (outcome,) = run_together([Launch(command, environment)], SECONDS + args.timeout)
-    results.log("cost", "\n".join(line for line in outcome.output.splitlines() if " NCCL INFO " not in line), time.monotonic() - started)
-    if outcome.problem or outcome.output.count(STARTED) != 2:
-        results.fail("cost", outcome.problem or "NCCL did not start the profiler on both ranks", outcome.output)
-    judge(outcome.output, results)
+    program = str(toolkit.build("profiler_cost", toolkit.find_cuda(args.cuda), nccl, scratch))
+    weft = speed.copy_per_rank(args.plugin, scratch, "weft")
+    copies = [copy for name in ("plain", "profiled") for copy in speed.copy_per_rank(nccl.library, scratch, name)]
+    # The limit makes calls as short as they can be. Workers would run on other cores for each communicator.
+    networks = {"weft": weft, "limit": [str(toolkit.build_plugin("limit", scratch))] * 2}
+    settings = {"NCCL_WEFT_WORKERS": "0", "NCCL_PROTO": "^LL128", "NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "NET"}
+    for name, network in networks.items():
+        started = time.monotonic()
+        launch = Launch([program, str(SECONDS), *network, *weft, *copies], base | settings | {"NCCL_NET": name})
+        (outcome,) = run_together([launch], SECONDS + args.timeout)
+        results.log(f"cost over {name}", re.sub(r".* NCCL INFO .*\n", "", outcome.output), time.monotonic() - started)
+        if outcome.problem or outcome.output.count(STARTED) != 2:
+            results.fail(f"cost over {name}", outcome.problem or "NCCL did not start the profiler on both ranks", outcome.output)
+        judge(f"cost over {name}", outcome.output, results)

@@ -32,6 +32,7 @@ STALL_SECONDS = 4
 REPORT_SECONDS = 5
 # A second report would have come by then.
 QUIET_SECONDS = 2
+STEPS, STEP_SECONDS = 60, 0.1
 
 CULPRIT_NAMED = rf"rank {CULPRIT} \([^)]*\)"
 WAITS_FOR_CULPRIT = rf"for {CULPRIT_NAMED}, which "
@@ -46,7 +47,7 @@ class Fault(enum.Enum):
     ACROSS = "a wait across two communicators", WAITS_FOR_CULPRIT + r"has not called it\..* 2 more ranks wait", True
     SEND = "a send with no receive", "in Send .*" + WAITS_FOR_CULPRIT + "has not called the matching Recv", True
     GPU = "the GPU has not begun", WAITS_FOR_CULPRIT + "called it .* GPU has not begun", True
-    LINK = "a link does not deliver", rf"A transfer .*rank {CULPRIT}\b.* is stuck", True
+    LINK = "a link does not deliver", rf"A transfer .*rank {CULPRIT}\b.* is stuck", False
     DIED = "died", WAITS_FOR_CULPRIT + "has died", False
     OPERATION = "another operation", f"called AllReduce .* {CULPRIT_NAMED} called AllGather", False
     COUNT = "another count", f"of 65536 float32, and {CULPRIT_NAMED} called AllReduce of 262144 float32", False
@@ -261,7 +262,27 @@ def start_server(args: Namespace, base: dict[str, str], scratch: Path, results: 
     return environment
 
 
+def check_slowness(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
+    """Two jobs take turns, as each needs the GPU to itself."""
+    environment = base | AS_NETWORK.settings
+    with Job("no rank is slow", environment, scratch, args.timeout) as even, Job("one rank is 10% slow", environment, scratch, args.timeout) as uneven:
+        for job in (even, uneven):
+            job.await_done("its start")
+        for job, slowness, wanted in [(even, 1, None), (uneven, 1.1, uneven.pids[CULPRIT])]:
+            job.do("train", STEPS, STEP_SECONDS, slowness)
+            found = top(job, args).get("slow", {}).get("rank")
+            said = f"weft top says `{found['summary']}`" if found else "weft top names none."
+            if (found and found["process"]["pid"]) == wanted:
+                results.passed.append(f"stuck, {job.name}: {said}")
+            else:
+                results.fail(f"stuck, {job.name}", said)
+
+
 def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
     environment = start_server(args, base, scratch, results)
     for mode in (AS_NETWORK, ALONE, IN_GRAPHS):
         run_mode(mode, args, environment, scratch, results)
+    try:
+        check_slowness(args, environment, scratch, results)
+    except CheckFailed as error:
+        results.fail("stuck, a slow rank", str(error))

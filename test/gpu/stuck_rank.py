@@ -53,21 +53,16 @@ def data_sockets() -> dict[int, socket.socket]:
     return found
 
 
-@contextlib.contextmanager
-def link_cut() -> Iterator[None]:
-    """Puts a connection that leads nowhere in the place of each socket, and at the end delivers what was written to it."""
-    held = []
+def cut_link() -> list[socket.socket]:
+    """Puts a connection that leads nowhere in the place of each socket. No end may close while the cut lasts."""
+    ends = []
     with socket.create_server(("127.0.0.1", 0)) as server:
         for number, real in data_sockets().items():
             with socket.create_connection(server.getsockname()) as stand_in:
                 stand_in.setblocking(False)
                 os.dup2(stand_in.fileno(), number)
-            held.append((number, real, server.accept()[0]))
-    yield
-    for number, real, far_end in held:
-        with contextlib.suppress(BlockingIOError):
-            real.sendall(far_end.recv(1 << 20, socket.MSG_DONTWAIT))
-        os.dup2(real.fileno(), number)
+            ends += [real, server.accept()[0]]
+    return ends
 
 
 class Rank:
@@ -81,6 +76,7 @@ class Rank:
         self.groups: dict[tuple[int, ...], dist.ProcessGroup] = {}
         self.graphs: list[torch.cuda.CUDAGraph] = []
         self.calls: list[Call] = []
+        self.cut_ends: list[socket.socket] = []
 
     def group(self, *ranks: int) -> dist.ProcessGroup:
         if ranks not in self.groups:
@@ -141,13 +137,15 @@ class Rank:
         """The culprit goes on at the driver's word."""
         if not self.is_culprit:
             self.run(self.calls, one_by_one=fault == Fault.ACROSS)
-        elif fault in (Fault.GPU, Fault.LINK):
-            with gpu_held_back() if fault == Fault.GPU else link_cut():
+        elif fault == Fault.GPU:
+            with gpu_held_back():
                 self.run(self.calls)
                 self.driver.recv()
         else:
             if fault in (Fault.STOPPED, Fault.DIED):
                 signal.raise_signal(signal.SIGSTOP if fault == Fault.STOPPED else signal.SIGKILL)
+            if fault == Fault.LINK:
+                self.cut_ends = cut_link()
             if fault.ends:
                 self.driver.recv()
             self.run(self.calls)
