@@ -2,7 +2,7 @@ GO ?= go
 export GO
 export CGO_ENABLED := 1
 
-.PHONY: build run test test-slow test-install lint gpu install uninstall dist clean help
+.PHONY: build run test test-slow test-install test-site lint gpu install uninstall dist clean help
 
 build: ## Build the plugin libraries and the weft command into build/
 	@scripts/install-packages build
@@ -26,6 +26,10 @@ test-install: ## As root: make dist, then install, use, upgrade and remove weft 
 	@scripts/install-packages test-install
 	$(GO) test -count=1 -tags root ./internal/monitor
 	@test/install/run $(ARGS)
+
+test-site: ## As root: run weft under systemd, Prometheus, Kubernetes, Slurm and mpirun, in namespaces
+	@scripts/install-packages test-site
+	$(GO) test -vet=off -count=1 ./test/site $(ARGS)
 
 lint: ## Run go vet and golangci-lint; PACKAGES=./endpoint/... narrows them
 	@scripts/install-packages build

@@ -22,6 +22,8 @@ contents:
   - { src: share/zsh/site-functions/_weft, dst: /usr/share/zsh/site-functions/_weft, packager: rpm }
   - { src: share/fish/vendor_completions.d/weft.fish, dst: /usr/share/fish/vendor_completions.d/weft.fish }
   - { src: share/man/man1/weft.1.gz, dst: /usr/share/man/man1/weft.1.gz }
+  - { src: lib/systemd/system/weft-metrics.service, dst: /usr/lib/systemd/system/weft-metrics.service }
+  - { src: share/weft, dst: /usr/share/weft, type: tree }
   - { src: share/doc/weft, dst: /usr/share/doc/weft, type: tree }
 
 # libfabric and libibverbs are only recommended: TCP needs neither, and vendors ship their own.

@@ -14,6 +14,7 @@ refuses "Run 'make build' first" "${sudo_make[@]}" install
 GO_LDFLAGS=-w make install
 passes_check "$library" weft
 serves_jobs
+offers_its_unit
 has_extras /usr/local site-functions
 spares_a_job "$library" "${sudo_make[@]}" install
 leaves_nccl_alone

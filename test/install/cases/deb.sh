@@ -8,6 +8,7 @@ library=/usr/lib/x86_64-linux-gnu/libnccl-net-weft.so
 "${dpkg[@]}" --install "$package"
 passes_check "$library" /usr/bin/weft
 serves_jobs
+offers_its_unit
 has_extras /usr vendor-completions
 spares_a_job "$library" "${dpkg[@]}" --install "$package"
 leaves_nccl_alone

@@ -10,6 +10,7 @@ prints "glibc >= $oldest_glibc" "${rpm[@]}" --query --requires --package "$packa
 "${rpm[@]}" --nodeps --verify weft
 passes_check "$library" /usr/bin/weft
 HOST_PLUGIN=/usr/lib64/librccl-net-weft.so "$job"
+offers_its_unit
 has_extras /usr site-functions
 spares_a_job "$library" "${rpm[@]}" --nodeps --upgrade --force "$package"
 leaves_nccl_alone

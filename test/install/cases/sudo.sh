@@ -10,7 +10,7 @@ printf '#!/bin/sh\nprintf "Inst %%s (1.17 Debian)\\n" libfabric1 libfabric-dev\n
 chmod 755 bin/*
 user=(setpriv --reuid=65534 --regid=65534 --clear-groups env PATH="$scratch/bin:/usr/bin:/bin")
 
-for target in run test test-slow test-install gpu dist; do
+for target in run test test-slow test-install test-site gpu dist; do
   output=$("${user[@]}" install-packages "$target")
   [[ $output == *"called sudo"*" install "*" libfabric-dev" ]] || fail "$target installed nothing: $output"
   prints "not installed: libfabric-dev
