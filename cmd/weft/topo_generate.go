@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"weft/internal/config"
+	"weft/internal/host/sysroot"
 	"weft/internal/host/topo"
 	"weft/internal/tool/doctor/snapshot"
 	topotool "weft/internal/tool/topo"
@@ -53,7 +55,7 @@ Where the pairs cannot be known the command fails, unless --guess is given.`,
 		},
 	}
 	set := cmd.Flags()
-	set.StringVar(&flags.vm, "vm", "", "the VM's Proxmox configuration or libvirt XML; `FILE` may be -")
+	set.StringVar(&flags.vm, "vm", "", "the VM's Proxmox configuration or libvirt XML; `FILE` may be -, or a path in the snapshot")
 	set.StringVar(&flags.guest, "guest", "", "with --vm, take the guest's addresses from its `SNAPSHOT` (weft doctor --save)")
 	set.StringArrayVar(&flags.pairs, "pair", nil, "in the guest, what shares a switch: `GPU=NIC,...`")
 	set.StringVar(&flags.link, "link", "", "the real links, where the machine hides them: `GT/SxLANES`, as in 32x16")
@@ -89,15 +91,18 @@ func (f topoGenerateFlags) generate(cmd *cobra.Command) (generate.Result, error)
 }
 
 func (f topoGenerateFlags) onHypervisor(cmd *cobra.Command, options generate.Options) (generate.Result, error) {
-	data, err := readTopoInput(cmd, f.vm)
-	if err != nil {
-		return generate.Result{}, fmt.Errorf("--vm: %w", err)
-	}
 	root, release, err := snapshot.Open(f.sysroot)
 	if err != nil {
 		return generate.Result{}, fmt.Errorf("--sysroot: %w", err)
 	}
 	defer release()
+	data, err := readTopoInput(cmd, f.vm)
+	if errors.Is(err, fs.ErrNotExist) && root != sysroot.Live {
+		data, err = root.ReadFile(f.vm, topo.MaxFileSize)
+	}
+	if err != nil {
+		return generate.Result{}, fmt.Errorf("--vm: %w", err)
+	}
 	host := topotool.ReadMachine(root)
 	machine, err := vm.Parse(data, root, host)
 	if err != nil {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -124,4 +125,31 @@ func TestTopoFindingsKeepTheirJSON(t *testing.T) {
 	output, _, err = runTopo(`<system version="1"/>`, "check", "--no-machine", "--json", "-")
 	require.NoError(t, err)
 	assert.JSONEq(t, `{"file": "-", "library": "NCCL", "ok": true, "findings": []}`, output)
+}
+
+func TestAHypervisorsSnapshotIsEnoughToGenerate(t *testing.T) {
+	const proxmox, libvirt = "/etc/pve/qemu-server/100.conf", "/etc/libvirt/qemu/trainer.xml"
+	hostDevice := func(bus, slot string) string {
+		return `<hostdev type="pci"><source><address bus="` + bus + `" slot="0"/></source><address type="pci" bus="0" slot="` + slot + `"/></hostdev>`
+	}
+	bridges, slot := topotest.Switch(topotest.Bridge, 0x10, 2)
+	host := string(systree.Build(t, topotest.Host("ff"), bridges, topotest.GPU.At(slot(0)), topotest.ConnectX.At(slot(1)), systree.Files{
+		"/proc/sys/kernel/hostname": "pve1", "/etc/pve/mapping/pci.cfg": "gpus\n\tmap node=pve1,path=0000:13:00.0\n",
+		"/etc/pve/qemu-server":                     systree.Link("nodes/pve1/qemu-server"),
+		"/etc/pve/nodes/pve1/qemu-server/100.conf": "machine: q35\ncores: 4\ncipassword: hunter2\nargs: -spice password=hunter2\nhostpci0: mapping=gpus,pcie=1\nhostpci1: 14:00\n",
+		libvirt: `<domain><vcpu>4</vcpu><devices><graphics passwd="hunter2"/>` + hostDevice("0x13", "0x10") + hostDevice("0x14", "0x11") + `</devices></domain>`,
+	}))
+	archive := filepath.Join(t.TempDir(), "pve1.tar.gz")
+	_, err := runInProcess("doctor", "--sysroot", host, "--save", archive)
+	require.NoError(t, err)
+	for _, configuration := range []string{proxmox, libvirt} {
+		there, notesThere, err := runTopo("", "generate", "--sysroot", host, "--vm", host+configuration)
+		require.NoError(t, err)
+		here, notes, err := runTopo("", "generate", "--sysroot", archive, "--vm", configuration)
+		require.NoError(t, err)
+		assert.Equal(t, notesThere+there, notes+here)
+	}
+	everything, err := exec.Command("tar", "-xOf", archive).Output()
+	require.NoError(t, err)
+	assert.NotContains(t, string(everything), "hunter2")
 }

@@ -4,11 +4,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"weft/internal/tool/nccl"
 	"weft/test/internal/harness"
@@ -77,4 +79,55 @@ func TestDoctorSnapshotGivesTheLiveReportAndHoldsNoSecret(t *testing.T) {
 
 	require.NoError(t, os.Remove(filepath.Join(unpacked, "weft-doctor.json")))
 	assert.Contains(t, startDoctor(t, node, []string{"NCCL_WEFT_WORKERS=many"}, "--sysroot", unpacked).wait(t, 1).words(), "NCCL_WEFT_WORKERS is malformed")
+}
+
+func TestDoctorSaysWhetherTheJobGetsTheProfiler(t *testing.T) {
+	node, _ := harness.TwoHosts(t, 1)
+	named, other := "NCCL_PROFILER_PLUGIN="+harness.PlainLibrary(t), "NCCL_NET_PLUGIN="+harness.BuildTestPlugin(t, nccl.NewestABI, harness.NoFault)
+	for _, c := range []struct {
+		environ []string
+		status  int
+		words   string
+	}{
+		{[]string{selectWeft}, 0, "NCCL 2.28 and later will use weft's"},
+		{[]string{selectWeft, "NCCL_PROFILER_PLUGIN=none"}, 0, "profiler none"},
+		{[]string{selectWeft, "NCCL_PROFILER_PLUGIN=gone"}, 0, "WARNING: NCCL finds no profiler"},
+		{[]string{named, "NCCL_PROTO=LL128"}, 0, "NOTE: NCCL will use weft only as its profiler"},
+		{[]string{named, other, "NCCL_NSOCKS_PERTHREAD=4"}, 0, "0 problems, 0 warnings"},
+		{[]string{selectWeft, "NCCL_NET=Socket"}, 0, "WARNING: NCCL will use weft only as its profiler"},
+		{[]string{named, "NCCL_NET=weft"}, 1, "NCCL will find no network"},
+		{[]string{named, "NCCL_NET_PLUGIN=wfet"}, 1, "NCCL will not use weft"},
+	} {
+		assert.Contains(t, startDoctor(t, node, append(c.environ, "NCCL_IB_DISABLE=1")).wait(t, c.status).words(), c.words)
+	}
+}
+
+func TestTheCuresOfThePluginItselfWorkInAConfigurationFile(t *testing.T) {
+	node, _ := harness.TwoHosts(t, 2)
+	conf := filepath.Join(t.TempDir(), "nccl.conf")
+	cure := regexp.MustCompile(`cure Set (\S+) in ` + regexp.QuoteMeta(conf) + ":1")
+	for _, line := range []string{"NCCL_PROTO=LL128", "NCCL_PROTO=^LL128;allreduce:Simple,LL128", "NCCL_WEFT_RAILS=eth0+eht1", `NCCL_NET_PLUGIN="weft"`} {
+		run := func(line string) string {
+			require.NoError(t, os.WriteFile(conf, []byte(line+"\n"+selectWeft+"\n"), 0o600))
+			r := startDoctor(t, node, []string{"NCCL_CONF_FILE=" + conf, "NCCL_IB_DISABLE=1"})
+			_ = r.Wait() // the findings say it all
+			return r.words()
+		}
+		output := run(line)
+		require.Regexp(t, cure, output)
+		assert.Contains(t, run(cure.FindStringSubmatch(output)[1]), "0 problems, 0 warnings", line)
+	}
+}
+
+func TestEveryFileThatAUserNamesIsRefusedIfItNeverEnds(t *testing.T) {
+	node, _ := harness.TwoHosts(t, 1)
+	pipe := filepath.Join(t.TempDir(), "pipe")
+	require.NoError(t, unix.Mkfifo(pipe, 0o600))
+	for _, file := range []string{pipe, "/dev/zero"} {
+		environ := []string{"NCCL_IB_DISABLE=1", "NCCL_NET_PLUGIN=" + file + ",weft"}
+		for _, name := range []string{"NCCL_CONF_FILE", "NCCL_TOPO_FILE", "NCCL_GRAPH_FILE", "NCCL_PROFILER_PLUGIN", "_LMFILES_"} {
+			environ = append(environ, name+"="+file)
+		}
+		assert.Equal(t, 4, strings.Count(startDoctor(t, node, environ).wait(t, 1).words(), "not a regular file"))
+	}
 }

@@ -1,11 +1,13 @@
 package faults
 
 import (
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"weft/internal/tool/nccl"
 	"weft/test/internal/harness"
@@ -69,4 +71,30 @@ func TestWhenStandardErrorIsUsed(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestWhatTheProgramSetsAndWillFailOnIsPrintedAtStartUp(t *testing.T) {
+	for assignment, words := range map[string]string{
+		"NCCL_GRAPH_FILE=/dev/zero": "it is a device", "NCCL_BUFFSIZE=8M": "Write NCCL_BUFFSIZE=8388608", "NCCL_ALGO=Rnig": "Write NCCL_ALGO=Ring",
+	} {
+		r := harness.RankSpec{Env: []string{loggerOff}}.Spawn(t)
+		r.Setenv(assignment)
+		r.Init()
+		r.WarnedOnce(words)
+		lines := printedLines(r)
+		require.Len(t, lines, 1)
+		assert.Regexp(t, "^weft: the job may fail on .*"+words, lines[0])
+	}
+}
+
+func TestStartUpWarnsOfWhatNCCLPassesOverInSilence(t *testing.T) {
+	pipe := filepath.Join(t.TempDir(), "pipe")
+	require.NoError(t, unix.Mkfifo(pipe, 0o600))
+	start(t, "NCCL_TOPO_FILE="+pipe).WarnedOnce("NCCL_TOPO_FILE", "it is a pipe")
+	start(t, "NCCL_TOPO_FILE="+pipe+".gone").WarnedOnce("NCCL_TOPO_FILE", "no such file")
+
+	node, rack := harness.TwoHosts(t, 0)
+	node.Join(rack, "enx02", "169.254.3.1/24", "")
+	node.Join(rack, "eth0", "10.0.0.1/24", "")
+	startOn(t, node).WarnedOnce("starts the job on enx02 169.254.3.1", "Set NCCL_SOCKET_IFNAME=eth0")
 }

@@ -16,11 +16,11 @@ type Flaw string
 // The flaws, of which the zero value is none.
 const (
 	Down         Flaw = "is down"
-	Duplicate    Flaw = "has an address that another host holds, and that cannot be bound"
-	Tentative    Flaw = "has an address that IPv6 is still checking, and that cannot be bound"
+	Duplicate    Flaw = "cannot be bound, as another host holds it"
+	Tentative    Flaw = "cannot be bound while IPv6 checks it for duplicates"
 	HostLocal    Flaw = "leads to no other host"
-	Scoped       Flaw = "has a link-local address, which works only where every host has the same number for the interface"
-	SelfAssigned Flaw = "has a link-local address, which no router forwards"
+	Scoped       Flaw = "is link-local, and works only if every host has the same index for that interface"
+	SelfAssigned Flaw = "is link-local, so that no router forwards it"
 )
 
 // Flaw judges a pick that was made among these links.

@@ -60,3 +60,13 @@ func TestPCIPathIsTheHostsOwnAndEndsInABusID(t *testing.T) {
 	assert.Empty(t, root.PCIPath("/sys/devices/virtual/lo"))
 	assert.Empty(t, root.PCIPath("/sys/absent"))
 }
+
+func TestASavedTreeMayHoldPipesAndHugeFiles(t *testing.T) {
+	root := systree.Build(t, systree.Files{"/sys/gids/0": "fe80::1", "/sys/huge": strings.Repeat("1", 1<<17)})
+	require.NoError(t, unix.Mkfifo(string(root)+"/sys/gids/1", 0o600))
+	assert.Equal(t, map[string]string{"0": "fe80::1", "1": ""}, maps.Collect(root.Texts("/sys/gids")))
+	assert.Empty(t, root.List("/sys/gids/1"))
+	assert.Empty(t, root.Text("/sys/huge"))
+	_, err := root.ReadFile("/sys/gids/1", sysroot.MaxFile)
+	require.EqualError(t, err, "read /sys/gids/1: it is a pipe, not a regular file")
+}

@@ -24,18 +24,19 @@ func (c *checker) checkBootstrap() {
 		c.Findings.Add(finding.Finding{Severity: severity, ID: "bootstrap", Title: title, Evidence: []string{evidence}, Cure: c.spell(c.bootstrapCure())})
 	}
 	pick, err := rules.Bootstrap(c.facts.Links, c.facts.Env.Lookup, c.facts.Resolve)
-	if err != nil {
+	if err == nil {
+		c.describe(topicBootstrap, "%s itself will use %v (%s)", c.library(), pick, reason)
+	} else {
 		c.describe(topicBootstrap, "%s itself finds no interface", c.library())
-		add(finding.Problem, c.library()+" itself finds no interface, and will fail to start", err.Error())
-		return
 	}
-	c.describe(topicBootstrap, "%s itself will use %v (%s)", c.library(), pick, reason)
-	old, err := netif.OldRules.Bootstrap(c.facts.Links, c.facts.Env.Lookup, c.facts.Resolve)
-	differs := err == nil && old.String() != pick.String()
+	old, oldErr := netif.OldRules.Bootstrap(c.facts.Links, c.facts.Env.Lookup, c.facts.Resolve)
+	differs := oldErr == nil && old.String() != pick.String()
 	if differs {
 		c.describe(topicBootstrap, "NCCL before 2.28 will use %v", old)
 	}
-	if severity, title := c.judgeBootstrap(pick); title != "" {
+	if err != nil {
+		add(finding.Problem, c.library()+" itself finds no interface, and will fail to start", err.Error())
+	} else if severity, title := c.judgeBootstrap(pick); title != "" {
 		add(severity, title, c.describePick(reason, pick))
 	} else if differs && old.Flaw(c.facts.Links) != "" {
 		add(finding.Warning, "NCCL before 2.28 picks an interface that peers cannot reach", c.describePick(reason, old))
@@ -73,6 +74,9 @@ func (c *checker) isMeantForOtherHosts() bool {
 		host, _ := netif.SplitCommID(c.settings.CommID)
 		_, notLiteral := netip.ParseAddr(host)
 		return notLiteral != nil && host != "localhost" // as when /etc/hosts gives the host's own name 127.0.1.1
+	}
+	if c.settings.Interfaces.IsEmpty() {
+		return netif.Cure(c.facts.Links, c.settings).Changes != nil
 	}
 	return slices.ContainsFunc(c.interfaces, func(nic netif.Interface) bool { return !c.isLocal(nic) && !nic.Addr.IsLinkLocalUnicast() })
 }

@@ -17,6 +17,7 @@ import (
 	"weft/internal/tool/doctor/snapshot"
 	"weft/internal/tool/finding"
 	topotool "weft/internal/tool/topo"
+	"weft/internal/tool/topo/vm"
 )
 
 // ownPaths are the files that only this package reads.
@@ -32,10 +33,14 @@ var serialLine = regexp.MustCompile(`(?mi)^(Serial|GPU UUID)\s*:.*\n?`)
 // Save writes all that Check and weft topo read to a new archive, and returns a description of it.
 func Save(name string, root sysroot.Root, facts probe.Facts) (contents string, err error) {
 	saved := snapshot.New(root)
-	saved.Copy(slices.Concat(rdma.Paths(root), gdr.Paths(), topotool.Paths, ownPaths)...)
+	saved.Copy(slices.Concat(rdma.Paths(root), gdr.Paths(), topotool.Paths, vm.Paths, ownPaths)...)
 	saved.Edit(func(content []byte) []byte { return serialLine.ReplaceAll(content, nil) })
 	for _, bridge := range topotool.ReadMachine(root).Select(func(d *topo.Device) bool { return d.Kind == topo.Switch }) {
 		saved.Copy(bridge.Path + "/config")
+	}
+	machines := vm.Excerpts(root)
+	for path, excerpt := range machines {
+		saved.Put(path, excerpt)
 	}
 	for path, excerpt := range gdr.Excerpts(root) {
 		saved.Put(path, excerpt)
@@ -62,9 +67,13 @@ func Save(name string, root sysroot.Root, facts probe.Facts) (contents string, e
 	if variables == "" {
 		variables = "none is set"
 	}
+	var hypervisor string
+	if len(machines) > 0 {
+		hypervisor = finding.Labelled("  - ", "the PCI mappings, and the CPUs and PCI devices of "+finding.Counted(len(machines), "virtual machine"))
+	}
 	return fmt.Sprintf("Saved %s: %d files, %d KiB, which tar tf lists. It holds\n", name, saved.Files(), (archive.Len()+1023)/1024) +
 		finding.Labelled("  - ", "the host's name, its interfaces with their IP and MAC addresses, and its RDMA ports, GUIDs and GIDs") +
 		finding.Labelled("  - ", "the PCI tree, the CPU and GPU models, the names of kernel modules, and this process's limits and status") +
-		finding.Labelled("  - ", "the topology and graph files if there are any, the paths of the libraries, and weft's start-up log") +
+		finding.Labelled("  - ", "the topology and graph files if there are any, the paths of the libraries, and weft's start-up log") + hypervisor +
 		finding.Labelled("  - ", "the NCCL_, RCCL_, WEFT_, OFI_NCCL_ and FI_ variables, less any named like a secret: "+variables), nil
 }

@@ -153,7 +153,7 @@ func (c *checker) checkGuess() {
 }
 
 func (c *checker) checkBusIDs() {
-	firstLine := map[topo.BusID]int{}
+	firstUse := map[topo.BusID]*topo.Element{}
 	for e := range c.File.All() {
 		if e.Name != "pci" {
 			continue
@@ -168,10 +168,15 @@ func (c *checker) checkBusIDs() {
 			c.addRepaired(finding.Problem, "busid-spelling", e, fmt.Sprintf("NCCL compares bus ids as text, so %s does not match %s", config.Quote(typed), id))
 			e.Set("busid", string(id))
 		}
-		if line, seen := firstLine[id]; seen {
-			c.add(finding.Problem, "duplicate", e, fmt.Sprintf("%s is also on line %d, and NCCL takes only that one", id, line), "list each address once")
+		if first, seen := firstUse[id]; seen && first.Holds("pci") && e.Holds("pci") {
+			c.add(finding.Warning, "duplicate", e, fmt.Sprintf("the switch %s is also on line %d, and %s takes the two for separate switches", id, first.Line, c.library),
+				"if it is one switch, put all its devices in one element")
+		} else if seen && first.Holds("pci") && e.Holds("nic") { // which is found by its name
+			c.add(finding.Warning, "duplicate", e, fmt.Sprintf("the NIC %s has the address of the switch on line %d", id, first.Line), "list each address once")
+		} else if seen {
+			c.add(finding.Problem, "duplicate", e, fmt.Sprintf("%s is also on line %d, and %s takes only that one", id, first.Line, c.library), "list each address once")
 		} else {
-			firstLine[id] = e.Line
+			firstUse[id] = e
 		}
 	}
 }

@@ -8,16 +8,26 @@ import (
 	"weft/internal/tool/finding"
 )
 
-// The limits of NCCL's parser.
+// The limits of both parsers.
 const (
 	maxValueLength = 253
 	maxAttrs       = 16
-	maxElements    = 255
-	maxOldChildren = 32 // up to NCCL 2.20
 )
 
-// maxNVLinkPeers is the most nvlink elements that NCCL adds to a GPU of today's servers.
-const maxNVLinkPeers = 7
+// capacity is what a library holds, and what its older releases do.
+type capacity struct {
+	elements, oldElements int
+	children, oldChildren int
+	old                   string
+}
+
+var capacities = map[Library]capacity{
+	NCCL: {elements: 255, oldElements: 255, children: 128, oldChildren: 32, old: "up to 2.20"},
+	RCCL: {elements: 8191, oldElements: 1023, children: 512, oldChildren: 32, old: "up to ROCm 6.2"},
+}
+
+// maxGPULinks is the most nvlink or xgmi elements that are added to a GPU of today's servers.
+const maxGPULinks = 7
 
 // filledIn has the attributes that NCCL adds to an element that lacks them.
 var filledIn = map[string][]string{
@@ -35,7 +45,7 @@ func (c *checker) checkLimits() {
 		c.Loads = false
 		c.add(finding.Problem, "limit", e, problem, cure)
 	}
-	elements := 0
+	elements, holds := 0, capacities[c.library]
 	for e := range c.File.All() {
 		elements++
 		attrs := len(e.Attrs)
@@ -45,23 +55,29 @@ func (c *checker) checkLimits() {
 			}
 		}
 		if attrs > maxAttrs {
-			exceeded(e, fmt.Sprintf("%d attributes with those that NCCL adds, and it holds %d", attrs, maxAttrs), "remove those that NCCL does not read")
+			exceeded(e, fmt.Sprintf("%d attributes with those that %s adds, and it holds %d", attrs, c.library, maxAttrs), "remove those that it does not read")
 		}
 		for _, attr := range e.Attrs {
 			if !FitsValue(topo.Escape(attr.Value)) || !FitsValue(attr.Key) {
-				exceeded(e, fmt.Sprintf("%s is longer than the %d characters that NCCL holds", config.Quote(attr.Key), maxValueLength), "shorten or remove it")
+				exceeded(e, fmt.Sprintf("%s is longer than the %d characters that %s holds", config.Quote(attr.Key), maxValueLength, c.library), "shorten or remove it")
 			}
 		}
-		if len(e.Children) > maxOldChildren {
-			c.add(finding.Warning, "limit", e, fmt.Sprintf("%d elements inside one; NCCL holds %d up to 2.20, then 128", len(e.Children), maxOldChildren), "group them under switches")
+		const cure = "group them under switches"
+		if count := len(e.Children); count > holds.children {
+			exceeded(e, fmt.Sprintf("%d elements inside one, and %s holds %d", count, c.library, holds.children), cure)
+		} else if count > holds.oldChildren {
+			c.add(finding.Warning, "limit", e, fmt.Sprintf("%d elements inside one; %s holds %d %s, then %d", count, c.library, holds.oldChildren, holds.old, holds.children), cure)
 		}
 	}
 	added, gpus := c.addedElements()
 	const cure = "leave out the devices that jobs do not use"
-	if elements += added; elements > maxElements {
-		exceeded(&topo.Element{}, fmt.Sprintf("%d elements with those that NCCL adds, and it holds %d", elements, maxElements), cure)
-	} else if elements+gpus*maxNVLinkPeers > maxElements {
-		c.add(finding.Warning, "limit", &topo.Element{}, fmt.Sprintf("%d elements before NCCL adds the NVLinks, and it holds %d", elements, maxElements), cure)
+	switch elements += added; {
+	case elements > holds.elements:
+		exceeded(&topo.Element{}, fmt.Sprintf("%d elements with those that %s adds, and it holds %d", elements, c.library, holds.elements), cure)
+	case elements+gpus*maxGPULinks > holds.elements:
+		c.add(finding.Warning, "limit", &topo.Element{}, fmt.Sprintf("%d elements before %s adds the links between GPUs, and it holds %d", elements, c.library, holds.elements), cure)
+	case elements > holds.oldElements:
+		c.add(finding.Warning, "limit", &topo.Element{}, fmt.Sprintf("%d elements; %s holds %d %s, then %d", elements, c.library, holds.oldElements, holds.old, holds.elements), cure)
 	}
 }
 

@@ -147,13 +147,13 @@ func TestSilentMistakes(t *testing.T) {
 
 func TestWhatIsNoTopologyFile(t *testing.T) {
 	for problem, text := range map[string]string{
-		"the file is empty":                     "\n",
-		"holds no XML element":                  "hello",
-		`"domain", not "system"`:                "<domain/>",
-		`line 2: "system" is never closed`:      edited("</system>", ""),
-		`"cpu" ends while "pci" of line 4`:      edited("</pci>", ""),
-		"closes nothing":                        good + "</pci>",
-		"follows the end of system":             good + good,
+		"the file is empty":                      "\n",
+		"holds no XML element":                   "hello",
+		`"domain", not "system"`:                 "<domain/>",
+		`line 2: "system" is never closed`:       edited("</system>", ""),
+		`"cpu" ends while "pci" of line 4`:       edited("</pci>", ""),
+		"closes nothing":                         good + "</pci>",
+		"follows the end of system":              good + good,
 		"more than 16384 elements, or 32 levels": strings.Repeat("<pci>", 100),
 	} {
 		report := check(t, text)
@@ -182,4 +182,30 @@ func FuzzRepairedFilesParse(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestEachLibraryHasItsOwnLimits(t *testing.T) {
+	wide := func(switches, each int) string {
+		text := `<system version="2"><cpu numaid="0">`
+		for s := range switches {
+			text += fmt.Sprintf(`<pci busid="%04x:00:00.0"><gpu>%s</gpu></pci>`, s, strings.Repeat("<xgmi/>", each))
+		}
+		return text + "</cpu></system>"
+	}
+	for text, wanted := range map[string]string{
+		wide(32, 7): "", wide(32, 32): "1090 elements; RCCL holds 1023 up to ROCm 6.2, then 8191",
+		wide(1, 513): "513 elements inside one, and RCCL holds 512", wide(20, 500): "10042 elements with those that RCCL adds, and it holds 8191",
+	} {
+		report := topotool.Check([]byte(text), nil, topotool.RCCL)
+		assert.Equal(t, !strings.Contains(wanted, ", and"), report.Loads, wanted)
+		assert.Equal(t, wanted == "", len(report.Findings) == 0)
+		assert.Contains(t, fmt.Sprint(report.Findings), wanted)
+	}
+}
+
+func TestASwitchThatIsWrittenTwiceIsOnlyAWarning(t *testing.T) {
+	const again = `</pci><pci busid="ffff:ff:01.0" class="0x060400" link_speed="16.0 GT/s PCIe" link_width="16">`
+	report := check(t, edited(`00:10.0"/>`, `00:10.0"/>`+again))
+	assert.False(t, report.Failed())
+	assert.Contains(t, fmt.Sprint(report.Findings), "takes the two for separate switches")
 }

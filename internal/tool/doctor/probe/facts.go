@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"reflect"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -157,7 +158,7 @@ func Saved(root sysroot.Root, environ []string) (Facts, error) {
 	if err := json.NewDecoder(config.Decode(sysroot.MaxFile.Reader(file))).Decode(&facts); err != nil {
 		return Facts{}, fmt.Errorf("the snapshot's %s is damaged: %w", SavedPath[1:], err)
 	}
-	if weft := &facts.Weft; weft.Startup.Summary == "" && weft.Startup.Notices == nil {
+	if weft := &facts.Weft; reflect.ValueOf(weft.Startup).IsZero() {
 		weft.Startup = startupOfOldRelease(weft.Info, weft.Warnings)
 	}
 	return facts, nil

@@ -4,6 +4,7 @@ package snapshot
 
 import (
 	"archive/tar"
+	"bytes"
 	"compress/gzip"
 	"errors"
 	"fmt"
@@ -11,17 +12,9 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"strings"
 
+	"weft/internal/bounded"
 	"weft/internal/host/sysroot"
-)
-
-// An archive comes from a stranger's bug report. A host with 256 RDMA functions stays well within these.
-const (
-	maxEntries = 400_000
-	maxDepth   = 40
-	maxFile    = 8 << 20
-	maxTotal   = 256 << 20
 )
 
 // Open returns the tree that name holds: a folder, or an archive, which is
@@ -49,17 +42,19 @@ func Open(name string) (root sysroot.Root, release func(), err error) {
 		release()
 		return "", nil, fmt.Errorf("%s holds neither sys nor proc; name a file from 'weft doctor --save', or the folder it was unpacked in", name)
 	}
+	if err := checkTree(root); err != nil {
+		release()
+		return "", nil, fmt.Errorf("%s is too large for a host: %w", name, err)
+	}
 	return root, release, nil
 }
 
 func unpack(name, dir string) error {
-	file, err := os.Open(name)
+	packed, err := maxPacked.ReadFileOrPipe(name)
 	if err != nil {
-		return err
+		return errors.Unwrap(err) // the caller names it
 	}
-	defer file.Close()
-	plain, err := gzip.NewReader(file)
-	if err != nil {
+	if err := checkArchive(packed); err != nil {
 		return err
 	}
 	// Nothing can be written outside an os.Root, not even through a link.
@@ -68,52 +63,43 @@ func unpack(name, dir string) error {
 		return err
 	}
 	defer target.Close()
+	return eachEntry(packed, func(header *tar.Header, content io.Reader) error { return extract(target, header, content) })
+}
 
-	bounded := &io.LimitedReader{R: plain, N: maxTotal}
-	archive := tar.NewReader(bounded)
-	var written int64 // apart from what is read: a sparse entry grows
-	for range maxEntries {
-		header, err := archive.Next()
-		if err == nil {
-			written += header.Size
-			err = extract(target, header, archive)
-		}
-		switch {
-		case bounded.N == 0 || written > maxTotal:
-			return fmt.Errorf("it unpacks to more than %d MiB", maxTotal>>20)
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			return err
+func eachEntry(packed []byte, visit func(*tar.Header, io.Reader) error) error {
+	plain, err := gzip.NewReader(bytes.NewReader(packed))
+	if err != nil {
+		return err
+	}
+	for archive := tar.NewReader(maxUnpacked.Reader(plain)); err == nil; {
+		var header *tar.Header
+		if header, err = archive.Next(); err == nil {
+			err = visit(header, archive)
 		}
 	}
-	return fmt.Errorf("it has more than %d entries", maxEntries)
+	switch {
+	case errors.Is(err, io.EOF):
+		return nil
+	case errors.Is(err, bounded.ErrTooLarge):
+		return fmt.Errorf("it unpacks to more than %v", maxUnpacked)
+	}
+	return err
 }
 
 func extract(target *os.Root, header *tar.Header, content io.Reader) error {
 	name := path.Clean(header.Name)
-	switch {
-	case !filepath.IsLocal(name):
-		return fmt.Errorf("the entry %.80q lies outside it", header.Name)
-	case strings.Count(name, "/") > maxDepth:
-		return fmt.Errorf("the entry %.80q lies too deep", header.Name)
-	case header.Size > maxFile:
-		return fmt.Errorf("the entry %.80q is larger than %d MiB", header.Name, maxFile>>20)
-	case header.Typeflag == tar.TypeDir:
+	if header.Typeflag == tar.TypeDir {
 		return target.MkdirAll(name, 0o700)
 	}
 	if err := target.MkdirAll(path.Dir(name), 0o700); err != nil {
 		return err
 	}
-	switch header.Typeflag {
-	case tar.TypeSymlink:
+	if header.Typeflag == tar.TypeSymlink {
 		return target.Symlink(header.Linkname, name)
-	case tar.TypeReg:
-		data, err := io.ReadAll(content)
-		if err != nil {
-			return err
-		}
-		return target.WriteFile(name, data, 0o600)
 	}
-	return fmt.Errorf("the entry %.80q is not a file, a folder or a symbolic link", header.Name)
+	data, err := io.ReadAll(content)
+	if err != nil {
+		return err
+	}
+	return target.WriteFile(name, data, 0o600)
 }

@@ -4,13 +4,17 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/host/sysroot"
 	"weft/internal/host/sysroot/systree"
 )
 
@@ -45,7 +49,7 @@ func TestRefusesBadArchivesAndLeavesNothing(t *testing.T) {
 		`"/file" lies outside`: {{Name: "/file"}},
 		"escapes":              {{Name: "sys", Typeflag: tar.TypeSymlink, Linkname: outside}, {Name: "sys/file"}},
 		"is not a file":        {{Name: "sys/pipe", Typeflag: tar.TypeFifo}},
-		"larger than 8 MiB":    {{Name: "sys/file", Size: maxFile + 1}},
+		"larger than 8 MiB":    {{Name: "sys/file", Size: int64(sysroot.MaxFile) + 1}},
 		"neither sys nor proc": {{Name: "file"}},
 	} {
 		var archive bytes.Buffer
@@ -66,5 +70,34 @@ func TestRefusesBadArchivesAndLeavesNothing(t *testing.T) {
 		left, err := os.ReadDir(dir)
 		require.NoError(t, err)
 		assert.Empty(t, left)
+	}
+}
+
+func TestRefusesWhatExpandsOrNeverEnds(t *testing.T) {
+	pack := func(headers int, header func(i int) tar.Header) string {
+		var archive bytes.Buffer
+		packer, _ := gzip.NewWriterLevel(&archive, gzip.BestSpeed)
+		writer := tar.NewWriter(packer)
+		for i := range headers {
+			require.NoError(t, writer.WriteHeader(new(header(i))))
+		}
+		require.NoError(t, errors.Join(writer.Close(), packer.Close()))
+		return saved(t, archive.Bytes())
+	}
+	// A few hundred links show one table a thousand times.
+	links := systree.Files{}
+	for i := range 100 {
+		links[fmt.Sprint("/sys/class/infiniband/mlx5_", i)] = systree.Link("/device")
+		links[fmt.Sprint("/device/ports/", i)] = systree.Link("/port")
+		links[fmt.Sprint("/port/gids/", i)] = ""
+	}
+	huge := saved(t, nil)
+	require.NoError(t, os.Truncate(huge, int64(maxPacked)+1))
+	for wanted, name := range map[string]string{
+		"is a device": "/dev/zero", "larger than the limit of 64 MiB": huge, "entries under /sys": string(systree.Build(t, links)),
+		"more than 400000 entries": pack(maxEntries/maxDepth+1, func(i int) tar.Header { return tar.Header{Name: fmt.Sprint(i, strings.Repeat("/a", maxDepth))} }),
+	} {
+		_, _, err := Open(name)
+		assert.ErrorContains(t, err, wanted)
 	}
 }

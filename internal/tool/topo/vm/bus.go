@@ -82,12 +82,14 @@ func (c *Config) place(p *Passed, on *bus, at position) {
 
 var addsBridges = regexp.MustCompile(`bridge|root-port|ioh3420|stream|pxb|readconfig|bus-reserve`)
 
+const passesDevice = "vfio-pci"
+
 // readArguments looks at arguments that go to QEMU past the configuration.
 func (c *Config) readArguments(label, arguments string) {
 	if addsBridges.MatchString(arguments) {
 		c.WhyUnknown = label + " adds PCI bridges of its own"
 	}
-	if strings.Contains(arguments, "vfio-pci") {
+	if strings.Contains(arguments, passesDevice) {
 		c.Notes = append(c.Notes, "Devices passed through by "+label+" are left out.")
 	}
 }
