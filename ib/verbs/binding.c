@@ -219,7 +219,7 @@ int weft_ibv_set_ece(struct ibv_qp *qp, struct weft_ece *ece) {
 	return library.set_ece ? failure(library.set_ece(qp, ece)) : -EOPNOTSUPP;
 }
 
-int weft_ibv_post(struct ibv_qp *qp, const struct weft_request *requests, int count) {
+int weft_ibv_post(weft_pair_address qp, const struct weft_request *requests, int count) {
 	struct ibv_send_wr chain[WEFT_BATCH], *refused;
 	struct ibv_sge parts[WEFT_BATCH];
 	for (int i = 0; i < count; i++) {
@@ -231,5 +231,5 @@ int weft_ibv_post(struct ibv_qp *qp, const struct weft_request *requests, int co
 			.wr.rdma = {r->remote_address, r->remote_key},
 		};
 	}
-	return failure(ibv_post_send(qp, chain, &refused));
+	return failure(ibv_post_send((struct ibv_qp *)qp, chain, &refused));
 }

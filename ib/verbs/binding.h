@@ -12,6 +12,9 @@ struct weft_ece {
 
 enum { WEFT_BATCH = 32 };
 
+// cgo checks each pointer to a struct that holds pointers, which costs as much as the call. So the calls of the data path take these.
+typedef uintptr_t weft_queue_address, weft_pair_address;
+
 struct weft_port {
 	uint16_t lid;
 	uint8_t state, mtu;
@@ -76,7 +79,7 @@ struct ibv_cq *weft_ibv_create_cq(struct ibv_comp_channel *channel, int entries)
 int weft_ibv_destroy_cq(struct ibv_cq *cq);
 int weft_ibv_arm(struct ibv_cq *cq);
 struct weft_queue *weft_queue_new(struct ibv_cq *cq);
-int weft_queue_poll(struct weft_queue *queue, struct weft_completion completions[WEFT_BATCH]);
+int weft_queue_poll(weft_queue_address address, struct weft_completion completions[WEFT_BATCH]);
 void weft_queue_end_peeks(struct weft_queue *queue);
 
 struct ibv_srq *weft_ibv_create_srq(struct ibv_pd *pd, uint32_t depth);
@@ -88,4 +91,4 @@ int weft_ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int ma
 int weft_ibv_destroy_qp(struct ibv_qp *qp);
 int weft_ibv_query_ece(struct ibv_qp *qp, struct weft_ece *ece);
 int weft_ibv_set_ece(struct ibv_qp *qp, struct weft_ece *ece);
-int weft_ibv_post(struct ibv_qp *qp, const struct weft_request *requests, int count);
+int weft_ibv_post(weft_pair_address qp, const struct weft_request *requests, int count);

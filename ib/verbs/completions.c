@@ -35,7 +35,8 @@ struct weft_queue *weft_queue_new(struct ibv_cq *cq) {
 	return queue;
 }
 
-int weft_queue_poll(struct weft_queue *queue, struct weft_completion completions[WEFT_BATCH]) {
+int weft_queue_poll(weft_queue_address address, struct weft_completion completions[WEFT_BATCH]) {
+	struct weft_queue *queue = (struct weft_queue *)address;
 	lock(queue);
 	fill(queue);
 	int count = queue->kept_count;

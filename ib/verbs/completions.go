@@ -101,7 +101,7 @@ func (q *CompletionQueue) EndPeeks() { C.weft_queue_end_peeks(q.queue) }
 
 // Poll returns up to a Batch of completions, valid until the next call.
 func (q *CompletionQueue) Poll() ([]Completion, error) {
-	count := C.weft_queue_poll(q.queue, (*C.struct_weft_completion)(unsafe.Pointer(q.polled)))
+	count := C.weft_queue_poll(C.weft_queue_address(q.peek.Address), (*C.struct_weft_completion)(unsafe.Pointer(q.polled)))
 	return q.polled[:max(count, 0)], check("ibv_poll_cq", count)
 }
 

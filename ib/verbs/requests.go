@@ -39,5 +39,5 @@ var _ [C.sizeof_struct_weft_request]byte = [unsafe.Sizeof(Request{})]byte{}
 // Post posts from one request to a Batch of them, with one doorbell.
 func (p *Pair) Post(requests []Request) error {
 	first := (*C.struct_weft_request)(unsafe.Pointer(&requests[0]))
-	return check("ibv_post_send", C.weft_ibv_post(p.raw, first, C.int(len(requests))))
+	return check("ibv_post_send", C.weft_ibv_post(C.weft_pair_address(uintptr(unsafe.Pointer(p.raw))), first, C.int(len(requests))))
 }
