@@ -48,8 +48,10 @@ struct fabric *fabric_create(int fd) {
 
 static bool acquired(struct fabric *f, int result) {
 	if (result == EOWNERDEAD) result = pthread_mutex_consistent(&f->lock);
-	if (!result) atomic_store_explicit(&f->holder, own_pid, memory_order_relaxed);
-	return !result;
+	if (result) return false;
+	atomic_store_explicit(&f->holder, own_pid, memory_order_relaxed);
+	for (int i = 0; f->splits_locks && i < f->nic_count; i++) spin_lock(&f->nics[i].inbound);
+	return true;
 }
 
 bool fabric_try_lock(struct fabric *f) { return acquired(f, pthread_mutex_trylock(&f->lock)); }
@@ -83,6 +85,7 @@ void fabric_lock(struct fabric *f) {
 }
 
 void fabric_unlock(struct fabric *f) {
+	for (int i = 0; f->splits_locks && i < f->nic_count; i++) spin_unlock(&f->nics[i].inbound);
 	// The holder's name stays, as the process may be stopped before the next line has run.
 	pthread_mutex_unlock(&f->lock);
 	int self = own_pid;

@@ -15,6 +15,7 @@ import (
 	"unsafe"
 
 	"github.com/stretchr/testify/require"
+	"go.uber.org/atomic"
 	"golang.org/x/sys/unix"
 
 	"weft/test/internal/harness"
@@ -39,6 +40,7 @@ type Fabric struct {
 	// joined says that the test's parent has made the fabric, and this process only names its parts.
 	joined     bool
 	nics, gpus int
+	hasRealGPU atomic.Bool
 }
 
 // New makes a fabric. In the body of Host.Run it returns the one that the parent has made.
@@ -86,6 +88,9 @@ func (f *Fabric) work() func() {
 	const reapEvery = 20
 	turn := 0
 	return func() {
+		if f.hasRealGPU.Load() {
+			return
+		}
 		defer f.lock()()
 		if turn++; turn%reapEvery == 0 {
 			C.fabric_reap(f.shared)
@@ -138,6 +143,13 @@ func (f *Fabric) Set(change func(*Knobs)) {
 			n.Set(change)
 		}
 	}
+}
+
+// SplitLocks is for a benchmark whose ranks run side by side. No rank then waits for the copies of another, and a completion
+// is counted when it is polled. It precedes the ranks, and nothing may be broken afterwards.
+func (f *Fabric) SplitLocks() {
+	defer f.lock()()
+	f.shared.splits_locks = true
 }
 
 // as views a C struct as the Go type that is laid out like it.

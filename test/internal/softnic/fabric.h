@@ -3,6 +3,7 @@
 #pragma once
 #include <infiniband/verbs.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -68,7 +69,7 @@ struct port {
 	uint16_t lid, pkeys[MAX_PKEYS];
 	struct gid gids[MAX_GIDS];
 	struct cable cable;
-	int64_t free_at; // when all that was posted has left
+	_Alignas(64) int64_t free_at; // when all that was posted has left
 };
 
 // A posted request, for the test to look at.
@@ -77,16 +78,17 @@ struct record {
 };
 
 struct nic {
-	struct fabric *fabric;
+	_Alignas(64) atomic_bool inbound; // with split locks, held by whoever works on requests to this NIC
+	_Alignas(64) struct fabric *fabric;
 	char name[32];
-	int host, pci_switch, port_count;
+	int host, pci_switch, port_count, gbps;
 	uint32_t vendor, part;
 	uint64_t guid;
 	bool absent, has_peer_memory;
 	struct limits limits;
 	struct knobs knobs;
-	struct counters counters;
-	struct refusal refusals[COMMANDS];
+	_Alignas(64) struct counters counters;
+	_Alignas(64) struct refusal refusals[COMMANDS];
 	bool holds[COMMANDS];
 	int64_t calls[COMMANDS], held;
 	struct port ports[MAX_PORTS];
@@ -102,6 +104,7 @@ struct held_write {
 
 struct gpu {
 	int host, pci_switch;
+	bool real;
 	int64_t allocated;
 	int64_t hold;            // how long a write stays invisible unless it is flushed
 	bool relaxed_reads_pass; // a read through a relaxed region flushes nothing
@@ -163,9 +166,10 @@ struct queue {
 	int channel; // a pipe of struct event, or -1
 	bool armed, solicited_only;
 	atomic_bool broken;
-	atomic_uint written, polled;
 	uint32_t size, mask;
 	struct completion *ring;
+	_Alignas(64) atomic_bool locked; // with split locks
+	atomic_uint written, polled;
 };
 
 struct parts {
@@ -179,8 +183,11 @@ struct receive {
 };
 
 struct receives {
-	uint32_t size, mask, max_parts, posted, consumed, retired;
+	uint32_t size, mask, max_parts;
 	struct receive *ring;
+	_Alignas(64) atomic_uint posted;
+	_Alignas(64) uint32_t consumed;
+	_Alignas(64) atomic_uint retired;
 };
 
 enum landing { NOTHING_LANDED, HALF_LANDED, ALL_LANDED };
@@ -202,12 +209,13 @@ struct pair {
 	struct queue *send_queue, *receive_queue;
 	struct receives *receives, own_receives;
 	bool signals_all;
-	struct ibv_qp_attr attributes; // all that has been set; the PSNs advance
+	struct ibv_qp_attr attributes; // all that has been set
 	uint32_t ece_options;
 	struct port *port, *destination;
+	_Alignas(64) uint32_t expected_psn;
 
 	// Each request passes these counts in turn. Its slot is free only once it is retired.
-	uint32_t posted, delivered, completed, retired;
+	_Alignas(64) uint32_t next_psn, posted, delivered, completed, retired;
 	uint32_t mask, slot_bytes;
 	char *ring;
 
@@ -222,9 +230,13 @@ struct pair {
 
 struct fabric {
 	struct fabric *address;
-	pthread_mutex_t lock;
+	struct gpu *real_gpu; // if there is one, a single process has all ranks, and does all the NICs' work
+	// With split locks, two ranks do not wait for each other: a post takes only its destination's lock, and a
+	// poll its queue's. The fabric's lock includes those of all NICs. No process may stop or die meanwhile.
+	bool splits_locks;
+	_Atomic int64_t due;  // when there is work next; every poll reads it
+	_Alignas(64) pthread_mutex_t lock;
 	atomic_int holder, stop_again;
-	_Atomic int64_t due; // when there is work next
 	uint64_t serial;
 	unsigned seed;
 	char *heap_end;
@@ -250,6 +262,14 @@ struct spans {
 	int count;
 	struct span of[MAX_PARTS];
 };
+
+static inline void spin_lock(atomic_bool *lock) {
+	enum { SPINS = 1000 };
+	for (int tries = 0; *lock || atomic_exchange(lock, true); tries++)
+		if (tries >= SPINS) sched_yield();
+}
+
+static inline void spin_unlock(atomic_bool *lock) { atomic_store_explicit(lock, false, memory_order_release); }
 
 // fabric.c. All functions but the first five expect the lock to be held.
 extern int own_pid;
@@ -279,7 +299,7 @@ void pair_destroy(struct pair *p);
 
 // transport.c
 bool port_has(const struct port *port, const struct ibv_ah_attr *address);
-void pair_ring(struct pair *p, uint32_t first);
+bool pair_ring(struct pair *p, uint32_t first);
 void fabric_run(struct fabric *f);
 
 // pci.c
@@ -288,6 +308,12 @@ enum landing memory_write(struct pair *p, const struct spans *to, const struct s
 void memory_read(struct pair *responder, const struct spans *to, const struct spans *from, uint32_t length);
 void gpu_release(struct gpu *g, const struct nic *from, int64_t due_by);
 void nic_release(struct nic *n);
+
+// cuda.c. Only cuda_prepare expects the lock.
+enum cuda_memory { NOT_CUDAS, CUDA_HOST, CUDA_DEVICE };
+enum cuda_memory cuda_memory_at(const void *address);
+void cuda_prepare(const struct nic *n);
+void cuda_copy(const struct nic *n, void *to, const void *from, size_t length);
 
 // faults.c
 void nic_raise(struct nic *n, enum ibv_event_type type, int port);

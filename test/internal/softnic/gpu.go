@@ -34,6 +34,12 @@ func (h *Host) addGPU(pciSwitch int, amd bool) *GPU {
 	return g
 }
 
+func (g *GPU) makeReal() {
+	g.fabric.hasRealGPU.Store(true)
+	defer g.fabric.lock()()
+	g.shared.real, g.fabric.shared.real_gpu = true, g.shared
+}
+
 // UntilFlushed is longer than any test.
 const UntilFlushed = 24 * time.Hour
 

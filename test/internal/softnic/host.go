@@ -25,6 +25,9 @@ type HostSpec struct {
 	DMABuf bool
 	// Virtual shows a hypervisor.
 	Virtual bool
+	// RealGPU, unless empty, is the PCI address of this machine's GPU, which takes the place of the host's first.
+	// One process must then hold all ranks. Its NICs copy the GPU's memory through CUDA, and neither tear nor hold writes.
+	RealGPU string
 }
 
 // SwitchSpec is a PCI switch. Between two switches, traffic crosses the CPU.
@@ -96,6 +99,9 @@ func (f *Fabric) addHost(spec HostSpec) *Host {
 			h.NICs = append(h.NICs, h.addNIC(number, nic, !spec.NoPeerMemory))
 		}
 	}
+	if spec.RealGPU != "" {
+		h.GPUs[0].makeReal()
+	}
 	if !f.joined {
 		h.writeTree(spec)
 	}
@@ -105,7 +111,7 @@ func (f *Fabric) addHost(spec HostSpec) *Host {
 // Env returns the settings that put a program on the host, and have the plugin use verbs and loopback. More may follow.
 func (h *Host) Env(more ...string) []string {
 	return slices.Concat([]string{
-		"LD_PRELOAD=" + library(h.fabric.t), fabricVariable + "=" + h.fabric.file, rootVariable + "=" + h.path("/"),
+		"LD_PRELOAD=" + Library(h.fabric.t), fabricVariable + "=" + h.fabric.file, rootVariable + "=" + h.path("/"),
 		fmt.Sprint(hostVariable, "=", h.index), hostnameVariable + "=" + h.Name,
 		"NCCL_WEFT_BACKEND=ib", "NCCL_SOCKET_IFNAME==lo",
 	}, more)
@@ -121,6 +127,9 @@ func (h *Host) Run(t *testing.T, settings []string, body func()) {
 	t.Helper()
 	harness.Isolated{Env: h.Env(settings...)}.Run(t, body)
 }
+
+// Fabric returns the one that the host is part of.
+func (h *Host) Fabric() *Fabric { return h.fabric }
 
 // Counters returns the sum over the host's NICs.
 func (h *Host) Counters() (sum Counters) {
@@ -149,4 +158,4 @@ func (h *Host) link(name, target string) {
 }
 
 // Preload returns a setting, to follow those of Env, that loads another library too.
-func (h *Host) Preload(other string) string { return "LD_PRELOAD=" + library(h.fabric.t) + " " + other }
+func (h *Host) Preload(other string) string { return "LD_PRELOAD=" + Library(h.fabric.t) + " " + other }

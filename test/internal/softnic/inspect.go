@@ -121,7 +121,7 @@ func (n *NIC) Pairs() (pairs []Pair) {
 		pairs = append(pairs, Pair{
 			Number: PairNumber(p.number), Peer: PairNumber(a.dest_qp_num), Port: int(a.port_num),
 			Loop: p.destination == p.port && a.dest_qp_num == p.number, Failed: a.qp_state == C.IBV_QPS_ERR,
-			SharedReceives: p.receives != &p.own_receives, PostedReceives: int(p.receives.posted - p.receives.consumed),
+			SharedReceives: p.receives != &p.own_receives, PostedReceives: int(uint32(p.receives.posted) - uint32(p.receives.consumed)),
 			Inline: int(a.cap.max_inline_data), ECEOptions: uint32(p.ece_options), Route: routeOf(a),
 		})
 	}

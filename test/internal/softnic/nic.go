@@ -70,7 +70,7 @@ func (h *Host) addNIC(pciSwitch int, spec NICSpec, peerMemory bool) *NIC {
 	}
 	s.fabric, s.host, s.pci_switch, s.port_count = f.shared, C.int(h.index), C.int(pciSwitch), C.int(len(n.Ports))
 	s.vendor, s.part, s.guid = C.uint32_t(profile.Vendor), C.uint32_t(profile.Part), C.uint64_t(0xb8cef60300000000+uint64(f.nics))
-	s.has_peer_memory = C.bool(peerMemory)
+	s.has_peer_memory, s.gbps = C.bool(peerMemory), C.int(profile.Gbps)
 	*as[Limits](&s.limits) = profile.Limits
 	*as[Knobs](&s.knobs) = Knobs{Latency: 3 * time.Microsecond, ResolveTimeout: time.Second, ECEOptions: 0b11, AdaptiveRouting: profile.InfiniBand}
 	f.shared.nic_count++

@@ -26,7 +26,23 @@ static bool reach_process(struct nic *n, __typeof__(process_vm_readv) *call, cha
 	return moved == (ssize_t)length;
 }
 
+// copy_words keeps whole words whole and in order, for a reader that does not wait for the completion. None reads a longer write so.
+static void copy_words(char *to, const char *from, size_t length) {
+	enum { LONGEST_POLLED = 64 << 10, WORD = sizeof(uint64_t) };
+	size_t done = 0;
+	if (length <= LONGEST_POLLED && ((uintptr_t)to | (uintptr_t)from) % WORD == 0)
+		for (; done + WORD <= length; done += WORD) *(volatile uint64_t *)(to + done) = *(const uint64_t *)(from + done);
+	memcpy(to + done, from + done, length - done);
+}
+
+static void copy_beside_real_gpu(struct span to, struct span from, size_t length) {
+	const struct region *on_gpu = from.region && from.region->gpu ? from.region : to.region;
+	if (on_gpu->gpu) cuda_copy(on_gpu->context->nic, to.memory, from.memory, length);
+	else copy_words(to.memory, from.memory, length);
+}
+
 static void copy_span(struct nic *n, struct span to, struct span from, size_t length) {
+	if (n->fabric->real_gpu) return copy_beside_real_gpu(to, from, length);
 	if (n->knobs.copy_limit) { // a benchmark has no time for system calls
 		if (to.pid == own_pid) to.pid = 0;
 		if (from.pid == own_pid) from.pid = 0;
@@ -94,7 +110,9 @@ static struct units units_of(const struct pair *p, const struct spans *to, const
 	const struct gpu *g = gpu_of(to);
 	uintptr_t address = (uintptr_t)to->of->memory;
 	size_t packet = 128u << p->attributes.path_mtu;
-	if (g && g->hold) return (struct units){0};
+	if (g && (g->hold || g->real)) return (struct units){0};
+	// A real GPU reads the halves of a line of host memory at different times, so LL128's flags come well after the first halves.
+	if (p->port->nic->fabric->real_gpu && r->opcode <= IBV_WR_RDMA_WRITE_WITH_IMM) return (struct units){CACHE_LINE, (address + CACHE_LINE) % PCI_PAYLOAD};
 	// The CPU cuts a write into cache lines, and relaxed ordering lets those pass each other.
 	if (g && to->of->region->access & IBV_ACCESS_RELAXED_ORDERING) {
 		size_t size = g->pci_switch == p->destination->nic->pci_switch ? PCI_PAYLOAD : CACHE_LINE;

@@ -26,6 +26,10 @@ void queue_break(struct queue *q) {
 	if (!atomic_exchange(&q->broken, true)) context_raise(q->object.context, IBV_EVENT_CQ_ERR, 0, &q->object);
 }
 
+static void lock_queue(struct queue *q) {
+	if (q->object.context->nic->fabric->splits_locks) spin_lock(&q->locked);
+}
+
 static void push(struct pair *p, struct queue *q, struct completion c, bool solicited) {
 	struct context *context = q->object.context;
 	struct counters *counters = &context->nic->counters;
@@ -44,13 +48,14 @@ static void push(struct pair *p, struct queue *q, struct completion c, bool soli
 		c.wc.vendor_err = 0x80 + c.wc.status;
 		counters->failed_completions++;
 	}
+	lock_queue(q);
 	q->ring[q->written & q->mask] = c;
 	atomic_store_explicit(&q->written, q->written + 1, memory_order_release);
-	counters->completions++;
-	if (q->armed && (!q->solicited_only || solicited || c.wc.status != IBV_WC_SUCCESS)) {
-		q->armed = false;
-		counters->interrupts += notify(context->pid, q->channel, (struct event){.object = q, .serial = q->object.serial});
-	}
+	bool interrupts = q->armed && (!q->solicited_only || solicited || c.wc.status != IBV_WC_SUCCESS);
+	if (interrupts) q->armed = false;
+	spin_unlock(&q->locked);
+	if (!context->nic->fabric->splits_locks) counters->completions++; // or else its poller counts it
+	if (interrupts) counters->interrupts += notify(context->pid, q->channel, (struct event){.object = q, .serial = q->object.serial});
 }
 
 void queue_retire(const struct completion *c) {
@@ -101,6 +106,7 @@ void pair_stop(struct pair *p) {
 }
 
 static void discard_completions(struct queue *q, uint32_t pair, bool sends_too) {
+	lock_queue(q);
 	uint32_t kept = q->polled;
 	for (uint32_t i = q->polled; i != q->written; i++) {
 		struct completion c = q->ring[i & q->mask];
@@ -108,6 +114,7 @@ static void discard_completions(struct queue *q, uint32_t pair, bool sends_too) 
 		else q->ring[kept++ & q->mask] = c;
 	}
 	q->written = kept;
+	spin_unlock(&q->locked);
 }
 
 void pair_drop_receives(struct pair *p) { discard_completions(p->receive_queue, p->number, false); }

@@ -43,12 +43,18 @@ import (
 	"weft/test/internal/harness"
 )
 
-// Main runs a suite, or the role of a child. Without root, the suite runs in one user namespace: ranks must
-// mount their hosts' files, and reach each other's memory.
+// Main runs a suite, or the role of a child.
 func Main(m *testing.M, roles ...child.Role) {
 	harness.RunChild(m, roles...)
+	BecomeRoot()
+	os.Exit(m.Run())
+}
+
+// BecomeRoot starts the program again in a user namespace, unless it is root. Ranks must
+// mount their hosts' files, and reach each other's memory.
+func BecomeRoot() {
 	if os.Geteuid() == 0 {
-		os.Exit(m.Run())
+		return
 	}
 	unshare, err := exec.LookPath("unshare")
 	if err == nil {
@@ -63,8 +69,15 @@ var built struct {
 	path string
 }
 
-// library returns the path of libibverbs.so.1, which is compiled when a source has changed.
-func library(t testing.TB) string {
+// UseLibrary names a copy of Library, for a machine that cannot compile it.
+func UseLibrary(path string) {
+	built.Lock()
+	defer built.Unlock()
+	built.path = path
+}
+
+// Library returns the path of libibverbs.so.1, which is compiled when a source has changed.
+func Library(t testing.TB) string {
 	t.Helper()
 	built.Lock()
 	defer built.Unlock()

@@ -17,7 +17,7 @@ func TestMain(m *testing.M) { Main(m) }
 
 func TestTheRulesOfVerbsHold(t *testing.T) {
 	program := filepath.Join(t.TempDir(), "rules")
-	harness.CompileC(t, "test/internal/softnic/testdata/rules.c", library(t), "-o", program)
+	harness.CompileC(t, "test/internal/softnic/testdata/rules.c", Library(t), "-o", program)
 	// Its queues are no longer than was asked.
 	host := New(t, WithoutGPUs(BnxtRE, 2)).Hosts[0]
 	run := func(t *testing.T, arguments ...string) string {
@@ -37,7 +37,7 @@ func TestTheRulesOfVerbsHold(t *testing.T) {
 
 // NCCL's own transport looks these up, by these versions.
 func TestItHasTheSymbolsThatNCCLNeeds(t *testing.T) {
-	file, err := elf.Open(library(t))
+	file, err := elf.Open(Library(t))
 	require.NoError(t, err)
 	defer file.Close()
 	symbols, err := file.DynamicSymbols()
@@ -49,7 +49,7 @@ func TestItHasTheSymbolsThatNCCLNeeds(t *testing.T) {
 	for version, names := range map[string]string{
 		"1.1": `get_device_list free_device_list get_device_name open_device close_device get_async_event ack_async_event query_device query_port
 			query_gid query_qp alloc_pd dealloc_pd reg_mr dereg_mr create_cq destroy_cq create_qp modify_qp destroy_qp fork_init event_type_str`,
-		"1.8": "reg_mr_iova2", "1.10": "query_ece set_ece", "1.12": "reg_dmabuf_mr",
+		"1.8": "reg_mr_iova2", "1.10": "query_ece set_ece", "1.12": "reg_dmabuf_mr", "1.16": "query_port_speed",
 	} {
 		for name := range strings.FieldsSeq(names) {
 			assert.Equal(t, "IBVERBS_"+version, versions["ibv_"+name], name)

@@ -1,7 +1,9 @@
 package softnic
 
 import (
+	"cmp"
 	"fmt"
+	"os"
 	"path"
 	"strconv"
 	"strings"
@@ -23,9 +25,12 @@ func (h *Host) writeTree(spec HostSpec) {
 	h.writeFiles("", machine("1", "2"))
 	h.WriteFile("/proc/driver/rtc", "")
 	h.WriteFile("/sys/module/ib_core/refcnt", "1")
-	nics := h.NICs
+	nics, firstBus := h.NICs, 0x10
+	if _, bus, _ := strings.Cut(spec.RealGPU, ":"); bus != "" && bus < "80" {
+		firstBus = 0x80
+	}
 	for number, s := range spec.Switches {
-		h.writeSwitch(0x10*(number+1), s, spec.AMD, nics)
+		h.writeSwitch(firstBus+0x10*number, s, &spec, nics)
 		nics = nics[len(s.NICs):]
 	}
 	if len(h.GPUs) > 0 {
@@ -34,7 +39,7 @@ func (h *Host) writeTree(spec HostSpec) {
 }
 
 // writeSwitch writes a root complex with a root port, a switch, and the cards behind that.
-func (h *Host) writeSwitch(bus int, s SwitchSpec, amd bool, nics []*NIC) {
+func (h *Host) writeSwitch(bus int, s SwitchSpec, host *HostSpec, nics []*NIC) {
 	bridge := function{0x060400, 0x1000, 0xc030, s.Socket}
 	rootPort := h.writeFunction(fmt.Sprintf("/sys/devices/pci0000:%02x/0000:%02[1]x:01.0", bus), bridge)
 	upstream := h.writeFunction(fmt.Sprintf("%s/0000:%02x:00.0", rootPort, bus+1), bridge)
@@ -45,11 +50,13 @@ func (h *Host) writeSwitch(bus int, s SwitchSpec, amd bool, nics []*NIC) {
 		return fmt.Sprintf("%s/0000:%02x:00", downstream, bus+2+slots)
 	}
 	gpu := function{0x030200, 0x10de, 0x2330, s.Socket}
-	if amd {
+	if host.AMD {
 		gpu = function{0x120000, 0x1002, 0x74a1, s.Socket}
 	}
 	for range s.GPUs {
-		h.writeFunction(nextCard()+".0", gpu)
+		slot, address := path.Split(nextCard() + ".0")
+		h.writeFunction(slot+cmp.Or(host.RealGPU, address), gpu)
+		host.RealGPU = ""
 	}
 	card, number := "", 0
 	for i, spec := range s.NICs {
@@ -70,6 +77,13 @@ func (h *Host) writeFunction(dir string, f function) string {
 		"max_link_speed": "32.0 GT/s PCIe", "max_link_width": "16", "numa_node": strconv.Itoa(f.socket),
 	})
 	h.link("/sys/bus/pci/devices/"+path.Base(dir), "../../.."+strings.TrimPrefix(dir, "/sys"))
+	h.link(dir+"/subsystem", "/sys/bus/pci")
+	// NCCL finds a function by way of its bus.
+	bus := "/pci_bus/" + path.Base(dir)[:len("0000:00")]
+	if _, err := os.Lstat(h.path("/sys/class" + bus)); err != nil {
+		h.WriteFile(path.Dir(dir)+bus+"/uevent", "")
+		h.link("/sys/class"+bus, "../.."+strings.TrimPrefix(path.Dir(dir), "/sys")+bus)
+	}
 	return dir
 }
 

@@ -164,7 +164,7 @@ static bool deliver(struct pair *p, struct pair *peer, struct request *r, const 
 	if (is_orphaned(p) || is_orphaned(peer)) return false; // the copy has failed
 	p->delivered++;
 	p->not_ready_retries = 0;
-	p->attributes.sq_psn = peer->attributes.rq_psn = (p->attributes.sq_psn + 1) & PSN_MASK;
+	p->next_psn = peer->expected_psn = (p->next_psn + 1) & PSN_MASK;
 	p->port->nic->counters.bytes += r->length;
 	if (is_send || r->opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
 		struct ibv_wc wc = {.opcode = is_send ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM, .byte_len = r->length, .src_qp = p->number};
@@ -196,7 +196,7 @@ static int64_t step(struct pair *p, int64_t now) {
 	if (is_paused(p)) return start_timer(p, now), now + SHORTLY;
 
 	struct pair *peer = reach(p);
-	p->lost = !peer || (r && peer->attributes.rq_psn != p->attributes.sq_psn);
+	p->lost = !peer || (r && peer->expected_psn != p->next_psn);
 	if (!p->lost && r && !deliver(p, peer, r, &local, now)) return now;
 	if (!p->lost && answers(peer, p)) acknowledge(p);
 	else start_timer(p, now);
@@ -223,9 +223,9 @@ void pair_keep_busy(struct pair *p) {
 	f->busy = p;
 }
 
-// pair_ring is the doorbell for the requests from first on.
-void pair_ring(struct pair *p, uint32_t first) {
-	if (p->attributes.qp_state == IBV_QPS_ERR) return pair_fail(p);
+// pair_ring is the doorbell for the requests from first on. It returns whether the pair must be kept busy.
+bool pair_ring(struct pair *p, uint32_t first) {
+	if (p->attributes.qp_state == IBV_QPS_ERR) return pair_fail(p), false;
 	struct fabric *f = p->port->nic->fabric;
 	const struct knobs *k = &p->port->nic->knobs;
 	int64_t now = clock_now();
@@ -235,7 +235,7 @@ void pair_ring(struct pair *p, uint32_t first) {
 		if (k->bytes_per_second) p->port->free_at += r->length * 1000000000L / k->bytes_per_second;
 		r->due = p->port->free_at + k->latency + (k->jitter ? rand_r(&f->seed) % k->jitter : 0);
 	}
-	if (advance(f, p, now)) pair_keep_busy(p);
+	return advance(f, p, now);
 }
 
 // fabric_run does all work that is due.

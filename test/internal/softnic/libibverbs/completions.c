@@ -44,7 +44,7 @@ int ibv_destroy_cq(struct ibv_cq *cq) {
 }
 
 // The NICs have no processor of their own. They borrow that of whoever polls.
-static void lend_processor(void) {
+void lend_processor(void) {
 	int64_t due = atomic_load_explicit(&fabric->due, memory_order_relaxed);
 	if (due == NEVER || clock_now() < due || !fabric_try_lock(fabric)) return;
 	fabric_run(fabric);
@@ -56,7 +56,8 @@ int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completions) {
 	lend_processor();
 	if (q->broken) return -1;
 	if (q->polled == q->written) return 0;
-	LOCKED;
+	atomic_bool *part = fabric->splits_locks ? &q->locked : NULL;
+	lock_part(part);
 	int count = 0;
 	uint32_t next = q->polled;
 	for (; count < room && next != q->written; next++) {
@@ -65,6 +66,8 @@ int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completions) {
 		queue_retire(c);
 	}
 	atomic_store_explicit(&q->polled, next, memory_order_relaxed);
+	if (part) nic_of(cq->context)->counters.completions += count;
+	unlock_part(part);
 	return count;
 }
 

@@ -95,6 +95,13 @@ int ibv_query_port(struct ibv_context *context, uint8_t number, struct _compat_i
 	return 0;
 }
 
+// The speed is in units of 100 Mb/s.
+int ibv_query_port_speed(struct ibv_context *context, uint32_t number, uint64_t *speed) {
+	int error = port_of(context, number) ? run_command(context, QUERY_PORT) : EINVAL;
+	if (!error) *speed = nic_of(context)->gbps * 10;
+	return error;
+}
+
 int ibv_query_gid(struct ibv_context *context, uint8_t number, int index, union ibv_gid *gid) {
 	const struct port *port = port_of(context, number);
 	if (!port || index < 0 || index >= MAX_GIDS) return errno = EINVAL, -1;

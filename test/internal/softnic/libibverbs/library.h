@@ -65,6 +65,10 @@ static inline void unlock_at_end(struct fabric **f) { fabric_unlock(*f); }
 extern struct fabric *fabric;
 extern int own_host;
 
+// lock_part takes one of the split locks, or the fabric's if given none.
+static inline void lock_part(atomic_bool *part) { part ? spin_lock(part) : fabric_lock(fabric); }
+static inline void unlock_part(atomic_bool *part) { part ? spin_unlock(part) : fabric_unlock(fabric); }
+
 // commands.c
 void sleep_for(int64_t nanoseconds);
 int refusal(struct nic *n, enum command command);
@@ -76,6 +80,7 @@ int open_event_pipe(void);
 void await_acknowledgements(atomic_int *unacknowledged);
 
 // completions.c and post.c
+void lend_processor(void);
 int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completions);
 int req_notify_cq(struct ibv_cq *cq, int solicited_only);
 struct receives new_receives(const struct nic *n, uint32_t size, uint32_t max_parts);

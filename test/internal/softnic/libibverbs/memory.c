@@ -5,16 +5,19 @@
 #include <unistd.h>
 
 static struct gpu *gpu_at(uint64_t address) {
+	if (fabric->real_gpu) return cuda_memory_at((void *)address) == CUDA_DEVICE ? fabric->real_gpu : NULL;
 	uint64_t index = (address - (uintptr_t)fabric - GPU_WINDOW) / GPU_BYTES;
 	return index < MAX_GPUS ? &fabric->gpus[index] : NULL;
 }
 
 static bool is_allocated(const struct gpu *g, uint64_t address, size_t length) {
+	if (g->real) return gpu_at(address + length - 1) == g;
 	return g->host == own_host && (int64_t)((address - (uintptr_t)fabric) % GPU_BYTES + length) <= g->allocated;
 }
 
 // pin faults the pages in, and fails where the kernel's pinning would.
 static bool pin(uint64_t address, size_t length, unsigned access) {
+	if (fabric->real_gpu && cuda_memory_at((void *)address) == CUDA_HOST) return true;
 	uint64_t skew = address % getpagesize();
 	return !madvise((void *)(address - skew), length + skew, access & IBV_ACCESS_LOCAL_WRITE ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
 }
@@ -36,7 +39,8 @@ static struct ibv_mr *add_region(struct ibv_pd *pd, uint64_t address, size_t len
 	struct region *r = &fabric->regions[index];
 	// Only eight bits tell a key from the earlier ones of its entry.
 	uint32_t key = 1 << 24 | index << 8 | (uint8_t)(r->key + 1);
-	char *memory = (char *)address - (g ? GPU_WINDOW - GPU_CONTENTS : 0);
+	char *memory = (char *)address - (g && !g->real ? GPU_WINDOW - GPU_CONTENTS : 0);
+	if (g && g->real) cuda_prepare(n);
 	*r = (struct region){context_of(pd->context), pd, key, access, start, length, memory, g, method == REGISTER_DMA_BUF};
 	n->counters.registrations++;
 	n->counters.gpu_registrations += g != NULL;

@@ -90,6 +90,8 @@ static int move_forward(struct ibv_qp *qp, const struct ibv_qp_attr *wanted, int
 	if (p->attributes.qp_state != t->from) return context_of(qp->context)->dead ? EIO : EINVAL; // it has failed meanwhile
 	p->port = port, p->destination = destination;
 	apply(&p->attributes, wanted, mask);
+	if (mask & IBV_QP_RQ_PSN) p->expected_psn = p->attributes.rq_psn;
+	if (mask & IBV_QP_SQ_PSN) p->next_psn = p->attributes.sq_psn;
 	return 0;
 }
 

@@ -44,14 +44,19 @@ static int add_request(struct nic *n, struct pair *p, const struct ibv_send_wr *
 int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **refused) {
 	struct nic *n = nic_of(qp->context);
 	struct pair *p = pair_handle(qp)->shared;
-	LOCKED;
+	atomic_bool *part = fabric->splits_locks && p->destination ? &p->destination->nic->inbound : NULL;
+	lock_part(part);
 	uint32_t first = p->posted;
 	int error = 0;
 	while (wr && !(error = add_request(n, p, wr))) wr = wr->next;
 	if (error) *refused = wr;
-	if (p->posted != first) {
-		n->counters.doorbells++;
-		pair_ring(p, first);
+	n->counters.doorbells += p->posted != first;
+	bool has_work = p->posted != first && pair_ring(p, first);
+	unlock_part(part);
+	if (has_work) {
+		LOCKED;
+		pair_keep_busy(p);
+		fabric_wake_at(fabric, 0);
 	}
 	return error;
 }
@@ -64,7 +69,7 @@ static int add_receives(struct nic *n, struct receives *q, struct ibv_recv_wr *w
 		struct receive *r = &q->ring[q->posted & q->mask];
 		r->id = wr->wr_id;
 		copy_parts(&r->parts, wr->sg_list, wr->num_sge);
-		q->posted++;
+		atomic_store_explicit(&q->posted, q->posted + 1, memory_order_release);
 		n->counters.receives++;
 	}
 	return 0;
@@ -72,6 +77,8 @@ static int add_receives(struct nic *n, struct receives *q, struct ibv_recv_wr *w
 
 int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **refused) {
 	struct pair *p = pair_handle(qp)->shared;
+	// One thread posts to a receive queue, and its count tells the other end.
+	if (fabric->splits_locks && !qp->srq && p->attributes.qp_state == IBV_QPS_RTS) return add_receives(nic_of(qp->context), p->receives, wr, refused);
 	LOCKED;
 	if (qp->srq || p->attributes.qp_state == IBV_QPS_RESET) return *refused = wr, EINVAL;
 	int error = add_receives(nic_of(qp->context), p->receives, wr, refused);
@@ -80,6 +87,7 @@ int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **re
 }
 
 int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **refused) {
+	if (fabric->splits_locks) return add_receives(nic_of(srq->context), receives_handle(srq)->shared, wr, refused);
 	LOCKED;
 	return add_receives(nic_of(srq->context), receives_handle(srq)->shared, wr, refused);
 }
