@@ -38,12 +38,16 @@ class Contender:
         return self.settings.get("NCCL_NET", "").lower() == "socket"
 
     @property
+    def is_ib(self) -> bool:
+        return self.settings.get("NCCL_NET", "").lower() == "ib"
+
+    @property
     def is_limit(self) -> bool:
         return self.settings.get("NCCL_NET", "").lower() == LIMIT
 
     @property
     def is_weft(self) -> bool:
-        return not self.is_socket and not self.is_limit
+        return not (self.is_socket or self.is_ib or self.is_limit)
 
 
 def parse_settings(text: str) -> dict[str, str]:

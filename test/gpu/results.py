@@ -20,6 +20,8 @@ class Results:
         self.machine = machine
         self.shared_settings = shared_settings
         self.contenders: list[Contender] = []
+        # More groups of contenders, by title. They get tables of their own, and no chart.
+        self.comparisons: dict[str, list[Contender]] = {}
         self.samples: list[tables.Sample] = []
         self.passed: list[str] = []
         self.failures: list[str] = []
@@ -65,10 +67,10 @@ class Results:
             if chosen:
                 facts.append(f"{label}: `{' '.join(f'{name}={value}' for name, value in chosen.items())}`")
         sections = [bullets(facts)]
-        if self.samples:
-            rounds = max(sample.round for sample in self.samples)
-            sections.append(f"Two-rank all-reduce: median (range) of {rounds} interleaved round(s).")
-            sections += tables.render(self.contenders, self.samples)
+        for title, contenders in {"Two-rank all-reduce": self.contenders, **self.comparisons}.items():
+            if samples := [s for s in self.samples if any(s.contender == c.label for c in contenders)]:
+                sections.append(f"{title}: median (range) of {max(sample.round for sample in samples)} interleaved round(s).")
+                sections += tables.render(contenders, samples)
         sections += [bullets(self.passed), bullets([f"**FAILED** {failure}" for failure in self.failures])]
         if self.failures:
             sections.append(f"The output of every run is in {self.folder / 'runs.log'}.")

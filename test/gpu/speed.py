@@ -7,6 +7,7 @@ import re
 import shutil
 import time
 from argparse import ArgumentTypeError, Namespace
+from collections.abc import Callable
 from pathlib import Path
 
 import toolkit
@@ -15,7 +16,9 @@ from processes import Launch, run_together
 from results import Results
 from tables import Sample
 
-RESULT_LINE = re.compile(r"result +(\d+) B +([\d.]+) us +[\d.]+ GB/s +([\d.]+) cpu-s/GB")
+RESULT_LINE = re.compile(r"result +(\d+) B +([\d.]+) us +[\d.]+ GB/s +([\d.]+) cpu-s/GB(.*)")
+# Takes a contender's label and output, and returns why the run does not count, or an empty string.
+Objection = Callable[[str, str], str]
 
 
 def parse_sizes(text: str) -> list[int]:
@@ -44,7 +47,7 @@ def with_own_host_ids(copies: list[str]) -> dict[str, str]:
 def environment_of(contender: Contender, base: dict[str, str], weft: Path, scratch: Path) -> dict[str, str]:
     # LOCAL_WORLD_SIZE says, as a launcher would, that two ranks share this machine's cores.
     environment = {**base, "LOCAL_WORLD_SIZE": "2", **contender.settings}
-    if contender.is_socket:
+    if contender.is_socket or contender.is_ib:
         return {**environment, "NCCL_NET_PLUGIN": "none"}
     library = Path(environment.pop("NCCL_NET_PLUGIN", weft))
     if contender.is_limit:
@@ -57,14 +60,14 @@ def environment_of(contender: Contender, base: dict[str, str], weft: Path, scrat
     return environment
 
 
-def run_once(label: str, number: int, launch: Launch, args: Namespace, results: Results) -> bool:
+def run_once(label: str, number: int, launch: Launch, args: Namespace, results: Results, objection: Objection) -> bool:
     """Records one run, and reports whether it measured every size."""
     name = f"{label}, round {number}"
     started = time.monotonic()
     (outcome,) = run_together([launch], args.timeout)
     samples = [
-        Sample(label, number, int(size), float(microseconds), float(cpu))
-        for size, microseconds, cpu in RESULT_LINE.findall(outcome.output)
+        Sample(label, number, int(size), float(microseconds), float(cpu), *map(float, counts.split()[::2]))
+        for size, microseconds, cpu, counts in RESULT_LINE.findall(outcome.output)
     ]
     results.samples += samples
     results.log(name, outcome.output, time.monotonic() - started)
@@ -75,7 +78,19 @@ def run_once(label: str, number: int, launch: Launch, args: Namespace, results: 
         results.fail(name, f"{outcome.problem or 'ended'}, {where}", outcome.output)
     elif outcome.problem:
         results.fail(name, f"{outcome.problem}, while shutting down (its figures are kept)", outcome.output)
+    elif problem := objection(label, outcome.output):
+        results.fail(name, problem, outcome.output)
     return complete
+
+
+def interleave(launches: dict[str, Launch], rounds: int, args: Namespace, results: Results, objection: Objection = lambda *_: "") -> None:
+    order = list(launches)
+    for number in range(1, rounds + 1):
+        complete = [label for label in order if run_once(label, number, launches[label], args, results, objection)]
+        # A contender that cannot finish its first run would only spend GPU time on more.
+        if number == 1:
+            order = complete
+        order = order[1:] + order[:1]
 
 
 def prepare_program(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> tuple[list[str], dict[str, str]]:
@@ -102,11 +117,4 @@ def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) 
         for contender in args.contenders
     }
     results.contenders = args.contenders
-
-    order = list(launches)
-    for number in range(1, args.rounds + 1):
-        complete = [label for label in order if run_once(label, number, launches[label], args, results)]
-        # A contender that cannot finish its first run would only spend GPU time on more.
-        if number == 1:
-            order = complete
-        order = order[1:] + order[:1]
+    interleave(launches, args.rounds, args, results)

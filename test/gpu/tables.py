@@ -18,6 +18,10 @@ class Sample:
     bytes: int
     microseconds: float
     cpu_seconds_per_gb: float
+    # What software NICs did for one all-reduce.
+    doorbells: float = 0
+    completions: float = 0
+    gpu_operations: float = 0
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,11 @@ MEASURES = [
     Measure("GB/s (higher is better)", lambda size: size >= BANDWIDTH_FROM, lambda s: s.bytes / s.microseconds / 1e3, 2),
     Measure("CPU s/GB, both ranks", lambda size: size >= BANDWIDTH_FROM, lambda s: s.cpu_seconds_per_gb, 2),
     Measure("Busy cores, both ranks", lambda size: size < BANDWIDTH_FROM, lambda s: s.cpu_seconds_per_gb * s.bytes / s.microseconds / 1e3, 1),
+]
+COUNTS = [
+    Measure("Doorbells, both ranks", lambda _: True, lambda s: s.doorbells, 1),
+    Measure("Completions, both ranks", lambda _: True, lambda s: s.completions, 1),
+    Measure("Operations on GPU memory, both ranks", lambda _: True, lambda s: s.gpu_operations, 1),
 ]
 
 
@@ -79,6 +88,7 @@ def table(measure: Measure, sizes: list[int], contenders: list[Contender], sampl
         yardsticks["fastest socket"] = sockets
     if any(contender.label == LIMIT for contender in contenders):
         yardsticks[LIMIT] = [LIMIT]
+    yardsticks |= {contender.label: [contender.label] for contender in contenders if contender.is_ib}
     for name, labels in yardsticks.items():
         for label in (contender.label for contender in contenders if contender.is_weft):
             ratios = (ratio(measure, select(samples, label, size), fastest(samples, labels, size)) for size in sizes)
@@ -91,6 +101,6 @@ def render(contenders: list[Contender], samples: list[Sample]) -> list[str]:
     all_sizes = sorted({sample.bytes for sample in samples})
     return [
         table(measure, sizes, contenders, samples)
-        for measure in MEASURES
+        for measure in MEASURES + [count for count in COUNTS if any(map(count.of, samples))]
         if (sizes := list(filter(measure.covers, all_sizes)))
     ]

@@ -15,6 +15,7 @@ import collectives
 import compat
 import failover
 import protocols
+import verbs
 from processes import Launch, Outcome, run_together
 from results import Results
 
@@ -160,6 +161,45 @@ class FailoverPart(unittest.TestCase):
         ):
             with self.subTest(problem):
                 self.assertIn(problem, failover.problem_of(Outcome(self.LOG.replace(old, new), "")))
+
+
+class VerbsPart(unittest.TestCase):
+    LOG = (
+        "NCCL INFO NCCL_PROTO set by environment to LL128\n"
+        "NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/weft/0/GDRDMA\n"
+        "NCCL INFO Channel 00/0 : 1[0] -> 0[0] [receive] via NET/weft/1/GDRDMA\n"
+        "NCCL WARN NET/weft alpha mlx5_0 -> alpha: route mlx5_0 -> mlx5_2: the local link is down. Moving its connections to mlx5_1 -> mlx5_2\n"
+        "456 all-reduces are exact after 6 faults\n"
+    )
+
+    def test_only_sums_that_failed_over_in_the_chosen_memory_pass(self) -> None:
+        check = verbs.Check(verbs.WEFT, "gpu", "LL128")
+        self.assertEqual(verbs.problem_of(check, Outcome(self.LOG, "")), "")
+        for old, new, problem in (
+            ("1/GDRDMA", "1", "not only by weft/GDRDMA"),
+            ("NET/weft/", "NET/IB/", "not only by weft/GDRDMA"),
+            ("to LL128", "to Simple", "held to LL128"),
+            ("Moving", "", "no move"),
+            ("exact", "", "without a summary"),
+        ):
+            with self.subTest(problem):
+                self.assertIn(problem, verbs.problem_of(check, Outcome(self.LOG.replace(old, new), "")))
+
+    def test_counts_get_tables_and_more_operations_on_gpu_memory_fail(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            results = Results(Path(folder), {}, {})
+            args = Namespace(sizes=[8], timeout=30, plugin=Path(__file__))
+            script = """
+                case $NCCL_NET in weft) operations=3 ;; *) operations=2 ;; esac
+                echo "[send] via NET/$NCCL_NET/0/GDRDMA"
+                echo "result 8 B 12.0 us 0.0 GB/s 0.5 cpu-s/GB 6.00 doorbells 10.00 completions $operations gpu-operations"
+            """
+            runner = verbs.Runner(args, results, Path(folder), ["/bin/sh", "-c", script], [], {"NCCL_NET": "weft"})
+            runner.compare("gpu", [verbs.WEFT, verbs.IB], 1)
+            runner.judge_gpu_operations()
+            self.assertEqual(results.failures, ["verbs: weft takes more operations on GPU memory than NCCL at 8 B"])
+            for row in ("| ib-gpu | 6.0 |", "| weft-gpu | 10.0 |", "| **weft-gpu / ib-gpu** | 1.50 x |"):
+                self.assertIn(row, results.report())
 
 
 class ProtocolsPart(unittest.TestCase):

@@ -76,6 +76,15 @@ def build_plugin(name: str, folder: Path) -> Path:
     return compile_to(library, source, [os.environ.get("CC", "gcc"), "-O2", "-shared", "-fPIC", str(source), "-o", str(library)])
 
 
+def build_softhost(folder: Path) -> Path:
+    program, source = folder / "softhost", Path(__file__).with_name("softhost")
+    if not shutil.which(go := os.environ.get("GO", "go")):
+        raise SetupError("found no Go. Elsewhere, run 'go build ./test/gpu/softhost' and './softhost -build'; "
+                         "bring softhost and libibverbs.so here, and name the first with --softhost")
+    compile_to(program, source, [go, "build", "-C", str(source), "-o", str(program)])
+    return compile_to(program, source, ["env", "-C", str(source), str(program), "-build"])
+
+
 def compile_to(product: Path, source: Path, command: list[str]) -> Path:
     built = subprocess.run(command, capture_output=True, text=True, check=False)
     if built.returncode != 0:
@@ -83,13 +92,24 @@ def compile_to(product: Path, source: Path, command: list[str]) -> Path:
     return product
 
 
-def describe_gpu() -> str:
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+def query_gpu(fields: str) -> str:
+    """Returns what nvidia-smi says of the first GPU, or an empty string."""
+    query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
     try:
-        listing = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout
+        return subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.partition("\n")[0]
     except (OSError, subprocess.SubprocessError):
-        return "unknown"
-    return listing.partition("\n")[0].replace(", ", ", driver ")
+        return ""
+
+
+def describe_gpu() -> str:
+    return query_gpu("name,driver_version").replace(", ", ", driver ") or "unknown"
+
+
+def gpu_address() -> str:
+    """Returns the first GPU's PCI address, as sysfs writes it."""
+    if not (address := query_gpu("pci.bus_id")):
+        raise SetupError("nvidia-smi shows no GPU")
+    return address.lower()[-len("0000:00:00.0"):]
 
 
 def describe_machine() -> dict[str, str]:

@@ -6,13 +6,17 @@
 // copy of libnccl with its own NCCL_HOSTID, so NCCL takes them for two hosts.
 //
 // TWO_RANKS_PLUGIN_0 and TWO_RANKS_PLUGIN_1, when set, give each rank its own
-// NCCL_NET_PLUGIN, so that the ranks share no plugin state.
+// NCCL_NET_PLUGIN, so that the ranks share no plugin state. TWO_RANKS_HCA_0 and
+// TWO_RANKS_HCA_1 do the same for NCCL_IB_HCA.
 //
 // TWO_RANKS_CORES binds each rank to that many cores of its own, as a launcher would.
 // TWO_RANKS_UNCHECKED is for limit.c, whose sums are wrong.
 //
 // With TWO_RANKS_CUT_SECONDS it times nothing, and for that long checks all-reduces
 // while it cuts the data connections within NCCL_WEFT_PORT_RANGE.
+//
+// Under softhost it also prints what the NICs did for an all-reduce. With TWO_RANKS_FAULTS
+// it times nothing, and checks all-reduces of each size after each of so many faults of a NIC.
 #include <cuda_runtime.h>
 #include <dlfcn.h>
 #include <nccl.h>
@@ -32,6 +36,7 @@
 
 #include "cutter.h"
 #include "must.h"
+#include "nics.h"
 
 constexpr int kTimedBatches = 5;
 constexpr int kChainLength = 8;
@@ -51,7 +56,8 @@ struct Rank {
 struct Job {
   Rank ranks[2];
   std::barrier<> both{2};
-  int cutSeconds = 0;
+  bool onlyChecks = false;
+  Nics nics;
   std::atomic<long> checkedChains{0};
   std::atomic<bool> cutsAreOver{false};
   bool lastChain = false;
@@ -60,6 +66,7 @@ struct Job {
 struct Figures {
   double microseconds;
   double cpuSecondsPerGB;
+  double doorbells, completions, gpuOperations;
 };
 
 // Binds this thread, and so the threads that NCCL and the plugin start from it.
@@ -100,6 +107,7 @@ static Rank load(const char *path, int r) {
   std::string n = std::to_string(r);
   setenv("NCCL_HOSTID", ("host" + n).c_str(), 1);
   if (const char *p = getenv(("TWO_RANKS_PLUGIN_" + n).c_str())) setenv("NCCL_NET_PLUGIN", p, 1);
+  if (const char *p = getenv(("TWO_RANKS_HCA_" + n).c_str())) setenv("NCCL_IB_HCA", p, 1);
   ncclUniqueId id;
   MUST(k.uniqueId(&id));
   MUST(k.initRank(&k.solo, 1, id, 0));
@@ -151,6 +159,7 @@ static Figures measure(Job &job, int r, size_t bytes, int salt) {
   timeBatch(job, k, bytes, iters);  // warm-up
 
   job.both.arrive_and_wait();
+  Nics::Counts before = r == 0 ? job.nics.count() : Nics::Counts{};
   double threadBefore = cpuSeconds(RUSAGE_THREAD), processBefore = cpuSeconds(RUSAGE_SELF);
   std::vector<double> us;
   for (int batch = 0; batch < kTimedBatches; batch++) us.push_back(timeBatch(job, k, bytes, iters));
@@ -158,11 +167,14 @@ static Figures measure(Job &job, int r, size_t bytes, int salt) {
   job.both.arrive_and_wait();
   double cpu = cpuSeconds(RUSAGE_SELF) - processBefore;
   cpu -= job.ranks[0].launchCpuSeconds + job.ranks[1].launchCpuSeconds;
+  Nics::Counts after = r == 0 ? job.nics.count() : Nics::Counts{};
 
   if (!getenv("TWO_RANKS_UNCHECKED")) checkSums(k, r, bytes, salt);
   job.both.arrive_and_wait();  // no figure is printed unless both ranks hold the right sums
   std::sort(us.begin(), us.end());
-  return {us[us.size() / 2], std::max(cpu, 0.0) / (1e-9 * bytes * iters * kTimedBatches)};
+  double all = iters * kTimedBatches;
+  return {us[us.size() / 2], std::max(cpu, 0.0) / (1e-9 * bytes * all), (after.doorbells - before.doorbells) / all,
+          (after.completions - before.completions) / all, (after.gpuOperations - before.gpuOperations) / all};
 }
 
 // Each all-reduce of a chain sums the results of the last, so the end of it shows an error in any.
@@ -191,13 +203,13 @@ static bool awaitFreshChain(Job &job) {
   return true;
 }
 
-static void cutAgainAndAgain(Job &job) {
+static void cutAgainAndAgain(Job &job, int seconds) {
   Cutter cutter{};
   const char *ports = getenv("NCCL_WEFT_PORT_RANGE");
   MUST(!ports || sscanf(ports, "%d-%d", &cutter.lowPort, &cutter.highPort) != 2);
   while (job.checkedChains == 0) usleep(1000);
   int cuts = 0, sockets = 0, recoveries = 0;
-  auto end = std::chrono::steady_clock::now() + std::chrono::seconds(job.cutSeconds);
+  auto end = std::chrono::steady_clock::now() + std::chrono::seconds(seconds);
   while (std::chrono::steady_clock::now() < end) {
     usleep(cutter.random() % 40000);
     int count = cutter.cut();
@@ -212,6 +224,19 @@ static void cutAgainAndAgain(Job &job) {
   job.cutsAreOver = true;
 }
 
+// A fault lasts until the next, so the job gets through it only by another NIC.
+static void breakNics(Job &job, int faults, size_t sizeCount) {
+  while (job.checkedChains == 0) usleep(1000);
+  for (int fault = 0; fault <= faults; fault++) {
+    if (fault > 0) printf("fault: %s", job.nics.breakOne().c_str());
+    fflush(stdout);
+    for (size_t size = 0; size < sizeCount; size++) MUST(!awaitFreshChain(job));
+  }
+  printf("%ld all-reduces are exact after %d faults\n", job.checkedChains * kChainLength, faults);
+  fflush(stdout);
+  job.cutsAreOver = true;
+}
+
 static void runRank(Job &job, int r, ncclUniqueId id, const std::vector<size_t> &sizes) {
   Rank &k = job.ranks[r];
   size_t most = *std::max_element(sizes.begin(), sizes.end());
@@ -222,12 +247,14 @@ static void runRank(Job &job, int r, ncclUniqueId id, const std::vector<size_t> 
   MUST(cudaMalloc(&k.out, most));
   MUST(cudaMallocHost(&k.host, most));
   MUST(k.initRank(&k.comm, 2, id, r));
-  if (job.cutSeconds) checkChains(job, r, sizes);
-  for (size_t s = 0; s < sizes.size() && !job.cutSeconds; s++) {
+  if (job.onlyChecks) checkChains(job, r, sizes);
+  for (size_t s = 0; s < sizes.size() && !job.onlyChecks; s++) {
     Figures f = measure(job, r, sizes[s], s + 1);
     if (r != 0) continue;
-    printf("result %10zu B %12.2f us %7.2f GB/s %12.4f cpu-s/GB\n", sizes[s], f.microseconds,
+    printf("result %10zu B %12.2f us %7.2f GB/s %12.4f cpu-s/GB", sizes[s], f.microseconds,
            sizes[s] / f.microseconds / 1e3, f.cpuSecondsPerGB);
+    if (job.nics) printf(" %.2f doorbells %.2f completions %.2f gpu-operations", f.doorbells, f.completions, f.gpuOperations);
+    printf("\n");
     fflush(stdout);
   }
   // Closing and exiting are part of the check, and a hang in them must not hold the GPU.
@@ -252,9 +279,12 @@ int main(int argc, char **argv) {
   Job job{{load(argv[1], 0), load(argv[2], 1)}};
   ncclUniqueId id;
   MUST(job.ranks[0].uniqueId(&id));
-  if (const char *seconds = getenv("TWO_RANKS_CUT_SECONDS")) job.cutSeconds = atoi(seconds);
   std::jthread cutting;
-  if (job.cutSeconds) cutting = std::jthread([&] { cutAgainAndAgain(job); });
+  if (const char *seconds = getenv("TWO_RANKS_CUT_SECONDS"))
+    cutting = std::jthread(cutAgainAndAgain, std::ref(job), atoi(seconds));
+  else if (const char *faults = getenv("TWO_RANKS_FAULTS"))
+    cutting = std::jthread(breakNics, std::ref(job), atoi(faults), sizes.size());
+  job.onlyChecks = cutting.joinable();
   std::thread other([&] { runRank(job, 1, id, sizes); });
   runRank(job, 0, id, sizes);
   other.join();
