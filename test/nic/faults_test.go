@@ -16,6 +16,7 @@ func TestNeverReachedAndLostReadDifferently(t *testing.T) {
 	spec := onNetworks(softnic.WithoutGPUs(softnic.MLX5RoCE, 3), 0, 0, 1)
 	onHost(t, spec, []string{quickRetries, "NCCL_IB_MQP_RETRY_CNT=1", noFailover}, func(h *softnic.Host) {
 		p, sender := load(t), h.NICs[0]
+		p.WarnedOnce("NCCL_IB_TIMEOUT")
 		for _, n := range h.NICs {
 			n.Set(func(k *softnic.Knobs) { k.ResolveTimeout = time.Millisecond })
 		}
