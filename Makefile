@@ -29,12 +29,12 @@ test-install: ## As root: make dist, then install, use, upgrade and remove weft 
 
 test-site: ## As root: run weft under systemd, Prometheus, Kubernetes, Slurm and mpirun, in namespaces
 	@scripts/install-packages test-site
-	$(GO) test -vet=off -count=1 ./test/site $(ARGS)
+	$(GO) test -vet=off -count=1 -parallel 4 ./test/site $(ARGS)
 
 lint: ## Run go vet and golangci-lint; PACKAGES=./endpoint/... narrows them
 	@scripts/install-packages build
-	$(GO) vet -tags slow,root $(or $(PACKAGES),./...)
-	scripts/golangci-lint run --build-tags slow,root $(or $(PACKAGES),./...)
+	$(GO) vet -tags slow,torch,root $(or $(PACKAGES),./...)
+	scripts/golangci-lint run --build-tags slow,torch,torch,root $(or $(PACKAGES),./...)
 
 gpu: ## Check and time weft under real NCCL on one GPU; ARGS=--help lists the options
 	@scripts/install-packages gpu

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"weft/test/internal/harness"
@@ -90,4 +91,16 @@ func together(t *testing.T, commands ...*exec.Cmd) (outcomes []outcome) {
 func shell(t *testing.T, script string, settings ...string) outcome {
 	t.Helper()
 	return together(t, fresh([]string{"bash", "-c", script}, settings...))[0]
+}
+
+// unplug is a fault that the check finds at once, however busy the machine is.
+func unplug(host *harness.Host) { host.Run("ip", "link", "set", "eth1", "down") }
+
+// unplugged is what the check says of it.
+func unplugged(host *harness.Host) string { return "Bad hosts: " + host.Name + "\n" }
+
+func assertPassed(t *testing.T, check outcome, hosts int) {
+	t.Helper()
+	assert.Zero(t, check.status, check)
+	assert.Regexp(t, fmt.Sprintf(`(?s)weft doctor on %d hosts: [1-9].*\n0 problems`, hosts), check.stdout)
 }

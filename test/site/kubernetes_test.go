@@ -151,6 +151,7 @@ func TestKubernetes(t *testing.T) {
 		hosts := newCluster(t, 3)
 		k.start()
 		k.daemonSetSeesOtherPods(hosts)
+		k.jobFailsOnABadNode(hosts)
 	})
 }
 
@@ -176,4 +177,40 @@ func (k kubernetes) daemonSetSeesOtherPods(networks cluster) {
 
 	refused := shell(t, "setpriv --inh-caps=-all --bounding-set=-sys_ptrace weft metrics --containers")
 	assert.Equal(t, outcome{1, "", "weft: looking into containers takes root, with CAP_SYS_ADMIN and CAP_SYS_PTRACE\n"}, refused)
+}
+
+func (k kubernetes) jobFailsOnABadNode(nodes cluster) {
+	t := k.t
+	k.must(`sed '/# nodes$/s/2/3/' ` + deployed + "kubernetes-acceptance.yaml | kubectl apply --validate=strict -f -")
+	pods := k.pods("weft-accept", len(nodes))
+	first := k.must("kubectl get pods -o name -l job-name=weft-accept,batch.kubernetes.io/job-completion-index=0")
+	assert.Equal(t, "pod/"+pods[0].Metadata.Name+"\n", first)
+
+	unplug(nodes[1])
+	var commands []*exec.Cmd
+	for i, p := range pods {
+		require.True(t, p.Spec.HostNetwork)
+		k.report(p, fmt.Sprintf(`{"phase": "Running", "podIPs": [{"ip": "10.9.0.%d"}]}`, i+1))
+		commands = append(commands, p.command(t, nodes[i]))
+	}
+	// The cluster's DNS serves what is in the Service's endpoints, but only some time after the pods have started.
+	var records string
+	harness.Await(t, patience, "the pods' names", func() bool {
+		records = k.must(`kubectl get endpointslices -l kubernetes.io/service-name=weft-accept ` +
+			`-o jsonpath='{range .items[*].endpoints[?(@.conditions.ready==true)]}{.addresses[0]} {.hostname}.weft-accept{"\n"}{end}'`)
+		return strings.Count(records, "\n") == len(pods)
+	})
+	serve(t, exec.Command("sh", "-c", `sleep 1; echo "$0" >>/run/hosts`, records))
+
+	outcomes := together(t, commands...)
+	assert.Contains(t, outcomes[0].stdout, unplugged(nodes[1]), outcomes)
+
+	// The first pod must outlive another that fails, and no pod may start again.
+	for i := range slices.Backward(pods) {
+		require.Equal(t, 1, outcomes[i].status, outcomes[i])
+		assert.Empty(t, k.must("kubectl get job weft-accept -o jsonpath={.status.conditions}"))
+		k.report(pods[i], `{"phase": "Failed"}`)
+		k.must(fmt.Sprint("kubectl wait job weft-accept --for=jsonpath={.status.failed}=", len(pods)-i))
+	}
+	k.must("kubectl wait job weft-accept --for=condition=Failed")
 }

@@ -182,12 +182,13 @@ func (v variables) localhostIf(localTasks, allTasks string) []string {
 	return nil
 }
 
-// mpirunAddresses guesses that rank 0 runs where mpirun does. Open MPI 4 gives those as in 7.0;tcp://10.0.0.1,10.1.0.1:4000.
+// mpirunAddresses guesses that rank 0 runs where mpirun does, or else on the next node.
+// Open MPI 4 gives mpirun's addresses as in 7.0;tcp://10.0.0.1,10.1.0.1:4000.
 func (v variables) mpirunAddresses() []string {
 	if local := v.localhostIf("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE"); local != nil {
 		return local
 	}
 	_, addresses, _ := strings.Cut(v.text("OMPI_MCA_orte_hnp_uri"), "tcp://")
 	addresses, _, _ = strings.Cut(addresses, ":")
-	return strings.Fields(strings.ReplaceAll(addresses, ",", " "))
+	return append(strings.Fields(strings.ReplaceAll(addresses, ",", " ")), firstRemoteNode(v.text("OMPI_MCA_orte_node_regex"))...)
 }
