@@ -3,6 +3,7 @@ package fabrics
 import (
 	"bytes"
 	"errors"
+	"maps"
 	"os"
 	"strconv"
 	"strings"
@@ -128,16 +129,19 @@ func (c *scaleRank) work(all []connection) {
 func (c *scaleRank) workThenIdle(all []connection) {
 	const ends = 2
 	c.transfer(all, 8) // both ends now have the primary path's socket
-	idle := c.sockets()
-	opened := idle + len(all)*ends*workers
-	for deadline := time.Now().Add(timeout); c.sockets() < opened; c.work(all) {
-		require.False(c.t, time.Now().After(deadline), "large traffic leaves %d sockets open, not %d", c.sockets(), opened)
+	seen := c.sockets()
+	idle := len(seen)
+	// They need not all be open at once. On busy cores, the first fall idle and close before the last have had their turn.
+	wanted := idle + len(all)*ends*workers
+	for deadline := time.Now().Add(timeout); len(seen) < wanted; maps.Copy(seen, c.sockets()) {
+		require.False(c.t, time.Now().After(deadline), "large traffic has opened %d sockets, not %d", len(seen), wanted)
+		c.work(all)
 	}
 	c.work(all)
 	if nccl.Getenv("NCCL_WEFT_BACKEND") != string(harness.OFI) {
 		idle += len(all) * ends // on tcp a comm keeps one
 	}
-	c.awaitAtMost(idle, "sockets", c.sockets)
+	c.awaitAtMost(idle, "sockets", func() int { return len(c.sockets()) })
 }
 
 func (c *scaleRank) close(all []connection) {
@@ -153,15 +157,16 @@ func (c *scaleRank) descriptors() int {
 }
 
 // sockets leaves out the descriptors of a worker's lane, which may open with the first large message.
-func (c *scaleRank) sockets() (count int) {
+func (c *scaleRank) sockets() map[string]bool {
+	open := map[string]bool{}
 	entries, err := os.ReadDir("/proc/self/fd")
 	c.must(err)
 	for _, entry := range entries {
 		if target, _ := os.Readlink("/proc/self/fd/" + entry.Name()); strings.HasPrefix(target, "socket:") {
-			count++
+			open[target] = true
 		}
 	}
-	return count
+	return open
 }
 
 func (c *scaleRank) residentKiB() int {
