@@ -81,7 +81,7 @@ func (b backend) describeDevices(settings config.Settings, plan devicePlan, devi
 }
 
 // hostOnlyMark keeps NCCL from giving GPU memory to a device that takes none. NCCL believes the first that
-// it hears of a name: from a topology file or, since 2.29.7, from its own verbs code for GIN.
+// it hears of a name: from a topology file or, in 2.29.7 and 2.30, from its own verbs code for GIN.
 const hostOnlyMark = "-host"
 
 // othersMayOfferGPUDirect goes by the host's files, as NCCL does.
