@@ -19,10 +19,7 @@ var sample = []uint64{1, 2, 3, 4, 10, 20, 21, 28}
 
 func TestMain(m *testing.M) {
 	harness.RunChild(m, socketsRole, streamRole)
-	// The tests mostly wait, so more can run at once than there are cores.
-	if err := flag.Set("test.parallel", "4"); err != nil {
-		panic(err)
-	}
+	harness.RunFourAtOnce()
 	m.Run()
 }
 

@@ -1,7 +1,6 @@
 package fabrics
 
 import (
-	"flag"
 	"os"
 	"slices"
 	"sync"
@@ -17,12 +16,9 @@ var layerDirectory string
 
 func TestMain(m *testing.M) {
 	harness.RunChild(m)
-	// These tests mostly wait. The command line is read later, and overrules this.
-	err := flag.Set("test.parallel", "4")
-	if err == nil {
-		layerDirectory, err = os.MkdirTemp("", "strict")
-	}
-	if err != nil {
+	harness.RunFourAtOnce()
+	var err error
+	if layerDirectory, err = os.MkdirTemp("", "strict"); err != nil {
 		panic(err)
 	}
 	defer os.RemoveAll(layerDirectory)

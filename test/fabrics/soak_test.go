@@ -14,7 +14,7 @@ import (
 	"weft/test/internal/harness"
 )
 
-var soakFor = flag.Duration("soak", 30*time.Second, "how long the all-to-all soak lasts; make test-slow runs it on two libfabric releases")
+var soakFor = flag.Duration("soak", 30*time.Second, "how long the all-to-all soak lasts; it takes at least two sweeps")
 
 // sweep is every power of two from 4 B to 256 MiB, dwelling on 8 and 16 MiB.
 func sweep() (sizes []int) {

@@ -1,7 +1,6 @@
 package failover
 
 import (
-	"flag"
 	"testing"
 
 	"weft/test/internal/harness"
@@ -15,10 +14,7 @@ const (
 
 func TestMain(m *testing.M) {
 	harness.RunChild(m)
-	// The tests mostly wait, so more can run at once than there are cores.
-	if err := flag.Set("test.parallel", "4"); err != nil {
-		panic(err)
-	}
+	harness.RunFourAtOnce()
 	m.Run()
 }
 

@@ -28,6 +28,7 @@ func warnedOfDescriptors(t *testing.T, r *harness.Rank) {
 }
 
 func TestInitWithFewDescriptorsWorksOrNamesTheLimit(t *testing.T) {
+	t.Parallel()
 	for _, spare := range []int{1, 2, 3, 4, 5, 6} {
 		t.Run(fmt.Sprint(spare, " spare"), func(t *testing.T) {
 			r := harness.RankSpec{}.Spawn(t)
@@ -62,6 +63,7 @@ func warmUp(t *testing.T, sender, receiver *harness.Rank) (send, recv *harness.E
 }
 
 func TestListenWithNoDescriptorFailsAndLaterWorks(t *testing.T) {
+	t.Parallel()
 	receiver := start(t)
 	receiver.ExhaustDescriptors(0)
 	_, err := receiver.TryListen(0)
@@ -74,6 +76,7 @@ func TestListenWithNoDescriptorFailsAndLaterWorks(t *testing.T) {
 
 // Each number of spare descriptors runs out at another point of the set-up.
 func TestDescriptorsRunOutWhileConnecting(t *testing.T) {
+	t.Parallel()
 	forEachRole(t, func(t *testing.T, role role) {
 		for _, spare := range []int{0, 1, 2, 3, 5, 8, 13, 21} {
 			t.Run(fmt.Sprint(spare, " spare"), func(t *testing.T) {
@@ -107,6 +110,7 @@ func TestDescriptorsRunOutWhileConnecting(t *testing.T) {
 
 // On tcp the same is an error, which test/tcp checks.
 func TestLibfabricWithNoDescriptorForBulkPathsSaysThatItIsSlower(t *testing.T) {
+	t.Parallel()
 	env := []string{harness.OFI.Setting(), withWorkers}
 	send, recv := harness.Connect(t, start(t, env...), start(t, env...))
 	send.ExhaustDescriptors(0)
@@ -127,6 +131,7 @@ func nextFailure(t *testing.T, e *harness.End) error {
 }
 
 func TestThousandConnectionsLeakNothing(t *testing.T) {
+	t.Parallel()
 	sender, receiver := start(t, withWorkers), start(t, withWorkers)
 	send, recv := warmUp(t, sender, receiver)
 	warm := map[*harness.Rank]harness.Usage{sender: sender.Usage(), receiver: receiver.Usage()}

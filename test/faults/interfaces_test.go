@@ -13,6 +13,7 @@ import (
 )
 
 func TestDevicesFollowTheInterfaceFilter(t *testing.T) {
+	t.Parallel()
 	node := harness.NewHost(t, "node")
 	rack := node.Neighbour("rack")
 	node.Join(rack, "docker0", "172.17.0.1/16", "")
@@ -51,6 +52,7 @@ func TestDevicesFollowTheInterfaceFilter(t *testing.T) {
 }
 
 func TestEachDeviceUsesItsOwnInterface(t *testing.T) {
+	t.Parallel()
 	alpha, beta := harness.TwoHosts(t, 2)
 	sender, receiver := startOn(t, alpha, withWorkers), startOn(t, beta, withWorkers)
 	// eth0 still carries the control channel, whose packets are short.
@@ -61,6 +63,7 @@ func TestEachDeviceUsesItsOwnInterface(t *testing.T) {
 }
 
 func TestHandleMadeOnLoopbackOfAnotherHostIsRefused(t *testing.T) {
+	t.Parallel()
 	alpha, beta := harness.TwoHosts(t, 1)
 	sender, receiver := startOn(t, alpha), startOn(t, beta, "NCCL_SOCKET_IFNAME=^docker0")
 	receiver.WarnedOnce("loopback")
@@ -70,6 +73,7 @@ func TestHandleMadeOnLoopbackOfAnotherHostIsRefused(t *testing.T) {
 }
 
 func TestIPv6OnLoopback(t *testing.T) {
+	t.Parallel()
 	node := harness.NewHost(t, "node")
 	env := []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_SOCKET_FAMILY=AF_INET6", withWorkers}
 	_, recv := exchange(t, startOn(t, node, env...), startOn(t, node, env...))
@@ -81,6 +85,7 @@ func TestIPv6OnLoopback(t *testing.T) {
 }
 
 func TestIPv6BetweenHosts(t *testing.T) {
+	t.Parallel()
 	for name, network := range map[string]string{"routable": "fd00::", "link-local": "fe80::"} {
 		t.Run(name, func(t *testing.T) {
 			// A link-local address is scoped by interface number, so let the hosts' numbers differ.
@@ -96,6 +101,7 @@ func TestIPv6BetweenHosts(t *testing.T) {
 }
 
 func TestPeerBehindAGateway(t *testing.T) {
+	t.Parallel()
 	router := harness.NewHost(t, "router")
 	router.Sysctl("net/ipv4/ip_forward", 1)
 	var ranks []*harness.Rank

@@ -21,6 +21,7 @@ const withWorkers = "NCCL_WEFT_WORKERS=2"
 
 func TestMain(m *testing.M) {
 	harness.RunChild(m)
+	harness.RunFourAtOnce()
 	m.Run()
 }
 

@@ -13,6 +13,7 @@ import (
 )
 
 func TestForeignHandle(t *testing.T) {
+	t.Parallel()
 	sender := start(t)
 	for _, handle := range []nccl.Handle{
 		{},
@@ -25,6 +26,7 @@ func TestForeignHandle(t *testing.T) {
 }
 
 func TestEveryCorruptByteOfAHandle(t *testing.T) {
+	t.Parallel()
 	sender, receiver := start(t), start(t)
 	for offset := range nccl.HandleSize {
 		for _, flipped := range []byte{0x01, 0xff} {
@@ -44,6 +46,7 @@ func TestEveryCorruptByteOfAHandle(t *testing.T) {
 }
 
 func TestHandleWithAnotherSecret(t *testing.T) {
+	t.Parallel()
 	sender, recv := start(t), start(t).Listen(0)
 	stale := decodeHandle(t, recv)
 	stale.Secret[0]++
@@ -53,6 +56,7 @@ func TestHandleWithAnotherSecret(t *testing.T) {
 }
 
 func TestReleasesThatCannotTalkAreBothNamed(t *testing.T) {
+	t.Parallel()
 	alpha, beta := harness.TwoHosts(t, 1)
 	sender, recv := startOn(t, alpha), startOn(t, beta).Listen(0)
 	first := decodeHandle(t, recv)
@@ -65,6 +69,7 @@ func TestReleasesThatCannotTalkAreBothNamed(t *testing.T) {
 
 // The receive buffer ends at an inaccessible page, so an overrun would not pass.
 func TestSendLargerThanItsReceive(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ sent, room int }{{1001, 1000}, {large, 1000}, {large + 1, large}} {
 		t.Run(fmt.Sprintf("%d into %d", c.sent, c.room), func(t *testing.T) {
 			send, recv := harness.Connect(t, start(t), start(t))
@@ -93,12 +98,14 @@ func startPlain(t *testing.T) *harness.Rank {
 }
 
 func TestPanicOnAnUnwritableHandle(t *testing.T) {
+	t.Parallel()
 	r := startPlain(t)
 	require.ErrorIs(t, r.ListenIntoReadOnlyHandle(), nccl.InternalError)
 	r.WarnedOnce("panic")
 }
 
 func TestPanicOnAnUnmappedBuffer(t *testing.T) {
+	t.Parallel()
 	forEachRole(t, func(t *testing.T, role role) {
 		send, recv := harness.Connect(t, startPlain(t), startPlain(t))
 		faulty, peer := role.pick(send, recv)

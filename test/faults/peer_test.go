@@ -37,11 +37,15 @@ func (r role) pick(send, recv *harness.End) (subject, peer *harness.End) {
 func forEachRole(t *testing.T, test func(t *testing.T, role role)) {
 	t.Helper()
 	for _, role := range []role{asSender, asReceiver} {
-		t.Run(string(role), func(t *testing.T) { test(t, role) })
+		t.Run(string(role), func(t *testing.T) {
+			t.Parallel()
+			test(t, role)
+		})
 	}
 }
 
 func TestListenerKilledBeforeConnect(t *testing.T) {
+	t.Parallel()
 	sender, recv := start(t), start(t).Listen(0)
 	recv.Kill()
 	harness.FailWithin(t, promptly, nccl.RemoteError, sender.Dial(0, recv.Handle).Setup)
@@ -49,6 +53,7 @@ func TestListenerKilledBeforeConnect(t *testing.T) {
 }
 
 func TestListenerKilledDuringConnect(t *testing.T) {
+	t.Parallel()
 	sender, recv := start(t), start(t).Listen(0)
 	recv.Stop()
 	send := sender.Dial(0, recv.Handle)
@@ -59,6 +64,7 @@ func TestListenerKilledDuringConnect(t *testing.T) {
 }
 
 func TestSenderKilledDuringConnect(t *testing.T) {
+	t.Parallel()
 	sender, recv := start(t), start(t).Listen(0)
 	recv.Stop()
 	harness.StaysPending(t, settling, sender.Dial(0, recv.Handle).Setup)
@@ -69,6 +75,7 @@ func TestSenderKilledDuringConnect(t *testing.T) {
 }
 
 func TestPeerKilledWithRequestsPosted(t *testing.T) {
+	t.Parallel()
 	forEachRole(t, func(t *testing.T, role role) {
 		alpha, beta := harness.TwoHosts(t, 1)
 		sender, receiver := startOn(t, alpha, withWorkers), startOn(t, beta, withWorkers)
@@ -88,6 +95,7 @@ func TestPeerKilledWithRequestsPosted(t *testing.T) {
 }
 
 func TestSenderKilledWhileASmallReceiveWaits(t *testing.T) {
+	t.Parallel()
 	send, recv := harness.Connect(t, start(t), start(t))
 	receiving := recv.Message(small)
 	harness.StaysPending(t, settling, receiving)
@@ -107,6 +115,7 @@ func stallMidMessage(t *testing.T, subject, peer *harness.End) (ours, theirs *ha
 }
 
 func TestPeerKilledMidMessage(t *testing.T) {
+	t.Parallel()
 	forEachRole(t, func(t *testing.T, role role) {
 		survivor, victim := role.pick(exchange(t, start(t, withWorkers), start(t, withWorkers)))
 		stalled, _ := stallMidMessage(t, survivor, victim)
@@ -124,6 +133,7 @@ func startWithShortTimeout(t *testing.T) *harness.Rank {
 }
 
 func TestStoppedPeerIsNoError(t *testing.T) {
+	t.Parallel()
 	forEachRole(t, func(t *testing.T, role role) {
 		// This is the first large message, so its paths are dialled while the peer is stopped.
 		subject, peer := role.pick(harness.Connect(t, startWithShortTimeout(t), startWithShortTimeout(t)))
@@ -136,6 +146,7 @@ func TestStoppedPeerIsNoError(t *testing.T) {
 }
 
 func TestListenerStoppedDuringConnectIsNoError(t *testing.T) {
+	t.Parallel()
 	sender, recv := startWithShortTimeout(t), startWithShortTimeout(t).Listen(0)
 	recv.Stop()
 	send := sender.Dial(0, recv.Handle)
@@ -147,6 +158,7 @@ func TestListenerStoppedDuringConnectIsNoError(t *testing.T) {
 }
 
 func TestAbortWaitsForNobody(t *testing.T) {
+	t.Parallel()
 	for _, peerState := range []string{"killed", "stopped"} {
 		t.Run(peerState, func(t *testing.T) {
 			forEachRole(t, func(t *testing.T, role role) {

@@ -16,6 +16,7 @@ import (
 )
 
 func TestPortRangeBoundsEveryListener(t *testing.T) {
+	t.Parallel()
 	alpha, beta := harness.TwoHosts(t, 1)
 	for _, node := range []*harness.Host{alpha, beta} {
 		node.Drop("tcp flags & (syn|ack) == syn tcp dport != 20000-20003")
@@ -36,6 +37,7 @@ func TestPortRangeBoundsEveryListener(t *testing.T) {
 }
 
 func TestPortRangeUsedUp(t *testing.T) {
+	t.Parallel()
 	for name, ports := range map[string]string{"no port left": "20000-20001", "one port left": "20000-20002"} {
 		t.Run(name, func(t *testing.T) {
 			node := harness.NewHost(t, "node")
@@ -58,6 +60,7 @@ func TestPortRangeUsedUp(t *testing.T) {
 }
 
 func TestStrangersOnEveryListeningPortDisturbNothing(t *testing.T) {
+	t.Parallel()
 	receiver := start(t, withWorkers)
 	oldSend, oldRecv := warmUp(t, start(t, withWorkers), receiver)
 	sender, recv := start(t, withWorkers), receiver.Listen(0)
@@ -96,6 +99,7 @@ func TestStrangersOnEveryListeningPortDisturbNothing(t *testing.T) {
 }
 
 func TestFirewallDropsTheDataPorts(t *testing.T) {
+	t.Parallel()
 	alpha, beta := harness.TwoHosts(t, 1)
 	const timeout = "NCCL_WEFT_CONNECT_TIMEOUT=1"
 	sender, receiver := startOn(t, alpha, timeout), startOn(t, beta, timeout)
@@ -119,6 +123,7 @@ func TestFirewallDropsTheDataPorts(t *testing.T) {
 }
 
 func TestFirewallDropsTheControlPort(t *testing.T) {
+	t.Parallel()
 	alpha, beta := harness.TwoHosts(t, 1)
 	beta.Drop("meta l4proto tcp")
 	sender, recv := startOn(t, alpha, "NCCL_WEFT_CONNECT_TIMEOUT=500ms"), startOn(t, beta).Listen(0)

@@ -14,6 +14,7 @@ import (
 )
 
 func TestAnUnsetProtocolIsLeftAloneWhereNCCLAvoidsLL128(t *testing.T) {
+	t.Parallel()
 	want := map[string]string{"amd64": "", "arm64": "^LL128"}[runtime.GOARCH]
 	unset := start(t)
 	assert.Equal(t, want, unset.Getenv("NCCL_PROTO"))
@@ -21,6 +22,7 @@ func TestAnUnsetProtocolIsLeftAloneWhereNCCLAvoidsLL128(t *testing.T) {
 }
 
 func TestLL128IsTakenOutOfTheUsersProtocols(t *testing.T) {
+	t.Parallel()
 	for given, want := range map[string]string{"^LL": "Simple", "LL,Simple;allreduce:^LL": "LL,Simple;allreduce:Simple"} {
 		t.Run(given, func(t *testing.T) {
 			r := start(t, "NCCL_PROTO="+given)
@@ -33,6 +35,7 @@ func TestLL128IsTakenOutOfTheUsersProtocols(t *testing.T) {
 }
 
 func TestAProtocolSetBetweenCommunicatorsIsNarrowedToo(t *testing.T) {
+	t.Parallel()
 	r := start(t)
 	r.Setenv("NCCL_PROTO=LL128,Simple")
 	r.Init()
@@ -43,6 +46,7 @@ func TestAProtocolSetBetweenCommunicatorsIsNarrowedToo(t *testing.T) {
 // Before 2.28, and for a split that shares resources, NCCL calls no init for a new
 // communicator. It lists the devices, and then reads the variable.
 func TestACommunicatorWithoutAnInitIsMadeSafeToo(t *testing.T) {
+	t.Parallel()
 	for _, abi := range []nccl.ABI{8, 11} {
 		t.Run(fmt.Sprint(abi), func(t *testing.T) {
 			r := harness.RankSpec{ABI: abi}.Start(t)
@@ -66,6 +70,7 @@ func TestACommunicatorWithoutAnInitIsMadeSafeToo(t *testing.T) {
 }
 
 func TestACommunicatorWithAContextAnswersOnlyForItsOwnValue(t *testing.T) {
+	t.Parallel()
 	r := start(t, "NCCL_PROTO=LL128")
 	r.WarnedOnce("a job on one host can run")
 	r.Setenv("NCCL_PROTO=Simple")
@@ -74,6 +79,7 @@ func TestACommunicatorWithAContextAnswersOnlyForItsOwnValue(t *testing.T) {
 }
 
 func TestAJobOnAnotherNetworkKeepsItsProtocols(t *testing.T) {
+	t.Parallel()
 	assert.Equal(t, "^LL", start(t, "NCCL_NET=Socket", "NCCL_PROTO=^LL").Getenv("NCCL_PROTO"))
 }
 
@@ -85,6 +91,7 @@ func refuse(t *testing.T, sender, receiver *harness.Rank) {
 }
 
 func TestAForcedLL128LetsOneHostRunAndRefusesTheNetwork(t *testing.T) {
+	t.Parallel()
 	for _, setting := range []string{"NCCL_PROTO=LL128", "NCCL_PROTO=Simple;allreduce:LL128", "RCCL_LL128_FORCE_ENABLE=1"} {
 		t.Run(setting, func(t *testing.T) {
 			name, value, _ := strings.Cut(setting, "=")
@@ -104,6 +111,7 @@ func TestAForcedLL128LetsOneHostRunAndRefusesTheNetwork(t *testing.T) {
 }
 
 func TestRanksThatDifferInProtocolsAreRefused(t *testing.T) {
+	t.Parallel()
 	sender, receiver := start(t), start(t, "NCCL_PROTO=Simple")
 	refuse(t, sender, receiver)
 	for _, r := range []*harness.Rank{sender, receiver} {

@@ -16,6 +16,7 @@ import (
 )
 
 func TestOneStartUpLine(t *testing.T) {
+	t.Parallel()
 	r := start(t, "NCCL_PROTO=Simple")
 	r.Init()
 	require.Len(t, r.Lines(nccl.LogInfo), 1, "a repeated init adds none")
@@ -31,12 +32,14 @@ func TestOneStartUpLine(t *testing.T) {
 }
 
 func TestMissingLibfabricIsNamed(t *testing.T) {
+	t.Parallel()
 	r := start(t, harness.OFI.Setting(), harness.BreakLibraries(t, "libfabric"))
 	declined(t, r, "libfabric.so.1", "libfabric1")
 	assert.Empty(t, r.Getenv("NCCL_PROTO"), "the network that takes over may be fit for LL128")
 }
 
 func TestBadSettingsLeaveNoDevice(t *testing.T) {
+	t.Parallel()
 	for setting, fragments := range map[string][]string{
 		"NCCL_SOCKET_IFNAME=nosuch0":                 {`NCCL_SOCKET_IFNAME="nosuch0"`, "lo (127.0.0.1)"},
 		"NCCL_WEFT_WORKERS=many\r":                   {`NCCL_WEFT_WORKERS="many\r"`, "0 to 32"},
@@ -57,6 +60,7 @@ func TestBadSettingsLeaveNoDevice(t *testing.T) {
 }
 
 func TestProviderNamedTCPChoosesLibfabric(t *testing.T) {
+	t.Parallel()
 	mistyped := start(t, "FI_PROVIDER=\"TCP\"\r")
 	mistyped.WarnedOnce(`write FI_PROVIDER="tcp"`)
 	exchange(t, start(t, "FI_PROVIDER=tcp"), mistyped)
@@ -64,6 +68,7 @@ func TestProviderNamedTCPChoosesLibfabric(t *testing.T) {
 }
 
 func TestRanksThatDifferInBackEndAreRefused(t *testing.T) {
+	t.Parallel()
 	sockets, libfabric := start(t, harness.TCP.Setting()), start(t, harness.OFI.Setting())
 	refuse(t, sockets, libfabric)
 	for _, r := range []*harness.Rank{sockets, libfabric} {
@@ -72,6 +77,7 @@ func TestRanksThatDifferInBackEndAreRefused(t *testing.T) {
 }
 
 func TestSettingsMadeAfterProcessStartAreRead(t *testing.T) {
+	t.Parallel()
 	startThenSet := func(late string, env ...string) *harness.Rank {
 		r := harness.RankSpec{Env: env}.Spawn(t)
 		r.Setenv(late)
@@ -85,6 +91,7 @@ func TestSettingsMadeAfterProcessStartAreRead(t *testing.T) {
 
 // One pass of make test-slow puts a recent libfabric on LD_LIBRARY_PATH, so there the two ends differ.
 func TestSystemLibfabricTalksToTheOneOnTheLibraryPath(t *testing.T) {
+	t.Parallel()
 	system, other := start(t, harness.OFI.Setting(), "LD_LIBRARY_PATH=", withWorkers), start(t, harness.OFI.Setting(), withWorkers)
 	exchange(t, system, other)
 	exchange(t, other, system)

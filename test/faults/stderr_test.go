@@ -24,6 +24,7 @@ func printedLines(r *harness.Rank) []string {
 }
 
 func TestAHealthyJobPrintsNothing(t *testing.T) {
+	t.Parallel()
 	sender, receiver := start(t, loggerOff, "NCCL_WEFT_WORKER=misspelt"), start(t, loggerOff)
 	send, recv := exchange(t, sender, receiver)
 	send.Close()
@@ -35,6 +36,7 @@ func TestAHealthyJobPrintsNothing(t *testing.T) {
 }
 
 func TestARefusalIsPrintedOnceHoweverManyConnectionsFail(t *testing.T) {
+	t.Parallel()
 	a, b := start(t, loggerOff, "NCCL_PROTO=LL"), start(t, loggerOff, "NCCL_PROTO=Simple")
 	for range 3 {
 		refuse(t, a, b)
@@ -48,6 +50,7 @@ func TestARefusalIsPrintedOnceHoweverManyConnectionsFail(t *testing.T) {
 }
 
 func TestAKilledPeerIsPrintedOnce(t *testing.T) {
+	t.Parallel()
 	survivor, victim := start(t, loggerOff), start(t)
 	send, _ := exchange(t, survivor, victim)
 	_, recv := exchange(t, victim, survivor)
@@ -59,6 +62,7 @@ func TestAKilledPeerIsPrintedOnce(t *testing.T) {
 }
 
 func TestWhenStandardErrorIsUsed(t *testing.T) {
+	t.Parallel()
 	for settings, lines := range map[string]int{
 		loggerOff: 1, "NCCL_DEBUG=VERSION": 1, "NCCL_DEBUG=info": 0,
 		loggerOff + " NCCL_WEFT_STDERR=off": 0, loggerOff + " NCCL_NET=Socket": 0,

@@ -10,6 +10,7 @@
 package harness
 
 import (
+	"flag"
 	"os"
 	"regexp"
 	"testing"
@@ -34,6 +35,14 @@ func RunChild(m *testing.M, roles ...child.Role) {
 		return nil
 	}}
 	child.Main(append(roles, isolated, rankRole, delayRole, conformance.RankRole, bench.RankRole)...)
+}
+
+// RunFourAtOnce is for a suite whose tests mostly wait, so that more can run than there are cores.
+// Call it before m.Run, which lets the command line overrule it.
+func RunFourAtOnce() {
+	if err := flag.Set("test.parallel", "4"); err != nil {
+		panic(err)
+	}
 }
 
 // Await polls until the condition holds. Unlike require.Eventually, it lets the condition fail the test.
