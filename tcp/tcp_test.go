@@ -62,8 +62,9 @@ func TestClosingAPathDropsItsFramesAndDisturbsNoOther(t *testing.T) {
 		staying, stayingIn := connect(a, b, transport.PathSpec{})
 		leaving, leavingIn := connect(a, b, transport.PathSpec{})
 		const count = 3000 // which fills the socket, so that the close comes in the middle of a frame
+		longest := pattern(maxMessage, 0)
 		for i := range count {
-			leaving.send(pattern(maxMessage, 0))
+			leaving.send(longest)
 			staying.send(pattern(wire.HeaderSize+i, byte(i)))
 		}
 		require.NotEmpty(t, staying.conn.out)

@@ -38,9 +38,14 @@ func profile() map[string]int64 {
 			frame, more = frames.Next()
 			stack = append(stack, frame.Function)
 		}
-		if slices.Contains(stack, "weft/internal/sys/alloctest.profiled") {
+		if slices.Contains(stack, "weft/internal/sys/alloctest.profiled") && !slices.ContainsFunc(stack, fillsTypeCache) {
 			counts[strings.Join(stack, " < ")] += record.AllocObjects
 		}
 	}
 	return counts
+}
+
+// fillsTypeCache knows what the runtime does once for a type assertion or switch, at a call that it picks by chance.
+func fillsTypeCache(function string) bool {
+	return function == "runtime.buildTypeAssertCache" || function == "runtime.buildInterfaceSwitchCache"
 }
