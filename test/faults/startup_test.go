@@ -62,7 +62,7 @@ func TestBadSettingsLeaveNoDevice(t *testing.T) {
 func TestProviderNamedTCPChoosesLibfabric(t *testing.T) {
 	t.Parallel()
 	mistyped := start(t, "FI_PROVIDER=\"TCP\"\r")
-	mistyped.WarnedOnce(`write FI_PROVIDER="tcp"`)
+	mistyped.WarnedOnce("Write FI_PROVIDER=tcp")
 	exchange(t, start(t, "FI_PROVIDER=tcp"), mistyped)
 	assert.Len(t, mistyped.Lines(nccl.LogInfo, harness.OFI.InStartUpLine()), 1)
 }
