@@ -3,7 +3,6 @@ package monitor
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weft/internal/fault"
+	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -55,7 +55,7 @@ func spareDescriptor() int {
 
 // chooseName picks one that no other user can have taken beforehand.
 func (f *file) chooseName() {
-	f.name = fmt.Sprintf("weft-%.64s-%d-%08x.jsonl", url.PathEscape(f.process.Host), f.process.PID, rand.Uint32()) // crypto/rand would start the poller
+	f.name = fmt.Sprintf("weft-%.64s-%d-%08x.jsonl", url.PathEscape(f.process.Host), f.process.PID, uint32(sys.RandomUint64()))
 }
 
 // prepare finds out early whether the folder can be used.

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"time"
 
@@ -47,8 +46,8 @@ type Server struct {
 
 // NewServer names the socket. Until Offer, nobody can call it.
 func NewServer(process wire.Process, answers Answers, g fault.Guard) *Server {
-	// Being random, the name cannot be taken beforehand. crypto/rand would start the poller.
-	libraryCopy := fmt.Sprintf("%08x", rand.Uint32())
+	// Being random, the name cannot be taken beforehand.
+	libraryCopy := fmt.Sprintf("%08x", uint32(sys.RandomUint64()))
 	return &Server{Address: NewAddress(process, libraryCopy), process: process, libraryCopy: libraryCopy, answers: answers, guard: g}
 }
 

@@ -1,7 +1,6 @@
 package survey
 
 import (
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -39,7 +38,7 @@ type Agent struct {
 // NewAgent returns the agent of the process that listens on address.
 func NewAgent(process Process, address monitor.Address, timeout time.Duration, failed fault.Guard) *Agent {
 	a := &Agent{network: &network{address: address}, wake: make(chan struct{}, 1)}
-	a.member = NewMember(process, a.network, timeout, rand.Uint64())
+	a.member = NewMember(process, a.network, timeout, sys.RandomUint64())
 	a.guard = func(err error) {
 		a.isKnown.Store(false)
 		failed(err)

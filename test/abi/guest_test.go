@@ -102,6 +102,10 @@ func TestLibfabricOpenedByMPIIsShared(t *testing.T) {
 	runHost(t, "after_mpi", harness.OFI.Setting(), "HOST_SETS_LATE=FI_UNIVERSE_SIZE").printed(t, "FI_UNIVERSE_SIZE may come too late")
 }
 
+func TestRanksForkedFromOneParentDrawDifferentNumbers(t *testing.T) {
+	runHost(t, "siblings").printed(t)
+}
+
 func TestExitUnderTraffic(t *testing.T) {
 	for _, workers := range []string{"0", "2", "0", "2"} {
 		runHost(t, "exit_under_traffic", "NCCL_WEFT_WORKERS="+workers).printed(t)

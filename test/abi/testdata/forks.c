@@ -1,4 +1,5 @@
 #include <signal.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -102,4 +103,34 @@ void orphan(void) {
 	weft_name comm;
 	while ((result = net->connect(context, 0, handle, &comm, NULL)) == WEFT_SUCCESS) EXPECT(!comm);
 	EXPECT(result == REMOTE_ERROR);
+}
+
+// The random part of the name of this process's snapshot socket.
+static unsigned own_socket(void) {
+	FILE *table = fopen("/proc/net/unix", "r");
+	EXPECT(table);
+	unsigned random;
+	int pid = 0;
+	for (char line[256], *name; pid != getpid() && fgets(line, sizeof line, table);)
+		if ((name = strstr(line, "@weft/"))) sscanf(name, "@weft/%*[^/]/%x/%d/", &random, &pid);
+	EXPECT(pid == getpid());
+	return random;
+}
+
+// Python's multiprocessing forks a job's ranks from one parent, before any has loaded the plugin.
+void siblings(void) {
+	int channel[2];
+	unsigned random[2];
+	OK(pipe(channel));
+	for (int i = 0; i < 2; i++) {
+		pid_t child = fork();
+		if (child == 0) {
+			load();
+			random[i] = own_socket();
+			exit(write(channel[1], &random[i], sizeof *random) != sizeof *random);
+		}
+		expect_success_of(child);
+	}
+	EXPECT(read(channel[0], random, sizeof random) == sizeof random);
+	EXPECT(random[0] != random[1]);
 }

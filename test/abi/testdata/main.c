@@ -10,7 +10,7 @@
 
 #include "host.h"
 
-void handlers(void), wait_for_signal(void), terminate(void), crash(void), workers(void), orphan(void);
+void handlers(void), wait_for_signal(void), terminate(void), crash(void), workers(void), orphan(void), siblings(void);
 
 static void after_mpi(void) {
 	void *libfabric = dlopen("libfabric.so.1", RTLD_NOW | RTLD_GLOBAL), *found;
@@ -137,7 +137,7 @@ static const struct {
 } scenarios[] = {
 	SCENARIO(handlers), SCENARIO(wait_for_signal), SCENARIO(terminate), SCENARIO(crash), SCENARIO(workers), SCENARIO(orphan), SCENARIO(after_mpi),
 	SCENARIO(exit_under_traffic), SCENARIO(one_core), SCENARIO(null_pointers), SCENARIO(descriptor_limit), SCENARIO(declined),
-	SCENARIO(load), SCENARIO(full_stderr), SCENARIO(broken_stderr), SCENARIO(die_at_error),
+	SCENARIO(load), SCENARIO(siblings), SCENARIO(full_stderr), SCENARIO(broken_stderr), SCENARIO(die_at_error),
 };
 
 int main(int argc, char **argv) {
