@@ -43,6 +43,7 @@ type Member[S comparable] struct {
 	process Process
 	network Network[S]
 	random  *rand.Rand
+	starter uint64 // for its surveys' priority
 
 	roster roster[S]
 	open   int // communicators
@@ -62,8 +63,9 @@ type closedRecord struct {
 
 // NewMember returns a member that starts a survey when its process has made no call for the timeout. With no timeout, it only answers.
 func NewMember[S comparable](process Process, network Network[S], timeout time.Duration, seed uint64) *Member[S] {
+	random := rand.New(rand.NewPCG(seed, seed))
 	return &Member[S]{
-		process: process, network: network, random: rand.New(rand.NewPCG(seed, seed)),
+		process: process, network: network, random: random, starter: random.Uint64(),
 		roster: roster[S]{map[Link[S]]card{}}, surveys: map[uint64]*survey[S]{}, watch: watch{timeout: timeout},
 	}
 }

@@ -57,12 +57,14 @@ type ask struct {
 // priority is lowest for the survey that wins. Turn exceeds that of every survey that its starter has
 // heard of, so a survey cannot lose to one that began after it had passed by.
 type priority struct {
-	Turn   uint64 `json:"turn"`
-	Random uint64 `json:"random"`
+	Turn uint64 `json:"turn"`
+	// Starter is a random number that each member keeps.
+	Starter uint64 `json:"starter"`
 }
 
+// beats is false between two surveys of one starter. The earlier is over, though parts of the job may still follow it.
 func (p priority) beats(other priority) bool {
-	return p.Turn < other.Turn || p.Turn == other.Turn && p.Random < other.Random
+	return p.Starter != other.Starter && (p.Turn < other.Turn || p.Turn == other.Turn && p.Starter < other.Starter)
 }
 
 type answer struct {

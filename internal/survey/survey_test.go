@@ -127,6 +127,24 @@ func TestOneRankReportsOnceAndThenTheEnd(t *testing.T) {
 	}
 }
 
+// A stalled transfer makes several ranks start at once. One of them yields while its survey goes on elsewhere.
+func TestASurveyDoesNotYieldToItsStartersLast(t *testing.T) {
+	for seed := range *seeds {
+		w := newWorld(jobtest.New(4, 4).Open(everyone).Call(everyone, "AllGather"), seed)
+		w.connect(func(rank int) []int { return []int{(rank + 1) % 4, (rank + 2) % 4, (rank + 3) % 4} }, false)
+		for rank := range w.ranks {
+			w.Only(rank).Call(everyone, "AllReduce")
+			w.run(time.Duration(w.random.Int64N(int64(staggerStep))))
+		}
+		w.Each(everyone, func(c *monitor.Communicator) { c.Busy = 2 * timeout.Seconds() })
+		for _, p := range w.ranks {
+			w.post(w.clock()+timeout-time.Duration(w.random.Int64N(int64(6*staggerStep))), func() { p.do(p.member.Suspect) })
+		}
+		w.run(timeout + 5*time.Second)
+		assert.Len(t, w.texts(), 1, "seed %d", seed)
+	}
+}
+
 func TestAHealthyJobSendsNoNote(t *testing.T) {
 	w := ringOf(16, 4, 1)
 	for range 20 {

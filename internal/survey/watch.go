@@ -76,7 +76,7 @@ func (m *Member[S]) tickWatch(now time.Time) time.Time {
 	if !due.IsZero() && !now.Before(due) {
 		w.checkAt, w.surveying = time.Time{}, true
 		w.settled, _ = m.process.LastCall()
-		a := &ask{Purpose: toJudge, Priority: priority{m.lead.lastTurn + 1, m.random.Uint64()}}
+		a := &ask{Purpose: toJudge, Priority: priority{m.lead.lastTurn + 1, m.starter}}
 		if w.report != nil {
 			a.Priority = w.report.priority // so the rank that has reported keeps the lead
 		}
