@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import importlib.util
+import itertools
 import json
 import multiprocessing
 import multiprocessing.forkserver
@@ -222,22 +223,22 @@ def run_job(job: Job, faults: list[Fault], mode: Mode, args: Namespace, results:
     results.log(job.name, job.transcript(), time.monotonic() - started)
 
 
-def run_mode(mode: Mode, args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
-    with ExitStack() as cleanup, ThreadPoolExecutor(len(JOBS)) as pool:
+def run_modes(modes: list[Mode], args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
+    with ExitStack() as cleanup, ThreadPoolExecutor(len(modes) * len(JOBS)) as pool:
         jobs = []
-        for number, (faults, settings) in enumerate(JOBS):
+        for mode, (number, (faults, settings)) in itertools.product(modes, enumerate(JOBS)):
             # NCCL connects during a capture, so a graph is never the first call.
             faults = [fault for fault in faults if not (mode.in_graph and fault == Fault.FIRST_CALL)]
             if faults or not mode.in_graph:
                 job = Job(f"stuck, {mode.label}, job {number}", base | mode.settings | settings, scratch, args.timeout)
-                jobs.append((cleanup.enter_context(job), faults))
-        for job, _ in jobs:  # a GPU that is busy with waits would slow the start of the others
+                jobs.append((cleanup.enter_context(job), faults, mode))
+        for job, _, _ in jobs:  # a GPU that is busy with waits would slow the start of the others
             try:
                 job.await_done("its start")
             except CheckFailed as error:
                 results.fail(job.name, str(error), job.transcript())
                 return
-        list(pool.map(lambda pair: run_job(*pair, mode, args, results), jobs))
+        list(pool.map(lambda each: run_job(*each, args, results), jobs))
 
 
 def start_server(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> dict[str, str]:
@@ -280,8 +281,8 @@ def check_slowness(args: Namespace, base: dict[str, str], scratch: Path, results
 
 def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) -> None:
     environment = start_server(args, base, scratch, results)
-    for mode in (AS_NETWORK, ALONE, IN_GRAPHS):
-        run_mode(mode, args, environment, scratch, results)
+    for modes in ([AS_NETWORK, IN_GRAPHS], [ALONE]):  # a process takes about 1 GB of the GPU's memory
+        run_modes(modes, args, environment, scratch, results)
     try:
         check_slowness(args, environment, scratch, results)
     except CheckFailed as error:
