@@ -47,7 +47,7 @@ def generate(weft: Path, file: Path, results: Results) -> None:
     if not weft.is_file():
         raise toolkit.SetupError(f"{weft} does not exist; run 'make build', or name the command with --weft")
     weft = weft.absolute()
-    gpu = output_of("nvidia-smi", "--query-gpu=pci.bus_id", "--format=csv,noheader").split()[0]
+    gpu = toolkit.gpu_address()
     results.log("topo, the machine", output_of(weft, "topo", "show", "--no-file"), time.monotonic() - started)
     file.write_text(output_of(weft, "topo", "generate", "--pair", f"{gpu}={INTERFACE}", "--link", "32x16"))
     checked = output_of(weft, "topo", "check", file) + output_of(weft, "topo", "show", "--file", file)
