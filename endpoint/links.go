@@ -21,7 +21,7 @@ const (
 	// leastTimed spares shorter messages the clock. Their time says little of a link's rate.
 	leastTimed = 64 << 10
 	// timedBatch is how much a path that stays busy delivers between two looks at the clock.
-	timedBatch = 1 << 20
+	timedBatch = 4 << 20
 	// lossPeriods is how many slow periods pass between two counts of a busy comm's retransmits.
 	lossPeriods = 4
 	// maxRailName is the kernel's limit for an RDMA device.
@@ -61,7 +61,7 @@ func (t *linkTable) find(key linkKey) *link {
 }
 
 func (e *Engine) readLinks() (links []monitor.Link) {
-	t, now := &e.totals.links, e.now()
+	t, now := &e.totals.links, e.uptime()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for key, l := range t.links {
@@ -103,7 +103,7 @@ func (p *path) beginTransitLocked(size int) {
 		return
 	}
 	if t.pending == 0 {
-		now := p.comm.engine.now()
+		now := p.comm.engine.uptime()
 		t.link.mu.Lock()
 		t.link.meter.Begin(now)
 		t.link.mu.Unlock()
@@ -123,7 +123,7 @@ func (p *path) endTransitLocked(size int, arrived bool) {
 	if t.pending > 0 && t.delivered < timedBatch {
 		return
 	}
-	now := p.comm.engine.now()
+	now := p.comm.engine.uptime()
 	t.link.mu.Lock()
 	if t.pending == 0 {
 		t.link.meter.End(now, t.delivered)
@@ -187,7 +187,7 @@ func (c *comm) countLosses(periods int) {
 	for _, p := range paths {
 		if socket, counts := p.backend.(transport.LossCounter); counts {
 			packets, retransmits := socket.TakeLosses()
-			l, now := p.transit.link, c.engine.now()
+			l, now := p.transit.link, c.engine.uptime()
 			l.mu.Lock()
 			l.meter.Sent(now, packets, retransmits)
 			l.mu.Unlock()

@@ -73,3 +73,16 @@ func TestBytesAreBookedOnTheRailThatCarriedThem(t *testing.T) {
 	assert.Equal(t, "b1", receiver.Flows[0].Rail)
 	assert.EqualValues(t, large+8, receiver.Flows[0].Received)
 }
+
+func TestALateReceiverAddsNothingToALinksTime(t *testing.T) {
+	for _, rails := range []shape{oneRail, streaming} {
+		s := newScenario(t, rails, large)
+		s.sendOnly(3 * time.Second)
+		s.finish(time.Second)
+		links := append(s.a.engine.Snapshot().Links, s.b.engine.Snapshot().Links...)
+		require.Len(t, links, 1)
+		assert.Equal(t, rails.rail.Streams, links[0].Inbound)
+		assert.EqualValues(t, large, links[0].Total.Bytes)
+		assert.Less(t, links[0].Total.Busy, 1.0)
+	}
+}

@@ -1,5 +1,6 @@
 // Package meter keeps one link's figures: the time in delivery, the bytes and the retransmits,
 // both in total and lately. Nothing here has a lock, a clock, a log or I/O.
+// Times count from some moment before the first call.
 package meter
 
 import (
@@ -21,28 +22,28 @@ const (
 // Meter measures a link that many paths may use at once. The zero value has carried nothing.
 type Meter struct {
 	users         int
-	counted       time.Time // up to which the users' time is in the figures
+	counted       time.Duration // up to which the users' time is in the figures
 	total         monitor.Carried
 	rates, losses window
 }
 
 // Begin counts a path that now has bytes in delivery.
-func (m *Meter) Begin(now time.Time) {
+func (m *Meter) Begin(now time.Duration) {
 	m.Deliver(now, 0)
 	m.users++
 }
 
 // End counts a path that has none left, and its last bytes.
-func (m *Meter) End(now time.Time, bytes int) {
+func (m *Meter) End(now time.Duration, bytes int) {
 	m.Deliver(now, bytes)
 	m.users--
 }
 
 // Deliver counts bytes that have arrived.
-func (m *Meter) Deliver(now time.Time, bytes int) {
+func (m *Meter) Deliver(now time.Duration, bytes int) {
 	more := monitor.Carried{Bytes: uint64(bytes)}
 	// Threads read the clock before they take turns here.
-	if elapsed := now.Sub(m.counted); elapsed > 0 {
+	if elapsed := now - m.counted; elapsed > 0 {
 		if m.counted = now; m.users > 0 {
 			more.Busy = elapsed.Seconds()
 		}
@@ -52,19 +53,19 @@ func (m *Meter) Deliver(now time.Time, bytes int) {
 }
 
 // Sent counts packets, of which some were retransmits.
-func (m *Meter) Sent(now time.Time, packets, retransmits int) {
+func (m *Meter) Sent(now time.Duration, packets, retransmits int) {
 	more := monitor.Carried{Packets: uint64(packets), Retransmits: uint64(retransmits)}
 	m.total = m.total.Plus(more)
 	m.losses.add(now, more)
 }
 
 // Read returns the figures, in a link that has no names yet.
-func (m *Meter) Read(now time.Time) monitor.Link {
+func (m *Meter) Read(now time.Duration) monitor.Link {
 	m.Deliver(now, 0)
 	link := monitor.Link{Total: m.total}
 	// A peer that was paused in the middle of a message spoils one slice, and leaves the median alone.
 	if recent := m.rates.recent(now); recent != nil {
-		link.Recent.Bytes, link.RecentSeconds = sum(recent).Bytes, now.Sub(recent[0].began).Seconds()
+		link.Recent.Bytes, link.RecentSeconds = sum(recent).Bytes, (now - recent[0].began).Seconds()
 		slices.SortFunc(recent, func(a, b slice) int { return cmp.Compare(a.Rate(), b.Rate()) })
 		if rate := recent[len(recent)/2].Rate(); rate > 0 {
 			link.Recent.Busy = float64(link.Recent.Bytes) / rate
@@ -80,7 +81,7 @@ func (m *Meter) Read(now time.Time) monitor.Link {
 
 type slice struct {
 	monitor.Carried
-	began, ended time.Time
+	began, ended time.Duration
 }
 
 func sum(all []slice) (total monitor.Carried) {
@@ -95,12 +96,12 @@ type window struct {
 	closed [mostSlices]slice // oldest first
 }
 
-func (w *window) add(now time.Time, more monitor.Carried) {
-	if w.open.began.IsZero() {
+func (w *window) add(now time.Duration, more monitor.Carried) {
+	if w.open.began == 0 {
 		w.open.began = now
 	}
 	w.open.Carried = w.open.Plus(more)
-	if more.Bytes+more.Packets > 0 && now.Sub(w.open.began) >= sliceLength {
+	if more.Bytes+more.Packets > 0 && now-w.open.began >= sliceLength {
 		w.open.ended = now
 		copy(w.closed[:], w.closed[1:])
 		w.closed[mostSlices-1], w.open = w.open, slice{began: now}
@@ -108,8 +109,8 @@ func (w *window) add(now time.Time, more monitor.Carried) {
 }
 
 // recent returns a copy of the slices, oldest first, or nil if they are too few.
-func (w *window) recent(now time.Time) []slice {
-	first := slices.IndexFunc(w.closed[:], func(s slice) bool { return now.Sub(s.ended) < oldestSlice })
+func (w *window) recent(now time.Duration) []slice {
+	first := slices.IndexFunc(w.closed[:], func(s slice) bool { return s.ended > 0 && now-s.ended < oldestSlice })
 	if first < 0 || mostSlices-first < leastSlices {
 		return nil
 	}

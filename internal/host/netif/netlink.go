@@ -6,8 +6,6 @@ package netif
 import (
 	"encoding/binary"
 	"fmt"
-	"iter"
-	"maps"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -20,18 +18,24 @@ var native = binary.NativeEndian
 // attributes are a netlink message's, by type.
 type attributes map[uint16][]byte
 
-func parseAttributes(raw []byte) attributes { return maps.Collect(eachAttribute(raw)) }
-
-func eachAttribute(raw []byte) iter.Seq2[uint16, []byte] {
-	return func(yield func(uint16, []byte) bool) {
-		for rest := raw; len(rest) >= unix.SizeofRtAttr; {
-			length := int(native.Uint16(rest))
-			if length < unix.SizeofRtAttr || length > len(rest) || !yield(native.Uint16(rest[2:])&^unix.NLA_F_NESTED, rest[unix.SizeofRtAttr:length]) {
-				return
-			}
-			rest = rest[min(aligned(length), len(rest)):]
-		}
+func parseAttributes(raw []byte) attributes {
+	parsed := attributes{}
+	for kind, value, rest := cutAttribute(raw); value != nil; kind, value, rest = cutAttribute(rest) {
+		parsed[kind] = value
 	}
+	return parsed
+}
+
+// cutAttribute returns a nil value if there is no whole attribute.
+func cutAttribute(raw []byte) (kind uint16, value, rest []byte) {
+	if len(raw) < unix.SizeofRtAttr {
+		return 0, nil, nil
+	}
+	length := int(native.Uint16(raw))
+	if length < unix.SizeofRtAttr || length > len(raw) {
+		return 0, nil, nil
+	}
+	return native.Uint16(raw[2:]) &^ unix.NLA_F_NESTED, raw[unix.SizeofRtAttr:length], raw[min(aligned(length), len(raw)):]
 }
 
 func aligned(length int) int { return (length + unix.RTA_ALIGNTO - 1) &^ (unix.RTA_ALIGNTO - 1) }

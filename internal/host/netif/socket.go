@@ -60,7 +60,7 @@ func (s Socket) Packets() (sent, retransmits uint32, found bool) {
 	if err != nil || length < first || native.Uint16(answer[4:]) != unix.SOCK_DIAG_BY_FAMILY {
 		return 0, 0, false
 	}
-	for kind, value := range eachAttribute(answer[first:length]) {
+	for kind, value, rest := cutAttribute(answer[first:length]); value != nil; kind, value, rest = cutAttribute(rest) {
 		if kind == socketInfo && len(value) >= sentAt+4 {
 			return native.Uint32(value[sentAt:]), native.Uint32(value[retransmitsAt:]), true
 		}

@@ -127,7 +127,8 @@ func (g *group) measurePeriod() {
 	for _, kept := range gaps[2:] {
 		sum = gap{sum.seconds + kept.seconds, sum.calls + kept.calls}
 	}
-	g.period = sum.seconds / sum.calls
+	// A host can queue many calls within the millisecond to which ages are known.
+	g.period = cmp.Or(sum.seconds/sum.calls, median(g.rounds, func(r round) float64 { return r.times[len(r.times)-1] }))
 }
 
 // mean takes the rounds from one index up to another.

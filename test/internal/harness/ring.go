@@ -2,6 +2,7 @@ package harness
 
 import (
 	"cmp"
+	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -19,8 +20,18 @@ type RingSpec struct {
 // Ring is ranks that keep such traffic going by themselves, each to the next.
 type Ring []*Rank
 
-// Start connects the ranks on device 0, and waits for a first collective.
-func (s RingSpec) Start(ranks ...*Rank) Ring {
+// Start connects the ranks on device 0, and waits for a first collective. They are killed when the test ends.
+func (s RingSpec) Start(t testing.TB, ranks ...*Rank) Ring {
+	t.Helper()
+	// Each rank would take the exit of its neighbour for a fault.
+	t.Cleanup(func() {
+		for _, r := range ranks {
+			r.Stop()
+		}
+		for _, r := range ranks {
+			r.Kill()
+		}
+	})
 	start := func(e *End) *End {
 		e.SetRing(s)
 		e.must(request{Op: opStream, End: e.id, Count: s.Size, PollEvery: time.Millisecond})
@@ -29,7 +40,7 @@ func (s RingSpec) Start(ranks ...*Rank) Ring {
 	for i, r := range ranks {
 		start(r.Dial(0, start(ranks[(i+1)%len(ranks)].Listen(0)).Handle))
 	}
-	Await(ranks[0].t, jobTimeout, "a first collective", func() bool { return Ring(ranks).Done() >= s.Messages })
+	Await(t, jobTimeout, "a first collective", func() bool { return Ring(ranks).Done() >= s.Messages })
 	return ranks
 }
 

@@ -1,0 +1,63 @@
+package meter
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"weft/internal/monitor"
+)
+
+// timedMeter is a meter and its clock.
+type timedMeter struct {
+	Meter
+	now time.Duration
+}
+
+// deliver sends a megabyte that many times, each after 50 idle milliseconds.
+func (m *timedMeter) deliver(times int, takes time.Duration) {
+	for range times {
+		m.now += 50 * time.Millisecond
+		m.Begin(m.now)
+		m.now += takes
+		m.End(m.now, 1e6)
+	}
+}
+
+func TestPathsThatOverlapAreBusyOnce(t *testing.T) {
+	var m Meter
+	m.Begin(1 * time.Second)
+	m.Begin(2 * time.Second)
+	m.End(4*time.Second, 10)
+	m.Deliver(3*time.Second, 5) // from a thread that was held up
+	m.End(5*time.Second, 20)
+	assert.Equal(t, monitor.Link{Total: monitor.Carried{Bytes: 35, Busy: 4}}, m.Read(9*time.Second))
+}
+
+func TestTheRecentRateFollowsAChangeButNoPause(t *testing.T) {
+	var m timedMeter
+	m.deliver(1000, 50*time.Millisecond)
+	m.deliver(1, 30*time.Second)
+	m.deliver(10, 50*time.Millisecond)
+	assert.InEpsilon(t, 20e6, m.Read(m.now).Recent.Rate(), 0.01)
+
+	m.deliver(28, 100*time.Millisecond)
+	assert.InEpsilon(t, 10e6, m.Read(m.now).Recent.Rate(), 0.01)
+	m.deliver(48, 100*time.Millisecond)
+	read := m.Read(m.now)
+	assert.InEpsilon(t, 2.0/3, read.Recent.Busy/read.RecentSeconds, 0.1)
+
+	assert.Zero(t, m.Read(m.now+time.Minute).Recent)
+}
+
+func TestOneBurstOfLossesIsNotRecent(t *testing.T) {
+	var m Meter
+	for second := range 8 {
+		m.Sent(time.Duration(1+second)*time.Second, 1000, 2)
+	}
+	m.Sent(9*time.Second, 1000, 500)
+	read := m.Read(9 * time.Second)
+	assert.Equal(t, monitor.Carried{Packets: 9000, Retransmits: 516}, read.Total)
+	assert.Equal(t, monitor.Carried{Packets: 8000, Retransmits: 16}, read.Recent)
+}
