@@ -135,4 +135,4 @@ def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) 
     # Each operation on GPU memory waits for CUDA, so only the counts mean much, and one round gives those.
     r.compare("gpu", [WEFT, IB], 1)
     r.judge_gpu_operations()
-    r.compare("host", [WEFT, IB, *args.add], args.rounds)
+    r.compare("host", [WEFT, IB, *(added for added in args.add if added.is_weft)], args.rounds)
