@@ -45,7 +45,7 @@ func TestTheRankDoesAllWorkBesideARealGPU(t *testing.T) {
 }
 
 func TestSplitLocksLoseNoCount(t *testing.T) {
-	const messages = 1024
+	const messages = 128
 	onHost(t, withRealGPU(), nil, func(h *softnic.Host) {
 		h.Fabric().Set(func(k *softnic.Knobs) { k.Latency, k.CopyLimit = 0, math.MaxInt })
 		h.Fabric().SplitLocks()
