@@ -55,6 +55,8 @@ func TestOneHostShowsTheWholeJobAndTheLogTellsItAfterwards(t *testing.T) {
 	for line := range strings.Lines(collected) {
 		assert.Less(t, len(line), 1024)
 	}
+	text, _ = top(t, first, `SLURM_TASK_PID=$$ SLURM_STEP_NUM_TASKS=3 "$0" top --once --json --interval=100ms | wc -l`)
+	assert.Equal(t, "1\n", text, "a task that reads the report itself gets one line")
 	text, status = top(t, harness.ThisHost(t), "{ echo 'srun: error: node1: task 1: Timeout'; "+strings.Join(tasks, "; ")+`; } | "$0" top -`)
 	assert.Regexp(t, `^weft: note: .*node1: task 1.*\nweft top .* 4 processes on 2 hosts, job slurm-41\n3 ranks have waited .* for rank 4 `, text)
 	assert.Regexp(t, ` 6 +2-3 +- +- +unknown`, text)

@@ -106,6 +106,7 @@ func (p *party) mayTake(other *party) bool {
 // splitJobs sorts snapshots into jobs. A stopped process says nothing of its job, and release 0.2.0
 // named none. Such processes join the job that lacks their ranks, on their own host if there is one.
 func splitJobs(snapshots []monitor.Snapshot) (jobs []job) {
+	const mostTried = 256 // so that the work stays linear
 	var parties, loose []*party
 	for _, group := range tied(snapshots) {
 		if p := newParty(group); p.whole {
@@ -119,9 +120,10 @@ func splitJobs(snapshots []monitor.Snapshot) (jobs []job) {
 			if l.runs != runs {
 				continue
 			}
-			at := slices.IndexFunc(parties, func(p *party) bool { return p.hosts[l.snapshots[0].Process.Host] && p.mayTake(l) })
+			near := parties[:min(len(parties), mostTried)]
+			at := slices.IndexFunc(near, func(p *party) bool { return p.hosts[l.snapshots[0].Process.Host] && p.mayTake(l) })
 			if at < 0 {
-				at = slices.IndexFunc(parties, func(p *party) bool { return p.mayTake(l) })
+				at = slices.IndexFunc(near, func(p *party) bool { return p.mayTake(l) })
 			}
 			if at < 0 {
 				parties = append(parties, l)

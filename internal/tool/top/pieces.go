@@ -31,14 +31,14 @@ type piece struct {
 	Text   string `json:"text"`
 }
 
-// SharesOutput reports whether a launcher started this very process as one of several,
-// and mixes what they write to out.
+// SharesOutput reports whether out leads straight to a launcher, which mixes it with the output of other tasks.
 func SharesOutput(out io.Writer, env config.Lookup) bool {
 	file, isFile := out.(*os.File)
 	if !isFile {
 		return false
 	}
-	if info, err := file.Stat(); err != nil || info.Mode().IsRegular() {
+	info, err := file.Stat()
+	if err != nil || info.Mode().IsRegular() {
 		return false
 	}
 	number := func(name string) int {
@@ -46,8 +46,9 @@ func SharesOutput(out io.Writer, env config.Lookup) bool {
 		n, _ := strconv.Atoi(raw) // zero stands for unset
 		return n
 	}
-	if number("SLURM_TASK_PID") == os.Getpid() {
-		return number("SLURM_STEP_NUM_TASKS") > 1
+	// The task may be a wrapper. If that reads the report itself, it has made another pipe.
+	if tasks, err := os.Stat(fmt.Sprintf("/proc/%d/fd/1", number("SLURM_TASK_PID"))); err == nil && os.SameFile(info, tasks) && number("SLURM_STEP_NUM_TASKS") > 1 {
+		return true
 	}
 	mpi := []string{"mpirun", "mpiexec", "orterun", "orted", "prterun", "prte", "prted", "hydra_pmi_proxy"}
 	parent, _, _ := strings.Cut(sysroot.Live.Text(fmt.Sprintf("/proc/%d/comm", os.Getppid())), ".")

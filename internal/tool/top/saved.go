@@ -70,6 +70,8 @@ func (s *Saved) Read(name string, from io.Reader) {
 	}
 	if input.prefix != "" {
 		s.Add(name, "skipped line prefixes such as %s", config.Quote(input.prefix))
+	} else if input.cutShort > 0 && input.noiseLines > 0 {
+		s.Add(name, "if a launcher has mixed the hosts' lines, have it label them: srun --label, mpirun --tag-output")
 	}
 }
 

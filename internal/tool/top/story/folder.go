@@ -96,13 +96,13 @@ func (s *search) add(path string, depth int) error {
 	}
 	file, err := os.OpenFile(path, flags, 0)
 	if err != nil {
-		s.skip(path, err)
+		s.skip(path, depth, err)
 		return nil
 	}
 	defer file.Close()
 	info, err := file.Stat()
 	if err != nil {
-		s.skip(path, err)
+		s.skip(path, depth, err)
 		return nil
 	}
 	stat := info.Sys().(*syscall.Stat_t)
@@ -117,7 +117,7 @@ func (s *search) add(path string, depth int) error {
 	}
 	entries, err := file.ReadDir(-1)
 	if err != nil {
-		s.skip(path, err)
+		s.skip(path, depth, err)
 	}
 	if s.entries += len(entries); s.entries > maxEntries {
 		return fmt.Errorf("there are over %d files; name a folder that has fewer", maxEntries)
@@ -132,8 +132,8 @@ func (s *search) add(path string, depth int) error {
 	return nil
 }
 
-func (s *search) skip(path string, err error) {
-	if info, _ := os.Lstat(path); errors.Is(err, fs.ErrPermission) && info != nil && ownerOf(info) != os.Geteuid() {
+func (s *search) skip(path string, depth int, err error) {
+	if info, _ := os.Lstat(path); depth > 0 && errors.Is(err, fs.ErrPermission) && info != nil && ownerOf(info) != os.Geteuid() {
 		s.notes.Add(path, "skipped, as it is another user's")
 		return
 	}

@@ -2,6 +2,7 @@ package story
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"golang.org/x/sys/unix"
 
 	"weft/internal/monitor"
 	"weft/internal/wire"
@@ -64,7 +67,7 @@ func (p *process) read(notes Notes) *history {
 	h := &history{process: p, alike: map[likeness]*event{}, communicators: map[string]monitor.Event{}, atVerdicts: map[string]time.Time{}}
 	var all []monitor.Event
 	for _, path := range p.files {
-		file, err := os.Open(path)
+		file, err := p.reopen(path)
 		if err != nil {
 			notes.Add(path, "skipped: %v", err)
 			continue
@@ -89,6 +92,18 @@ func (p *process) read(notes Notes) *history {
 		}
 	}
 	return h
+}
+
+// reopen makes sure that the owner of a shared folder has put nothing else in a file's place since the search.
+func (p *process) reopen(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || ownerOf(info) != p.owner {
+		return nil, errors.Join(errors.New("it has been replaced"), err, file.Close())
+	}
+	return file, nil
 }
 
 func (h *history) add(logged monitor.Event) {
