@@ -46,8 +46,8 @@ func (p *Plugin) StartProfiler(activity Activity) config.Timing {
 			if isAlone && reading.Err != nil && strings.HasPrefix(reading.Name, "NCCL_WEFT_") {
 				p.log.Warnf("%v. The profiler goes on with the default", reading.Err)
 			}
-			if isAlone && reading.Warning != "" && strings.HasPrefix(reading.Name, "NCCL_WEFT_") {
-				p.log.Warnf("%s", reading.Warning)
+			if isAlone && reading.Warning != nil && strings.HasPrefix(reading.Name, "NCCL_WEFT_") {
+				p.log.Warnf("%v", reading.Warning)
 			}
 		}
 		p.profiler.timing = settings.Timing

@@ -47,22 +47,26 @@ type mixed struct {
 
 func (m *mixed) read(from io.Reader) error {
 	m.open = map[string]*object{}
-	lines := bufio.NewScanner(from)
-	lines.Buffer(make([]byte, 64<<10), maxReport)
 	defer func() { m.cutShort += len(m.open) }()
-	for lines.Scan() {
-		m.addLine(lines.Bytes())
+	// A Scanner would search a long line from its start after each read.
+	lines := bufio.NewReaderSize(from, 64<<10)
+	for line := []byte(nil); ; {
+		part, more, err := lines.ReadLine()
+		if line = append(line, part...); !more {
+			m.addLine(line)
+			line = line[:0]
+		}
 		switch {
-		case m.held > maxReport:
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case m.held+len(line) > maxReport:
 			return errTooLarge
-		case m.noiseBytes > maxNoise:
+		case m.noiseBytes > maxNoise || len(line) > maxNoise && m.held == 0 && !bytes.Contains(line[:maxPrefix], []byte("{")):
 			return fmt.Errorf("over %d MiB of it is no report", maxNoise>>20)
 		}
 	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return errTooLarge
-	}
-	return lines.Err()
 }
 
 var errTooLarge = fmt.Errorf("it has a report of over %d MiB", maxReport>>20)

@@ -144,10 +144,12 @@ func (e endless) Read(into []byte) (int, error) {
 }
 
 func TestAnInputWithNoEndIsGivenUp(t *testing.T) {
-	var saved Saved
-	saved.Read("in", io.MultiReader(strings.NewReader(line(t, rank(0))), endless(strings.Repeat("y", 2000)+"\n")))
-	assert.Contains(t, saved.Lines(), "in: skipped the rest: over 16 MiB of it is no report")
-	assert.Len(t, saved.Snapshots(), 1)
+	for _, text := range []string{strings.Repeat("y", 2000) + "\n", "\x00"} {
+		var saved Saved
+		saved.Read("in", io.MultiReader(strings.NewReader(line(t, rank(0))), endless(text)))
+		assert.Contains(t, saved.Lines(), "in: skipped the rest: over 16 MiB of it is no report")
+		assert.Len(t, saved.Snapshots(), 1)
+	}
 }
 
 func TestAReportIsReadHoweverItWasSaved(t *testing.T) {

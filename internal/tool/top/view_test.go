@@ -109,6 +109,6 @@ func BenchmarkSavedReportsOf4096Ranks(b *testing.B) {
 	}
 	b.SetBytes(int64(input.Len()))
 	for b.Loop() {
-		require.Len(b, NewReport(read(input.String()).Snapshots(), time.Second).Screen(Size{80, 23}), 23)
+		require.Contains(b, NewReport(read(input.String()).Snapshots(), time.Second).Screen(Size{80, 23})[1], "4095 ranks have waited")
 	}
 }
