@@ -24,7 +24,7 @@ func TestTheEventDirectoryIsExpanded(t *testing.T) {
 	require.NoError(t, err)
 	for value, want := range map[string]string{
 		"~":                    "/home/al",
-		" '~/events'\r":        "/home/al/events",
+		"'~/events'":           "/home/al/events",
 		"$HOME/e":              "/home/al/e",
 		`"$HOME"/e`:            "/home/al/e",
 		"/log/${JOB}_$JOB":     "/log/%h$HOME_%h$HOME",

@@ -17,9 +17,10 @@ import (
 const (
 	// MaxFile bounds a file. A full one is renamed, in place of the one before it.
 	MaxFile = 1 << 20
-	// FilePattern matches the name of a file, and FullSuffix is added to that of a full one.
+	// FilePattern matches the name of a file.
 	FilePattern = "weft-*.jsonl"
-	FullSuffix  = ".1"
+	// FullSuffix is added to the name of a full file.
+	FullSuffix = ".1"
 )
 
 // file is made by the first event, so a healthy process leaves nothing behind.

@@ -6,6 +6,7 @@ package monitor
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,7 +32,7 @@ func openFolder(path string) (int, error) {
 	w := walk{fd: -1}
 	err := w.follow(path)
 	if w.isShutOut(err) {
-		// The other user's job may be between making the folder and opening it to all.
+		// On NFS, the other user's job may be between making the folder and opening it to all.
 		pause := unix.NsecToTimespec(100e6)
 		_ = unix.Nanosleep(&pause, nil) // waking early does no harm
 		err = w.follow(path)
@@ -151,6 +152,9 @@ func (w *walk) open(name string) (int, error) {
 
 func (w *walk) make(name string, isLast bool) (int, error) {
 	mode, exact := w.modeOf(name, isLast)
+	if exact && w.makeAtOnce(name, mode) {
+		return w.open(name)
+	}
 	switch err := unix.Mkdirat(w.fd, name, mode); {
 	case errors.Is(err, unix.EEXIST): // another rank was quicker
 	case err != nil:
@@ -159,6 +163,20 @@ func (w *walk) make(name string, isLast bool) (int, error) {
 		w.undoUmask(name, mode)
 	}
 	return w.open(name)
+}
+
+// makeAtOnce gives a folder its name only when it has its mode. A process that is killed
+// in between would shut the other users out for good. NFS cannot do this.
+func (w *walk) makeAtOnce(name string, mode uint32) (made bool) {
+	draft := fmt.Sprintf(".weft-%016x", rand.Uint64())
+	if unix.Mkdirat(w.fd, draft, mode) != nil {
+		return false
+	}
+	w.undoUmask(draft, mode)
+	if made = unix.Renameat2(w.fd, draft, w.fd, name, unix.RENAME_NOREPLACE) == nil; !made {
+		_ = unix.Unlinkat(w.fd, draft, unix.AT_REMOVEDIR) // an empty folder does no harm
+	}
+	return made
 }
 
 // undoUmask does its best: some file systems have no modes.

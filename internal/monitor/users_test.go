@@ -85,12 +85,30 @@ func TestEveryUserLogsWhoeverCameFirst(t *testing.T) {
 			second, err := logAs(bob, 0o022, directory)
 			require.NoError(t, err)
 			assert.Equal(t, []string{directory, directory}, []string{filepath.Dir(first), filepath.Dir(second)})
-			assert.NoError(t, as(bob, 0, read(second)))
-			assert.ErrorIs(t, as(bob, 0, read(first)), unix.EACCES)
-			assert.ErrorIs(t, as(alice, 0, read(second)), unix.EACCES)
-			assert.ErrorIs(t, as(bob, 0, func() error { return os.Remove(first) }), unix.EPERM)
+			require.NoError(t, as(bob, 0, read(second)))
+			require.ErrorIs(t, as(bob, 0, read(first)), unix.EACCES)
+			require.ErrorIs(t, as(alice, 0, read(second)), unix.EACCES)
+			require.ErrorIs(t, as(bob, 0, func() error { return os.Remove(first) }), unix.EPERM)
 		})
 	}
+}
+
+// A job can be killed at any moment.
+func TestAFolderHasItsModeAsSoonAsItHasItsName(t *testing.T) {
+	shared := sharedFolder(t, 0o1777)
+	watch, err := unix.InotifyInit1(unix.IN_NONBLOCK)
+	require.NoError(t, err)
+	defer unix.Close(watch)
+	_, err = unix.InotifyAddWatch(watch, shared, unix.IN_ATTRIB)
+	require.NoError(t, err)
+	_, err = logAs(alice, 0o022, shared+"/events")
+	require.NoError(t, err)
+	changes := make([]byte, 4096)
+	n, err := unix.Read(watch, changes)
+	require.NoError(t, err)
+	assert.NotContains(t, string(changes[:n]), "events")
+	left, _ := os.ReadDir(shared)
+	assert.Len(t, left, 1)
 }
 
 func TestAUsersOwnFoldersAreNotOpenedToOthers(t *testing.T) {
@@ -99,9 +117,9 @@ func TestAUsersOwnFoldersAreNotOpenedToOthers(t *testing.T) {
 	_, err := logAs(alice, 0o022, shared+"/weft/alice/events")
 	require.NoError(t, err)
 	for _, folder := range []string{"/weft/alice", "/weft/alice/events"} {
-		assert.ErrorIs(t, as(bob, 0, func() error { return os.Mkdir(shared+folder+"/x", 0o700) }), unix.EACCES)
+		require.ErrorIs(t, as(bob, 0, func() error { return os.Mkdir(shared+folder+"/x", 0o700) }), unix.EACCES)
 	}
-	assert.NoError(t, as(bob, 0, func() error { return os.Mkdir(shared+"/weft/bob", 0o700) }))
+	require.NoError(t, as(bob, 0, func() error { return os.Mkdir(shared+"/weft/bob", 0o700) }))
 }
 
 func TestWhatAnotherUserLeftInTheWayShutsNobodyOut(t *testing.T) {
@@ -125,7 +143,7 @@ func TestWhatAnotherUserLeftInTheWayShutsNobodyOut(t *testing.T) {
 			path, err := logAs(c.user, 0, taken+c.below)
 			require.NoError(t, err)
 			assert.Equal(t, OwnFolder(taken, c.user), filepath.Dir(path))
-			assert.ErrorIs(t, as(alice, 0, read(filepath.Dir(path))), unix.EACCES)
+			require.ErrorIs(t, as(alice, 0, read(filepath.Dir(path))), unix.EACCES)
 			written, _ := os.ReadDir(private)
 			assert.Empty(t, written)
 		})
@@ -136,9 +154,9 @@ func TestAUserWithNoPlaceLeftIsToldWhy(t *testing.T) {
 	taken := sharedFolder(t, 0o1777) + "/weft"
 	require.NoError(t, as(alice, 0, func() error { return errors.Join(os.Symlink("/", taken), os.Mkdir(OwnFolder(taken, bob), 0o777)) }))
 	_, err := logAs(bob, 0, taken)
-	assert.ErrorIs(t, err, errForeignLink)
+	require.ErrorIs(t, err, errForeignLink)
 	_, err = logAs(bob, 0, sharedFolder(t, 0o755))
-	assert.ErrorIs(t, err, unix.EACCES)
+	require.ErrorIs(t, err, unix.EACCES)
 }
 
 func TestLinksThatNobodyCouldHavePlantedAreFollowed(t *testing.T) {
@@ -151,7 +169,7 @@ func TestLinksThatNobodyCouldHavePlantedAreFollowed(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, shared+"/real/events", filepath.Dir(path))
 	_, err = logAs(bob, 0, shared+"/loop")
-	assert.ErrorIs(t, err, unix.ELOOP)
+	require.ErrorIs(t, err, unix.ELOOP)
 }
 
 func TestATakenNameDoesNotStopTheRotation(t *testing.T) {

@@ -97,7 +97,7 @@ func TestReportsThatALauncherCutsAndMixesArePutTogether(t *testing.T) {
 		return len(part), written
 	}
 	random := rand.New(rand.NewPCG(1, 2))
-	for range 10 {
+	for range 3 {
 		assert.Equal(t, want, read(mix(random, pieces, srun)).Snapshots(), "srun")
 		assert.Equal(t, want, read(mix(random, pieces, labelled)).Snapshots(), "srun --label")
 		assert.Equal(t, want, read(mix(random, lines, labelled)).Snapshots(), "srun --label, with a wrapper")

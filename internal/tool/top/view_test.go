@@ -2,6 +2,7 @@ package top
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -67,7 +68,7 @@ func TestJobsInOneInputAreKeptApart(t *testing.T) {
 	first, second := stuckJob("slurm-41.0", 40).Snapshots(), stuckJob("other", 48).Snapshots()
 	first[0].Job = "" // its master is localhost
 	second[5] = monitor.Snapshot{Process: second[5].Process, State: monitor.Stopped}
-	both := append(second, first...)
+	both := slices.Concat(second, first)
 	assert.Equal(t, []string{"other has 48", "slurm-41.0 has 40"}, jobsOf(both))
 
 	report := NewReport(both, time.Second)

@@ -199,7 +199,7 @@ func readEvents(from io.Reader, visit func(monitor.Event) bool) (damaged int) {
 
 func clean(e monitor.Event) monitor.Event {
 	const longestUptime = 1e9
-	e.Process, e.Peer, e.Culprit = e.Process.Clean(), e.Peer.Clean(), e.Culprit.Clean()
+	e.Process, e.Peer, e.Culprit = e.Clean(), e.Peer.Clean(), e.Culprit.Clean()
 	e.Message, e.Uptime = log.Excerpt(e.Message, monitor.MaxLine), min(max(e.Uptime, 0), longestUptime)
 	for _, name := range []*string{&e.Kind, &e.Job, &e.Call, (*string)(&e.Cause)} {
 		*name = log.Excerpt(*name, monitor.MaxJobID)
