@@ -67,13 +67,20 @@ func (n *Node) SendNote(to Neighbour, note []byte) (queued bool) {
 	return s != nil
 }
 
-// Greet sends a note to every neighbour, and to each later one until the next call.
+// Greet sets the note that each neighbour gets once, now or when its session begins.
 func (n *Node) Greet(note []byte) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.greeting = note
 	for _, s := range n.sessions {
-		s.sendNoteLocked(note)
+		s.greetLocked()
+	}
+}
+
+func (s *session) greetLocked() {
+	if !s.greeted && s.node.greeting != nil {
+		s.greeted = true
+		s.sendNoteLocked(s.node.greeting)
 	}
 }
 

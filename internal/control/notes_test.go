@@ -31,7 +31,7 @@ func TestNotesArriveWholeAndInOrderThroughAReset(t *testing.T) {
 	}
 }
 
-func TestALaterNeighbourIsGreetedToo(t *testing.T) {
+func TestEachNeighbourIsGreetedOnce(t *testing.T) {
 	t.Parallel()
 	caller, called := newPeer(t, "caller"), newPeer(t, "called")
 	caller.node.Greet([]byte("caller"))
@@ -39,6 +39,9 @@ func TestALaterNeighbourIsGreetedToo(t *testing.T) {
 	caller.callLocked(t, called.handle(t))
 	assert.Equal(t, "caller", string(next(t, called.notes)))
 	assert.Equal(t, "called", string(next(t, caller.notes)))
+	caller.node.Greet([]byte("again"))
+	caller.node.SendNote(caller.node.Neighbours()[0], []byte("next"))
+	assert.Equal(t, "next", string(next(t, called.notes)))
 }
 
 func TestANeighbourHasDiedOnlyIfItLeavesACommOpen(t *testing.T) {

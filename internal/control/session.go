@@ -42,7 +42,7 @@ type session struct {
 
 	note []byte // the parts that have come so far; guarded by handling
 
-	retired, lost bool
+	greeted, retired, lost bool
 	watch
 	dialer
 	patience      patience
@@ -54,7 +54,7 @@ func (n *Node) newSessionLocked(key sessionKey, peer wire.Peer) *session {
 	s := &session{node: n, key: key, peer: peer, handlers: map[uint64]Handler{}, strays: map[netip.Addr]int{}}
 	s.patience.least = n.config.SilenceTimeout
 	n.sessions[key] = s
-	s.sendNoteLocked(n.greeting)
+	s.greetLocked()
 	if !n.timerRuns {
 		n.timerRuns = true
 		n.config.Guard.Go(n.runTimer)

@@ -128,16 +128,22 @@ func (a *Agent) ring() {
 	}
 }
 
+func (a *Agent) handleEvents() {
+	a.mu.Lock()
+	events := a.events
+	a.events = nil
+	a.mu.Unlock()
+	for _, event := range events {
+		event(a.member, time.Now())
+	}
+}
+
 func (a *Agent) run() {
 	var alarms []time.Time // each has a thread asleep, as a timer would need descriptors
 	for range a.wake {
-		a.mu.Lock()
-		events := a.events
-		a.events = nil
-		a.mu.Unlock()
-		for _, event := range events {
-			event(a.member, time.Now())
-		}
+		// Answers that came while an event was handled must not be found overdue.
+		a.handleEvents()
+		a.handleEvents()
 		now := time.Now()
 		next := a.member.Tick(now)
 		a.reported.Store(new(a.member.Reported()))

@@ -34,7 +34,7 @@ type Network[S comparable] interface {
 	Sessions() []S
 	// Send returns Running if the note is on its way. Otherwise it says what is known of the receiver.
 	Send(to Link[S], note []byte) monitor.State
-	// Greet sends a note to every session, and to each later one.
+	// Greet sets the note that each session gets once.
 	Greet(note []byte)
 }
 
@@ -98,12 +98,23 @@ func (m *Member[S]) Exit(now time.Time) {
 	for _, mate := range m.roster.mates(&own) {
 		m.network.Send(Link[S]{Local: mate}, encoded)
 	}
-	m.network.Greet(encoded)
+	m.tellSessions(encoded, &own)
 	m.greetAt = time.Time{}
 	m.watch.exit(now)
 }
 
+// tellSessions gives news only to a few, as each rank of an all-to-all has thousands. The others keep the first card.
+func (m *Member[S]) tellSessions(card []byte, own *monitor.Snapshot) {
+	m.network.Greet(card)
+	for _, link := range m.roster.choose(m.network.Sessions(), own, m.random) {
+		m.network.Send(link, card)
+	}
+}
+
 func (m *Member[S]) announce(own *monitor.Snapshot, to []monitor.Address, now time.Time) {
+	if m.watch.exiting {
+		return // the last record stands
+	}
 	for _, address := range to {
 		if link := (Link[S]{Local: address}); address != m.network.Address() {
 			_, known := m.roster.cards[link]
@@ -190,13 +201,13 @@ func (m *Member[S]) HandleEnd(session S, state monitor.State, now time.Time) {
 func (m *Member[S]) Tick(now time.Time) time.Time {
 	if !m.greetAt.IsZero() && !now.Before(m.greetAt) {
 		own := m.own(now)
-		m.network.Greet((&note{Card: cardOf(&own)}).encode())
+		m.tellSessions((&note{Card: cardOf(&own)}).encode(), &own)
 		m.greetAt, m.greetedAt = time.Time{}, now
 	}
 	m.expireSurveys(now)
 	next := earliest(m.greetAt, m.tickWatch(now))
 	for _, s := range m.surveys {
-		next = earliest(next, s.due())
+		next = earliest(next, s.due(now))
 	}
 	return next
 }

@@ -62,7 +62,7 @@ var surestFirst = []monitor.State{monitor.Running, monitor.Exited, monitor.Stopp
 func merge(all []monitor.Snapshot) []monitor.Snapshot {
 	slices.SortStableFunc(all, func(a, b monitor.Snapshot) int {
 		return cmp.Or(a.Process.Compare(b.Process), cmp.Compare(a.Copy, b.Copy),
-			cmp.Compare(slices.Index(surestFirst, a.State), slices.Index(surestFirst, b.State)))
+			cmp.Compare(slices.Index(surestFirst, a.State), slices.Index(surestFirst, b.State)), cmp.Compare(len(b.Communicators), len(a.Communicators)))
 	})
 	return slices.CompactFunc(all, func(a, b monitor.Snapshot) bool { return a.Process == b.Process && a.Copy == b.Copy })
 }

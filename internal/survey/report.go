@@ -49,6 +49,7 @@ func (m *Member[S]) HasLeft() bool {
 func (m *Member[S]) judge(a *ask, gathered answer, now time.Time) {
 	w := &m.watch
 	if w.surveying = false; gathered.Yield {
+		w.notBefore = latest(w.notBefore, now.Add(leadTime))
 		w.checkIn(leadTime, now)
 		return
 	}
@@ -56,7 +57,8 @@ func (m *Member[S]) judge(a *ask, gathered answer, now time.Time) {
 	if w.report == nil && slices.ContainsFunc(snapshots, func(s monitor.Snapshot) bool { return len(s.Verdicts) > 0 }) {
 		return // the rank that has reported follows the job from here
 	}
-	long := slices.DeleteFunc(verdict.Of(snapshots, w.follows()), func(v monitor.Verdict) bool { return v.Seconds < w.timeout.Seconds() })
+	verdicts := verdict.Of(snapshots, w.follows())
+	long := slices.DeleteFunc(slices.Clone(verdicts), func(v monitor.Verdict) bool { return v.Seconds < w.timeout.Seconds() })
 	if r := w.report; r != nil {
 		if r.lasts(long, snapshots) {
 			r.pause = min(2*r.pause, longestPause)
@@ -70,7 +72,7 @@ func (m *Member[S]) judge(a *ask, gathered answer, now time.Time) {
 	switch {
 	case w.exiting:
 	case len(long) == 0:
-		w.checkShortWaits(snapshots, now)
+		w.checkShortWaits(verdicts, snapshots, now)
 	case a.Purpose == toJudge:
 		w.surveying = true
 		m.start(&ask{Purpose: toConfirm, Priority: a.Priority, Whole: witnesses(snapshots)}, now, m.judge)
@@ -90,23 +92,15 @@ func (w *watch) checkIn(pause time.Duration, now time.Time) {
 	}
 }
 
-// checkShortWaits comes back when the longest will have lasted the timeout. The ranks that stand
-// still have left that to this one, and the others start a survey of their own.
-func (w *watch) checkShortWaits(snapshots []monitor.Snapshot, now time.Time) {
-	standsStill := func(s monitor.Snapshot) bool {
-		last, _ := s.LastCall()
-		return s.State == monitor.Running && last.Age >= w.follows().Seconds()
-	}
-	if waits := verdict.Of(snapshots, 0); len(waits) > 0 && slices.ContainsFunc(snapshots, standsStill) {
+// checkShortWaits comes back when the longest will have lasted the timeout. The ranks that have long
+// stood still have left that to this one, and the others start a survey of their own.
+func (w *watch) checkShortWaits(verdicts []monitor.Verdict, snapshots []monitor.Snapshot, now time.Time) {
+	if seconds(verdict.LongestStill(snapshots)) >= w.settlesAfter() {
 		var longest float64
-		for _, v := range waits {
+		for _, v := range verdicts {
 			longest = max(longest, v.Seconds)
 		}
-		if left := w.timeout - seconds(longest); left > 0 {
-			w.checkIn(left+staggerStep, now)
-		} else { // only a wait too short to follow leads to it
-			w.checkIn(w.timeout, now)
-		}
+		w.checkIn(w.timeout-seconds(longest)+staggerStep, now)
 	}
 }
 

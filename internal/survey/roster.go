@@ -15,6 +15,8 @@ import (
 const (
 	nearestEachWay = 2
 	atRandom       = 8
+	// goneEachWay covers a host that has died, on each side.
+	goneEachWay = 8
 )
 
 // Link leads to a neighbour: a process on this host, or the other end of a session.
@@ -74,14 +76,34 @@ func (r *roster[S]) mates(own *monitor.Snapshot) (found []monitor.Address) {
 	return found
 }
 
-// gone describes the job's processes that are known to have gone.
+// gone describes the job's processes that are known to have gone: those on this host, and the nearest others.
 func (r *roster[S]) gone(own *monitor.Snapshot, now time.Time) (found []monitor.Snapshot) {
-	for _, c := range r.cards {
-		if c.State != monitor.Running && shares(own, &c.Snapshot) {
-			found = append(found, c.as(c.State, now))
+	var local, remote []card
+	for link, c := range r.cards {
+		switch {
+		case c.State == monitor.Running, !shares(own, &c.Snapshot):
+		case link.Local != "":
+			local = append(local, c)
+		default:
+			remote = append(remote, c)
 		}
 	}
+	remote = nearestFirst(remote, own.Process, goneEachWay, func(c card) wire.Process { return c.Process })
+	for _, c := range append(local, remote[:min(len(remote), 2*goneEachWay)]...) {
+		found = append(found, c.as(c.State, now))
+	}
 	return found
+}
+
+// nearestFirst orders a ring of processes so that it starts with those on each side of own.
+func nearestFirst[T any](all []T, own wire.Process, eachWay int, process func(T) wire.Process) []T {
+	if len(all) <= 2*eachWay {
+		return all
+	}
+	slices.SortFunc(all, func(a, b T) int { return process(a).Compare(process(b)) })
+	here, _ := slices.BinarySearchFunc(all, own, func(t T, p wire.Process) int { return process(t).Compare(p) })
+	first := (here + len(all) - eachWay) % len(all)
+	return slices.Concat(all[first:], all[:first])
 }
 
 // describe stands in for a neighbour that gives no snapshot. It returns nothing for a stranger.
@@ -121,10 +143,7 @@ func (r *roster[S]) choose(sessions []S, own *monitor.Snapshot, random *rand.Ran
 		}
 	}
 	if len(others) > 2*nearestEachWay+atRandom {
-		slices.SortFunc(others, func(a, b neighbour) int { return a.process.Compare(b.process) })
-		here, _ := slices.BinarySearchFunc(others, own.Process, func(n neighbour, p wire.Process) int { return n.process.Compare(p) })
-		first := (here + len(others) - nearestEachWay) % len(others)
-		others = slices.Concat(others[first:], others[:first])
+		others = nearestFirst(others, own.Process, nearestEachWay, func(n neighbour) wire.Process { return n.process })
 		rest := others[2*nearestEachWay:]
 		random.Shuffle(len(rest), func(i, j int) { rest[i], rest[j] = rest[j], rest[i] })
 		others = others[:2*nearestEachWay+atRandom]

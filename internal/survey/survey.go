@@ -3,6 +3,7 @@ package survey
 // One survey, as each member sees it: ask the neighbours, wait for them, and answer.
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -26,9 +27,10 @@ type survey[S comparable] struct {
 	reply func(answer, time.Time)
 	own   *monitor.Snapshot // its identity only
 	// awaited is true for a neighbour that has joined.
-	awaited          map[Link[S]]bool
-	gathered         answer
-	joinBy, deadline time.Time
+	awaited  map[Link[S]]bool
+	gathered answer
+	// askedAt is set by the next tick, since judging the survey before may have taken long.
+	askedAt time.Time
 }
 
 // lead is the best survey that may end in a report.
@@ -53,16 +55,21 @@ func (s *survey[S]) take(from Link[S], a *answer) {
 	s.gathered.Yield = s.gathered.Yield || a.Yield
 }
 
-func (s *survey[S]) due() time.Time {
-	if s.reply == nil {
-		return time.Time{}
+func (s *survey[S]) due(now time.Time) (at time.Time) {
+	if s.askedAt.IsZero() {
+		return now
 	}
 	for _, hasJoined := range s.awaited {
-		if !hasJoined {
-			return earliest(s.joinBy, s.deadline)
-		}
+		at = earliest(at, s.deadline(hasJoined))
 	}
-	return s.deadline
+	return at
+}
+
+func (s *survey[S]) deadline(hasJoined bool) time.Time {
+	if hasJoined {
+		return s.askedAt.Add(s.Within)
+	}
+	return s.askedAt.Add(min(joinTimeout, s.Within))
 }
 
 // Gather surveys the job for weft top. Decode reads what done is given.
@@ -102,7 +109,7 @@ func (m *Member[S]) handleAsk(from Link[S], id uint64, a *ask, now time.Time) {
 }
 
 func (m *Member[S]) join(id uint64, a *ask, parent Link[S], own *monitor.Snapshot, now time.Time, reply func(answer, time.Time)) *survey[S] {
-	s := &survey[S]{ask: a, reply: reply, own: new(own.Identity()), awaited: map[Link[S]]bool{}, joinBy: now.Add(joinTimeout), deadline: now.Add(a.Within)}
+	s := &survey[S]{ask: a, reply: reply, own: new(own.Identity()), awaited: map[Link[S]]bool{}}
 	m.surveys[id] = s
 	if a.Purpose != toView {
 		s.gathered.Yield = !m.follow(a.Priority, now)
@@ -205,15 +212,18 @@ func (m *Member[S]) finishIfAnswered(s *survey[S], now time.Time) {
 }
 
 func (m *Member[S]) expireSurveys(now time.Time) {
-	for id, s := range m.surveys {
+	for id, s := range maps.Clone(m.surveys) { // one that ends may start another
+		if s.askedAt.IsZero() {
+			s.askedAt = now
+		}
 		for link, hasJoined := range s.awaited {
-			if !now.Before(s.deadline) || !hasJoined && !now.Before(s.joinBy) {
+			if !now.Before(s.deadline(hasJoined)) {
 				m.giveUp(s, link, monitor.Silent, now)
 			}
 		}
 		m.finishIfAnswered(s, now)
 		// Until then, a late ask must not start it again.
-		if now.Sub(s.deadline) > surveyTimeout {
+		if now.Sub(s.askedAt) > 2*surveyTimeout {
 			delete(m.surveys, id)
 		}
 	}

@@ -167,11 +167,40 @@ func TestAPauseOfAllRanksTakesOneSurveyAndPrintsNothing(t *testing.T) {
 	assert.Empty(t, w.texts())
 }
 
+func TestAJobThatMovesAgainIsLeftAlone(t *testing.T) {
+	job := jobtest.New(5, 5).Open(everyone)
+	workers := job.Except(4).Open("workers")
+	w := newWorld(job, 1)
+	w.Call(everyone, "AllGather")
+	w.run(timeout - 3*time.Second) // rank 4 only evaluates, and makes no further call
+	var notes int
+	for step := range 100 {
+		workers.Except(0).Call("workers", "AllReduce")
+		w.run(5 * time.Second)
+		if workers.Only(0).Call("workers", "AllReduce"); step == 10 {
+			notes = w.notes
+		}
+	}
+	assert.Equal(t, notes, w.notes)
+	assert.Empty(t, w.texts())
+
+	workers.Except(2).Call("workers", "AllReduce")
+	w.blames(t, 2, monitor.CauseIdle)
+}
+
+func TestSlowJudgingLeavesTheNeighboursTheirTime(t *testing.T) {
+	w := ringOf(2, 1, 1)
+	m := w.ranks[0].member
+	m.start(&ask{Purpose: toView}, w.time().Add(-time.Minute), func(*ask, answer, time.Time) { t.Error("the neighbour was given up") })
+	assert.Equal(t, w.time().Add(joinTimeout), m.Tick(w.time()))
+}
+
 func TestRanksThatExitAfterTheLastCallAreNotBlamed(t *testing.T) {
 	w := ringOf(8, 2, 1)
 	for _, p := range w.ranks[1:] {
 		p.do(p.member.Exit)
 		require.True(t, p.member.HasLeft())
+		p.do(func(now time.Time) { p.member.Closed(monitor.Communicator{ID: "late", Size: 2}, now) }) // from a destructor
 		p.kill()
 	}
 	w.run(time.Hour)

@@ -46,6 +46,9 @@ func (w *watch) exit(now time.Time) {
 // follows is the shortest wait that can explain a longer one.
 func (w *watch) follows() time.Duration { return min(time.Second, w.timeout/2) }
 
+// settlesAfter is how long a process must have made no call to leave its wait to the survey that passes by.
+func (w *watch) settlesAfter() time.Duration { return w.timeout / 2 }
+
 // Suspect asks for a survey, as a transfer has stood still.
 func (m *Member[S]) Suspect(now time.Time) {
 	m.watch.checkAt = earliest(m.watch.checkAt, now.Add(m.watch.stagger))
@@ -56,7 +59,7 @@ func (m *Member[S]) tookPart(p purpose) {
 	if p == toView {
 		return
 	}
-	if count, age := m.process.LastCall(); age >= m.watch.follows() {
+	if count, age := m.process.LastCall(); age >= m.watch.settlesAfter() {
 		m.watch.settled = count
 	}
 	if m.watch.report == nil {
@@ -75,7 +78,6 @@ func (m *Member[S]) tickWatch(now time.Time) time.Time {
 	due, poll := m.nextSurvey(now)
 	if !due.IsZero() && !now.Before(due) {
 		w.checkAt, w.surveying = time.Time{}, true
-		w.settled, _ = m.process.LastCall()
 		a := &ask{Purpose: toJudge, Priority: priority{m.lead.lastTurn + 1, m.starter}}
 		if w.report != nil {
 			a.Priority = w.report.priority // so the rank that has reported keeps the lead

@@ -100,7 +100,9 @@ func (w *world) connect(peers func(rank int) []int, greets bool) {
 			return sessions
 		}
 		if greets {
-			p.Greet(p.greeting)
+			for _, session := range p.sessions() {
+				p.Send(Link[int]{Session: session}, p.greeting)
+			}
 		}
 	}
 	w.run(time.Second)
@@ -147,6 +149,7 @@ func (p *process) do(work func(now time.Time)) {
 			p.alarm = next
 			w.post(w.clock()+next.Sub(w.time()), func() {
 				if p.alarm.Equal(next) {
+					p.alarm = time.Time{}
 					p.do(func(time.Time) {})
 				}
 			})
@@ -220,9 +223,4 @@ func (p *process) Send(to Link[int], note []byte) monitor.State {
 	return peer.State
 }
 
-func (p *process) Greet(note []byte) {
-	p.greeting = note
-	for _, session := range p.sessions() {
-		p.Send(Link[int]{Session: session}, note)
-	}
-}
+func (p *process) Greet(note []byte) { p.greeting = note }

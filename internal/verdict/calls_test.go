@@ -3,6 +3,7 @@ package verdict
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -101,6 +102,17 @@ func TestEachFaultIsToldApart(t *testing.T) {
 		{"a send with no receive", func(job jobtest.Job) { job.Only(1).CallWith(all, exchange("Send", 2, 8)) },
 			"idle", "2", "rank 1 (node00, pid 4001) has waited 30 s in Send to rank 2 (communicator a1b2c3) for rank 2 (node01, pid 4002), " +
 				"which has not called the matching Recv. Its last call was AllGather #1, 31 s ago."},
+		{"a small send that is done", func(job jobtest.Job) {
+			job.Only(1).CallWith(all, exchange("Send", 2, 8))
+			job.Each(all, func(c *monitor.Communicator) { c.Hosts, c.Idle = 4, true })
+		}, "idle", "2", "rank 1 (node00, pid 4001) called Send to rank 2 (communicator a1b2c3) 30 s ago, and rank 2 (node01, pid 4002) " +
+			"has not called the matching Recv. Its last call was AllGather #1, 31 s ago."},
+		{"first receives, whose peers NCCL does not name", func(job jobtest.Job) { job.Except(0).Enter(all, exchange("Recv", -1, 8)) },
+			"unfinished", "", "3 ranks have waited 30 s in Recv (communicator a1b2c3). NCCL is still connecting, and does not name the peer before that is done. " +
+				"Only rank 0 (node00, pid 4000) is not connecting."},
+		{"a first send in a pair", func(job jobtest.Job) { job.Only(1, 2).Open(second).Only(0).Enter(second, exchange("Send", -1, 8)) },
+			"idle", "2", "rank 1 (node00, pid 4001) has waited 30 s in Send to rank 2 (communicator bbbbbb) for rank 2 (node01, pid 4002), " +
+				"which has not called the matching Recv. Its last call was AllGather #1 (communicator a1b2c3), 31 s ago."},
 		{"a pipeline", func(job jobtest.Job) {
 			job.Only(3).CallWith(all, exchange("Recv", 2, 8))
 			job.Only(2).CallWith(all, exchange("Recv", 1, 8))
@@ -243,6 +255,37 @@ func TestWaitsAreFollowedAcrossCommunicators(t *testing.T) {
 		require.Len(t, verdicts, 1, "seed %d", seed)
 		require.Equal(t, job[culprit].Process, verdicts[0].Process, "seed %d: %s", seed, verdicts[0].Summary)
 		require.Equal(t, len(job)-1, verdicts[0].Waiting, "seed %d", seed)
+	}
+}
+
+func allToAll(ranks, missing int) []monitor.Snapshot {
+	snapshots := jobtest.New(ranks, 8).Open(all).Snapshots()
+	for rank, s := range snapshots {
+		send := monitor.Call{Number: 9, Op: monitor.OpSend, Age: 40, Order: 9}
+		if rank == missing {
+			send.Number--
+		}
+		receive := send
+		receive.Op = monitor.OpReceive
+		s.Communicators[0].Exchanges = []monitor.Exchange{{First: 0, Last: rank - 1, Send: send, Receive: receive}, {First: rank + 1, Last: ranks - 1, Send: send, Receive: receive}}
+		s.Communicators[0].Exchanges = slices.DeleteFunc(s.Communicators[0].Exchanges, func(e monitor.Exchange) bool { return e.First > e.Last })
+	}
+	return snapshots
+}
+
+func TestARankThatMissesAnAllToAllIsNamed(t *testing.T) {
+	assert.Empty(t, Of(allToAll(64, -1), timeout))
+	for missing := range 64 {
+		verdicts := Of(allToAll(64, missing), timeout)
+		require.Len(t, verdicts, 1)
+		require.Equal(t, fmt.Sprint(missing), verdicts[0].Process.Rank)
+		require.Equal(t, 63, verdicts[0].Waiting)
+	}
+}
+
+func BenchmarkAllToAll(b *testing.B) {
+	for snapshots := allToAll(4096, 37); b.Loop(); {
+		Of(snapshots, timeout)
 	}
 }
 

@@ -3,6 +3,8 @@ package verdict
 // Sends with no receive, and receives with no send.
 
 import (
+	"cmp"
+	"math"
 	"slices"
 
 	"weft/internal/monitor"
@@ -17,10 +19,10 @@ func (c *communicator) pendingExchanges() (found []*pending) {
 		op     string
 		reason reason
 	}
-	known, atRest := map[key]*pending{}, c.isAtRest()
+	known, atRest, floors := map[key]*pending{}, c.isAtRest(), c.floors()
 	for _, m := range c.where((*member).isOpen) {
 		followed := 0
-		m.eachPeer(func(rank int) bool {
+		m.eachPeer(floors, func(rank int) bool {
 			peer := c.member(rank)
 			// A group that is connecting shows only one of its calls.
 			if peer == nil || peer == m || !peer.isCurrent() || peer.Entered != nil {
@@ -57,8 +59,35 @@ func (c *communicator) pendingExchanges() (found []*pending) {
 	return found
 }
 
-// eachPeer visits the ranks that m has sent to or received from, while visit returns true.
-func (m *member) eachPeer(visit func(rank int) bool) {
+// floor is the fewest sends to any other rank, or receives from one, that a rank has made.
+type floor struct {
+	rank  int
+	calls uint64
+}
+
+// floors lists the lowest first.
+func (c *communicator) floors() (all []floor) {
+	for _, m := range c.members {
+		calls, peers := uint64(math.MaxUint64), 0
+		for _, e := range m.Exchanges {
+			if peers += e.Last - e.First + 1; e.First <= m.Rank && m.Rank <= e.Last {
+				peers--
+			}
+			if e.First != m.Rank || e.Last != m.Rank {
+				calls = min(calls, e.Send.Number, e.Receive.Number)
+			}
+		}
+		if peers < c.Size-1 {
+			calls = 0
+		}
+		all = append(all, floor{m.Rank, calls})
+	}
+	slices.SortStableFunc(all, func(a, b floor) int { return cmp.Compare(a.calls, b.calls) })
+	return all
+}
+
+// eachPeer visits the ranks that may lack a match for one of m's calls, while visit returns true.
+func (m *member) eachPeer(floors []floor, visit func(rank int) bool) {
 	entered := -1
 	if m.Entered != nil && m.Entered.IsExchange() {
 		if entered = m.Entered.Peer; !visit(entered) {
@@ -66,8 +95,15 @@ func (m *member) eachPeer(visit func(rank int) bool) {
 		}
 	}
 	for _, e := range m.Exchanges {
-		for rank := e.First; rank <= e.Last; rank++ {
-			if rank != entered && !visit(rank) {
+		// After an all-to-all few ranks are behind, so it is quicker to go through those than through the peers.
+		behind, _ := slices.BinarySearchFunc(floors, max(e.Send.Number, e.Receive.Number), func(f floor, calls uint64) int { return cmp.Compare(f.calls, calls) })
+		peers := e.Last - e.First + 1
+		for i := range min(peers, max(behind, 1)) {
+			rank := e.First + i
+			if behind < peers && peers > 1 {
+				rank = floors[i].rank
+			}
+			if rank >= e.First && rank <= e.Last && rank != entered && !visit(rank) {
 				return
 			}
 		}

@@ -36,7 +36,7 @@ func communicatorsOf(snapshots []monitor.Snapshot, g *graph) (all []*communicato
 			requests = max(requests, w.Seconds)
 		}
 		for i := range s.Communicators {
-			record := &s.Communicators[i]
+			record := withOnlyPeer(&s.Communicators[i])
 			c := byID[record.ID]
 			if c == nil {
 				c = &communicator{Communicator: record}
@@ -56,6 +56,17 @@ func communicatorsOf(snapshots []monitor.Snapshot, g *graph) (all []*communicato
 		c.members = slices.CompactFunc(c.members, func(a, b *member) bool { return a.Rank == b.Rank })
 	}
 	return all
+}
+
+// withOnlyPeer fills in the peer of a send or receive that is connecting, where there is no choice.
+func withOnlyPeer(record *monitor.Communicator) *monitor.Communicator {
+	if record.Size != 2 || record.Entered == nil || !record.Entered.IsExchange() {
+		return record
+	}
+	known := *record
+	known.Entered = new(*record.Entered)
+	known.Entered.Peer = 1 - record.Rank
+	return &known
 }
 
 // member returns nil for a rank that is unknown.

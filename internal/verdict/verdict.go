@@ -45,6 +45,18 @@ func Of(snapshots []monitor.Snapshot, minWait time.Duration) []monitor.Verdict {
 	return found
 }
 
+// LongestStill returns the longest time for which a rank that waits in a call has made no other.
+func LongestStill(snapshots []monitor.Snapshot) (seconds float64) {
+	for _, c := range communicatorsOf(snapshots, newGraph(snapshots)) {
+		for _, p := range c.pendingCalls(0) {
+			for _, m := range p.waiters {
+				seconds = max(seconds, m.quiet)
+			}
+		}
+	}
+	return seconds
+}
+
 func bySureness(a, b monitor.Verdict) int {
 	return cmp.Or(cmp.Compare(slices.Index(causes, a.Cause), slices.Index(causes, b.Cause)), cmp.Compare(b.Waiting, a.Waiting))
 }

@@ -98,6 +98,9 @@ func (w words) heldUp(e *end) (monitor.Cause, string) {
 	if e.reason == lost && !slices.ContainsFunc(e.waiters, func(m *member) bool { return m.unfinishedFor() > 0 }) {
 		return cause, fmt.Sprintf("%s made no call for %s since %s, and %s %s", w.subject(e.waiters), span(e.seconds), w.callIn(e.call, e.comm), w.ranks(e.ranks), fact)
 	}
+	if e.call.Op == monitor.OpSend && e.comm.isAtRest() { // a small send fits NCCL's buffer
+		return cause, fmt.Sprintf("%s called %s %s ago, and %s %s", w.few(e.waiters), w.callIn(e.call, e.comm), span(e.seconds), w.ranks(e.ranks), fact)
+	}
 	return cause, fmt.Sprintf("%s for %s, which %s", w.waiting(e.pending), w.ranks(e.ranks), fact)
 }
 
@@ -111,7 +114,7 @@ func (w words) lastCall(e *end) string {
 	}
 	call := w.call(m.last, e.comm)
 	if m.lastIn != e.comm.ID {
-		call = fmt.Sprintf("%s (communicator %s)", w.call(m.last, nil), shortID(m.lastIn))
+		call = fmt.Sprintf("%s (communicator %s)", w.call(m.last, nil), ShortID(m.lastIn))
 	}
 	return fmt.Sprintf(" %s was %s, %s ago.", whose, call, span(m.last.Age))
 }
@@ -123,7 +126,7 @@ func (w words) mismatch(p *pending) string {
 	}
 	if p.call.IsExchange() {
 		return fmt.Sprintf("A send and its receive differ (communicator %s), %s ago: %s sends %s, and %s receives %s.",
-			shortID(p.comm.ID), span(p.seconds), w.ranks(p.waiters[:1]), elements(p.call), w.ranks(p.culprits), elements(p.other))
+			ShortID(p.comm.ID), span(p.seconds), w.ranks(p.waiters[:1]), elements(p.call), w.ranks(p.culprits), elements(p.other))
 	}
 	describe := func(call monitor.Call) string {
 		if p.call.Op == p.other.Op && p.call.Peer != p.other.Peer {
@@ -136,7 +139,7 @@ func (w words) mismatch(p *pending) string {
 		return call.Op != "" && signatureOf(call) != signatureOf(p.other)
 	})
 	text := fmt.Sprintf("The ranks made different calls as #%d (communicator %s), %s ago: %s called %s, and %s called %s.",
-		p.call.Number, shortID(p.comm.ID), span(p.seconds), w.few(p.agreeing), describe(p.call), w.ranks(alike), describe(p.other))
+		p.call.Number, ShortID(p.comm.ID), span(p.seconds), w.few(p.agreeing), describe(p.call), w.ranks(alike), describe(p.other))
 	if rest := len(p.culprits) - len(alike); rest > 0 {
 		text += fmt.Sprintf(" %d more made yet other calls.", rest)
 	}
@@ -163,6 +166,12 @@ func (w words) cycle(round []*pending) (monitor.Cause, string) {
 
 func (w words) unexplained(p *pending) (monitor.Cause, string) {
 	switch text := w.waiting(p); {
+	case p.call.IsExchange() && p.call.Peer < 0:
+		text += ". NCCL is still connecting, and does not name the peer before that is done."
+		if others := p.comm.where(func(m *member) bool { return m.Entered == nil }); len(others) > 0 {
+			text += fmt.Sprintf(" Only %s %s not connecting.", w.ranks(others), plural(len(others), "is", "are"))
+		}
+		return monitor.CauseUnfinished, text
 	case p.call.IsExchange() && p.comm.member(p.call.Peer) == nil:
 		return monitor.CauseMissing, fmt.Sprintf("%s. Rank %d of the communicator is unknown, as it cannot be reached from here.", text, p.call.Peer)
 	case !p.call.IsExchange() && len(p.comm.members) < p.comm.Size:
@@ -208,9 +217,8 @@ func (w words) ranks(members []*member) string {
 		number, _ := strconv.Atoi(w.number(m))
 		numbers, hosts = append(numbers, number), append(hosts, m.node.process.Host)
 	}
-	slices.Sort(numbers)
 	slices.Sort(hosts)
-	return fmt.Sprintf("ranks %s (%s)", list(runs(numbers)), list(slices.Compact(hosts)))
+	return fmt.Sprintf("ranks %s (%s)", Ranges(numbers), list(slices.Compact(hosts)))
 }
 
 func (w words) number(m *member) string {
@@ -223,7 +231,7 @@ func (w words) number(m *member) string {
 // call takes a nil communicator for one whose ranks are not at hand.
 func (w words) call(call monitor.Call, c *communicator) string {
 	switch {
-	case call.IsExchange():
+	case call.IsExchange() && call.Peer >= 0:
 		peer := fmt.Sprintf("rank %d of the communicator", call.Peer)
 		if c != nil && c.member(call.Peer) != nil {
 			peer = "rank " + w.number(c.member(call.Peer))
@@ -231,7 +239,7 @@ func (w words) call(call monitor.Call, c *communicator) string {
 		return call.Op + map[string]string{monitor.OpSend: " to ", monitor.OpReceive: " from "}[call.Op] + peer
 	case call.Op == "":
 		return fmt.Sprintf("call #%d", call.Number)
-	case call.Number == 0:
+	case call.Number == 0, call.IsExchange():
 		return call.Op
 	}
 	return fmt.Sprintf("%s #%d", call.Op, call.Number)
@@ -239,9 +247,9 @@ func (w words) call(call monitor.Call, c *communicator) string {
 
 func (w words) callIn(call monitor.Call, c *communicator) string {
 	if c.Name != "" {
-		return fmt.Sprintf("%s (communicator %s %q)", w.call(call, c), shortID(c.ID), c.Name)
+		return fmt.Sprintf("%s (communicator %s %q)", w.call(call, c), ShortID(c.ID), c.Name)
 	}
-	return fmt.Sprintf("%s (communicator %s)", w.call(call, c), shortID(c.ID))
+	return fmt.Sprintf("%s (communicator %s)", w.call(call, c), ShortID(c.ID))
 }
 
 func (c *communicator) unknownRanks() string {
@@ -261,6 +269,9 @@ func (c *communicator) unknownRanks() string {
 	}
 	return fmt.Sprintf("Ranks %s of the communicator are unknown.", list(gaps))
 }
+
+// Ranges lists ranks as verdicts do, such as "0-36, 38-63". A long list is cut.
+func Ranges(ranks []int) string { return list(runs(slices.Sorted(slices.Values(ranks)))) }
 
 func runs(sorted []int) (found []string) {
 	for first := 0; first < len(sorted); {
@@ -289,7 +300,8 @@ func list(names []string) string {
 
 func elements(call monitor.Call) string { return fmt.Sprint(call.Count, " ", call.Type) }
 
-func shortID(id string) string {
+// ShortID is a communicator's id as verdicts give it.
+func ShortID(id string) string {
 	digits := []rune(strings.TrimPrefix(id, "0x"))
 	return string(digits[:min(len(digits), idDigits)])
 }
