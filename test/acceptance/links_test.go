@@ -5,11 +5,16 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
+	"weft/internal/host/sysroot"
 	"weft/internal/tool/cluster/judge"
 	"weft/test/internal/harness"
 )
@@ -59,4 +64,62 @@ func TestAHealthyClusterGetsNoFinding(t *testing.T) {
 			}
 		})
 	}
+}
+
+// With strict ARP, nothing passes over swapped cables, and only a trace tells them from dead ones.
+func TestLinksThatCarryNothingAreToldApart(t *testing.T) {
+	t.Parallel()
+	rack := harness.RackSpec{Hosts: 9, Rails: 2, Mbps: linkMbps, StrictARP: true}.Build(t)
+	rack.Swap(rack.Hosts[2], 0, 1)
+	rack.DropAtPort(rack.Hosts[4], 1, "")
+	rack.DropAtPort(rack.Hosts[6], 1, "meta length > 1400")
+	rack.Hosts[8].Run("ip", "link", "set", "eth1", "down")
+	// The check's own connections need a network that works.
+	management := rack.Hosts[0].NewSwitch()
+	var tasks []*task
+	for rank, host := range rack.Hosts {
+		management.Plug(host, "mgmt", fmt.Sprintf("10.9.0.%d/24", rank+1))
+	}
+	for rank, host := range rack.Hosts {
+		environ := append(ranked(rank, len(rack.Hosts)), "NCCL_SOCKET_IFNAME=eth")
+		tasks = append(tasks, start(t, host, environ, "--cluster", "--json", "--leader", "10.9.0.1", "--timeout", "2s"))
+	}
+	report := tasks[0].report(t, 1)
+	assert.Subset(t, titles(report), []string{
+		"node03 eth0, eth1: cables are swapped",
+		"node05 eth1: the link carries nothing",
+		"node07 eth1: small messages pass, but large ones do not",
+		"node09 eth1: the NIC is missing or down",
+	})
+	assert.Equal(t, []string{"node03", "node05", "node07", "node09"}, report.BadHosts)
+	assert.Equal(t, "weft: node05: node05 eth1: the link carries nothing\n", tasks[4].wait(t, 1).stderr.String())
+	assert.Empty(t, tasks[1].wait(t, 1).stderr.String())
+}
+
+func TestAHostThatIsShortOfCPUIsNoSlowLink(t *testing.T) {
+	t.Parallel()
+	rack := harness.RackSpec{Hosts: 3, Rails: 1, Mbps: 200}.Build(t)
+	tasks := startAll(t, rack.Hosts, "--strict")
+	// As under a CPU quota, the processes that send and receive run for a tenth of the time.
+	signal := func(signal unix.Signal) {
+		lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", tasks[2].Process.Pid))
+		for _, list := range lists {
+			for child := range strings.FieldsSeq(sysroot.Live.Text(list)) {
+				if pid, err := strconv.Atoi(child); err == nil {
+					_ = unix.Kill(pid, signal) // it may have ended
+				}
+			}
+		}
+	}
+	tasks[0].awaitProgress(t, "round 1")
+	for tasks[0].out.String() == "" {
+		signal(unix.SIGSTOP)
+		time.Sleep(180 * time.Millisecond)
+		signal(unix.SIGCONT)
+		time.Sleep(20 * time.Millisecond)
+	}
+	report := tasks[0].report(t, 0)
+	assert.Empty(t, report.Findings)
+	assert.Equal(t, judge.Unsure, report.Hosts[2].NICs[0].Outcome)
+	assert.Contains(t, report.Text(false), "node03")
 }

@@ -2,6 +2,7 @@ package acceptance
 
 import (
 	"encoding/json"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -85,4 +86,27 @@ func TestTwoHostsAreJudgedAsAClusterIs(t *testing.T) {
 			assert.Equal(t, 1, report.Findings.Count("problem")+report.Findings.Count("warning"))
 		})
 	}
+}
+
+// Without IPv6, nothing keeps two NICs of one subnet apart, and the plugin cannot see where its packets arrive.
+func TestNoFigureIsGivenToANICThatDidNotCarryTheBytes(t *testing.T) {
+	t.Parallel()
+	alpha := harness.NewHost(t, "alpha")
+	beta, shared := alpha.Neighbour("beta"), alpha.NewSwitch()
+	for n, host := range []*harness.Host{alpha, beta} {
+		for rail := range 2 {
+			shared.Plug(host, fmt.Sprint("eth", rail), fmt.Sprintf("10.0.0.%d%d/24", n+1, rail))
+			host.Shape(fmt.Sprint("eth", rail), "50mbit", "1m")
+		}
+	}
+	report := tryPair(t, []*harness.Host{alpha, beta}, "10.0.0.20", 0)
+	assert.Equal(t, "alpha eth1 sends by eth0", report.Results[1][1].Detour)
+	assert.Zero(t, report.Results[1][1].Bandwidth)
+
+	bench := func(host *harness.Host, arguments ...string) *task {
+		return startWeft(t, host, nil, append([]string{"bench", "--device", "eth1", "--pause", "1ms"}, arguments...)...)
+	}
+	bench(beta, "--listen", ":7470").awaitProgress(t, "waiting at")
+	table := bench(alpha, "--connect", "10.0.0.20:7470", "--quick", "--rounds", "1", "--sizes", "64k").wait(t, 0)
+	assert.Contains(t, table.out.String(), "DETOUR: these are not the figures of eth1. The bytes left by eth0.")
 }

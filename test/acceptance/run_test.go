@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -40,16 +39,21 @@ func (o *output) String() string {
 	return o.text.String()
 }
 
-// task is one weft doctor process.
+// task is one process of the command.
 type task struct {
 	*exec.Cmd
 	out, stderr output
 }
 
-// start runs weft doctor in an environment in which NCCL would find weft.
 func start(t *testing.T, host *harness.Host, environ []string, arguments ...string) *task {
 	t.Helper()
-	r := &task{Cmd: host.Command(slices.Concat([]string{harness.Command(t), "doctor"}, arguments)...)}
+	return startWeft(t, host, environ, append([]string{"doctor"}, arguments...)...)
+}
+
+// startWeft gives the command an environment in which NCCL would find weft.
+func startWeft(t *testing.T, host *harness.Host, environ []string, arguments ...string) *task {
+	t.Helper()
+	r := &task{Cmd: host.Command(append([]string{harness.Command(t)}, arguments...)...)}
 	r.Env = append([]string{
 		"PATH=" + os.Getenv("PATH"), "LD_LIBRARY_PATH=" + filepath.Dir(harness.PlainLibrary(t)),
 		"NCCL_NET_PLUGIN=weft", "NCCL_NET=weft", "NCCL_IB_DISABLE=1",

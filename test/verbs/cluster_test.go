@@ -80,14 +80,18 @@ func newCluster(t testing.TB, subnetOf cabling) cluster {
 	return c
 }
 
-// start gives the ranks no variable. Each sees only its own devices.
+// enter is a command that runs its further arguments on a node, where they see only its own devices.
+func (c cluster) enter(node int) []string {
+	script := fmt.Sprintf(`echo node%[1]d >/proc/sys/kernel/hostname; mount --bind %[2]s/%[1]d /sys/class/infiniband; exec "$@"`, node, c.root)
+	return []string{"nsenter", fmt.Sprint("--net=/run/netns/node", node), "unshare", "--uts", "--mount", "sh", "-ec", script, "sh"}
+}
+
+// start gives the ranks no variable.
 func (c cluster) start() (ranks []*harness.Rank) {
 	for node := range nodes {
-		name := fmt.Sprint("node", node)
-		enter := fmt.Sprintf(`echo %s >/proc/sys/kernel/hostname; mount --bind %s/%d /sys/class/infiniband; exec "$@"`, name, c.root, node)
 		ranks = append(ranks, harness.RankSpec{
-			Name: name, Host: harness.ThisHost(c.t), Library: product("weft.so"), Timeout: inprocess.Timeout, MayWarn: true,
-			Wrapper: []string{"nsenter", "--net=/run/netns/" + name, "unshare", "--uts", "--mount", "sh", "-ec", enter, "sh"},
+			Name: fmt.Sprint("node", node), Host: harness.ThisHost(c.t), Library: product("weft.so"), Timeout: inprocess.Timeout, MayWarn: true,
+			Wrapper: c.enter(node),
 		}.Spawn(c.t))
 	}
 	for _, rank := range ranks {

@@ -56,6 +56,7 @@ func runInGuest() error {
 		err,
 		run(root, "go", "test", "-c", "-o", product("tests"), "./test/verbs"),
 		run(root, "cp", "--remove-destination", library, product("weft.so")),
+		run(root, "go", "build", "-o", product("weft"), "./cmd/weft"),
 		os.Setenv(oldVariable, old),
 	)
 	if err != nil {

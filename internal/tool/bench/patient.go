@@ -19,20 +19,27 @@ const (
 var errStalled = errors.New("the link stalled")
 
 // patient sleeps while a transport has nothing, so that a slow link costs no core, and gives up on one that stays silent.
-// It also counts the time spent waiting, which is small in a process that is short of CPU.
+// Its pace shows a process that is short of CPU.
 type patient struct {
 	transport
 	patience time.Duration
 
-	lastPoll, lastDone, deadline time.Time
-	waited                       time.Duration
-	largeArrivals                int
+	lastPoll, lastDone, lastEven, deadline time.Time
+	pace
+	streak, largeArrivals int
+}
+
+// pace says how an end has spent its time.
+type pace struct {
+	waited time.Duration
+	// behind is the time after which it found half of its messages done at once, so that the link may have stood idle.
+	behind time.Duration
 }
 
 // begin starts a phase, which must end within limit.
 func (p *patient) begin(limit time.Duration) {
 	now := time.Now()
-	p.lastPoll, p.lastDone, p.deadline = now, now, now.Add(limit)
+	p.lastPoll, p.lastDone, p.lastEven, p.deadline = now, now, now, now.Add(limit)
 }
 
 func (p *patient) send(data []byte) (bool, error) { return p.offered(p.transport.send(data)) }
@@ -70,6 +77,13 @@ func (p *patient) polled(done bool) error {
 	p.waited += min(now.Sub(p.lastPoll), emptyPoll)
 	if p.lastPoll = now; done {
 		p.lastDone = now
+		p.streak++
+	} else {
+		p.lastEven, p.streak = now, 0
+	}
+	if p.streak >= inFlight/2 {
+		p.behind += now.Sub(p.lastEven)
+		p.lastEven = now
 	}
 	switch silence := now.Sub(p.lastDone); {
 	case silence > p.patience:

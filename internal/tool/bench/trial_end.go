@@ -32,8 +32,8 @@ const (
 	lossTime                           = 300 * time.Millisecond
 
 	// An end that waits for less of its time than leastWaiting may be what limits the stream. So may one over sockets
-	// that uses more cores than mostCores, as its workers do the copying.
-	leastWaiting, mostCores = 0.75, 0.5
+	// that uses more cores than mostCores, as its workers do the copying. An RDMA NIC needs the CPU only to keep ahead of it.
+	leastWaiting, mostCores, mostBehind = 0.75, 0.5, 0.2
 	// leastBacklog is the part of a stream for which a socket must have had data for the link.
 	leastBacklog = 0.8
 )
@@ -157,9 +157,11 @@ func (e *trialEnd) stream(role int, half *Half) error {
 		return err
 	}
 	seconds := last.elapsed.Seconds()
-	half.Busy = last.waited.Seconds() < leastWaiting*seconds || e.Sockets && last.cpu.Seconds() > mostCores*seconds
-	if e.Sockets {
+	if half.Busy = last.waited.Seconds() < leastWaiting*seconds; e.Sockets {
+		half.Busy = half.Busy || last.cpu.Seconds() > mostCores*seconds
 		half.Carrier = readInterfaces().carrier(before, role, last.total, e.Device)
+	} else {
+		half.Busy = half.Busy && last.behind.Seconds() > mostBehind*seconds
 	}
 	if role == 0 {
 		half.Gbps = float64(last.Size) * float64(last.Count) * 8 / seconds / 1e9
@@ -171,8 +173,9 @@ func (e *trialEnd) stream(role int, half *Half) error {
 // sample is a batch that has run. total has the bytes of the batches before it too.
 type sample struct {
 	batch
-	elapsed, cpu, waited, backlog time.Duration
-	total                         uint64
+	pace
+	elapsed, cpu, backlog time.Duration
+	total                 uint64
 }
 
 // ramp runs batches that role 0 chooses, and returns the last. The first only warms the link.
@@ -183,13 +186,14 @@ func (e *trialEnd) ramp(role int, next batch, target time.Duration) (last sample
 		if next, err = e.announce(role, next); err != nil || next.Count == 0 {
 			return last, err
 		}
-		sockets, waited := readSockets(), e.link.waited
+		sockets := readSockets()
+		e.link.pace = pace{}
 		took, err := newTraffic(e.link, role, next, e.memory).run()
 		if err != nil {
 			return last, err
 		}
 		isWarm := last.Count > 0
-		last = sample{next, took.Elapsed, took.CPU, e.link.waited - waited, readSockets().backlog(sockets), last.total + uint64(next.Size*next.Count)}
+		last = sample{next, e.link.pace, took.Elapsed, took.CPU, readSockets().backlog(sockets), last.total + uint64(next.Size*next.Count)}
 		if next = next.scaled(min(target.Seconds()/took.Elapsed.Seconds(), batchGrowth)); isWarm && took.Elapsed >= target/2 || last.Count == maxCount {
 			next.Count = 0
 		}

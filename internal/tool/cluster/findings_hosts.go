@@ -132,7 +132,11 @@ func (d difference) finding(severity finding.Severity, id, nic, what, cure strin
 	}
 	f := newFinding(severity, id, title, cure, d.odd)
 	for _, value := range d.keys {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("%s: %s", strings.TrimSpace(brief(d.hosts[value])+" "+nic), cmp.Or(value, "none")))
+		who := strings.TrimSpace(brief(d.hosts[value]) + " " + nic)
+		if d.isUsual && value == d.usual {
+			who = finding.Counted(len(d.hosts[value]), "other host")
+		}
+		f.Evidence = append(f.Evidence, who+": "+cmp.Or(value, "none"))
 	}
 	return f
 }

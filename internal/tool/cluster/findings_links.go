@@ -5,6 +5,7 @@ package cluster
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -84,6 +85,10 @@ func (l *leader) blamed(v judge.Verdict, faults []judge.Fault) Finding {
 	for _, f := range faults {
 		nic := f.NICs[0]
 		line := fmt.Sprintf("%v %s", l.nics[nic].end(), l.symptom(v, f, nic))
+		for _, trial := range f.Trials { // the plugin's error names both ends
+			partner := l.nics[l.links[trial].Other(nic)].host.Name
+			line = regexp.MustCompile(`(^|\s)`+regexp.QuoteMeta(partner)+`(\s|'s|[.,:]\s)`).ReplaceAllString(line, "${1}a partner$2")
+		}
 		if f.Outcome != judge.Miscabled {
 			line += fmt.Sprintf(" (%s)", finding.Counted(len(f.Trials), "trial"))
 		}
@@ -121,7 +126,7 @@ func (l *leader) pairEvidence(v judge.Verdict, faults []judge.Fault) (evidence [
 func (l *leader) symptom(v judge.Verdict, f judge.Fault, nic int) string {
 	if f.Outcome == judge.Miscabled {
 		proof := l.links[f.Proof]
-		other := l.nics[proof.A+proof.B-nic].Name
+		other := l.nics[proof.Other(nic)].Name
 		return "is cabled to the network of " + cmp.Or(proof.From(nic).ArrivedAt, other)
 	}
 	var id int
@@ -232,7 +237,7 @@ func (l *leader) errorCounters(v judge.Verdict) []Finding {
 	for _, tried := range l.links {
 		for rank, nic := range []int{tried.A, tried.B} {
 			for name, count := range tried.errors[rank] {
-				if partner := tried.A + tried.B - nic; !v.NICs[partner].IsFault() || v.NICs[nic].IsFault() {
+				if partner := tried.Other(nic); !v.NICs[partner].IsFault() || v.NICs[nic].IsFault() {
 					if gained[nic] == nil {
 						gained[nic] = map[string]uint64{}
 					}

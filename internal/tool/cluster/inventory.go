@@ -19,7 +19,7 @@ import (
 
 // These keep an inventory within a message, and a peer's within reason.
 const (
-	maxNICs, maxTraits, maxFindings, maxEvidence = 64, 200, 20, 8
+	maxNICs, maxTraits, maxFindings, maxEvidence = 64, 150, 20, 8
 	maxName, maxText                             = 100, 500
 )
 

@@ -45,13 +45,15 @@ type launcher struct {
 	leaders func(variables) []string
 }
 
+const slurmRank = "SLURM_PROCID"
+
 // The innermost launcher comes first: torchrun often runs as one Slurm task.
 var launchers = []launcher{
 	{"RANK", "WORLD_SIZE", func(v variables) []string { return strings.Fields(v.text("MASTER_ADDR")) }},
 	{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", variables.mpirunAddresses},
 	{"PMI_RANK", "PMI_SIZE", func(v variables) []string { return v.localhostIf("MPI_LOCALNRANKS", "PMI_SIZE") }},
-	{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", func(variables) []string { return nil }},
-	{"SLURM_PROCID", "SLURM_NTASKS", func(variables) []string { return nil }},
+	{slurmRank, "SLURM_STEP_NUM_TASKS", func(variables) []string { return nil }},
+	{slurmRank, "SLURM_NTASKS", func(variables) []string { return nil }},
 }
 
 // FindLaunch reads the launcher's variables. leader and hosts are the flags of those names, and may be empty.
@@ -101,24 +103,32 @@ func (l *Launch) readLauncher(v variables, by launcher) error {
 			config.Show(by.rank, v.text(by.rank)), config.Show(by.size, v.text(by.size)), maxTasks)
 	}
 	l.Rank, l.Size, l.Leaders = rank, size, by.leaders(v)
+	return l.readSlurm(v, by)
+}
 
-	// mpirun's ranks inherit Slurm's variables from another host, or from a step of mpirun's helpers.
-	nodeList := "SLURM_JOB_NODELIST"
-	isTask := v.text("OMPI_COMM_WORLD_RANK", "MPI_LOCALNRANKS") == "" && v.text("SLURM_STEP_NUM_TASKS") != ""
-	if isTask {
-		nodeList, l.Name = "SLURM_STEP_NODELIST", v.text("SLURMD_NODENAME")
+// readSlurm takes what Slurm knows of the hosts, whichever launcher runs under it.
+func (l *Launch) readSlurm(v variables, by launcher) error {
+	isStep := v.text("SLURM_STEP_NUM_TASKS") != ""
+	if by.rank == slurmRank && !isStep && v.text("ENVIRONMENT") == "BATCH" {
+		return errors.New("a batch script runs on one host only. Start the check with srun")
 	}
-	if v.text(nodeList) == "" {
+	// mpirun's ranks inherit Slurm's variables from another host, or from a step of mpirun's helpers.
+	isTask := by.rank == slurmRank || isStep && v.text("OMPI_COMM_WORLD_RANK", "MPI_LOCALNRANKS") == ""
+	list := v.text("SLURM_JOB_NODELIST", "SLURM_NODELIST")
+	if isTask {
+		list, l.Name = cmp.Or(v.text("SLURM_STEP_NODELIST"), list), v.text("SLURMD_NODENAME")
+	}
+	if list == "" {
 		return nil
 	}
-	nodes, err := expandHosts(v.text(nodeList))
+	nodes, err := expandHosts(list)
 	switch {
 	case err != nil:
-		return fmt.Errorf("%s: %w", config.Show(nodeList, v.text(nodeList)), err)
-	case isTask && (len(nodes) > 1 || v.text("SLURM_STEP_NUM_TASKS") == v.text(by.size)):
-		l.Hosts = nodes
+		return fmt.Errorf("the list of nodes from Slurm, %s: %w", config.Quote(list), err)
 	case !isTask:
 		l.Leaders = append(l.Leaders, nodes[0])
+	case by.rank == slurmRank || len(nodes) > 1: // a script may give each host's torchrun a step of its own
+		l.Hosts = nodes
 	}
 	return nil
 }

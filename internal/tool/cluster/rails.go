@@ -23,14 +23,11 @@ func matchRails(hosts [][]NIC) (rails []rail) {
 		}
 		return names
 	}
-	var commonest []NIC
-	counts, most := map[string]int{}, 0
+	counts := map[string]int{}
 	for _, nics := range hosts {
-		if counts[kind(nics)]++; len(nics) > 0 && counts[kind(nics)] > most {
-			commonest, most = nics, counts[kind(nics)]
-		}
+		counts[kind(nics)] += min(len(nics), 1)
 	}
-	rails = placeOnRails(commonest, nil)
+	rails = placeOnRails(slices.MaxFunc(hosts, func(a, b []NIC) int { return counts[kind(a)] - counts[kind(b)] }), nil)
 	for _, nics := range hosts {
 		rails = placeOnRails(nics, rails)
 	}

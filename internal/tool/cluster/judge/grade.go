@@ -61,6 +61,9 @@ func (c *Check) norms() map[class]Norm {
 		norm := Norm{LossRate: all[(len(all)-1)/4].LossRate()}
 		slices.SortFunc(all, func(a, b Stream) int { return cmp.Compare(b.Gbps, a.Gbps) })
 		norm.Gbps = all[len(all)/50].Gbps
+		if !key.virtual && key.mbps > 0 {
+			norm.Gbps = min(norm.Gbps, float64(key.mbps)/1000)
+		}
 		norm.linkLimited = !slices.ContainsFunc(all[:len(all)/50+1], func(s Stream) bool { return s.ShortOfCPU })
 		norms[key] = norm
 	}

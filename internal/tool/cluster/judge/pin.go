@@ -191,7 +191,7 @@ func (r *round) traceCables() {
 		}
 		for _, sibling := range dead[r.nics[nic].Host] {
 			rail := r.nics[sibling].Rail
-			isOnRail := func(trial int) bool { return r.nics[r.trials[trial].other(nic)].Rail == rail }
+			isOnRail := func(trial int) bool { return r.nics[r.trials[trial].Other(nic)].Rail == rail }
 			if witness, _ := r.nearest(r.witnesses(rail), nic); witness >= 0 && !slices.ContainsFunc(r.trialsOf[nic], isOnRail) {
 				r.add(Pair{A: nic, B: witness})
 			}

@@ -61,7 +61,8 @@ type Pair struct {
 	Trace bool
 }
 
-func (p Pair) other(nic int) int { return p.A + p.B - nic }
+// Other returns the partner of one of the two.
+func (p Pair) Other(nic int) int { return p.A + p.B - nic }
 
 func (p Pair) ordered() Pair { return Pair{min(p.A, p.B), max(p.A, p.B), p.Trace} }
 
@@ -83,7 +84,7 @@ func (t Trial) From(nic int) Stream {
 }
 
 // To returns the stream that one of the pair received.
-func (t Trial) To(nic int) Stream { return t.From(t.other(nic)) }
+func (t Trial) To(nic int) Stream { return t.From(t.Other(nic)) }
 
 // Check is the record of a check so far.
 type Check struct {

@@ -103,7 +103,7 @@ type charge struct {
 func (a *assessment) caseAgainst(nic int) (c charge) {
 	var partners []int
 	for _, id := range a.trialsOf[nic] {
-		partner := a.trials[id].other(nic)
+		partner := a.trials[id].Other(nic)
 		if o := a.outcomes[id]; o.IsFault() && a.bears(id, nic) && !a.blamed[partner] && a.passes(partner, o) > 0 {
 			c.trials, partners = append(c.trials, id), append(partners, partner)
 		}
@@ -176,7 +176,7 @@ func (a *assessment) between() (faults []Fault) {
 
 func (c *Check) meetings(p Pair) (trials []int) {
 	for _, id := range c.trialsOf[p.A] {
-		if c.trials[id].other(p.A) == p.B {
+		if c.trials[id].Other(p.A) == p.B {
 			trials = append(trials, id)
 		}
 	}

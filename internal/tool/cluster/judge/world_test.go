@@ -73,7 +73,7 @@ func (w *world) try(p Pair) Trial {
 		s := &t.Streams[i]
 		switch {
 		case p.Trace:
-			if !w.silentTraces && w.faults[sender] != Dead && w.network(sender) != w.network(p.other(sender)) {
+			if !w.silentTraces && w.faults[sender] != Dead && w.network(sender) != w.network(p.Other(sender)) {
 				s.ArrivedAt = "other"
 			}
 		case has(Dead) || w.network(p.A) != w.network(p.B):
