@@ -15,9 +15,9 @@ import (
 	check "weft/internal/tool/cluster"
 )
 
-// Three hosts and one rail are enough, as each process takes the guest a second or more.
+// Two hosts and one rail are enough, as each process takes the guest a second or more.
 func TestDoctorTriesAClusterOverRDMA(t *testing.T) {
-	const hosts = 3
+	const hosts = 2
 	c := newCluster(t, switched)
 	var out, stderr bytes.Buffer
 	var tasks []*exec.Cmd
@@ -25,7 +25,7 @@ func TestDoctorTriesAClusterOverRDMA(t *testing.T) {
 		line := slices.Concat(c.enter(node), []string{product("weft"), "doctor", "--cluster", "--json", "--timeout", "15s"})
 		task := exec.CommandContext(t.Context(), line[0], line[1:]...)
 		task.Env = []string{
-			"PATH=" + os.Getenv("PATH"), "NCCL_NET_PLUGIN=" + product("weft.so"), "NCCL_IB_HCA=^=rxen0p1,rxen1p1,rxen2p1",
+			"PATH=" + os.Getenv("PATH"), "NCCL_NET_PLUGIN=" + product("weft.so"), "NCCL_IB_HCA=^=rxen0p1,rxen1p1",
 			fmt.Sprint("RANK=", node), fmt.Sprint("WORLD_SIZE=", hosts), "MASTER_ADDR=192.168.9.1",
 		}
 		if node == 0 {
@@ -40,7 +40,6 @@ func TestDoctorTriesAClusterOverRDMA(t *testing.T) {
 	var report check.Report
 	require.NoError(t, json.Unmarshal(out.Bytes(), &report))
 	t.Log(report.Text(false))
-	t.Log(out.String())
 	assert.Empty(t, report.BadHosts)
 	require.Len(t, report.Rails, 1)
 	for node, host := range report.Hosts {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -75,8 +76,8 @@ type Trial struct {
 
 // OpenTrial starts an end, in which no other NIC can stand in for the device.
 func OpenTrial(ctx context.Context, setup TrialSetup) (*Trial, error) {
-	environ := append(setup.Environ[:len(setup.Environ):len(setup.Environ)],
-		config.EnvFailover+"=0", config.EnvRails+"=none", config.EnvStderr+"=0",
+	environ := append(slices.Clip(setup.Environ),
+		config.EnvFailover+"=0", config.EnvRails+"=none", config.EnvStderr+"=0", config.EnvEventDir+"=",
 		config.EnvConnectTimeout+"="+setup.Timeout.String(), config.EnvOutageTimeout+"="+setup.Timeout.String())
 	process, err := child.Start(context.WithoutCancel(ctx), child.Spec{Role: TrialRole, Env: environ})
 	if err != nil {

@@ -25,7 +25,10 @@ const (
 	maxUngreeted = 512
 )
 
-var errWrongKey = errors.New("has another " + EnvToken + ", or is of another job")
+var (
+	errWrongKey     = errors.New("has another " + EnvToken + ", or is of another job")
+	errWrongVersion = errors.New("speaks another version of the check's protocol; run the same weft on all hosts")
+)
 
 // task is how a process introduces itself.
 type task struct {
@@ -76,7 +79,7 @@ func receiveGreeting(ctx context.Context, l child.Link) (greeting, error) {
 	case theirs.Program != program:
 		err = child.ErrGarbled
 	case theirs.Protocol != protocolVersion:
-		err = fmt.Errorf("speaks version %d of the check's protocol, not %d; run the same weft on all hosts", theirs.Protocol, protocolVersion)
+		err = errWrongVersion
 	}
 	theirs.Task.Name = hostName(theirs.Task.Name)
 	return theirs, err
@@ -92,6 +95,9 @@ type peer struct {
 func (c credentials) call(ctx context.Context, conn net.Conn) (peer, error) {
 	l, nonce := child.NewLink(conn, maxMessage), rand.Text()
 	challenge, err := receiveGreeting(ctx, l)
+	if errors.Is(err, errWrongVersion) {
+		_ = sendGreeting(l, greeting{}) // so that it can say why
+	}
 	if err != nil {
 		return peer{}, err
 	}
@@ -170,8 +176,9 @@ func (c credentials) dial(ctx context.Context, addresses []string, wait time.Dur
 				return callee, nil
 			}
 			_ = conn.Close()
-			// A busy leader may be slow to greet, or close a connection whose greeting came late.
-			if err = fmt.Errorf("%s %w", address, err); errors.Is(err, errWrongKey) || errors.Is(err, child.ErrGarbled) {
+			// Anything else is tried again: a busy leader may be slow to greet.
+			err = fmt.Errorf("%s %w", address, err)
+			if errors.Is(err, errWrongKey) || errors.Is(err, errWrongVersion) || errors.Is(err, child.ErrGarbled) {
 				return peer{}, err
 			}
 		}
