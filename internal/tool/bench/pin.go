@@ -1,6 +1,13 @@
 package bench
 
-import "golang.org/x/sys/unix"
+import (
+	"math/big"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"weft/internal/host/sysroot"
+)
 
 // With more cores than this, the scheduler keeps two spinning threads apart by itself.
 const fewCores = 4
@@ -22,4 +29,24 @@ func pinIfFewCores(rank int) (undo func()) {
 	own.Set(cores[rank*(len(cores)-1)])
 	_ = unix.SchedSetaffinity(0, &own)
 	return func() { _ = unix.SchedSetaffinity(0, &allowed) }
+}
+
+// stayNear keeps the calling thread on the socket of a PCI device, if it may run there. The memory that it touches then
+// lies there too. From the other socket, a fast NIC may not reach its speed.
+func stayNear(pciPath string) {
+	var allowed unix.CPUSet
+	if pciPath != "" && unix.SchedGetaffinity(0, &allowed) == nil {
+		_ = unix.SchedSetaffinity(0, new(within(allowed, sysroot.Live.Text(pciPath+"/local_cpus")))) // an empty set is refused
+	}
+}
+
+// within returns the allowed cores that are in one of the kernel's masks, such as 000000ff,ffff0000.
+func within(allowed unix.CPUSet, mask string) (near unix.CPUSet) {
+	bits, isMask := new(big.Int).SetString(strings.ReplaceAll(mask, ",", ""), 16)
+	for core := 0; isMask && core < bits.BitLen(); core++ {
+		if bits.Bit(core) == 1 && allowed.IsSet(core) {
+			near.Set(core)
+		}
+	}
+	return near
 }

@@ -17,6 +17,7 @@ type plugin struct {
 
 	net      *nccl.Net
 	device   int
+	pciPath  string
 	listener *nccl.ListenComm
 	sender   *nccl.SendComm
 	receiver *nccl.RecvComm
@@ -64,7 +65,7 @@ func (p *plugin) chooseDevice() (string, error) {
 			return "", err
 		}
 		if slices.Contains([]string{"", strconv.Itoa(device), properties.Name}, p.wantedDevice) {
-			p.device = device
+			p.device, p.pciPath = device, properties.PCIPath
 			return properties.Name, nil
 		}
 		offered = append(offered, fmt.Sprintf("%d (%s)", device, properties.Name))

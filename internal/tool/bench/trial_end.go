@@ -65,6 +65,9 @@ func runTrialEnd(parent child.Link) error {
 	e.plugin = &plugin{path: setup.Library, wantedDevice: setup.Device}
 	e.link = &patient{transport: e.plugin, patience: setup.patience()}
 	opened, failure := e.plugin.listen()
+	if !e.Sockets {
+		stayNear(e.plugin.pciPath)
+	}
 	if answer(parent, opened, explained(failure)) == nil {
 		if order, err := child.Receive[trialOrder](context.Background(), parent, 0); err == nil && child.Send(parent, e.run(order)) == nil {
 			_, _ = child.Receive[trialOrder](context.Background(), parent, 0)
