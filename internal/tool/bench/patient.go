@@ -10,8 +10,8 @@ import (
 
 const (
 	// spinTime is longer than a fast link takes for all the messages in flight.
-	spinTime     = 200 * time.Microsecond
-	longestSleep = 4 * time.Millisecond
+	spinTime     = 100 * time.Microsecond
+	longestSleep = 8 * time.Millisecond
 	// A poll that takes longer than emptyPoll has done work or has lost its core, and so has a sleep that overruns by more than timerSlack.
 	emptyPoll, timerSlack = 20 * time.Microsecond, 100 * time.Microsecond
 )
@@ -25,6 +25,8 @@ type patient struct {
 	patience time.Duration
 
 	lastPoll, lastDone, lastEven, deadline time.Time
+	// lastWait is how long the last message took.
+	lastWait time.Duration
 	pace
 	streak, largeArrivals int
 }
@@ -76,7 +78,7 @@ func (p *patient) polled(done bool) error {
 	now := time.Now()
 	p.waited += min(now.Sub(p.lastPoll), emptyPoll)
 	if p.lastPoll = now; done {
-		p.lastDone = now
+		p.lastDone, p.lastWait = now, now.Sub(p.lastDone)
 		p.streak++
 	} else {
 		p.lastEven, p.streak = now, 0
@@ -90,8 +92,8 @@ func (p *patient) polled(done bool) error {
 		return fmt.Errorf("%w: nothing arrived for %v", errStalled, p.patience)
 	case now.After(p.deadline):
 		return fmt.Errorf("%w: it carries next to nothing", errStalled)
-	case silence > spinTime:
-		sleep := min(silence/2, longestSleep)
+	case !done && max(silence, p.lastWait/2) > spinTime:
+		sleep := min(max(silence/2, p.lastWait/4), longestSleep)
 		_ = unix.Nanosleep(new(unix.NsecToTimespec(sleep.Nanoseconds())), nil) // waking early does no harm
 		p.lastPoll = time.Now()
 		p.waited += min(p.lastPoll.Sub(now), sleep+timerSlack)

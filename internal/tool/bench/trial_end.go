@@ -28,7 +28,7 @@ const (
 
 	// Loss is counted over batches of round trips of one packet: at least the fewest, and more while there is time.
 	packetSize, lossBatch              = 1 << 10, 16
-	fewestLossBatches, mostLossBatches = 4, 32
+	fewestLossBatches, mostLossBatches = 4, 16
 	lossTime                           = 300 * time.Millisecond
 
 	// An end that waits for less of its time than leastWaiting may be what limits the stream. So may one over sockets
