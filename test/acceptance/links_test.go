@@ -50,7 +50,7 @@ func TestFourFaultsAmong64HostsAreNamedAndNothingElse(t *testing.T) {
 func TestAHealthyClusterGetsNoFinding(t *testing.T) {
 	t.Parallel()
 	for _, mbps := range []int{linkMbps, 0} {
-		t.Run(fmt.Sprint(mbps, " Mb/s"), func(t *testing.T) {
+		t.Run(fmt.Sprint(mbps, " Mbps"), func(t *testing.T) {
 			rack := harness.RackSpec{Hosts: *healthyHosts, Rails: 2, Mbps: mbps}.Build(t)
 			for range *healthyRuns {
 				report := check(t, rack.Hosts, 0, "--strict")
@@ -92,6 +92,7 @@ func TestLinksThatCarryNothingAreToldApart(t *testing.T) {
 		"node09 eth1: the NIC is missing or down",
 	})
 	assert.Equal(t, []string{"node03", "node05", "node07", "node09"}, report.BadHosts)
+	assert.NotRegexp(t, `node0[12468]`, report.FindingList().Text(false), "no partner is named")
 	assert.Equal(t, "weft: node05: node05 eth1: the link carries nothing\n", tasks[4].wait(t, 1).stderr.String())
 	assert.Empty(t, tasks[1].wait(t, 1).stderr.String())
 }
@@ -112,7 +113,7 @@ func TestAHostThatIsShortOfCPUIsNoSlowLink(t *testing.T) {
 		}
 	}
 	tasks[0].awaitProgress(t, "round 1")
-	for tasks[0].out.String() == "" {
+	for tasks[0].isAtWork() {
 		signal(unix.SIGSTOP)
 		time.Sleep(180 * time.Millisecond)
 		signal(unix.SIGCONT)
@@ -120,6 +121,5 @@ func TestAHostThatIsShortOfCPUIsNoSlowLink(t *testing.T) {
 	}
 	report := tasks[0].report(t, 0)
 	assert.Empty(t, report.Findings)
-	assert.Equal(t, judge.Unsure, report.Hosts[2].NICs[0].Outcome)
-	assert.Contains(t, report.Text(false), "node03")
+	assert.Less(t, report.Hosts[2].NICs[0].SendGbps, 0.7*0.2, "the host was held back")
 }

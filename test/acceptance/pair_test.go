@@ -13,7 +13,7 @@ import (
 )
 
 // tryPair runs the form for two hosts, from the first to the second. NCCL need not be set up to use weft.
-func tryPair(t *testing.T, hosts []*harness.Host, address string, status int, arguments ...string) (report matrix.Report) {
+func tryPair(t *testing.T, hosts []*harness.Host, address string, status int) (report matrix.Report) {
 	t.Helper()
 	// Either of the last two would hide a dead pair, if doctor left them as they are.
 	environ := []string{"NCCL_NET_PLUGIN=", "NCCL_WEFT_FAILOVER=1"}
@@ -22,7 +22,7 @@ func tryPair(t *testing.T, hosts []*harness.Host, address string, status int, ar
 	}
 	listener := start(t, hosts[1], environ, "--timeout", "2s", "--listen")
 	listener.awaitProgress(t, "waiting at")
-	caller := start(t, hosts[0], environ, append(arguments, "--timeout", "2s", "--json", "--connect", address)...).wait(t, status)
+	caller := start(t, hosts[0], environ, "--timeout", "2s", "--json", "--connect", address).wait(t, status)
 	listener.wait(t, 0)
 	require.NoError(t, json.Unmarshal([]byte(caller.out.String()), &report))
 	t.Log(report.Text(false))

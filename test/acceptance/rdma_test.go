@@ -3,6 +3,7 @@ package acceptance
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -40,10 +41,15 @@ func TestFaultsOnInfiniBandAreNamed(t *testing.T) {
 		environ := host.Env(append(ranked(rank, hosts), "NCCL_IB_DISABLE=0")...)
 		tasks = append(tasks, start(t, here, environ, "--cluster", "--json", "--leader", "127.0.0.1", "--timeout", "2s", "--rated-gbps", "0.04"))
 	}
+	for count := 0; tasks[0].isAtWork(); count += 10 {
+		fabric.Hosts[3].WriteFile("/sys/class/infiniband/mlx5_0/ports/1/counters/symbol_error", fmt.Sprint(count))
+		time.Sleep(100 * time.Millisecond)
+	}
 	report := tasks[0].report(t, 1)
 	assert.Subset(t, titles(report), []string{
 		"gpu4 mlx5_0, mlx5_1: cables are swapped",
 		"gpu1 mlx5_1: the link is slow",
+		"gpu3 mlx5_0: error counters rose during the check",
 		"gpu2 mlx5_0: the firmware differs from the other hosts'",
 	})
 	assert.Equal(t, []string{"gpu1", "gpu4"}, report.BadHosts)

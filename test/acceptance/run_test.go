@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"weft/internal/tool/cluster"
 	"weft/test/internal/harness"
@@ -74,6 +75,12 @@ func (r *task) wait(t *testing.T, status int) *task {
 func (r *task) awaitProgress(t *testing.T, words string) {
 	t.Helper()
 	harness.Await(t, 4*harness.Timeout, "the words "+words, func() bool { return strings.Contains(r.stderr.String(), words) })
+}
+
+// isAtWork is false once the process has ended, and leaves it to be waited for.
+func (r *task) isAtWork() bool {
+	var info unix.Siginfo
+	return unix.Waitid(unix.P_PID, r.Process.Pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) == nil && info.Signo == 0
 }
 
 // report waits for the leader.

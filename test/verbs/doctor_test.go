@@ -35,7 +35,7 @@ func TestDoctorTriesAClusterOverRDMA(t *testing.T) {
 		tasks = append(tasks, task)
 	}
 	for _, task := range tasks {
-		assert.NoError(t, task.Wait(), "%s", &stderr)
+		require.NoError(t, task.Wait(), "%s%s", &out, &stderr)
 	}
 	var report check.Report
 	require.NoError(t, json.Unmarshal(out.Bytes(), &report))

@@ -51,7 +51,7 @@ func follow(ctx context.Context, leader peer, options Options) (order, error) {
 	s := newSession[order, answer](ctx, leader.link, options.silence())
 	defer s.end(nil)
 	m := member{options: options, reachedAt: localAddress(leader.link)}
-	defer m.closeEnd()
+	defer func() { _ = m.closeEnd() }() // there is nobody left to tell
 	for {
 		next, err := s.receive(0)
 		if err != nil {

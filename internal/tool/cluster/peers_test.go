@@ -139,6 +139,15 @@ func TestAHostWhoseProcessFailsIsNamedAndNotItsPartners(t *testing.T) {
 	assert.Equal(t, []string{"problem n3 mlx5_1: the process that was to try the NIC failed"}, titles(lead(t, all...)))
 }
 
+func TestAHostThatGetsWrongDataIsNamedFirst(t *testing.T) {
+	all := fakes(5)
+	all[0].change = func(_ order, a *answer) { a.Result.Out.Gbps /= 2 }
+	all[3].change = func(_ order, a *answer) { a.Result = bench.TrialResult{Error: "wrong data: byte 7", WrongData: true} }
+	assert.Equal(t, []string{
+		"problem n4 mlx5_0, mlx5_1: data arrived changed", "problem n1 mlx5_0, mlx5_1: the link is slow",
+	}, titles(lead(t, all...)))
+}
+
 func TestAPeersTextStaysText(t *testing.T) {
 	const text = "\x1b[2J\n$(reboot);"
 	all := fakes(4)
@@ -184,7 +193,7 @@ func TestStrangersKeepNobodyOut(t *testing.T) {
 		require.NoError(t, err)
 		defer conn.Close()
 		if fmt.Fprint(conn, first); first != "" {
-			assert.ErrorContains(t, (<-arrivals).err, "turned away")
+			require.ErrorContains(t, (<-arrivals).err, "turned away")
 		}
 	}
 	_, err := credentials{key: "other"}.dial(t.Context(), []string{address}, time.Minute)

@@ -104,7 +104,7 @@ func (r *round) meetWitnesses(suspects []suspect) {
 func (r *round) nearest(candidates []int, nic int) (best, met int) {
 	best = -1
 	at, _ := slices.BinarySearch(candidates, nic)
-	for step := 0; step < 2*len(candidates); step++ {
+	for step := range 2 * len(candidates) {
 		i := at - 1 - step/2
 		if step%2 == 1 {
 			i = at + step/2
