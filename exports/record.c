@@ -31,8 +31,8 @@ struct weft_record {
 
 	struct weft_stopwatch stopwatch;
 
-	// The proxy thread alone writes these. It is on the path of every message, so it takes no lock,
-	// and shares no cache line with what the caller writes.
+	// Proxy threads write these: with PXN, several of them. They are on the path of every message,
+	// so they take no lock, and share no cache line with what the caller writes.
 	_Alignas(CACHE_LINE) _Atomic uint64_t open_transfers;
 	_Atomic uint64_t last_transfer;
 };
@@ -311,15 +311,13 @@ uint64_t weft_record_p2p(struct weft_record *record, const struct weft_signature
 }
 
 void weft_record_transfer_began(struct weft_record *record) {
-	uint64_t open = record->open_transfers;
-	if (open == 0) atomic_store_explicit(&record->last_transfer, weft_now(), memory_order_relaxed);
-	atomic_store_explicit(&record->open_transfers, open + 1, memory_order_release);
+	if (record->open_transfers == 0) atomic_store_explicit(&record->last_transfer, weft_now(), memory_order_relaxed);
+	record->open_transfers++;
 }
 
 void weft_record_transfer_ended(struct weft_record *record) {
-	uint64_t open = record->open_transfers;
 	atomic_store_explicit(&record->last_transfer, weft_now(), memory_order_relaxed);
-	atomic_store_explicit(&record->open_transfers, open - (open > 0), memory_order_release);
+	for (uint64_t open = record->open_transfers; open && !atomic_compare_exchange_weak(&record->open_transfers, &open, open - 1);) continue;
 }
 
 void weft_record_sequence(struct weft_record *record, const struct weft_signature *signature, uint64_t sequence) {

@@ -14,7 +14,8 @@ import toolkit
 from processes import Launch, run_together
 from results import Results
 
-SECONDS = 20
+# Rounds differ by 3% over weft, and by 1% over the limit. Each takes about a second.
+SECONDS = {"weft": 120, "limit": 30}
 ROUND = re.compile(r"round (\d+) B ([\d.]+) us without ([\d.]+) us with")
 STARTED = "records NCCL's calls"
 
@@ -52,8 +53,8 @@ def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) 
     settings = {"NCCL_WEFT_WORKERS": "0", "NCCL_PROTO": "^LL128", "NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "NET"}
     for name, network in networks.items():
         started = time.monotonic()
-        launch = Launch([program, str(SECONDS), *network, *weft, *copies], base | settings | {"NCCL_NET": name})
-        (outcome,) = run_together([launch], SECONDS + args.timeout)
+        launch = Launch([program, str(SECONDS[name]), *network, *weft, *copies], base | settings | {"NCCL_NET": name})
+        (outcome,) = run_together([launch], SECONDS[name] + args.timeout)
         results.log(f"cost over {name}", re.sub(r".* NCCL INFO .*\n", "", outcome.output), time.monotonic() - started)
         if outcome.problem or outcome.output.count(STARTED) != 2:
             results.fail(f"cost over {name}", outcome.problem or "NCCL did not start the profiler on both ranks", outcome.output)

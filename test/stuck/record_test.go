@@ -3,6 +3,7 @@ package stuck
 import (
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -246,6 +247,34 @@ func TestOpenNetworkOperationsShowThatARankWaits(t *testing.T) {
 		got = c.Record()
 		assert.True(t, got.Idle && got.Busy == 0)
 	})
+}
+
+func TestARecordIsWholeWhileCallsGoOn(t *testing.T) {
+	rank := harness.RankSpec{Env: []string{timeAll}}.Spawn(t)
+	c, stop := rank.OpenCommunicator(collective.Spec{ID: 1, Size: 2, UsesNetwork: true}), make(chan struct{})
+	var calling sync.WaitGroup
+	defer calling.Wait()
+	defer close(stop)
+	c.Run(allReduce, time.Second)
+	calling.Go(func() {
+		for {
+			select {
+			case <-stop:
+				return
+			default:
+				c.Run(allReduce, slices.Repeat([]time.Duration{time.Second}, 100)...)
+			}
+		}
+	})
+	for seen := map[uint64]bool{}; len(seen) < 30; {
+		got := c.Record()
+		seen[got.Called] = true
+		for i, call := range got.Calls {
+			require.Equal(t, got.Called-uint64(len(got.Calls)-1-i), call.Number)
+		}
+		require.Equal(t, got.Finished, got.Sampled)
+		require.InDelta(t, got.Sampled, got.SampledSeconds, 1e-6)
+	}
 }
 
 func numbers(samples []monitor.Sample) (all []uint64) {
