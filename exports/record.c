@@ -17,7 +17,8 @@ enum { SEQUENCED_OPS = sizeof sequenced_ops / sizeof *sequenced_ops };
 
 struct weft_record {
 	int place;
-	_Atomic weft_name name; // zero while the record is free
+	_Atomic weft_name name; // zero once closed
+	atomic_bool in_use;
 
 	// Nothing is called under this lock, so a reader never holds up NCCL for longer than a copy.
 	_Alignas(CACHE_LINE) pthread_mutex_t lock;
@@ -29,6 +30,8 @@ struct weft_record {
 		uint64_t last_timed, next_sequence[SEQUENCED_OPS];
 	} launches;
 
+	// The open communicator holds the record, and so does a timed launch, which an abort may overtake.
+	atomic_int holders;
 	struct weft_stopwatch stopwatch;
 
 	// Proxy threads write these: with PXN, several of them. They are on the path of every message,
@@ -77,12 +80,16 @@ static struct weft_record *take_free_record(void) {
 	struct weft_record *record = NULL;
 	pthread_mutex_lock(&table.lock);
 	int place = 0;
-	while (place < RECORDS && table.records[place] && table.records[place]->name) place++;
+	while (place < RECORDS && table.records[place] && table.records[place]->in_use) place++;
 	if (place < RECORDS && !(record = table.records[place]) && (record = aligned_alloc(CACHE_LINE, sizeof *record))) {
 		*record = (struct weft_record){.place = place, .lock = PTHREAD_MUTEX_INITIALIZER};
 		table.records[place] = record;
 	}
-	if (record) record->name = ++table.opened << WEFT_RECORD_BITS | place;
+	if (record) {
+		record->in_use = true;
+		record->holders = 1;
+		record->name = ++table.opened << WEFT_RECORD_BITS | place;
+	}
 	pthread_mutex_unlock(&table.lock);
 	return record;
 }
@@ -103,14 +110,20 @@ struct weft_record *weft_record_open(const struct weft_communicator *communicato
 	return record;
 }
 
-void weft_record_close(struct weft_record *record) {
+static void release(struct weft_record *record) {
+	if (--record->holders > 0) return;
 	weft_stopwatch_reset(&record->stopwatch);
+	record->in_use = false;
+}
+
+void weft_record_close(struct weft_record *record) {
+	record->name = 0;
 	pthread_mutex_lock(&record->lock);
 	struct weft_peer *peers = record->peers;
 	record->peers = NULL;
 	pthread_mutex_unlock(&record->lock);
 	free(peers);
-	record->name = 0;
+	release(record);
 }
 
 weft_name weft_record_name(const struct weft_record *record) { return record->name; }
@@ -242,10 +255,13 @@ uint64_t weft_record_launch(struct weft_record *record, void *stream) {
 	record->launches.thread = pthread_self();
 	struct weft_sample next = {.number = history->called + 1, .time = history->entered.time, .rooted = is_rooted(&history->entered.signature)};
 	// Behind a graph, the count lags by a different amount on each rank.
-	bool timed = history->communicator.timed && !record->launches.has_graphs && history->has_entered &&
+	bool timed = record->peers && history->communicator.timed && !record->launches.has_graphs && history->has_entered &&
 	             !is_p2p(&history->entered.signature) && next.number > record->launches.last_timed &&
 	             is_chosen(history->communicator.id, next.number, bytes_of(&history->entered.signature));
-	if (timed) record->launches.last_timed = next.number;
+	if (timed) {
+		record->launches.last_timed = next.number;
+		record->holders++;
+	}
 	pthread_mutex_unlock(&record->lock);
 	if (!timed) return 0;
 
@@ -254,10 +270,15 @@ uint64_t weft_record_launch(struct weft_record *record, void *stream) {
 		add_sample_locked(history, done);
 		pthread_mutex_unlock(&record->lock);
 	}
-	return weft_stopwatch_start(&record->stopwatch, stream, next) ? task_of(record, COLLECTIVES, next.number) : 0;
+	if (weft_stopwatch_start(&record->stopwatch, stream, next)) return task_of(record, COLLECTIVES, next.number);
+	release(record);
+	return 0;
 }
 
-void weft_record_launched(uint64_t task) { weft_stopwatch_stop(&record_of(task)->stopwatch); }
+void weft_record_launched(uint64_t task) {
+	weft_stopwatch_stop(&record_of(task)->stopwatch);
+	release(record_of(task));
+}
 
 // NCCL shows a captured call on one of CUDA's threads at each replay, but only if this rank needs its proxy thread for it.
 // If not, NCCL shows it once, on the thread that captures it.

@@ -2,6 +2,7 @@ package stuck
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -70,4 +71,15 @@ func TestARecordStartsAfreshAfterTheLibraryIsClosed(t *testing.T) {
 	assert.Zero(t, got.Called+got.Finished)
 	assert.Empty(t, got.Exchanges)
 	assert.False(t, got.Idle)
+}
+
+func TestAnAbortInATimedLaunchSparesTheNextCommunicator(t *testing.T) {
+	rank := harness.RankSpec{}.Spawn(t)
+	aborted := rank.OpenCommunicator(collective.Spec{ID: 1, Size: 2})
+	aborted.Enter(allReduce)
+	aborted.Do(collective.Step{Action: collective.Abort})
+
+	c := rank.OpenCommunicator(pair)
+	c.Run(allReduce, time.Second, 0)
+	assert.InDelta(t, 1, c.Record().SampledSeconds, 1e-6)
 }

@@ -71,6 +71,7 @@ const (
 	Capture  Action = "capture"  // likewise, into a graph whose replays need the Proxy or not
 	Return   Action = "return"   // the group ends before its launch, as it does where NCCL does not block
 	Launch   Action = "launch"   // the whole group, on all of its communicators
+	Abort    Action = "abort"    // another thread finalizes the communicator in the middle of its launch
 	Replay   Action = "replay"   // the communicator's latest graph
 	Begin    Action = "begin"    // the GPU begins the oldest launch that has not ended
 	End      Action = "end"      // it ends that launch, which Took so long
@@ -168,9 +169,13 @@ func (p *Process) do(step Step) error {
 		}
 	case Return:
 		p.endGroup(c)
-	case Launch:
+	case Launch, Abort:
 		for _, joined := range p.joined {
-			joined.launch(p.group)
+			joined.launch(p.group, func() {
+				if step.Action == Abort && joined == c {
+					p.other.run(func() { c.finalize(c.context) })
+				}
+			})
 		}
 		p.joined = nil
 		p.endGroup(c)
@@ -252,7 +257,7 @@ func (p *plan) asks(kind int) bool {
 	return slices.ContainsFunc(p.tasks, func(t task) bool { return t.mask&kind != 0 && t.Way != ByCopyEngine })
 }
 
-func (c *communicator) launch(group handle) {
+func (c *communicator) launch(group handle, meanwhile func()) {
 	next := c.entered
 	c.entered, next.stream = plan{}, newStream(next.captured)
 	slices.SortStableFunc(next.tasks, func(a, b task) int {
@@ -265,6 +270,7 @@ func (c *communicator) launch(group handle) {
 	if c.version >= 5 && next.asks(eventLaunch) {
 		event = c.start(c.context, eventLaunch, group, fields{next.stream.address()})
 	}
+	meanwhile()
 	next.stream.launch()
 	c.stop(event)
 	next.proxy = next.proxy || c.UsesNetwork || next.asks(eventKernel)

@@ -28,7 +28,7 @@ static int call_init(struct table *t, int version, word *context, uint64_t id, c
 	if (version == 4) return t->init.v4(context, &mask, name, id, hosts, size, rank, logger);
 	return t->init.v5(context, id, &mask, name, hosts, size, rank, logger);
 }
-static int call_start(struct table *t, word context, word *handle, void *event) { return t->start(context, handle, event); }
+static int call_start(struct table *t, word context, word *handle, uint64_t *event) { return t->start(context, handle, event); }
 static int call_stop(struct table *t, word handle) { return t->stop(handle); }
 static int call_note_state(struct table *t, word handle, int state, uint64_t *argument) { return t->note_state(handle, state, argument); }
 static int call_finalize(struct table *t, word context) { return t->finalize(context); }
@@ -139,7 +139,7 @@ func (t table) start(context handle, kind uint64, parent handle, union fields) h
 	}
 	copy(event[3:], union)
 	made := C.word(garbage)
-	must("startEvent", C.call_start(t.slots, C.word(context), &made, unsafe.Pointer(&event)))
+	must("startEvent", C.call_start(t.slots, C.word(context), &made, (*C.uint64_t)(&event[0])))
 	if made == garbage {
 		panic("startEvent left the handle unwritten")
 	}

@@ -93,7 +93,7 @@ func (r *Rank) Snapshots() []monitor.Snapshot {
 	r.t.Helper()
 	all, err := monitor.Gather()
 	require.NoError(r.t, err)
-	return slices.DeleteFunc(all, func(s monitor.Snapshot) bool { return int(s.Process.PID) != r.PID() })
+	return slices.DeleteFunc(all, func(s monitor.Snapshot) bool { return s.Process.PID != r.PID() })
 }
 
 // Record is what the snapshot of a rank on this machine says of the communicator.
