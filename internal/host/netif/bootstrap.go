@@ -21,7 +21,7 @@ type Rules int
 const (
 	// CurrentRules are those of NCCL 2.28 and later.
 	CurrentRules Rules = iota
-	// OldRules, of earlier releases and of RCCL, do not pass over a link that is down, nor put virbr last.
+	// OldRules are those of earlier releases and of RCCL. They do not pass over a link that is down, nor put virbr last.
 	OldRules
 )
 

@@ -168,15 +168,16 @@ func (c *checker) checkBusIDs() {
 			c.addRepaired(finding.Problem, "busid-spelling", e, fmt.Sprintf("NCCL compares bus ids as text, so %s does not match %s", config.Quote(typed), id))
 			e.Set("busid", string(id))
 		}
-		if first, seen := firstUse[id]; seen && first.Holds("pci") && e.Holds("pci") {
+		switch first, seen := firstUse[id]; {
+		case !seen:
+			firstUse[id] = e
+		case first.Holds("pci") && e.Holds("pci"):
 			c.add(finding.Warning, "duplicate", e, fmt.Sprintf("the switch %s is also on line %d, and %s takes the two for separate switches", id, first.Line, c.library),
 				"if it is one switch, put all its devices in one element")
-		} else if seen && first.Holds("pci") && e.Holds("nic") { // which is found by its name
+		case first.Holds("pci") && e.Holds("nic"): // which is found by its name
 			c.add(finding.Warning, "duplicate", e, fmt.Sprintf("the NIC %s has the address of the switch on line %d", id, first.Line), "list each address once")
-		} else if seen {
+		default:
 			c.add(finding.Problem, "duplicate", e, fmt.Sprintf("%s is also on line %d, and %s takes only that one", id, first.Line, c.library), "list each address once")
-		} else {
-			firstUse[id] = e
 		}
 	}
 }
