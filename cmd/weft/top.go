@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"weft/internal/config"
 	"weft/internal/log"
@@ -170,7 +171,11 @@ func readSavedTop(saved *top.Saved, stdin io.Reader, name string) {
 		saved.Read("standard input", stdin)
 		return
 	}
-	file, err := os.Open(name)
+	if info, err := os.Stat(name); err == nil && info.Mode()&fs.ModeDevice != 0 && name != os.DevNull {
+		saved.Add(name, "skipped: it is a device")
+		return
+	}
+	file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0) // a pipe without a writer then reads as empty
 	if failure, failed := errors.AsType[*fs.PathError](err); failed {
 		saved.Add(name, "skipped: %v", failure.Err)
 		return

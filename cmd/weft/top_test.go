@@ -2,10 +2,13 @@ package main
 
 import (
 	"errors"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 )
 
 func TestTopAndMetricsNameBadArguments(t *testing.T) {
@@ -48,4 +51,12 @@ func TestTopsExitStatusKeepsStuckAndFailedApart(t *testing.T) {
 		assert.Equal(t, c.status, exit.status, c.args)
 		assert.Contains(t, out, c.says, c.args)
 	}
+}
+
+func TestTopWaitsNeitherForADeviceNorForAPipeWithoutAWriter(t *testing.T) {
+	pipe := filepath.Join(t.TempDir(), "pipe")
+	require.NoError(t, unix.Mkfifo(pipe, 0o600))
+	output, err := runInProcess("top", pipe, "/dev/zero")
+	require.Error(t, err)
+	assert.Contains(t, output+err.Error(), "it is a device")
 }

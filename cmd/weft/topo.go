@@ -57,10 +57,14 @@ func readTopoMachine(flag, name string) (*topotool.Machine, error) {
 
 // readTopoInput reads a file, or standard input for -.
 func readTopoInput(cmd *cobra.Command, name string) ([]byte, error) {
-	if name == "-" {
-		return topo.MaxFileSize.ReadAll(cmd.InOrStdin())
+	if name != "-" {
+		return topo.ReadFile(name)
 	}
-	return topo.ReadFile(name)
+	data, err := topo.MaxFileSize.ReadAll(cmd.InOrStdin())
+	if err != nil {
+		return nil, fmt.Errorf("read standard input: %w", err)
+	}
+	return data, nil
 }
 
 func printTopoJSON[Report topoShowReport | topoCheckReport](out io.Writer, report Report) error {
