@@ -1,6 +1,7 @@
 package endpoint_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -79,7 +80,7 @@ func TestALateReceiverAddsNothingToALinksTime(t *testing.T) {
 		s := newScenario(t, rails, large)
 		s.sendOnly(3 * time.Second)
 		s.finish(time.Second)
-		links := append(s.a.engine.Snapshot().Links, s.b.engine.Snapshot().Links...)
+		links := slices.Concat(s.a.engine.Snapshot().Links, s.b.engine.Snapshot().Links)
 		require.Len(t, links, 1)
 		assert.Equal(t, rails.rail.Streams, links[0].Inbound)
 		assert.EqualValues(t, large, links[0].Total.Bytes)

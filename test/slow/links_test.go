@@ -20,7 +20,7 @@ import (
 
 var (
 	frames  = flag.Int("frames", 2, "how many frames in a row must be right")
-	mbits   = flag.Int("mbits", 200, "the speed of a healthy link; zero leaves it to the cores")
+	mbits   = flag.Int("mbits", 100, "the speed of a healthy link; zero leaves it to the cores")
 	size    = flag.Int("size", 512<<10, "the size of a message")
 	hogs    = flag.Int("hogs", 0, "how many processes keep the cores busy")
 	workers = flag.Int("workers", 0, "NCCL_WEFT_WORKERS")
