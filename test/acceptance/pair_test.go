@@ -72,7 +72,7 @@ func TestTwoHostsAreJudgedAsAClusterIs(t *testing.T) {
 		breaks func(*harness.Rack)
 	}{
 		"node[01-02] eth1: the link is slow":              {2, func(r *harness.Rack) { r.Limit(r.Hosts[1], 1, 10) }},
-		"eth0: all links are far below their rated speed": {1, func(*harness.Rack) {}}, // a veth says 10 Gb/s
+		"eth0: all links are far below their rated speed": {1, func(r *harness.Rack) { r.Limit(r.Hosts[1], 0, 10) }}, // a veth says 10 Gb/s
 		"node[01-02] eth1: the link loses packets":        {2, func(r *harness.Rack) { r.DropAtPort(r.Hosts[1], 1, tenPercent) }},
 		"node[01-02]: cables are swapped":                 {2, func(r *harness.Rack) { r.Swap(r.Hosts[1], 0, 1) }},
 	} {

@@ -42,8 +42,8 @@ func (c *Check) classOf(p Pair) class {
 // Norm is how the healthy among like links fare. It holds while a few in a hundred are healthy.
 type Norm struct {
 	Gbps, LossRate float64
-	// linkLimited says that the links set that rate, and not the hosts.
-	linkLimited bool
+	// belowRating says that this rate is far from the rated speed, and linkLimited that the links set it, and not the hosts.
+	belowRating, linkLimited bool
 }
 
 func (c *Check) norms() map[class]Norm {
@@ -64,10 +64,24 @@ func (c *Check) norms() map[class]Norm {
 		if !key.virtual && key.mbps > 0 {
 			norm.Gbps = min(norm.Gbps, float64(key.mbps)/1000)
 		}
-		norm.linkLimited = !slices.ContainsFunc(all[:len(all)/50+1], func(s Stream) bool { return s.ShortOfCPU })
+		best := slices.DeleteFunc(all, func(s Stream) bool { return s.Gbps < slowShare*norm.Gbps })
+		count := len(best)
+		norm.linkLimited = 2*len(slices.DeleteFunc(best, func(s Stream) bool { return s.ShortOfCPU })) >= count
+		norm.belowRating = norm.Gbps*1000 < ratedShare*float64(c.dueMbps(key))
 		norms[key] = norm
 	}
 	return norms
+}
+
+// dueMbps takes a virtual interface at its word only where there is no other link to compare with.
+func (c *Check) dueMbps(key class) int {
+	switch {
+	case key.virtual && (key.rdma || len(c.nics) > 2):
+		return 0
+	case key.rdma:
+		return key.mbps
+	}
+	return min(key.mbps, socketMbps)
 }
 
 func (c *Check) grade(t Trial, norm Norm) Outcome {
@@ -112,7 +126,6 @@ type Shortfall struct {
 	Mbps  int
 }
 
-// shortfalls takes a virtual interface at its word only where there is no other link to compare with.
 func (c *Check) shortfalls(norms map[class]Norm) (found []Shortfall) {
 	rails := map[class][]int{}
 	for _, t := range c.trials {
@@ -121,12 +134,7 @@ func (c *Check) shortfalls(norms map[class]Norm) (found []Shortfall) {
 		}
 	}
 	for key, norm := range norms {
-		due := key.mbps
-		if !key.rdma {
-			due = min(due, socketMbps)
-		}
-		isRated := !key.virtual || !key.rdma && len(c.nics) == 2
-		if isRated && norm.linkLimited && norm.Gbps*1000 < ratedShare*float64(due) && len(rails[key]) > 0 {
+		if norm.belowRating && norm.linkLimited && len(rails[key]) > 0 {
 			found = append(found, Shortfall{rails[key], norm.Gbps, key.mbps})
 		}
 	}

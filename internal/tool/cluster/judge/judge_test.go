@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -220,6 +221,7 @@ func TestLinksThatAreAllSlowAreHeldAgainstTheirRating(t *testing.T) {
 		}
 		v := w.check(t, false)
 		assert.Len(t, v.Shortfalls, c.shortfalls)
+		assert.Equal(t, !c.starved, slices.Contains(v.NICs, Good), "hosts that are all short of CPU prove nothing")
 		assert.Empty(t, v.Blamed)
 	}
 }

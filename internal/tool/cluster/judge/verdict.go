@@ -215,10 +215,15 @@ func (c *Check) Verdict() Verdict {
 }
 
 func (a *assessment) standing(nic int) Outcome {
+	// To be as fast as its peers says little of a NIC if the hosts held all of them back.
+	isProven := func(trial int) bool {
+		norm := a.norms[a.classOf(a.trials[trial].Pair)]
+		return a.outcomes[trial] == Good && a.bears(trial, nic) && (!norm.belowRating || norm.linkLimited)
+	}
 	switch {
-	case a.good[nic] > 0:
+	case slices.ContainsFunc(a.trialsOf[nic], isProven):
 		return Good
-	case a.unsure[nic] > 0:
+	case a.good[nic]+a.unsure[nic] > 0:
 		return Unsure
 	}
 	return Untried
