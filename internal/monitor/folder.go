@@ -6,12 +6,14 @@ package monitor
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"weft/internal/sys"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,8 +35,7 @@ func openFolder(path string) (int, error) {
 	err := w.follow(path)
 	if w.isShutOut(err) {
 		// On NFS, the other user's job may be between making the folder and opening it to all.
-		pause := unix.NsecToTimespec(100e6)
-		_ = unix.Nanosleep(&pause, nil) // waking early does no harm
+		sys.Pause(100 * time.Millisecond)
 		err = w.follow(path)
 	}
 	if w.isShutOut(err) {
@@ -168,7 +169,7 @@ func (w *walk) make(name string, isLast bool) (int, error) {
 // makeAtOnce gives a folder its name only when it has its mode. A process that is killed
 // in between would shut the other users out for good. NFS cannot do this.
 func (w *walk) makeAtOnce(name string, mode uint32) (made bool) {
-	draft := fmt.Sprintf(".weft-%016x", rand.Uint64())
+	draft := fmt.Sprintf(".weft-%016x", sys.RandomUint64())
 	if unix.Mkdirat(w.fd, draft, mode) != nil {
 		return false
 	}
@@ -196,7 +197,7 @@ func (w *walk) modeOf(name string, isLast bool) (mode uint32, exact bool) {
 		return 0o700, true
 	case slices.Contains(own, name):
 		return 0o777, false
-	case parent&unix.S_IWOTH != 0, os.Geteuid() == 0 && isLast:
+	case parent&unix.S_IWOTH != 0, isLast && os.Geteuid() == 0 && seesEveryUser(): // not an ordinary user who is a container's root
 		return unix.S_ISVTX | 0o777, true
 	case parent&unix.S_IWGRP != 0:
 		return unix.S_ISVTX | 0o770 | parent&0o005, true

@@ -54,6 +54,11 @@ func IsStopped(pid int) bool { return strings.EqualFold(statField(pid, stateFiel
 // IsOwnUser is false for a user from outside this user namespace, who is shown
 // as nobody and so would pass for a process that runs as nobody.
 func IsOwnUser(uid uint32) bool {
-	const nobody, everyUser = 65534, "4294967295"
-	return int(uid) == os.Geteuid() && (uid != nobody || strings.Contains(sysroot.Live.Text("/proc/self/uid_map"), everyUser))
+	const nobody = 65534
+	return int(uid) == os.Geteuid() && (uid != nobody || seesEveryUser())
+}
+
+// seesEveryUser is false in a user namespace that maps only some.
+func seesEveryUser() bool {
+	return strings.Contains(sysroot.Live.Text("/proc/self/uid_map"), "4294967295")
 }

@@ -105,3 +105,13 @@ func TestAnUnusableDirectoryIsOneWarning(t *testing.T) {
 	assert.Equal(t, []string{`NET/weft NCCL_WEFT_EVENT_DIR="/dev/null/events" cannot be used on node, so events are not recorded: ` +
 		"mkdir /dev/null: not a directory"}, r.Warnings())
 }
+
+func TestAContainersRootOpensItsFolderToNobody(t *testing.T) {
+	t.Parallel()
+	directory := filepath.Join(t.TempDir(), "events")
+	require.NoError(t, os.Chmod(filepath.Dir(directory), 0o755))
+	harness.RankSpec{Wrapper: []string{"unshare", "--user", "--map-root-user"}, Env: []string{"NCCL_WEFT_EVENT_DIR=" + directory}}.Start(t).Exit()
+	made, err := os.Stat(directory)
+	require.NoError(t, err)
+	assert.Zero(t, made.Mode().Perm()&0o002)
+}
