@@ -27,7 +27,7 @@ func TestMpirunNeedsNoLeader(t *testing.T) {
 	sandboxed(t, func() {
 		hosts := newCluster(t, 3)
 		settings := mpirunSettings(t, hosts)
-		const check = " -x NCCL_NET_PLUGIN -x NCCL_NET -x NCCL_SOCKET_IFNAME weft doctor --cluster --wait 20s"
+		const check = " --map-by ppr:1:node --bind-to none -x NCCL_NET_PLUGIN -x NCCL_NET -x NCCL_SOCKET_IFNAME weft doctor --cluster --wait 20s"
 		unplug(hosts[0])
 
 		// From a host that has no task.

@@ -57,7 +57,7 @@ func newCgroup(t *testing.T) int {
 	t.Helper()
 	run(t, "mount", "-t", "cgroup2", "-o", "X-mount.mkdir", "cgroup", "/run/cgroup")
 	_, own, _ := strings.Cut(read(t, "/proc/self/cgroup"), "0::")
-	folder, err := os.MkdirTemp(filepath.Join("/run/cgroup", strings.TrimSpace(own)), "weft-test-")
+	folder, err := os.MkdirTemp(filepath.Join("/run/cgroup", strings.TrimSpace(own)), "weft-test-") //nolint:usetesting // a cgroup, not a folder for files
 	require.NoError(t, err)
 	cgroup, err := os.Open(folder)
 	require.NoError(t, err)

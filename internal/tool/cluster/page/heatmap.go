@@ -38,8 +38,7 @@ func (r row) Missing() string {
 // cell is a NIC, or the worst trial between two hosts. The zero cell is neither.
 type cell struct {
 	sign
-	Shade, Detail string
-	Gbps          float64
+	Shade, Rate, Detail string
 }
 
 // nicMap has a cell for each NIC.
@@ -50,7 +49,7 @@ type nicMap struct {
 	Suspects []grid
 }
 
-func mapNICs(report cluster.Report) nicMap {
+func mapNICs(report cluster.Report, u unit) nicMap {
 	var rails []string
 	for _, rail := range report.Rails {
 		rails = append(rails, rail.Name)
@@ -66,7 +65,7 @@ func mapNICs(report cluster.Report) nicMap {
 	for _, host := range report.Hosts {
 		r, suspect := row{host, make([]cell, len(rails))}, host.Worst != "" || host.State != cluster.Finished
 		for _, nic := range host.NICs {
-			r.Cells[nic.Rail] = nicCell(host.Name, nic, report.Rails[nic.Rail])
+			r.Cells[nic.Rail] = nicCell(host.Name, nic, report.Rails[nic.Rail], u)
 			suspect = suspect || nic.Outcome.IsFault()
 		}
 		if rows = append(rows, r); suspect {
@@ -83,15 +82,18 @@ func mapNICs(report cluster.Report) nicMap {
 	return m
 }
 
-func nicCell(host string, nic cluster.NIC, rail cluster.Rail) cell {
-	c := cell{sign: signOf(nic.Outcome), Gbps: min(nic.SendGbps, nic.ReceiveGbps)}
-	c.Shade = shadeOf(c.Gbps, rail.TypicalGbps)
-	c.Detail = fmt.Sprintf("%s %s: %s. Sends %s Gb/s, receives %s", host, nic.Name, c.Meaning, rate(nic.SendGbps), rate(nic.ReceiveGbps))
+func nicCell(host string, nic cluster.NIC, rail cluster.Rail, u unit) cell {
+	slower := min(nic.SendGbps, nic.ReceiveGbps)
+	c := cell{sign: signOf(nic.Outcome), Shade: shadeOf(slower, rail.TypicalGbps), Rate: u.Rate(slower)}
+	c.Detail = fmt.Sprintf("%s %s: %s. Sends %s %s, receives %s", host, nic.Name, c.Meaning, u.Rate(nic.SendGbps), u.Name, u.Rate(nic.ReceiveGbps))
+	if nic.MTU > 0 {
+		c.Detail += fmt.Sprint(". MTU ", nic.MTU)
+	}
 	return c
 }
 
 // mapPairs has a cell for each pair of hosts, which shows a fault between switches. It is empty unless most pairs were tried.
-func mapPairs(report cluster.Report) (pairs grid) {
+func mapPairs(report cluster.Report, u unit) (pairs grid) {
 	count := len(report.Hosts)
 	if count <= 2 || count > mostLabelled {
 		return grid{}
@@ -109,8 +111,8 @@ func mapPairs(report cluster.Report) (pairs grid) {
 	enter := func(from, to cluster.End, outcome judge.Outcome, gbps float64) {
 		c, share := &pairs.Rows[place[from.Host]].Cells[place[to.Host]], gbps/cmp.Or(typical[from], 1)
 		if known, found := shares[c]; !found || cmp.Or(compareOutcomes(outcome, c.Outcome), cmp.Compare(share, known)) < 0 {
-			*c, shares[c] = cell{sign: signOf(outcome), Shade: shadeOf(gbps, typical[from]), Gbps: gbps}, share
-			c.Detail = fmt.Sprintf("%v to %v: %s. %s Gb/s", from, to, c.Meaning, rate(gbps))
+			*c, shares[c] = cell{sign: signOf(outcome), Shade: shadeOf(gbps, typical[from])}, share
+			c.Detail = fmt.Sprintf("%v to %v: %s. %s %s", from, to, c.Meaning, u.Rate(gbps), u.Name)
 		}
 	}
 	for _, link := range report.Links {

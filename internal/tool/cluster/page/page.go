@@ -36,7 +36,6 @@ var (
 		"text":    log.Printable,
 		"join":    strings.Join,
 		"counted": finding.Counted,
-		"rate":    rate,
 		"meaning": func(o judge.Outcome) string { return signOf(o).Meaning },
 		"open":    func(lines []string) []string { return lines[:min(len(lines), openEvidence)] },
 		"folded":  func(lines []string) []string { return lines[min(len(lines), openEvidence):] },
@@ -47,6 +46,7 @@ var (
 type view struct {
 	cluster.Report
 	Style              template.CSS
+	Unit               unit
 	Problems, Warnings int
 	NICMap             nicMap
 	PairMap            grid
@@ -59,7 +59,8 @@ type view struct {
 
 // Write writes the page.
 func Write(out io.Writer, report cluster.Report) error {
-	v := view{Report: report, Style: style, NICMap: mapNICs(report), PairMap: mapPairs(report), Shades: shades, Signs: signsIn(report)}
+	u := unitFor(report.Rails)
+	v := view{Report: report, Style: style, Unit: u, NICMap: mapNICs(report, u), PairMap: mapPairs(report, u), Shades: shades, Signs: signsIn(report)}
 	for _, f := range report.Findings {
 		switch f.Severity {
 		case finding.Problem:
@@ -98,18 +99,31 @@ func compareOutcomes(a, b judge.Outcome) int {
 	return cmp.Compare(slices.Index(worstFirst, a), slices.Index(worstFirst, b))
 }
 
-// rate gives Gb/s to about three digits. Zero was not measured.
-func rate(gbps float64) string {
-	decimals := 0
+// unit is that of all rates on a page.
+type unit struct {
+	Name    string
+	perGbps float64
+}
+
+func unitFor(rails []cluster.Rail) unit {
+	if slices.ContainsFunc(rails, func(r cluster.Rail) bool { return r.TypicalGbps >= 1 }) {
+		return unit{"Gb/s", 1}
+	}
+	return unit{"Mb/s", 1000}
+}
+
+// Rate gives about three digits. Zero was not measured.
+func (u unit) Rate(gbps float64) string {
+	value, decimals := gbps*u.perGbps, 0
 	switch {
-	case gbps == 0:
+	case value == 0:
 		return "–"
-	case gbps < 0.1:
+	case value < 0.1:
 		decimals = 3
-	case gbps < 10:
+	case value < 10:
 		decimals = 2
-	case gbps < 100:
+	case value < 100:
 		decimals = 1
 	}
-	return strconv.FormatFloat(gbps, 'f', decimals, 64)
+	return strconv.FormatFloat(value, 'f', decimals, 64)
 }

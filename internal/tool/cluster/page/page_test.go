@@ -148,6 +148,13 @@ func TestAllPairsShowAFaultBetweenSwitches(t *testing.T) {
 	assert.Contains(t, page, fmt.Sprintf("There are %d more", 16*16-mostTrials))
 }
 
+func TestSlowNetworksAreGivenInMegabits(t *testing.T) {
+	report := healthy(2, 1, 1)
+	assert.Regexp(t, `Typical Gb/s</th><td>385<`, render(t, report))
+	report.Rails[0].TypicalGbps = 0.0386
+	assert.Regexp(t, `Typical Mb/s</th><td>38.6<`, render(t, report))
+}
+
 func TestEveryFaultHasItsOwnLetter(t *testing.T) {
 	var letters []string
 	for _, fault := range judge.Faults {
