@@ -44,7 +44,8 @@ spec:
       containers:
         - name: weft
           image: weft:0.3.0
-          command: [weft, doctor, --cluster]
+          # The wait allows for nodes that have yet to pull the image.
+          command: [weft, doctor, --cluster, --wait=10m]
           # Add the NCCL_ variables of your jobs here. For RDMA, also ask for the resource of your NICs' device plugin.
           env:
             - { name: NCCL_NET_PLUGIN, value: weft }
