@@ -8,6 +8,7 @@ package endpoint
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sync"
 
@@ -60,14 +61,17 @@ func (t *linkTable) find(key linkKey) *link {
 	return t.links[key]
 }
 
+// readLinks holds each lock only for a copy, as the data path waits for both.
 func (e *Engine) readLinks() (links []monitor.Link) {
-	t, now := &e.totals.links, e.uptime()
+	t := &e.totals.links
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	for key, l := range t.links {
+	all := maps.Clone(t.links)
+	t.mu.Unlock()
+	for key, l := range all {
 		l.mu.Lock()
-		read := l.meter.Read(now)
+		copied := l.meter
 		l.mu.Unlock()
+		read := copied.Read(e.uptime())
 		if read.Rail, read.PeerHost, read.PeerRail, read.Inbound = key.rail, key.peerHost, key.peerRail, key.inbound; read.Total != (monitor.Carried{}) {
 			links = append(links, read)
 		}

@@ -130,7 +130,7 @@ func (p *Plugin) serveSnapshots() {
 func (p *Plugin) snapshot() (s monitor.Snapshot) {
 	if engine := p.engine.Load(); engine != nil {
 		s.Traffic = engine.Snapshot()
-		p.monitor.nics.fill(&s.Traffic, p.Panicked)
+		p.monitor.nics.fill(&s.Traffic, p.log)
 	}
 	s.Communicators, s.Verdicts = p.communicators(), p.agent.Load().Reported()
 	m := &p.monitor

@@ -9,6 +9,7 @@ import (
 	"weft/internal/fault"
 	"weft/internal/host/counters"
 	"weft/internal/host/sysroot"
+	"weft/internal/log"
 	"weft/internal/monitor"
 )
 
@@ -36,7 +37,7 @@ type nicHistory struct {
 }
 
 // fill gives the rails the last counts that could be read.
-func (n *nicCounters) fill(traffic *monitor.Traffic, guard fault.Guard) {
+func (n *nicCounters) fill(traffic *monitor.Traffic, logger log.Logger) {
 	used := map[string]bool{}
 	for _, flow := range traffic.Flows {
 		used[flow.Rail] = true
@@ -47,7 +48,8 @@ func (n *nicCounters) fill(traffic *monitor.Traffic, guard fault.Guard) {
 	n.mu.Unlock()
 	if !wasReading {
 		done := make(chan struct{})
-		guard.Go(func() {
+		// After a panic the reading never ends, so there is no other.
+		fault.Guard(func(err error) { logger.Warnf("the NICs' counters are no longer read, and the job goes on: %v", err) }).Go(func() {
 			defer close(done)
 			n.read(slices.Collect(maps.Keys(used)))
 		})

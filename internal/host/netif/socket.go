@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 
+	"go.uber.org/atomic"
 	"golang.org/x/sys/unix"
 )
 
@@ -43,9 +44,36 @@ func SocketBetween(local, peer netip.AddrPort, interfaceIndex int) Socket {
 	return Socket{message[socketQuery]{header: q}.encode(unix.SOCK_DIAG_BY_FAMILY, 0)}
 }
 
+// socketDiag is what this process has learnt of the kernel.
+var socketDiag diagRecord
+
+// diagRecord gives up on a kernel that never answers, as each query may have it look for a module.
+// One failure is no proof, since a closed connection gives the same error.
+type diagRecord struct {
+	answered atomic.Bool
+	failures atomic.Int32
+}
+
+func (r *diagRecord) isHopeless() bool {
+	const tries = 8
+	return !r.answered.Load() && r.failures.Load() >= tries
+}
+
+func (r *diagRecord) note(answered bool) {
+	if answered {
+		r.answered.Store(true)
+	} else {
+		r.failures.Inc()
+	}
+}
+
 // Packets returns how many with data the connection has sent, and how many of those were retransmits.
 // It finds none if the connection has closed, or the kernel lacks tcp_diag. Unlike ask, it allocates nothing.
 func (s Socket) Packets() (sent, retransmits uint32, found bool) {
+	if socketDiag.isHopeless() {
+		return 0, 0, false
+	}
+	defer func() { socketDiag.note(found) }()
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_SOCK_DIAG)
 	if err != nil {
 		return 0, 0, false

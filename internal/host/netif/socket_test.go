@@ -36,3 +36,15 @@ func TestASocketIsFoundByItsAddresses(t *testing.T) {
 	_, _, found = SocketBetween(local, local, 1).Packets()
 	assert.False(t, found)
 }
+
+func TestOnlyAKernelThatNeverAnswersIsGivenUp(t *testing.T) {
+	var mute, working diagRecord
+	working.note(true)
+	for range 8 {
+		assert.False(t, mute.isHopeless())
+		mute.note(false)
+		working.note(false)
+	}
+	assert.True(t, mute.isHopeless())
+	assert.False(t, working.isHopeless())
+}
