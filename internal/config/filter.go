@@ -75,10 +75,7 @@ func ParseNameFilter(raw string) (f NameFilter, mismatch string, err error) {
 	if word := keyword(raw); word == "auto" || word == "*" {
 		return NameFilter{}, "NCCL itself takes that as a name", nil
 	}
-	list, onlyRanges, err := expandRanges(comment.ReplaceAllString(raw, ""))
-	if err != nil {
-		return NameFilter{}, "", err
-	}
+	list, onlyRanges, _ := expandRanges(comment.ReplaceAllString(raw, "")) // storedList tells the user
 	words := strings.FieldsFunc(list, isListSeparator)
 	var wildcard bool
 	var marks string

@@ -58,11 +58,16 @@ func TestNameFilter(t *testing.T) {
 	}
 }
 
-func TestARangeWithoutOneClearMeaningIsRefused(t *testing.T) {
+func TestARangeWithoutOneClearMeaningIsNamedAndEndsNoJob(t *testing.T) {
 	for _, typed := range []string{"mlx5_[012]", "mlx5_[12]", "mlx5_[3-0]", "mlx5_[a-z]", "mlx5_[!0]", "mlx5_[0-99999]", "mlx5_[]", "mlx5_[0-3", "m[0-1][0-1]"} {
-		_, _, err := ParseNameFilter(typed)
-		assert.ErrorContains(t, err, "no clear range", typed)
+		assert.True(t, warned(t, EnvIBHCA, typed, "no clear range").HCA.Match("mlx5_0"), typed)
 	}
+	settings, warnings, err := Load(Environment{EnvInterfaces: {Value: "^lo,docker,br-[0-9a-f]"}}.Lookup)
+	require.NoError(t, err)
+	require.Len(t, warnings, 1)
+	assert.Contains(t, warnings[0].Error(), "brackets as commas")
+	assert.True(t, settings.Interfaces.Match("eth0"))
+	assert.False(t, settings.Interfaces.Match("br-12ab"))
 }
 
 func TestNearestFilterThatSelectsSomething(t *testing.T) {

@@ -105,7 +105,7 @@ func storeHCA(s *Settings, raw string) (stored, error) {
 		return stored{}, err
 	}
 	s.IB.HCA = filter
-	return stored{spelling: filter.String(), mismatch: mismatch}, nil
+	return storedList(raw, filter, mismatch), nil
 }
 
 func storeAddrFamily(s *Settings, raw string) (stored, error) {

@@ -19,7 +19,16 @@ var (
 	ambiguousDigits = regexp.MustCompile(`^\[\d{2,}\]$`)
 )
 
+// storedList warns of an unclear range. That is no error, as NCCL runs with such a list.
+func storedList(raw string, filter NameFilter, mismatch string) stored {
+	if _, _, err := expandRanges(comment.ReplaceAllString(raw, "")); err != nil {
+		return stored{spelling: filter.String(), caution: err.Error() + ", so weft takes its brackets as commas"}
+	}
+	return stored{spelling: filter.String(), mismatch: mismatch}
+}
+
 // expandRanges spells out each numberedName in a list. It reports whether the list held nothing else.
+// With an error, the list is as it came.
 func expandRanges(list string) (expanded string, onlyRanges bool, err error) {
 	count := 0
 	expanded = numberedName.ReplaceAllStringFunc(list, func(text string) string {
@@ -38,8 +47,11 @@ func expandRanges(list string) (expanded string, onlyRanges bool, err error) {
 	if err == nil && openRange.MatchString(expanded) {
 		err = unclearRange(list)
 	}
+	if err != nil {
+		return list, false, err
+	}
 	rest := strings.TrimFunc(numberedName.ReplaceAllString(list, ""), func(r rune) bool { return isListSeparator(r) || r == '^' })
-	return expanded, count > 0 && rest == "", err
+	return expanded, count > 0 && rest == "", nil
 }
 
 func unclearRange(text string) error {

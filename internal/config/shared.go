@@ -54,7 +54,7 @@ func storeInterfaces(s *Settings, raw string) (stored, error) {
 		return stored{}, err
 	}
 	s.Interfaces = filter
-	return stored{spelling: filter.String(), mismatch: mismatch}, nil
+	return storedList(raw, filter, mismatch), nil
 }
 
 func storeCommID(s *Settings, raw string) (stored, error) {
