@@ -76,7 +76,7 @@ type answer struct {
 
 func (n *note) encode() []byte {
 	text, _ := json.Marshal(n) // plain structs always marshal
-	encoded := appendPart(nil, text)
+	encoded := asPart(text)
 	if n.Answer != nil {
 		encoded = append(encoded, n.Answer.parts...)
 	}
@@ -101,8 +101,9 @@ func decode(encoded []byte) (*note, error) {
 	return n, err
 }
 
-func appendPart(to, part []byte) []byte {
-	return append(binary.AppendUvarint(to, uint64(len(part))), part...)
+// asPart puts the length first.
+func asPart(part []byte) []byte {
+	return append(binary.AppendUvarint(nil, uint64(len(part))), part...)
 }
 
 func cutPart(from []byte) (part, rest []byte, err error) {

@@ -31,7 +31,7 @@ func pack(dictionary string, snapshots []monitor.Snapshot) []byte {
 	writer, _ := flate.NewWriterDict(&packed, flate.DefaultCompression, []byte(dictionary)) // it fails only for a bad level
 	_ = json.NewEncoder(writer).Encode(snapshots)                                           // as above, and a buffer takes all
 	_ = writer.Close()
-	return appendPart(nil, packed.Bytes())
+	return asPart(packed.Bytes())
 }
 
 // unpack leaves out what it cannot read, so that those ranks are unknown.

@@ -75,7 +75,7 @@ func (s *survey[S]) deadline(hasJoined bool) time.Time {
 // Gather surveys the job for weft top. Decode reads what done is given.
 func (m *Member[S]) Gather(done func(gathered []byte), now time.Time) {
 	m.start(&ask{Purpose: toView}, now, func(a *ask, gathered answer, _ time.Time) {
-		done(append(appendPart(nil, []byte(a.Dictionary)), gathered.parts...))
+		done(append(asPart([]byte(a.Dictionary)), gathered.parts...))
 	})
 }
 

@@ -36,15 +36,13 @@ func (w *world) texts() (texts []string) {
 }
 
 // blames requires one report, after the timeout and within 5 s of it.
-func (w *world) blames(t *testing.T, rank int, cause monitor.Cause) (late time.Duration) {
+func (w *world) blames(t *testing.T, rank int, cause monitor.Cause) {
 	t.Helper()
-	start := w.clock()
 	w.run(timeout + 5*time.Second)
 	require.Len(t, w.texts(), 1)
 	require.Equal(t, w.Job[rank].Process, w.verdicts[0].Process, w.texts())
 	require.Equal(t, cause, w.verdicts[0].Cause, w.texts())
 	require.GreaterOrEqual(t, w.verdicts[0].Seconds, timeout.Seconds())
-	return w.lines[0].at - start - timeout
 }
 
 func TestNotesGrowInStepWithRanks(t *testing.T) {
@@ -316,12 +314,12 @@ func TestABrokenNoteIsDropped(t *testing.T) {
 	w := ringOf(2, 1, 1)
 	own := w.ranks[0].Snapshot()
 	whole := (&note{Survey: 1, Card: &own, Answer: &answer{parts: pack("", []monitor.Snapshot{own})}}).encode()
-	for size := range len(whole) {
+	for size := range whole {
 		w.ranks[1].member.HandleRemote(1, whole[:size], w.time())
 		snapshots, _ := Decode(whole[:size])
 		assert.Empty(t, snapshots)
 	}
-	snapshots, err := Decode(append(appendPart(nil, nil), pack("", []monitor.Snapshot{own})...))
+	snapshots, err := Decode(append(asPart(nil), pack("", []monitor.Snapshot{own})...))
 	require.NoError(t, err)
 	assert.Len(t, snapshots, 1)
 }

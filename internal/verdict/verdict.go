@@ -29,7 +29,7 @@ func Of(snapshots []monitor.Snapshot, minWait time.Duration) []monitor.Verdict {
 	// In a ring every request waits for the next, so the calls say more about a rank that runs.
 	switch certain := withCause(network, monitor.CauseNetwork, monitor.CauseDied, monitor.CauseStopped, monitor.CauseSilent); {
 	case len(named) > 0:
-		found = append(named, withCause(network, monitor.CauseNetwork)...)
+		found = slices.Concat(named, withCause(network, monitor.CauseNetwork))
 	case len(unexplained) == 0:
 		found = network
 	case len(certain) == 0:
