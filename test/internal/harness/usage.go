@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -31,14 +32,32 @@ func (s *server) exhaust(spare int) error {
 		return err
 	}
 	for {
-		fd, err := unix.Dup(0)
-		if errors.Is(err, unix.EMFILE) {
-			return s.release(spare)
-		} else if err != nil {
+		switch fd, err := unix.Dup(0); {
+		case err == nil:
+			s.takenDescriptors = append(s.takenDescriptors, fd)
+		case !errors.Is(err, unix.EMFILE):
 			return err
+		case holdsOnlyLastingDescriptors():
+			return s.release(spare)
 		}
-		s.takenDescriptors = append(s.takenDescriptors, fd)
 	}
+}
+
+// holdsOnlyLastingDescriptors is false while one is free, or serves a call to the snapshot socket from another test's process.
+func holdsOnlyLastingDescriptors() bool {
+	for fd := range DescriptorLimit {
+		name, err := unix.Getsockname(fd)
+		if local, isLocal := name.(*unix.SockaddrUnix); isLocal && strings.HasPrefix(local.Name, "@weft/") {
+			if listens, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN); listens != 1 {
+				return false
+			}
+		} else if errors.Is(err, unix.EBADF) {
+			if _, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err != nil { // O_PATH gives EBADF too
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func (s *server) release(count int) (err error) {
