@@ -46,7 +46,7 @@ class Fault(enum.Enum):
     NEVER_CALLED = "never called", WAITS_FOR_CULPRIT + r"has not called it\. Its last call was AllReduce", True
     STOPPED = "stopped", WAITS_FOR_CULPRIT + "is stopped", True
     ACROSS = "a wait across two communicators", WAITS_FOR_CULPRIT + r"has not called it\..* 2 more ranks wait", True
-    SEND = "a send with no receive", "in Send .*" + WAITS_FOR_CULPRIT + "has not called the matching Recv", True
+    SEND = "a send with no receive", f"Send to .*(for {CULPRIT_NAMED}, which|, and {CULPRIT_NAMED}) has not called the matching Recv", True
     GPU = "the GPU has not begun", WAITS_FOR_CULPRIT + "called it .* GPU has not begun", True
     LINK = "a link does not deliver", rf"A transfer .*rank {CULPRIT}\b.* is stuck", False
     DIED = "died", WAITS_FOR_CULPRIT + "has died", False
