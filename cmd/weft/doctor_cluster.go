@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
 
 	"weft/internal/log"
 	"weft/internal/tool/cluster"
@@ -79,7 +81,9 @@ func (f *doctorFlags) checkCluster(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	err = cluster.Run(cmd.Context(), launch, f.clusterOptions(cmd), func(report cluster.Report) error {
+	ctx, stop := signal.NotifyContext(cmd.Context(), unix.SIGTERM)
+	defer stop()
+	err = cluster.Run(ctx, launch, f.clusterOptions(cmd), func(report cluster.Report) error {
 		return errors.Join(printDoctor(cmd.OutOrStdout(), report, f.json), f.writeFiles(report), f.outcome(report.FindingList()))
 	})
 	if errors.Is(err, cluster.ErrFailedElsewhere) {

@@ -2,7 +2,10 @@ package acceptance
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -91,4 +94,25 @@ func TestWithNoLauncherATokenAdmitsTheHostsAndTheirOwnFindingsAreFolded(t *testi
 	assert.Equal(t, "plugin", report.Findings[0].ID)
 	assert.Contains(t, report.Findings[0].Title, "node[01-03]: ")
 	assert.NotContains(t, leader.out.String()+leader.stderr.String(), "sesame")
+}
+
+// A launcher sends SIGTERM to all tasks once one has died, and may reach the leader last.
+func TestACheckThatIsStoppedNamesOnlyTheHostThatDied(t *testing.T) {
+	t.Parallel()
+	rack := harness.RackSpec{Hosts: 4, Rails: 1, Mbps: linkMbps}.Build(t)
+	list := filepath.Join(t.TempDir(), "bad")
+	tasks := startAll(t, rack.Hosts, "--bad-hosts", list)
+	tasks[0].awaitProgress(t, "round 1")
+	require.NoError(t, tasks[2].Process.Kill())
+	tasks[2].wait(t, -1)
+	for _, rank := range []int{3, 1, 0} {
+		require.NoError(t, tasks[rank].Process.Signal(unix.SIGTERM))
+		time.Sleep(100 * time.Millisecond)
+	}
+
+	assert.Equal(t, []string{"node03: died or hung during the check", "the check was stopped before it had finished"}, titles(tasks[0].report(t, 1)))
+	written, err := os.ReadFile(list)
+	require.NoError(t, err)
+	assert.Equal(t, "node03\n", string(written))
+	assert.Empty(t, tasks[1].wait(t, 1).stderr.String())
 }

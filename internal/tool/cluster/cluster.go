@@ -36,7 +36,7 @@ type Options struct {
 	AllPairs      bool
 	// Strict lets warnings fail a host.
 	Strict bool
-	// RatedGbps, unless zero, replaces the speed that the NICs report.
+	// RatedGbps, unless zero, is the speed of the network. A NIC that is itself slower keeps its own.
 	RatedGbps float64
 	Log       io.Writer
 }
@@ -46,8 +46,9 @@ func (o Options) silence() time.Duration { return max(4*o.Timeout, 8*heartbeat) 
 
 // Run does a task's part. The leader calls publish with the report, and all tasks fail if that does.
 // They end only after it, as a launcher kills the rest once one has failed.
+// If ctx ends first, the leader publishes what it knows.
 func Run(ctx context.Context, launch Launch, options Options, publish func(Report) error) error {
-	c := credentials{launch.Key, self(launch.Rank, launch.Name)}
+	c := launch.credentials()
 	if !launch.leads() {
 		return join(ctx, c, launch, options)
 	}
@@ -65,17 +66,28 @@ func Run(ctx context.Context, launch Launch, options Options, publish func(Repor
 	return failure
 }
 
-func join(ctx context.Context, c credentials, launch Launch, options Options) error {
-	var addresses []string
-	for _, host := range launch.Leaders {
-		addresses = append(addresses, net.JoinHostPort(strings.Trim(host, "[]"), strconv.Itoa(launch.Port)))
+func (l Launch) addresses() (all []string) {
+	for _, host := range l.Leaders {
+		all = append(all, net.JoinHostPort(strings.Trim(host, "[]"), strconv.Itoa(l.Port)))
 	}
-	leader, err := c.dial(ctx, addresses, options.Wait)
+	return all
+}
+
+func join(ctx context.Context, c credentials, launch Launch, options Options) error {
+	began := time.Now()
+	leader, err := c.dial(ctx, launch.addresses(), options.Wait)
 	if err != nil {
+		// The launcher may stop all tasks when this one ends. Hosts that are still starting would then be called absent.
+		if left := options.Wait - time.Since(began); launch.Rank != noRank && left > 0 && ctx.Err() == nil {
+			fmt.Fprintf(options.Log, "%s: %v; giving the other tasks %v to arrive\n", c.self.Name, err, options.Wait)
+			pause(ctx, left)
+		}
 		return fmt.Errorf("cannot join the leader, %s: %w. Rank 0 must run there, or on the host that --leader names", launch.Leaders[0], err)
 	}
 	last, err := follow(ctx, leader, options)
 	switch {
+	case ctx.Err() != nil:
+		return ErrFailedElsewhere
 	case err != nil || !last.Failed:
 		return err
 	case last.Blame != "":
@@ -91,8 +103,6 @@ func Connect(ctx context.Context, address string, options Options) (Report, erro
 	if err != nil {
 		return Report{}, fmt.Errorf("%w; is 'weft doctor --listen' running there?", err)
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	options.AllPairs = true
 	l := newLeader(c.self, options)
 	l.addHost(l.attach(ctx, other))
@@ -123,9 +133,14 @@ func Serve(ctx context.Context, listener net.Listener, options Options) error {
 	}
 }
 
+// credentials begin their key with the form of the check, so that neither form admits the other.
+func (l Launch) credentials() credentials {
+	return credentials{"cluster " + l.Key, self(l.Rank, l.Name)}
+}
+
 // pairCredentials has no job's id, as the two hosts are started by hand.
 func pairCredentials() credentials {
-	return credentials{config.Clean(os.Getenv(EnvToken)), self(noRank, "")}
+	return credentials{"pair " + config.Clean(os.Getenv(EnvToken)), self(noRank, "")}
 }
 
 func self(rank int, name string) task {

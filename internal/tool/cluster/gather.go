@@ -27,7 +27,7 @@ type absence struct {
 	refusals []string
 }
 
-// gather returns when all tasks have arrived or the wait is over. Later ones are told so, until ctx ends.
+// gather returns when all tasks have arrived or the wait is over. Later ones are held until the check ends.
 func (l *leader) gather(ctx context.Context, arrivals <-chan arrival, launch Launch) {
 	over, progress := time.After(l.options.Wait), time.Tick(progressPeriod)
 	ranks, places := map[int]bool{launch.Rank: true}, map[task]bool{l.hosts[0].place(): true}
@@ -39,6 +39,8 @@ func (l *leader) gather(ctx context.Context, arrivals <-chan arrival, launch Lau
 		select {
 		case <-over:
 			waiting = false
+		case <-ctx.Done():
+			waiting, l.options.Wait = false, time.Since(l.started).Round(time.Millisecond) // as the report gives it
 		case <-progress:
 			l.progress("%d of %d tasks have arrived", count, launch.Size)
 		case a := <-arrivals:
@@ -47,10 +49,9 @@ func (l *leader) gather(ctx context.Context, arrivals <-chan arrival, launch Lau
 				continue
 			}
 			h := l.attach(ctx, a.peer)
-			if h.Rank != noRank && (h.Rank < 0 || h.Rank >= launch.Size || ranks[h.Rank]) {
-				err := fmt.Errorf("its rank %d is taken, or is not below the %d tasks that the leader expects", h.Rank, launch.Size)
+			if err := launch.refusal(h.Rank, ranks); err != nil {
 				l.noteRefusal(fmt.Errorf("turned away %s, as %w", h.Name, err))
-				go h.dismiss(ctx, err)
+				go h.dismiss(ctx, order{Failed: true, Blame: err.Error()})
 				continue
 			}
 			if h.Rank != noRank || !places[h.place()] {
@@ -64,7 +65,7 @@ func (l *leader) gather(ctx context.Context, arrivals <-chan arrival, launch Lau
 			}
 		}
 	}
-	go l.turnAway(ctx, arrivals)
+	l.holdLatecomers(ctx, arrivals)
 	slices.SortStableFunc(l.hosts[1:], func(a, b *host) int {
 		return cmp.Or(a.Rank-b.Rank, len(a.Name)-len(b.Name), cmp.Compare(a.Name, b.Name))
 	})
@@ -83,22 +84,39 @@ func (l *leader) noteRefusal(err error) {
 	}
 }
 
-func (l *leader) turnAway(ctx context.Context, arrivals <-chan arrival) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case a := <-arrivals:
-			if a.err == nil {
-				go l.attach(ctx, a.peer).dismiss(ctx, errors.New("it came after the check had begun. Give --wait more time"))
-			}
-		}
+// refusal says why a task cannot be of this launch.
+func (l Launch) refusal(rank int, taken map[int]bool) error {
+	switch {
+	case (rank == noRank) != (l.Rank == noRank):
+		return errors.New("only one of it and the leader has a rank from a launcher")
+	case rank != noRank && (rank < 0 || rank >= l.Size || taken[rank]):
+		return fmt.Errorf("its rank %d is taken, or is not below the %d tasks that the leader expects", rank, l.Size)
 	}
+	return nil
 }
 
-func (h *host) dismiss(ctx context.Context, why error) {
-	h.ask(ctx, order{Step: stepFinish, Failed: true, Blame: why.Error()})
-	h.session.end(nil)
+// holdLatecomers keeps them from failing while the check runs, for which a launcher would stop it.
+func (l *leader) holdLatecomers(ctx context.Context, arrivals <-chan arrival) {
+	holding, stop := context.WithCancel(ctx)
+	held := make(chan []*host, 1)
+	l.latecomers = func() []*host {
+		stop()
+		return <-held
+	}
+	go func() {
+		var late []*host
+		for {
+			select {
+			case <-holding.Done():
+				held <- late
+				return
+			case a := <-arrivals:
+				if a.err == nil {
+					late = append(late, l.attach(ctx, a.peer))
+				}
+			}
+		}
+	}()
 }
 
 func (l *leader) noteAbsent(launch Launch, ranks map[int]bool, count int) {

@@ -26,7 +26,7 @@ const (
 )
 
 var (
-	errWrongKey     = errors.New("has another " + EnvToken + ", or is of another job")
+	errWrongKey     = errors.New("has another " + EnvToken + ", or is of another job, or only one end has --cluster")
 	errWrongVersion = errors.New("speaks another version of the check's protocol; run the same weft on all hosts")
 )
 

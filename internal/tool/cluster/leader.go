@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -33,25 +34,55 @@ type host struct {
 	lostIn int
 }
 
-// ask returns an answer with an Error if the host is lost.
-func (h *host) ask(ctx context.Context, o order) (a answer) {
-	if h.local != nil {
-		return h.local.obey(ctx, o)
+// ask returns an answer with an Error if the host is lost, or if ctx ends.
+func (h *host) ask(ctx context.Context, o order) answer {
+	if err := cmp.Or(h.lost, context.Cause(ctx)); err != nil {
+		return answer{Error: err.Error()}
 	}
 	// The member's own limits must run out first, as it can say more.
 	limit := 2 * bench.TrialLimit(h.timeout)
 	if o.Step == stepInspect {
 		limit = inspectLimit
 	}
-	if h.lost == nil {
-		h.session.send(o)
-		a, h.lost = h.session.receive(limit)
-	}
-	if h.lost != nil {
-		return answer{Error: h.lost.Error()}
+	limited, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("did not finish a step within %v", limit))
+	defer cancel()
+	a, err := h.exchange(limited, o)
+	if err != nil {
+		if ctx.Err() == nil {
+			h.lost = err
+		}
+		return answer{Error: err.Error()}
 	}
 	a.Error = log.Excerpt(a.Error, maxText)
 	return a
+}
+
+func (h *host) exchange(ctx context.Context, o order) (answer, error) {
+	if h.local != nil {
+		return within(ctx, func() answer { return h.local.obey(ctx, o) })
+	}
+	h.session.send(o)
+	return h.receive(ctx)
+}
+
+func (h *host) receive(ctx context.Context) (answer, error) {
+	a, err := h.session.receive(ctx)
+	if a.Stopped {
+		err = errStopped
+	}
+	return a, err
+}
+
+// dismiss gives a task its last order. One that is lost but still listens ends with the others.
+func (h *host) dismiss(ctx context.Context, o order) {
+	if o.Step = stepFinish; h.session != nil && (h.lost != nil || ctx.Err() != nil) {
+		h.session.send(o)
+	} else {
+		h.ask(ctx, o)
+	}
+	if h.session != nil {
+		h.session.end(nil)
+	}
 }
 
 type leader struct {
@@ -60,6 +91,8 @@ type leader struct {
 	// hosts has the leader's own first. spares are the other tasks of those hosts, which only wait for the outcome.
 	hosts, spares []*host
 	absent        absence
+	// latecomers ends the wait for tasks that come too late, and returns them. It is nil where there was no gathering.
+	latecomers func() []*host
 
 	rails []rail
 	nics  []*placedNIC // as the judge numbers them
@@ -81,11 +114,12 @@ type placedNIC struct {
 func (n *placedNIC) end() End { return End{n.host.Name, n.Name} }
 
 func newLeader(self task, options Options) *leader {
-	return &leader{options: options, started: time.Now(), hosts: []*host{{task: self, local: &member{options: options}}}}
+	return &leader{options: options, started: time.Now(), hosts: []*host{{task: self, local: &member{options: options}, timeout: options.Timeout}}}
 }
 
+// attach starts a session that lasts until the task is dismissed, even if ctx ends.
 func (l *leader) attach(ctx context.Context, p peer) *host {
-	return &host{task: p.task, session: newSession[answer, order](ctx, p.link, l.options.silence()), timeout: l.options.Timeout}
+	return &host{task: p.task, session: newSession[answer, order](context.WithoutCancel(ctx), p.link, l.options.silence()), timeout: l.options.Timeout}
 }
 
 func (l *leader) addHost(h *host) {
@@ -107,10 +141,17 @@ func (l *leader) check(ctx context.Context, whole bool) Report {
 	screening, count := l.judge.Screening(l.options.AllPairs)
 	l.screeningRounds = count
 	for pairs := range screening {
+		if ctx.Err() != nil {
+			break
+		}
 		l.runRound(ctx, pairs, fmt.Sprintf("of %d", l.screeningRounds))
 	}
-	for pairs := l.judge.Next(); len(pairs) > 0; pairs = l.judge.Next() {
+	for pairs := l.judge.Next(); len(pairs) > 0 && ctx.Err() == nil; pairs = l.judge.Next() {
 		l.runRound(ctx, pairs, "for a closer look")
+	}
+	if l.isStopped(ctx) {
+		l.withdrawLost()
+		return l.stoppedReport(whole)
 	}
 	return l.report(whole)
 }
@@ -139,8 +180,8 @@ func (l *leader) placeNICs() {
 		for index := range h.NICs {
 			n := &h.NICs[index]
 			nic := judge.NIC{Host: at, Rail: n.Rail, Mbps: n.SpeedMbps, RDMA: n.RDMA, Virtual: n.Virtual}
-			if l.options.RatedGbps > 0 {
-				nic.Mbps, nic.Virtual = int(l.options.RatedGbps*1000), false
+			if rated := int(l.options.RatedGbps * 1000); rated > 0 && (nic.Virtual || nic.Mbps == 0 || rated < nic.Mbps) {
+				nic.Mbps, nic.Virtual = rated, false
 			}
 			nics, l.nics = append(nics, nic), append(l.nics, &placedNIC{NIC: n, host: h, index: index})
 		}
@@ -160,6 +201,9 @@ func (l *leader) runRound(ctx context.Context, pairs []judge.Pair, purpose strin
 	l.askEnds(ctx, pairs, results, func(at, rank int, _ *placedNIC) (order, bool) {
 		return order{Step: stepRun, Rank: rank, Handle: opened[at][1-rank].Handle}, opened[at][0].Error == "" && opened[at][1].Error == ""
 	})
+	if ctx.Err() != nil {
+		return // the round was cut short
+	}
 	for at, p := range pairs {
 		tried := newLink(p, l.rounds, results[at])
 		for rank, nic := range []*placedNIC{l.nics[p.A], l.nics[p.B]} {
@@ -186,12 +230,14 @@ func (l *leader) askEnds(ctx context.Context, pairs []judge.Pair, answers [][2]a
 
 func (l *leader) withdrawLost() {
 	for _, h := range l.hosts {
-		if h.lost == nil && h.session != nil && h.session.alive.Err() != nil {
-			h.lost = context.Cause(h.session.alive)
+		for h.lost == nil && h.session != nil && h.session.alive.Err() != nil {
+			_, h.lost = h.receive(context.Background()) // its last words may say why it has gone
 		}
 		if h.lost != nil && h.lostIn == 0 {
 			h.lostIn = max(l.rounds, 1)
-			l.progress("going on without %s, which %v", h.Name, h.lost)
+			if !h.wasStopped() { // all may have been
+				l.progress("going on without %s, which %v", h.Name, h.lost)
+			}
 		}
 	}
 	for id, nic := range l.nics {
@@ -214,12 +260,18 @@ func (l *leader) finish(ctx context.Context, report Report, failed bool) {
 			}
 		}
 	}
-	atOnce(slices.Concat(l.hosts, l.spares), func(at int, h *host) {
-		o := order{Step: stepFinish, Failed: failed}
+	var late []*host
+	if l.latecomers != nil {
+		late = l.latecomers()
+	}
+	atOnce(slices.Concat(l.hosts, l.spares, late), func(at int, h *host) {
+		o := order{Failed: failed}
 		if at < len(l.hosts) {
 			o.Blame = blame[h.Name]
+		} else if at >= len(l.hosts)+len(l.spares) {
+			o = order{Failed: true, Blame: "it came after the check had begun. Give --wait more time"}
 		}
-		h.ask(ctx, o)
+		h.dismiss(ctx, o)
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"weft/internal/config"
 	"weft/internal/host/sysroot"
@@ -48,18 +49,47 @@ func localAddress(conn net.Conn) netip.Addr {
 
 // follow obeys the leader until the check is over, and returns the last order.
 func follow(ctx context.Context, leader peer, options Options) (order, error) {
-	s := newSession[order, answer](ctx, leader.link, options.silence())
+	s := newSession[order, answer](context.WithoutCancel(ctx), leader.link, options.silence())
 	defer s.end(nil)
+	defer context.AfterFunc(ctx, func() {
+		s.send(answer{Stopped: true})
+		s.end(errStopped)
+	})()
+	// A step that hangs in a driver must not keep the task alive once the session is over.
+	patience, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	context.AfterFunc(s.alive, func() { time.AfterFunc(options.Timeout, giveUp) })
 	m := member{options: options, reachedAt: localAddress(leader.link)}
+	last, _ := within(patience, func() order { return m.obeyAll(s) })
+	if last.Step != stepFinish {
+		return last, fmt.Errorf("the check did not finish: its leader, %s at %v, %w", leader.Name, leader.link.RemoteAddr(), context.Cause(s.alive))
+	}
+	return last, nil
+}
+
+// within leaves work running if ctx ends first.
+func within[T order | answer](ctx context.Context, work func() T) (result T, err error) {
+	done := make(chan T, 1)
+	go func() { done <- work() }()
+	select {
+	case result = <-done:
+		return result, nil
+	case <-ctx.Done():
+		return result, context.Cause(ctx)
+	}
+}
+
+// obeyAll returns the order to finish, or none if the session ends first.
+func (m *member) obeyAll(s *session[order, answer]) order {
 	defer func() { _ = m.closeEnd() }() // there is nobody left to tell
 	for {
-		next, err := s.receive(0)
+		next, err := s.receive(context.Background())
 		if err != nil {
-			return order{}, fmt.Errorf("the check did not finish: its leader, %s at %v, %w", leader.Name, leader.link.RemoteAddr(), err)
+			return order{}
 		}
 		s.send(m.obey(s.alive, next))
 		if next.Step == stepFinish {
-			return next, nil
+			return next
 		}
 	}
 }

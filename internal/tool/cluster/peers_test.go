@@ -55,7 +55,7 @@ func (f fake) follow(ctx context.Context, address string, rank int) {
 		return // the leader reports it as absent
 	}
 	s := newSession[order, answer](ctx, leader.link, time.Minute)
-	for o, err := s.receive(0); err == nil; o, err = s.receive(0) {
+	for o, err := s.receive(ctx); err == nil; o, err = s.receive(ctx) {
 		a := answer{Result: fullSpeed}
 		if o.Step == stepInspect {
 			a.Inventory = f.taken
@@ -68,7 +68,9 @@ func (f fake) follow(ctx context.Context, address string, rank int) {
 }
 
 // lead returns the report on the fakes alone.
-func lead(t *testing.T, fakes ...fake) Report {
+func lead(t *testing.T, fakes ...fake) Report { return gathered(t, fakes...).check(t.Context(), true) }
+
+func gathered(t *testing.T, fakes ...fake) *leader {
 	address, arrivals := listen(t, "key")
 	for i, f := range fakes {
 		go f.follow(t.Context(), address, i+1)
@@ -76,7 +78,7 @@ func lead(t *testing.T, fakes ...fake) Report {
 	l := newLeader(task{Name: "leader"}, testOptions)
 	l.gather(t.Context(), arrivals, Launch{Size: len(fakes) + 1, Leaders: []string{"leader"}})
 	l.hosts = l.hosts[1:]
-	return l.check(t.Context(), true)
+	return l
 }
 
 func fakes(count int) (all []fake) {

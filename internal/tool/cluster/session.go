@@ -4,7 +4,6 @@ package cluster
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"weft/internal/tool/bench"
@@ -42,7 +41,9 @@ type order struct {
 
 type answer struct {
 	// Error says that the host could not do as ordered.
-	Error     string            `json:"error,omitzero"`
+	Error string `json:"error,omitzero"`
+	// Stopped comes unasked, from a member that ends because it was told to.
+	Stopped   bool              `json:"stopped,omitzero"`
 	Inventory inventory         `json:"inventory,omitzero"`
 	Handle    []byte            `json:"handle,omitzero"`
 	Result    bench.TrialResult `json:"result,omitzero"`
@@ -90,12 +91,11 @@ func (s *session[In, Out]) send(message Out) {
 	_ = child.Send(s.link, message) // the reader sees what is wrong with the connection
 }
 
-// receive waits for as long as the other end lives, or until limit if that is not zero.
-func (s *session[In, Out]) receive(limit time.Duration) (message In, err error) {
-	if limit > 0 {
-		defer time.AfterFunc(limit, func() { s.end(fmt.Errorf("did not finish a step within %v", limit)) }).Stop()
-	}
+// receive waits for as long as ctx lasts and the other end lives.
+func (s *session[In, Out]) receive(ctx context.Context) (message In, err error) {
 	select {
+	case <-ctx.Done():
+		return message, context.Cause(ctx)
 	case message = <-s.inbox:
 	case <-s.alive.Done():
 		if len(s.inbox) == 0 {
