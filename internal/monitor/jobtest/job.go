@@ -133,25 +133,8 @@ func (r *Rank) In(id string) *monitor.Communicator {
 func (r *Rank) Take() monitor.Snapshot {
 	s := r.Snapshot
 	s.Communicators = slices.Clone(s.Communicators)
-	age := func(call *monitor.Call) {
-		if call.Op != "" {
-			call.Age += r.Now.Seconds()
-		}
-	}
-	for i := range s.Communicators {
-		c := &s.Communicators[i]
-		c.Calls, c.Exchanges = slices.Clone(c.Calls), slices.Clone(c.Exchanges)
-		for i := range c.Calls {
-			age(&c.Calls[i])
-		}
-		for i := range c.Exchanges {
-			age(&c.Exchanges[i].Send)
-			age(&c.Exchanges[i].Receive)
-		}
-		if c.Entered != nil {
-			c.Entered = new(*c.Entered)
-			age(c.Entered)
-		}
+	for i, c := range s.Communicators {
+		s.Communicators[i] = c.Later(r.Now.Seconds())
 	}
 	return s
 }
