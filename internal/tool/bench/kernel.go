@@ -3,6 +3,7 @@ package bench
 // What the kernel says of a stream over sockets. It holds for any plugin.
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -76,8 +77,8 @@ func (s sockets) sent(before sockets) (packets, resent uint64) {
 	return packets, resent
 }
 
-// backlog is the longest that a socket has had data to send, and was held back by neither end.
-func (s sockets) backlog(before sockets) (longest time.Duration) {
+// busy is the longest that a socket has had data unsent or unacknowledged, and was held back by neither end.
+func (s sockets) busy(before sockets) (longest time.Duration) {
 	onLink := func(info *unix.TCPInfo) time.Duration {
 		if info == nil {
 			return 0
@@ -88,4 +89,43 @@ func (s sockets) backlog(before sockets) (longest time.Duration) {
 		longest = max(longest, onLink(info)-onLink(before[fd]))
 	}
 	return longest
+}
+
+// waitsForLink says whether a socket has data queued, or has sent all it had and still waits for the network to deliver it.
+// The kernel also holds back up to one frame for a moment to fill it, and a receiver may be slow to acknowledge one packet.
+func waitsForLink(fd int) bool {
+	const largestFrame, momentsPerSecond, longWaitMillis = 64 << 10, 10_000, 10
+	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return false
+	}
+	return uint64(info.Notsent_bytes) > min(largestFrame, info.Pacing_rate/momentsPerSecond) ||
+		info.Last_data_sent >= longWaitMillis && info.Bytes_sent > info.Bytes_retrans+info.Bytes_acked+uint64(info.Snd_mss)
+}
+
+// watchBacklog measures how long the link holds a socket back, until the function that it returns is called.
+// On a real wire, a sender that its core limits always has data unacknowledged too. Only samples of its queue tell it apart.
+func watchBacklog() (stop func() time.Duration) {
+	const period, leastQueued = 10 * time.Millisecond, 0.4
+	before, done, wasQueued := readSockets(), make(chan struct{}), make(chan bool)
+	go func() {
+		var samples, queued float64
+		for fds, ticks := slices.Collect(maps.Keys(before)), time.Tick(period); ; {
+			select {
+			case <-done:
+				wasQueued <- queued >= leastQueued*samples
+				return
+			case <-ticks:
+				if samples++; slices.ContainsFunc(fds, waitsForLink) {
+					queued++
+				}
+			}
+		}
+	}()
+	return func() time.Duration {
+		if close(done); !<-wasQueued {
+			return 0
+		}
+		return readSockets().busy(before)
+	}
 }

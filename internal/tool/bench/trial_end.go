@@ -189,14 +189,15 @@ func (e *trialEnd) ramp(role int, next batch, target time.Duration) (last sample
 		if next, err = e.announce(role, next); err != nil || next.Count == 0 {
 			return last, err
 		}
-		sockets := readSockets()
+		stopWatching := watchBacklog()
 		e.link.pace = pace{}
 		took, err := newTraffic(e.link, role, next, e.memory).run()
+		backlog := stopWatching()
 		if err != nil {
 			return last, err
 		}
 		isWarm := last.Count > 0
-		last = sample{next, e.link.pace, took.Elapsed, took.CPU, readSockets().backlog(sockets), last.total + uint64(next.Size*next.Count)}
+		last = sample{next, e.link.pace, took.Elapsed, took.CPU, backlog, last.total + uint64(next.Size*next.Count)}
 		if next = next.scaled(min(target.Seconds()/took.Elapsed.Seconds(), batchGrowth)); isWarm && took.Elapsed >= target/2 || last.Count == maxCount {
 			next.Count = 0
 		}

@@ -1,9 +1,13 @@
 package bench
 
 import (
+	"io"
+	"net"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 )
 
@@ -25,4 +29,40 @@ func TestTheCarrierIsTheInterfaceWhoseCountsRose(t *testing.T) {
 		assert.Equal(t, want, [2]string{now.carrier(before, 0, 1000, device), now.carrier(before, 1, 1000, device)}, device)
 	}
 	assert.Empty(t, before.carrier(before, 0, 1000, "eth0"), "a sandbox may keep no counts")
+}
+
+func TestOnlyDataThatWaitsForTheLinkIsABacklog(t *testing.T) {
+	// share is the part of a stream that counts as backlog. prepare runs before each write.
+	share := func(size int, prepare func(sender, receiver int)) float64 {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		defer listener.Close()
+		sender, err := net.Dial("tcp", listener.Addr().String())
+		require.NoError(t, err)
+		defer sender.Close()
+		receiver, err := listener.Accept()
+		require.NoError(t, err)
+		defer receiver.Close()
+		go func() { _, _ = io.Copy(io.Discard, receiver) }()
+		descriptor := func(conn net.Conn) (fd int) {
+			raw, _ := conn.(*net.TCPConn).SyscallConn()
+			require.NoError(t, raw.Control(func(open uintptr) { fd = int(open) }))
+			return fd
+		}
+
+		began, stop := time.Now(), watchBacklog()
+		require.NoError(t, sender.SetWriteDeadline(began.Add(200*time.Millisecond)))
+		for data := make([]byte, size); err == nil; time.Sleep(time.Millisecond) {
+			prepare(descriptor(sender), descriptor(receiver))
+			_, err = sender.Write(data)
+		}
+		return stop().Seconds() / time.Since(began).Seconds()
+	}
+	// Late acknowledgements stand in for the length of a wire.
+	assert.Zero(t, share(1, func(_, receiver int) {
+		require.NoError(t, unix.SetsockoptInt(receiver, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0))
+	}), "the sender sets the pace")
+	assert.Positive(t, share(1<<20, func(sender, _ int) {
+		require.NoError(t, unix.SetsockoptInt(sender, unix.SOL_SOCKET, unix.SO_MAX_PACING_RATE, 1<<20))
+	}), "the link sets the pace")
 }
