@@ -125,7 +125,7 @@ func TestTheFormForTwoHostsDoesNotMixWithACluster(t *testing.T) {
 	launch.Rank = noRank
 	startTask(t, launch, testOptions)
 	_, err := Connect(t.Context(), launch.addresses()[0], testOptions)
-	assert.ErrorIs(t, err, errWrongKey)
+	require.ErrorIs(t, err, errWrongKey)
 
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -141,7 +141,7 @@ func TestATaskWithNoRankTakesNoPlaceInARankedLaunch(t *testing.T) {
 	launch := launchOn(t, "n0", "n1")
 	leader, stray := startTask(t, launch(0), testOptions), launch(1)
 	stray.Rank, stray.Name = noRank, "stray"
-	assert.ErrorContains(t, join(t.Context(), stray.credentials(), stray, testOptions), "only one of it and the leader has a rank")
+	require.ErrorContains(t, join(t.Context(), stray.credentials(), stray, testOptions), "only one of it and the leader has a rank")
 	startTask(t, launch(1), testOptions)
 	require.NoError(t, leader.wait(t))
 	assert.Equal(t, "n1", leader.report.Hosts[1].Name)
