@@ -24,28 +24,36 @@ const (
 // round is a round that is being planned.
 type round struct {
 	*assessment
-	pairs []Pair
-	busy  map[int]bool // by host
+	pairs   []Pair
+	busy    map[int]bool // by host
+	planned []int        // by rail, the pairs
 }
 
 // Next returns the next round after the screening. It is empty when the check is over.
 func (c *Check) Next() []Pair {
-	r := round{assessment: c.assess(), busy: map[int]bool{}}
-	if c.traceRounds == 0 && c.pinRounds < basePinRounds+pinRoundsPerRail*len(c.rails) {
-		suspects := r.suspects()
-		r.meetWitnesses(suspects)
-		r.meetEachOther(suspects)
-		r.repeatPairs()
+	r := round{assessment: c.assess(), busy: map[int]bool{}, planned: make([]int, len(c.rails))}
+	left := basePinRounds + pinRoundsPerRail*len(c.rails) - c.pinRounds
+	// Quiet rounds go on for longer while they clear NICs that would otherwise be blamed.
+	if c.traceRounds == 0 && (left > 0 || left > -nicsPerQuietPair && r.latestRoundHadAPass()) {
+		suspects, doubted := r.suspects()
+		if left > 0 {
+			r.meetWitnesses(suspects)
+			r.meetEachOther(suspects)
+			r.repeatPairs()
+		} else {
+			doubted = slices.DeleteFunc(doubted, func(s suspect) bool { return s.passes > 0 })
+		}
+		r.meetQuietly(doubted)
 		if len(r.pairs) > 0 {
 			c.pinRounds++
-			return r.pairs
+			return c.begin(r.pairs)
 		}
 	}
 	if c.traceRounds < mostSwapped*len(c.rails) {
 		c.traceRounds++
 		r.traceCables()
 	}
-	return r.pairs
+	return c.begin(r.pairs)
 }
 
 func (r *round) isFree(nic int) bool { return !r.withdrawn[nic] && !r.busy[r.nics[nic].Host] }
@@ -56,6 +64,7 @@ func (r *round) add(p Pair) bool {
 	}
 	r.busy[r.nics[p.A].Host], r.busy[r.nics[p.B].Host] = true, true
 	r.pairs = append(r.pairs, p.ordered())
+	r.planned[r.nics[p.ordered().A].Rail]++
 	return true
 }
 
@@ -65,16 +74,19 @@ type suspect struct {
 }
 
 // suspects lists the NICs that need another trial. Those that only lacked CPU come last, and the least tried first.
-func (r *round) suspects() (all []suspect) {
+// Those that need a quiet one are listed apart.
+func (r *round) suspects() (all, doubted []suspect) {
 	for nic := range r.nics {
 		c := r.caseAgainst(nic)
-		isOpen := c.mayComeAndGo() && c.partners >= c.passes || r.good[nic] == 0 && c.unsure < mostUnsure
-		if isOpen && !r.withdrawn[nic] && !c.reaches(toConfirm) && len(c.trials)+c.passes < mostHearings {
+		isOpen := c.mayComeAndGo() && c.partners >= c.passes && !c.isCongestion() || r.good[nic] == 0 && c.unsure < mostUnsure
+		if c.needsQuiet() {
+			doubted = append(doubted, suspect{nic, c})
+		} else if isOpen && !r.withdrawn[nic] && !c.reaches(toConfirm) && len(c.trials)+c.passes < mostHearings {
 			all = append(all, suspect{nic, c})
 		}
 	}
 	slices.SortStableFunc(all, func(x, y suspect) int { return cmp.Or(x.unsure-y.unsure, len(x.trials)-len(y.trials)) })
-	return all
+	return all, doubted
 }
 
 func (r *round) witnesses(rail int) []int {
@@ -128,7 +140,7 @@ func (r *round) meetEachOther(suspects []suspect) {
 			waiting = append(waiting, s.nic)
 		}
 	}
-	rand.New(rand.NewPCG(uint64(r.pinRounds), 0)).Shuffle(len(waiting), func(i, j int) { waiting[i], waiting[j] = waiting[j], waiting[i] })
+	shuffle(waiting, r.pinRounds)
 	// New pairs go before repeats.
 	for met := range toConfirm {
 		for i, a := range waiting {
@@ -144,6 +156,10 @@ func (r *round) meetEachOther(suspects []suspect) {
 	}
 }
 
+func shuffle[T int | suspect](items []T, seed int) {
+	rand.New(rand.NewPCG(uint64(seed), 0)).Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
+}
+
 // mayRepeat asks for more samples of a rate than of a link that does not connect.
 func (r *round) mayRepeat(p Pair) bool {
 	meetings := r.meetings(p)
@@ -155,11 +171,17 @@ func (r *round) mayRepeat(p Pair) bool {
 
 // repeatPairs confirms the failures between NICs that have passed with others.
 func (r *round) repeatPairs() {
+	var doubted []Fault
 	for _, f := range r.between() {
-		if p := r.trials[f.Trials[0]].Pair; (len(f.NICs) == 0 || !r.hasThirdHost(p.A)) && r.mayRepeat(p) {
+		switch p := r.trials[f.Trials[0]].Pair; {
+		case len(f.NICs) > 0 && r.hasThirdHost(p.A) || !r.mayRepeat(p):
+		case mayBeCongestion(f.Outcome):
+			doubted = append(doubted, f)
+		default:
 			r.add(p)
 		}
 	}
+	r.repeatQuietly(doubted)
 }
 
 // traceCables looks for the rail that an unreachable NIC is cabled to.

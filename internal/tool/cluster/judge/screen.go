@@ -27,7 +27,7 @@ func (c *Check) Screening(allPairs bool) (rounds iter.Seq[[]Pair], count int) {
 	planned = slices.DeleteFunc(planned, func(round []Pair) bool { return len(round) == 0 })
 	return func(yield func([]Pair) bool) {
 		for _, round := range planned {
-			if !yield(slices.DeleteFunc(round, func(p Pair) bool { return c.withdrawn[p.A] || c.withdrawn[p.B] })) {
+			if !yield(c.begin(slices.DeleteFunc(round, func(p Pair) bool { return c.withdrawn[p.A] || c.withdrawn[p.B] }))) {
 				return
 			}
 		}

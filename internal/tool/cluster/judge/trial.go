@@ -94,6 +94,9 @@ type Check struct {
 	trials    []Trial
 	trialsOf  [][]int // by NIC, without traces
 	withdrawn []bool
+	quiet     []bool // by trial
+	load      []int  // by rail, the pairs of the latest round
+	latest    int    // that round's first trial
 
 	pinRounds, traceRounds int
 }
@@ -107,16 +110,18 @@ func New(nics []NIC) *Check {
 		}
 		c.rails[nic.Rail] = append(c.rails[nic.Rail], id)
 	}
+	c.load = make([]int, len(c.rails))
 	return c
 }
 
-// Record adds a trial. Trials are known by the order in which they were added.
+// Record adds a trial of the latest round. Trials are known by the order in which they were added.
 func (c *Check) Record(t Trial) {
 	if !t.Trace {
 		c.trialsOf[t.A] = append(c.trialsOf[t.A], len(c.trials))
 		c.trialsOf[t.B] = append(c.trialsOf[t.B], len(c.trials))
 	}
-	c.trials = append(c.trials, t)
+	rail := c.nics[t.A].Rail
+	c.trials, c.quiet = append(c.trials, t), append(c.quiet, c.load[rail] <= c.quietPairs(rail))
 }
 
 // Withdraw keeps a NIC out of all later rounds. Its trials so far still count.

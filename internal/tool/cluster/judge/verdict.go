@@ -98,6 +98,8 @@ type charge struct {
 	outcome  Outcome
 	passes   int
 	unsure   int
+	// These count its trials in quiet rounds.
+	quietFailures, quietPasses int
 }
 
 func (a *assessment) caseAgainst(nic int) (c charge) {
@@ -106,6 +108,11 @@ func (a *assessment) caseAgainst(nic int) (c charge) {
 		partner := a.trials[id].Other(nic)
 		if o := a.outcomes[id]; o.IsFault() && a.bears(id, nic) && !a.blamed[partner] && a.passes(partner, o) > 0 {
 			c.trials, partners = append(c.trials, id), append(partners, partner)
+			if a.quiet[id] {
+				c.quietFailures++
+			}
+		} else if a.quiet[id] && (o == Good || o == Unsure) && a.bears(id, nic) {
+			c.quietPasses++
 		}
 	}
 	slices.Sort(partners)
@@ -114,8 +121,13 @@ func (a *assessment) caseAgainst(nic int) (c charge) {
 	return c
 }
 
-// reaches lets each pass outweigh two partners.
+// reaches holds a NIC that has passed to be slow or lossy only if quiet rounds have shown it.
 func (c charge) reaches(failures int) bool {
+	return c.outweighs(failures) && (c.passes == 0 || !mayBeCongestion(c.outcome) || c.quietFailures >= toConfirm)
+}
+
+// outweighs lets each pass count for two partners.
+func (c charge) outweighs(failures int) bool {
 	if c.passes == 0 {
 		return len(c.trials) >= failures && len(c.trials) > c.unsure
 	}
@@ -190,10 +202,7 @@ func (c *Check) Verdict() Verdict {
 	for _, t := range c.trials {
 		v.Norms = append(v.Norms, a.norms[c.classOf(t.Pair)])
 	}
-	// One poor sample between two NICs that have both passed is chance.
-	v.Between = slices.DeleteFunc(a.between(), func(f Fault) bool {
-		return len(f.NICs) == 0 && len(f.Trials) == 1 && (f.Outcome == Slow || f.Outcome == Lossy)
-	})
+	v.Between = slices.DeleteFunc(a.between(), c.isChance)
 	for nic := range c.nics {
 		v.NICs = append(v.NICs, a.standing(nic))
 	}

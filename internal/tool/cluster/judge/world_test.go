@@ -24,6 +24,7 @@ type world struct {
 	spoil func(*Trial)
 
 	screening, rounds int
+	running           []Pair
 	met               map[Pair]bool
 }
 
@@ -106,6 +107,7 @@ func (w *world) check(t *testing.T, allPairs bool) Verdict {
 	c := New(w.nics)
 	run := func(pairs []Pair) {
 		w.rounds++
+		w.running = pairs
 		busy := map[int]bool{}
 		for _, p := range pairs {
 			for _, nic := range []int{p.A, p.B} {
