@@ -47,6 +47,7 @@ var signs = []sign{
 	{judge.Lossy, "L", "loses packets"},
 	{judge.Slow, "S", "slow"},
 	{judge.Detour, "D", "another NIC carried the data"},
+	{oddMTU, "U", "another MTU than most"},
 	{judge.Unsure, "?", "short of CPU"},
 	{judge.Untried, "", "not tried"},
 	{judge.Good, "", "good"},

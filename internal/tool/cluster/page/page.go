@@ -59,6 +59,7 @@ type view struct {
 
 // Write writes the page.
 func Write(out io.Writer, report cluster.Report) error {
+	report.Hosts = markMTUs(report.Hosts)
 	u := unitFor(report.Rails)
 	v := view{Report: report, Style: style, Unit: u, NICMap: mapNICs(report, u), PairMap: mapPairs(report, u), Shades: shades, Signs: signsIn(report)}
 	for _, f := range report.Findings {
@@ -82,6 +83,14 @@ func Write(out io.Writer, report cluster.Report) error {
 // Verdict is the page's heading.
 func (v view) Verdict() string {
 	hosts := finding.Counted(len(v.Hosts), "host")
+	unsure := 0
+	for _, host := range v.Hosts {
+		for _, nic := range host.NICs {
+			if nic.Outcome == judge.Unsure {
+				unsure++
+			}
+		}
+	}
 	switch {
 	case len(v.BadHosts) > 0:
 		return fmt.Sprintf("Leave out %d of %s", len(v.BadHosts), hosts)
@@ -89,6 +98,8 @@ func (v view) Verdict() string {
 		return "The check of " + hosts + " failed"
 	case v.Warnings > 0:
 		return "No problems on " + hosts + ", but " + finding.Counted(v.Warnings, "warning")
+	case unsure > 0:
+		return "No problems on " + hosts + ", but the speed of " + finding.Counted(unsure, "NIC") + " was not judged"
 	}
 	return hosts + " passed"
 }

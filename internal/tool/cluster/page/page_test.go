@@ -186,3 +186,21 @@ func TestThePageLoadsNothing(t *testing.T) {
 	assert.NotRegexp(t, `(?i)<script|<link|<img|src=|href=|url\(|@import`, markup+string(style))
 	assert.Contains(t, render(t, cluster.Report{}), `content="default-src 'none'`)
 }
+
+func TestTheHeadingSaysWhenSpeedsWereNotJudged(t *testing.T) {
+	report := healthy(4, 2, 1)
+	report.Hosts[1].NICs[0].Outcome = judge.Unsure
+	assert.Contains(t, render(t, report), "<h1>No problems on 4 hosts, but the speed of 1 NIC was not judged</h1>")
+}
+
+func TestANICWithAnotherMTUStandsOut(t *testing.T) {
+	report := healthy(4, 2, 1)
+	for _, host := range report.Hosts {
+		host.NICs[0].MTU, host.NICs[1].MTU = 1500, 9000
+	}
+	report.Hosts[2].NICs[1].MTU = 1500
+	page := render(t, report)
+	cells, _ := standingOut(page)
+	assert.Equal(t, map[string]string{"node0002 mlx5_1": "full fault U"}, cells)
+	assert.Contains(t, page, "U</b> another MTU than most")
+}
