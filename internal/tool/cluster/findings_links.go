@@ -49,9 +49,15 @@ func (l *leader) linkFindings(v judge.Verdict) (found []Finding) {
 			found = append(found, l.inTheNetwork(v, faults))
 		}
 	}
-	// A NIC that is at fault on its own rail explains its failures on others.
+	// A NIC that is at fault on its own rail explains its failures on others. So does one that most hosts lack, such as a port for storage.
+	members := make([]int, len(l.rails))
+	for _, nic := range l.nics {
+		members[nic.Rail]++
+	}
+	hosts := len(l.inspected())
+	explains := func(nic int) bool { return v.NICs[nic].IsFault() || 2*members[l.nics[nic].Rail] < hosts }
 	apart := having(v.Between, func(f judge.Fault) bool {
-		return isApart(f) && !v.NICs[l.links[f.Trials[0]].A].IsFault() && !v.NICs[l.links[f.Trials[0]].B].IsFault()
+		return isApart(f) && !explains(l.links[f.Trials[0]].A) && !explains(l.links[f.Trials[0]].B)
 	})
 	return slices.Concat(found, l.shortfalls(v), l.railsApart(v, apart), l.untried(v), l.errorCounters(v))
 }
@@ -99,7 +105,9 @@ func (l *leader) blamed(v judge.Verdict, faults []judge.Fault) Finding {
 
 func (l *leader) undecided(v judge.Verdict, faults []judge.Fault) Finding {
 	f := l.ofNICs(faults, l.pairEvidence(v, faults))
-	f.Cure += ". Either end may be at fault; a check together with healthy hosts tells which"
+	if slices.ContainsFunc(faults, func(f judge.Fault) bool { return !f.Hidden || len(f.NICs) > 1 }) {
+		f.Cure += ". Either end may be at fault; a check together with healthy hosts tells which"
+	}
 	return f
 }
 
@@ -116,7 +124,10 @@ func (l *leader) inTheNetwork(v judge.Verdict, faults []judge.Fault) Finding {
 
 func (l *leader) pairEvidence(v judge.Verdict, faults []judge.Fault) (evidence []string) {
 	for _, f := range faults {
-		p := l.links[f.Trials[0]]
+		p := l.links[f.Trials[0]].Pair
+		if f.Hidden && f.NICs[0] == p.B {
+			p.A, p.B = p.B, p.A
+		}
 		evidence = append(evidence, fmt.Sprintf("with %v, %v %s", l.nics[p.B].end(), l.nics[p.A].end(), l.symptom(v, f, p.A)))
 	}
 	return evidence
@@ -131,14 +142,22 @@ func (l *leader) symptom(v judge.Verdict, f judge.Fault, nic int) string {
 	}
 	var id int
 	for _, trial := range f.Trials {
-		if v.Trials[trial] == f.Outcome {
+		if v.Trials[trial] == f.Outcome || f.Hidden && v.Trials[trial] == judge.Detour {
 			id = trial
 		}
 	}
-	tried, norm := l.links[id], v.Norms[id]
+	tried := l.links[id]
+	text := l.describe(f.Outcome, tried, v.Norms[id], nic)
+	if f.Hidden {
+		return DescribeDetour(tried.From(nic), tried.To(nic)) + ", and " + text
+	}
+	return text
+}
+
+func (l *leader) describe(o judge.Outcome, tried link, norm judge.Norm, nic int) string {
 	out, in := tried.From(nic), tried.To(nic)
 	percent := func(s judge.Stream) string { return fmt.Sprintf("%.1f%%", 100*s.LossRate()) }
-	switch f.Outcome {
+	switch o {
 	case judge.Slow:
 		return fmt.Sprintf("sends %s and receives %s, where like links carry %s", rate(out.Gbps), rate(in.Gbps), rate(norm.Gbps))
 	case judge.Lossy:
@@ -147,6 +166,9 @@ func (l *leader) symptom(v judge.Verdict, f judge.Fault, nic int) string {
 		return DescribeDetour(out, in)
 	case judge.LargeFail:
 		return fmt.Sprintf("passes messages of 8 bytes but none of 64 KiB, at MTU %d", l.nics[nic].MTU)
+	}
+	if tried.err == "" {
+		return "passes no broadcast in either direction"
 	}
 	return "fails: " + strings.TrimSuffix(tried.err, ".")
 }

@@ -179,7 +179,7 @@ func (l *leader) placeNICs() {
 	for at, h := range l.hosts {
 		for index := range h.NICs {
 			n := &h.NICs[index]
-			nic := judge.NIC{Host: at, Rail: n.Rail, Mbps: n.SpeedMbps, RDMA: n.RDMA, Virtual: n.Virtual}
+			nic := judge.NIC{Name: n.Name, Host: at, Rail: n.Rail, Mbps: n.SpeedMbps, RDMA: n.RDMA, Virtual: n.Virtual}
 			if rated := int(l.options.RatedGbps * 1000); rated > 0 && (nic.Virtual || nic.Mbps == 0 || rated < nic.Mbps) {
 				nic.Mbps, nic.Virtual = rated, false
 			}

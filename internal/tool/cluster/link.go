@@ -60,7 +60,7 @@ func newLink(p judge.Pair, round int, ends [2]answer) link {
 func newStream(out, in bench.Half) judge.Stream {
 	s := judge.Stream{
 		Packets: out.Packets, Resent: out.Resent, ShortOfCPU: (out.Busy || in.Busy) && !out.Backlogged,
-		LeftBy: log.Excerpt(out.Carrier, maxName), ArrivedAt: log.Excerpt(in.Carrier, maxName),
+		LeftBy: log.Excerpt(out.Carrier, maxName), ArrivedAt: log.Excerpt(in.Carrier, maxName), Heard: in.Moved,
 	}
 	if s.LeftBy == "" && s.ArrivedAt == "" {
 		s.Gbps = min(max(out.Gbps, 0), maxGbps)

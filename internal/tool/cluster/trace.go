@@ -56,7 +56,7 @@ func openTrace(netdev string, nics []NIC) (*trace, error) {
 	})
 }
 
-// Run gives as In.Carrier an interface that has heard the other end, unless the NIC's own has.
+// Run gives as In.Carrier an interface that has heard the other end, unless the NIC's own has. In.Moved says that any has.
 func (t *trace) Run(_ context.Context, _ int, peerHandle []byte) (result bench.TrialResult, err error) {
 	if len(peerHandle) != traceHandleSize {
 		return result, errOutOfTurn
@@ -69,6 +69,7 @@ func (t *trace) Run(_ context.Context, _ int, peerHandle []byte) (result bench.T
 		}
 		t.listen(heard)
 	}
+	result.In.Moved = len(heard) > 0
 	for _, index := range sortedKeys(heard) {
 		if link, err := net.InterfaceByIndex(index); err == nil && !heard[t.link] {
 			result.In.Carrier = link.Name

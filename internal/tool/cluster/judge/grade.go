@@ -87,23 +87,29 @@ func (c *Check) dueMbps(key class) int {
 func (c *Check) grade(t Trial, norm Norm) Outcome {
 	either := func(holds func(Stream) bool) bool { return holds(t.Streams[0]) || holds(t.Streams[1]) }
 	isSlow := func(s Stream) bool { return s.Gbps < slowShare*norm.Gbps }
-	switch {
+	switch harm := t.harm(norm, c.nics[t.A].RDMA); {
 	case t.Trace:
 		return Untried
 	case t.Failure == Untried || t.Failure == Corrupt:
 		return t.Failure
-	case either(func(s Stream) bool { return s.LeftBy != "" || s.ArrivedAt != "" }):
+	case either(Stream.isDetour):
 		return Detour
-	case isLossy(t, norm, c.nics[t.A].RDMA):
-		return Lossy
-	case t.Failure != "":
-		return t.Failure
+	case harm != "":
+		return harm
 	case either(func(s Stream) bool { return isSlow(s) && !s.ShortOfCPU }):
 		return Slow
 	case either(isSlow):
 		return Unsure
 	}
 	return Good
+}
+
+// harm is the loss or the failure of a trial, whichever NICs carried it.
+func (t Trial) harm(norm Norm, rdma bool) Outcome {
+	if isLossy(t, norm, rdma) {
+		return Lossy
+	}
+	return t.Failure
 }
 
 // isLossy also explains a trial over sockets that has failed. An RDMA NIC counts its last tries on a dead link too.

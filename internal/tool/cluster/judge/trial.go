@@ -41,6 +41,8 @@ type Stream struct {
 	// LeftBy and ArrivedAt name the interfaces that carried the bytes, if those are not the trial's own.
 	LeftBy    string `json:"left_by,omitzero"`
 	ArrivedAt string `json:"arrived_at,omitzero"`
+	// Heard says of a trace that the broadcast arrived, at whichever interface.
+	Heard bool `json:"-"`
 }
 
 // LossRate is the part of the packets that were repeats.
@@ -48,6 +50,7 @@ func (s Stream) LossRate() float64 { return float64(s.Resent) / float64(max(s.Pa
 
 // NIC is one port or interface. It is known by its index in the list that New gets.
 type NIC struct {
+	Name       string
 	Host, Rail int
 	// Mbps is its rated speed, or zero. That of a Virtual NIC is made up.
 	Mbps          int

@@ -27,6 +27,8 @@ type Fault struct {
 	Trials []int
 	// Across says that the pair is of different rails.
 	Across bool
+	// Hidden says that the trials were detours.
+	Hidden bool
 	// Proof is the trial that showed where a Miscabled NIC's cable leads.
 	Proof int
 }
@@ -206,7 +208,7 @@ func (c *Check) Verdict() Verdict {
 	for nic := range c.nics {
 		v.NICs = append(v.NICs, a.standing(nic))
 	}
-	miscabled := a.miscabled()
+	miscabled, unheard := a.miscabled(), a.unheard()
 	for _, faults := range [][]Fault{v.Between, v.Blamed} {
 		for i := range faults {
 			f := &faults[i]
@@ -215,6 +217,7 @@ func (c *Check) Verdict() Verdict {
 					f.Outcome, f.Proof = Miscabled, proof
 				}
 			}
+			a.uncover(f, unheard)
 			for _, nic := range f.NICs {
 				v.NICs[nic] = f.Outcome
 			}
@@ -246,7 +249,7 @@ func (a *assessment) miscabled() map[int]int {
 		passedAcross := a.crosses(t.Pair) && a.nics[t.A].RDMA && (a.outcomes[id] == Good || a.outcomes[id] == Unsure)
 		for _, nic := range []int{t.A, t.B} {
 			// Where the rails share a switch, a dead partner is enough for a broadcast to be heard only on its other NICs.
-			strays := t.Trace && t.From(nic).ArrivedAt != "" && (a.blamed[nic] || t.To(nic).ArrivedAt != "")
+			strays := t.Trace && t.From(nic).ArrivedAt != "" && (a.blamed[nic] || t.To(nic).ArrivedAt != "" && !a.isFiltered(t))
 			if _, found := proofs[nic]; strays || passedAcross && !found {
 				proofs[nic] = id
 			}
