@@ -18,9 +18,10 @@ func judged(t *testing.T, all []fake, result func(own, partner fakeEnd, trace bo
 	for host := range all {
 		var opened order
 		all[host].change = func(o order, a *answer) {
-			if o.Step == stepOpen {
+			switch o.Step {
+			case stepOpen:
 				opened, a.Handle = o, []byte{byte(host), byte(o.NIC)}
-			} else if o.Step == stepRun {
+			case stepRun:
 				a.Result = result(fakeEnd{host, opened.NIC}, fakeEnd{int(o.Handle[0]), int(o.Handle[1])}, opened.Trace)
 			}
 		}

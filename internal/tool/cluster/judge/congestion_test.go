@@ -59,9 +59,8 @@ func TestFullUplinksAreNoFaultAndHideNoBadNIC(t *testing.T) {
 					w.faults[5] = []Outcome{Slow, Lossy}[seed%2]
 				}
 				v := w.check(t, c.allPairs)
-				require.Equal(t, len(w.faults), len(v.Blamed), "seed %d", seed)
 				require.Equal(t, w.faults, blamed(v), "seed %d", seed)
-				require.Zero(t, len(v.Between), "seed %d", seed)
+				require.Empty(t, v.Between, "seed %d", seed)
 			}
 		})
 	}
@@ -78,7 +77,7 @@ func TestAPathThatIsSlowOnItsOwnIsFoundAmongFullUplinks(t *testing.T) {
 	}
 	v := w.check(t, false)
 	assert.Empty(t, v.Blamed)
-	assert.Equal(t, 1, len(v.Between))
+	assert.Len(t, v.Between, 1)
 	assert.Less(t, w.rounds, 10)
 }
 
