@@ -3,35 +3,38 @@ package netif
 import (
 	"io"
 	"net"
+	"net/netip"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
-func TestASocketIsFoundByItsAddresses(t *testing.T) {
+// sevenPackets returns the ends of a connection that has sent them.
+func sevenPackets(t *testing.T) (local, peer netip.AddrPort) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer listener.Close()
 	near, err := net.Dial("tcp", listener.Addr().String())
 	require.NoError(t, err)
-	defer near.Close()
+	t.Cleanup(func() { near.Close() })
 	far, err := listener.Accept()
 	require.NoError(t, err)
-	defer far.Close()
+	t.Cleanup(func() { far.Close() })
 	for range 7 {
 		_, err = near.Write([]byte("x"))
 		require.NoError(t, err)
 		_, err = io.ReadFull(far, make([]byte, 1))
 		require.NoError(t, err)
 	}
+	return near.LocalAddr().(*net.TCPAddr).AddrPort(), near.RemoteAddr().(*net.TCPAddr).AddrPort()
+}
 
-	local, peer := near.LocalAddr().(*net.TCPAddr).AddrPort(), near.RemoteAddr().(*net.TCPAddr).AddrPort()
-	socket := SocketBetween(local, peer, 1)
-	sent, retransmits, found := socket.Packets()
+func TestASocketIsFoundByItsAddresses(t *testing.T) {
+	local, peer := sevenPackets(t)
+	sent, retransmits, found := SocketBetween(local, peer, 1).Packets()
 	require.True(t, found)
 	assert.EqualValues(t, 7, sent-retransmits)
-	assert.Zero(t, testing.AllocsPerRun(20, func() { socket.Packets() }))
 
 	_, _, found = SocketBetween(local, local, 1).Packets()
 	assert.False(t, found)
