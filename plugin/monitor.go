@@ -83,9 +83,8 @@ func (m *monitoring) remember(level log.Level, line string) {
 }
 
 // start comes before all else, so that the log holds why weft declines.
-func (m *monitoring) start() {
+func (m *monitoring) start(settings config.Settings) {
 	m.process, m.job = monitor.Self(hostname(), cenv.Lookup), monitor.JobID(cenv.Lookup)
-	settings, _ := config.Read(cenv.Lookup)
 	if isWanted(settings.Net) {
 		m.openConsole(settings)
 	}

@@ -15,8 +15,8 @@ import (
 
 // startMonitoring comes before all else, for the network or the profiler. It opens no descriptor.
 func (p *Plugin) startMonitoring() {
-	p.monitor.start()
 	settings, _ := config.Read(cenv.Lookup)
+	p.monitor.start(settings)
 	// Nothing here touches a transfer, so a failure never fails the job.
 	failed := func(err error) { p.log.Warnf("weft top and the reports of stuck jobs will miss this process: %v", err) }
 	var agent *survey.Agent
