@@ -34,7 +34,7 @@ test-site: ## As root: run weft under systemd, Prometheus, Kubernetes, Slurm and
 lint: ## Run go vet and golangci-lint; PACKAGES=./endpoint/... narrows them
 	@scripts/install-packages build
 	$(GO) vet -tags slow,torch,root $(or $(PACKAGES),./...)
-	scripts/golangci-lint run --build-tags slow,torch,torch,root $(or $(PACKAGES),./...)
+	scripts/golangci-lint run --build-tags slow,torch,root $(or $(PACKAGES),./...)
 
 gpu: ## Check and time weft under real NCCL on one GPU; ARGS=--help lists the options
 	@scripts/install-packages gpu
