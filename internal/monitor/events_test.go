@@ -131,7 +131,7 @@ func TestLastCallsFollowTroubleAndAreNotRepeated(t *testing.T) {
 	}
 	require.Equal(t, []string{"failover", "verdict", "calls", "error", "error", "calls", "calls", "calls"}, kinds)
 	assert.Equal(t, process, all[1].Culprit)
-	assert.Equal(t, "the last call of rank 3 of 4 in communicator a1 was AllReduce #8811, 31.0 s ago", all[2].Message)
+	assert.Equal(t, "the last call of rank 3 of 4 in communicator a1 was AllReduce #8811, 31 s ago", all[2].Message)
 	assert.Equal(t, called, all[7].Communicator.Called)
 }
 

@@ -95,5 +95,5 @@ func (m callsMemo) isNews(c *Communicator) bool {
 
 func describeCalls(c *Communicator) string {
 	last := c.LastCall()
-	return fmt.Sprintf("the last call of rank %d of %d in communicator %s was %s, %.1f s ago", c.Rank, c.Size, c.ID, last.Title(), last.Age)
+	return fmt.Sprintf("the last call of rank %d of %d in communicator %s was %s, %s ago", c.Rank, c.Size, c.ID, last.Title(), Span(last.Age))
 }

@@ -80,7 +80,7 @@ func (m *Member[S]) judge(a *ask, gathered answer, now time.Time) {
 		v := long[0]
 		v.Chain = nil
 		count, _ := m.process.LastCall()
-		w.report = &report{v, a.Priority, now.Add(-seconds(v.Seconds)), callsOf(snapshots), count, firstPause}
+		w.report = &report{v, a.Priority, now.Add(-monitor.Duration(v.Seconds)), callsOf(snapshots), count, firstPause}
 		w.checkIn(firstPause, now)
 		m.process.Report(v, len(long)-1)
 	}
@@ -95,12 +95,12 @@ func (w *watch) checkIn(pause time.Duration, now time.Time) {
 // checkShortWaits comes back when the longest will have lasted the timeout. The ranks that have long
 // stood still have left that to this one, and the others start a survey of their own.
 func (w *watch) checkShortWaits(verdicts []monitor.Verdict, snapshots []monitor.Snapshot, now time.Time) {
-	if seconds(verdict.LongestStill(snapshots)) >= w.settlesAfter() {
+	if monitor.Duration(verdict.LongestStill(snapshots)) >= w.settlesAfter() {
 		var longest float64
 		for _, v := range verdicts {
 			longest = max(longest, v.Seconds)
 		}
-		w.checkIn(w.timeout-seconds(longest)+staggerStep, now)
+		w.checkIn(w.timeout-monitor.Duration(longest)+staggerStep, now)
 	}
 }
 
@@ -156,7 +156,5 @@ func (r *report) describeEnd(now time.Time) string {
 	if r.Call != "" {
 		wait += " in " + r.Call
 	}
-	return fmt.Sprintf("%s has ended, within %.0f s.", wait, now.Sub(r.began).Seconds())
+	return fmt.Sprintf("%s has ended, within %s.", wait, monitor.Span(now.Sub(r.began).Seconds()))
 }
-
-func seconds(count float64) time.Duration { return time.Duration(count * float64(time.Second)) }

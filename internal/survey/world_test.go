@@ -187,7 +187,7 @@ func (p *process) Snapshot() monitor.Snapshot {
 
 func (p *process) LastCall() (uint64, time.Duration) {
 	last, _ := p.Rank.LastCall()
-	return p.Calls, p.world.clock() + seconds(last.Age)
+	return p.Calls, p.world.clock() + monitor.Duration(last.Age)
 }
 
 func (p *process) Report(v monitor.Verdict, _ int) {

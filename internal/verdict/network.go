@@ -84,7 +84,7 @@ func (g *graph) waitForProcess(n *node) monitor.Verdict {
 	case v.Waiting == len(g.nodes)-1 && v.Cause != monitor.CauseMissing:
 		who = fmt.Sprintf("All %d others wait", v.Waiting)
 	}
-	v.Summary = fmt.Sprintf("%s for %v, for %s now. %s", who, n.process, span(v.Seconds), why)
+	v.Summary = fmt.Sprintf("%s for %v, for %s now. %s", who, n.process, monitor.Span(v.Seconds), why)
 	return v
 }
 
@@ -92,7 +92,7 @@ func stuckTransfer(e edge) monitor.Verdict {
 	return monitor.Verdict{
 		Cause: monitor.CauseNetwork, Process: e.to.process, Waiting: behind(e.to).count, Seconds: e.seconds, Chain: []wire.Process{e.from.process, e.to.process},
 		Summary: fmt.Sprintf("A transfer from %v to %v is stuck: it has been unfinished for %s over %s, though both run. The network between them is slow or broken.",
-			e.from.process, e.to.process, span(e.seconds), e.wait.Via),
+			e.from.process, e.to.process, monitor.Span(e.seconds), e.wait.Via),
 	}
 }
 
@@ -103,6 +103,6 @@ func cycleOfRequests(round []*node) monitor.Verdict {
 		v.Chain, v.Seconds = append(v.Chain, n.process), min(v.Seconds, oldest(n.out).seconds)
 	}
 	v.Summary = fmt.Sprintf("The waits go round in a cycle of %d, for %s now. Check that all ranks make the same calls in the same order.",
-		len(round)-1, span(v.Seconds))
+		len(round)-1, monitor.Span(v.Seconds))
 	return v
 }

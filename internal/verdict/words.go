@@ -52,14 +52,14 @@ func (w words) verdict(e *end) monitor.Verdict {
 	case e.reason == outOfOrder:
 		v.Cause = monitor.CauseOrder
 		v.Summary = fmt.Sprintf("The ranks used two communicators in different orders, %s ago: %s called %s before %s, and %s called them the other way round.",
-			span(e.seconds), w.few(e.agreeing), v.Call, w.callIn(e.other, e.otherComm), w.ranks(e.culprits))
+			monitor.Span(e.seconds), w.few(e.agreeing), v.Call, w.callIn(e.other, e.otherComm), w.ranks(e.culprits))
 	case e.reason == unexplained:
 		v.Cause, v.Summary = w.unexplained(e.pending)
 	default:
 		v.Cause, v.Summary = w.heldUp(e)
 	}
 	if more := q.count - len(e.waiters); more > 0 {
-		v.Summary += fmt.Sprintf(" %s in other calls behind that.", plural(more, "1 more rank waits", fmt.Sprint(more, " more ranks wait")))
+		v.Summary += fmt.Sprintf(" %s in other calls behind that.", Counted(more, "more rank waits", "more ranks wait"))
 	}
 	if unknown := e.comm.unknownRanks(); unknown != "" && !e.call.IsExchange() {
 		v.Summary += " " + unknown
@@ -87,7 +87,7 @@ func (w words) heldUp(e *end) (monitor.Cause, string) {
 	case first.Closed:
 		fact = fmt.Sprintf("%s closed the communicator and %s not %s.", has, has, missed) + w.lastCall(e)
 	case e.reason == notBegun:
-		cause, fact = monitor.CauseGPU, fmt.Sprintf("called it %s ago, but whose %s not begun it.", span(first.ageOf(e.call.Number)), plural(count, "GPU has", "GPUs have"))
+		cause, fact = monitor.CauseGPU, fmt.Sprintf("called it %s ago, but whose %s not begun it.", monitor.Span(first.ageOf(e.call.Number)), plural(count, "GPU has", "GPUs have"))
 	case first.Entered != nil:
 		cause, fact = monitor.CauseUnfinished, is+" still connecting."
 	case first.HidesEntry:
@@ -96,10 +96,10 @@ func (w words) heldUp(e *end) (monitor.Cause, string) {
 		fact = fmt.Sprintf("%s not %s.", has, missed) + w.lastCall(e)
 	}
 	if e.reason == lost && !slices.ContainsFunc(e.waiters, func(m *member) bool { return m.unfinishedFor() > 0 }) {
-		return cause, fmt.Sprintf("%s made no call for %s since %s, and %s %s", w.subject(e.waiters), span(e.seconds), w.callIn(e.call, e.comm), w.ranks(e.ranks), fact)
+		return cause, fmt.Sprintf("%s made no call for %s since %s, and %s %s", w.subject(e.waiters), monitor.Span(e.seconds), w.callIn(e.call, e.comm), w.ranks(e.ranks), fact)
 	}
 	if e.call.Op == monitor.OpSend && e.comm.isAtRest() { // a small send fits NCCL's buffer
-		return cause, fmt.Sprintf("%s called %s %s ago, and %s %s", w.few(e.waiters), w.callIn(e.call, e.comm), span(e.seconds), w.ranks(e.ranks), fact)
+		return cause, fmt.Sprintf("%s called %s %s ago, and %s %s", w.few(e.waiters), w.callIn(e.call, e.comm), monitor.Span(e.seconds), w.ranks(e.ranks), fact)
 	}
 	return cause, fmt.Sprintf("%s for %s, which %s", w.waiting(e.pending), w.ranks(e.ranks), fact)
 }
@@ -116,17 +116,17 @@ func (w words) lastCall(e *end) string {
 	if m.lastIn != e.comm.ID {
 		call = fmt.Sprintf("%s (communicator %s)", w.call(m.last, nil), ShortID(m.lastIn))
 	}
-	return fmt.Sprintf(" %s was %s, %s ago.", whose, call, span(m.last.Age))
+	return fmt.Sprintf(" %s was %s, %s ago.", whose, call, monitor.Span(m.last.Age))
 }
 
 func (w words) mismatch(p *pending) string {
 	if p.other.Op == "" {
 		return fmt.Sprintf("The ranks have made different calls, at or before %s, %s ago: those of %s differ from those of %s.",
-			w.callIn(p.call, p.comm), span(p.seconds), w.ranks(p.culprits), w.few(p.agreeing))
+			w.callIn(p.call, p.comm), monitor.Span(p.seconds), w.ranks(p.culprits), w.few(p.agreeing))
 	}
 	if p.call.IsExchange() {
 		return fmt.Sprintf("A send and its receive differ (communicator %s), %s ago: %s sends %s, and %s receives %s.",
-			ShortID(p.comm.ID), span(p.seconds), w.ranks(p.waiters[:1]), elements(p.call), w.ranks(p.culprits), elements(p.other))
+			ShortID(p.comm.ID), monitor.Span(p.seconds), w.ranks(p.waiters[:1]), elements(p.call), w.ranks(p.culprits), elements(p.other))
 	}
 	describe := func(call monitor.Call) string {
 		if p.call.Op == p.other.Op && p.call.Peer != p.other.Peer {
@@ -139,7 +139,7 @@ func (w words) mismatch(p *pending) string {
 		return call.Op != "" && signatureOf(call) != signatureOf(p.other)
 	})
 	text := fmt.Sprintf("The ranks made different calls as #%d (communicator %s), %s ago: %s called %s, and %s called %s.",
-		p.call.Number, ShortID(p.comm.ID), span(p.seconds), w.few(p.agreeing), describe(p.call), w.ranks(alike), describe(p.other))
+		p.call.Number, ShortID(p.comm.ID), monitor.Span(p.seconds), w.few(p.agreeing), describe(p.call), w.ranks(alike), describe(p.other))
 	if rest := len(p.culprits) - len(alike); rest > 0 {
 		text += fmt.Sprintf(" %d more made yet other calls.", rest)
 	}
@@ -188,7 +188,7 @@ func (w words) unexplained(p *pending) (monitor.Cause, string) {
 }
 
 func (w words) waiting(p *pending) string {
-	return fmt.Sprintf("%s waited %s in %s", w.subject(p.waiters), span(p.seconds), w.callIn(p.call, p.comm))
+	return fmt.Sprintf("%s waited %s in %s", w.subject(p.waiters), monitor.Span(p.seconds), w.callIn(p.call, p.comm))
 }
 
 func (w words) subject(waiters []*member) string {
@@ -196,7 +196,7 @@ func (w words) subject(waiters []*member) string {
 }
 
 func haveWaited(count int, seconds float64) string {
-	return fmt.Sprintf("%s waited %s", plural(count, "1 rank has", fmt.Sprint(count, " ranks have")), span(seconds))
+	return fmt.Sprintf("%s waited %s", Counted(count, "rank has", "ranks have"), monitor.Span(seconds))
 }
 
 // few names one rank, and only counts more.
@@ -306,11 +306,9 @@ func ShortID(id string) string {
 	return string(digits[:min(len(digits), idDigits)])
 }
 
-func span(seconds float64) string {
-	if seconds < 9.95 {
-		return fmt.Sprintf("%.1f s", seconds)
-	}
-	return fmt.Sprintf("%.0f s", seconds)
+// Counted puts a number before the words that suit it.
+func Counted(count int, one, many string) string {
+	return fmt.Sprint(count, " ", plural(count, one, many))
 }
 
 func plural(count int, one, many string) string {

@@ -37,7 +37,7 @@ func TestTopNamesTheRankThatComesLastButNoRoot(t *testing.T) {
 	}
 	assert.NotContains(t, run(collective.Call{Op: "Reduce", Count: 16, Peer: 1}, 1), "slowest rank")
 	text := run(allReduce, 2)
-	assert.Regexp(t, `The slowest rank is rank 2 .* it comes 100ms after the typical rank`, text)
-	assert.Regexp(t, `node rank 2 +\w+ +100ms +100ms +29 of 29\n`, text)
+	assert.Regexp(t, `The slowest rank is rank 2 .* it comes 100 ms after the typical rank`, text)
+	assert.Regexp(t, `node rank 2 +\w+ +100 ms +100 ms +29 of 29\n`, text)
 	assert.Regexp(t, `weft_slow_rank\{.*rank="2"\} 1\n`, text)
 }

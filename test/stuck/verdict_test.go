@@ -231,7 +231,7 @@ func TestTheReportGoesToStandardErrorWhenNCCLHidesWarnings(t *testing.T) {
 		printed += rank.TakeOutput()
 	}
 	assert.Regexp(t, `^weft: 3 ranks have waited \S+ s in AllReduce #2 \(communicator \w{6}\) for rank 2 \(\S+, pid \d+\), which has not called it\. `+
-		`Its last call was AllGather #1, \S+ s ago\.\nweft: the wait in AllReduce #2 \(communicator \w{6}\) has ended, within \d+ s\.\n$`, printed)
+		`Its last call was AllGather #1, \S+ s ago\.\nweft: the wait in AllReduce #2 \(communicator \w{6}\) has ended, within \S+ s\.\n$`, printed)
 }
 
 func TestNotesCrossHostsByTheControlChannels(t *testing.T) {

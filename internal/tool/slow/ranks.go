@@ -5,9 +5,9 @@ import (
 	"math"
 	"slices"
 	"sort"
-	"time"
 
 	"weft/internal/monitor"
+	"weft/internal/verdict"
 )
 
 const (
@@ -133,9 +133,9 @@ func (g *group) chanceOfPlaces(m *member, leastSpread float64) float64 {
 }
 
 func (s suspect) describe(l Lateness) string {
-	text := fmt.Sprintf("The slowest rank is %v: it comes %s after the typical rank to the collectives of communicator %.6s, "+
+	text := fmt.Sprintf("The slowest rank is %v: it comes %s after the typical rank to the collectives of communicator %s, "+
 		"which are %s apart. It came last in %d of %d that were timed over %s, and all others wait %s a call for it.",
-		l.Process, Span(s.lag), l.Communicator, Span(s.group.period), l.Last, l.Samples, Span(s.group.span), Span(l.Awaited))
+		l.Process, monitor.Span(s.lag), verdict.ShortID(l.Communicator), monitor.Span(s.group.period), l.Last, l.Samples, monitor.Span(s.group.span), monitor.Span(l.Awaited))
 	if seen := len(s.group.members); seen < s.record.Size {
 		text += fmt.Sprintf(" Only %d of the %d ranks were compared.", seen, s.record.Size)
 	}
@@ -143,13 +143,4 @@ func (s suspect) describe(l Lateness) string {
 		text += " Its sends and receives are not timed, so it may itself wait for one of their peers."
 	}
 	return text
-}
-
-// Span gives seconds to three digits.
-func Span(seconds float64) string {
-	span, unit := time.Duration(seconds*float64(time.Second)), time.Microsecond
-	for span/1000 >= unit {
-		unit *= 10
-	}
-	return span.Round(unit).String()
 }

@@ -9,8 +9,9 @@ import (
 	"weft/internal/wire"
 )
 
+// age is one word, for a column that scripts may split at spaces.
 func age(seconds float64) string {
-	span := time.Duration(seconds * float64(time.Second))
+	span := monitor.Duration(seconds)
 	if span < 10*time.Second {
 		return fmt.Sprintf("%.1fs", seconds)
 	}
@@ -27,13 +28,6 @@ func size(bytes float64) string {
 		bytes /= 1000
 	}
 	return fmt.Sprintf("%.3g %cB", bytes, units[0])
-}
-
-func counted(count int, one, many string) string {
-	if count == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprint(count, " ", many)
 }
 
 // brief names a process in a table; the table of processes says the rest.

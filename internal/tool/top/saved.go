@@ -8,6 +8,7 @@ import (
 
 	"weft/internal/config"
 	"weft/internal/monitor"
+	"weft/internal/verdict"
 )
 
 // maxProcesses bounds the snapshots that are kept.
@@ -63,10 +64,10 @@ func (s *Saved) Read(name string, from io.Reader) {
 		s.Add(name, "skipped, as it is empty")
 	}
 	if input.cutShort > 0 {
-		s.Add(name, "skipped %s cut short", counted(input.cutShort, "report that is", "reports that are"))
+		s.Add(name, "skipped %s cut short", verdict.Counted(input.cutShort, "report that is", "reports that are"))
 	}
 	if input.noiseLines > 0 {
-		s.Add(name, "skipped %s not the output of 'weft top --once --json', from %s", counted(input.noiseLines, "line that is", "lines that are"), config.Quote(input.noise))
+		s.Add(name, "skipped %s not the output of 'weft top --once --json', from %s", verdict.Counted(input.noiseLines, "line that is", "lines that are"), config.Quote(input.noise))
 	}
 	if input.prefix != "" {
 		s.Add(name, "skipped line prefixes such as %s", config.Quote(input.prefix))

@@ -4,7 +4,9 @@ import (
 	"fmt"
 
 	"weft/internal/log"
+	"weft/internal/monitor"
 	"weft/internal/tool/slow"
+	"weft/internal/verdict"
 )
 
 // mostCompared bounds the tables of links and of ranks, whose worst rows come first.
@@ -31,7 +33,7 @@ func (j *job) linkTable() table {
 
 func (j *job) latenessTable() table {
 	return worstRows("PROCESS\tCOMMUNICATOR\tLATE\tAWAITED\tCAME LAST", j.slow.Ranks, func(l slow.Lateness) string {
-		return fmt.Sprintf("%s\t%.6s\t%s\t%s\t%d of %d", brief(l.Process), l.Communicator, slow.Span(l.Late), slow.Span(l.Awaited), l.Last, l.Samples)
+		return fmt.Sprintf("%s\t%s\t%s\t%s\t%d of %d", brief(l.Process), verdict.ShortID(l.Communicator), monitor.Span(l.Late), monitor.Span(l.Awaited), l.Last, l.Samples)
 	})
 }
 

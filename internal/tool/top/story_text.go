@@ -19,9 +19,9 @@ import (
 // StoryScreen is as much of a story as fits. others are the runs that were not told.
 func StoryScreen(s story.Story, others []story.Run, size Size) []string {
 	title := fmt.Sprintf("Job %s%s: %s on %s logged events, %s.", s.Name, ofUser(s.UID),
-		counted(s.Processes, "process", "processes"), counted(s.Hosts, "host", "hosts"), period(s.Run))
+		verdict.Counted(s.Processes, "process", "processes"), verdict.Counted(s.Hosts, "host", "hosts"), period(s.Run))
 	if len(others) > 0 {
-		title += fmt.Sprintf(" %s here: --list shows all, and --id %s picks the next.", counted(len(others), "other job is", "other jobs are"), shellWord(others[0].Name))
+		title += fmt.Sprintf(" %s here: --list shows all, and --id %s picks the next.", verdict.Counted(len(others), "other job is", "other jobs are"), shellWord(others[0].Name))
 	}
 	cause, rest := []string{"No error and no lasting wait was logged."}, "EVENTS"
 	if c := s.Cause; c != nil {

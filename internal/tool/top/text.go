@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"weft/internal/monitor"
+	"weft/internal/verdict"
 )
 
 // Text is the whole report.
@@ -56,7 +57,7 @@ func (r Report) summary(size Size) []string {
 			more = append(more, wrap("  "+chain(v.Chain), size.Width)...)
 		}
 		if i > 0 && size.Height > 0 && len(lines)+len(more) >= size.Height/2 {
-			return append(lines, fmt.Sprintf("(%s; --all prints all)", counted(len(r.Blockers)-i, "more finding", "more findings")))
+			return append(lines, fmt.Sprintf("(%s; --all prints all)", verdict.Counted(len(r.Blockers)-i, "more finding", "more findings")))
 		}
 		lines = append(lines, more...)
 	}
@@ -79,7 +80,7 @@ func (r Report) title() string {
 	}
 	byTime := func(a, b monitor.Snapshot) int { return a.Time.Compare(b.Time) }
 	first, last := slices.MinFunc(r.Snapshots, byTime).Time, slices.MaxFunc(r.Snapshots, byTime).Time
-	title := fmt.Sprintf("weft top at %s: %s on %s", clock(last), counted(len(processes), "process", "processes"), counted(len(hosts), "host", "hosts"))
+	title := fmt.Sprintf("weft top at %s: %s on %s", clock(last), verdict.Counted(len(processes), "process", "processes"), verdict.Counted(len(hosts), "host", "hosts"))
 	switch {
 	case len(r.jobs) > 1:
 		title += fmt.Sprintf(", in %d jobs (--id picks one)", len(r.jobs))

@@ -168,7 +168,7 @@ func (s *search) addFile(file *os.File, info fs.FileInfo) {
 		s.processes[who] = p
 	}
 	if p.files == nil || first.Time.Before(p.first) {
-		p.first, p.started = first.Time, first.Time.Add(-seconds(first.Uptime))
+		p.first, p.started = first.Time, first.Time.Add(-monitor.Duration(first.Uptime))
 	}
 	if p.files = append(p.files, file.Name()); last.Time.After(p.last) {
 		p.last = last.Time
@@ -212,5 +212,3 @@ func clean(e monitor.Event) monitor.Event {
 	}
 	return e
 }
-
-func seconds(count float64) time.Duration { return time.Duration(count * float64(time.Second)) }
