@@ -26,11 +26,13 @@ var eventKinds = map[log.Level]string{
 // monitoring sees every line on its way to NCCL, which may hide it, and keeps the
 // warnings for weft top and the event log.
 type monitoring struct {
-	host    log.Logger
-	process wire.Process                    // set by Init
-	job     string                          // likewise
-	server  *monitor.Server                 // likewise
-	console atomic.Pointer[monitor.Console] // nil unless alerts are to be printed
+	host     log.Logger
+	settings config.Settings                 // set by start
+	readings []config.Reading                // likewise
+	process  wire.Process                    // likewise
+	job      string                          // likewise
+	server   *monitor.Server                 // likewise
+	console  atomic.Pointer[monitor.Console] // nil unless alerts are to be printed
 	// The network and the profiler share both steps, and either may come first.
 	started, offered sync.Once
 	// communicators gives the event log the last calls.
@@ -83,25 +85,26 @@ func (m *monitoring) remember(level log.Level, line string) {
 }
 
 // start comes before all else, so that the log holds why weft declines.
-func (m *monitoring) start(settings config.Settings) {
+func (m *monitoring) start() {
+	m.settings, m.readings = config.Read(cenv.Lookup)
 	m.process, m.job = monitor.Self(hostname(), cenv.Lookup), monitor.JobID(cenv.Lookup)
-	if isWanted(settings.Net) {
-		m.openConsole(settings)
+	if isWanted(m.settings.Net) {
+		m.openConsole()
 	}
-	if settings.EventDir == "" {
+	if m.settings.EventDir == "" {
 		return
 	}
 	failed := func(err error) {
 		log.Logger(m.log).Warnf("%s cannot be used on %s, so events are not recorded: %v",
-			config.Show(config.EnvEventDir, settings.EventDir), m.process.Host, err)
+			config.Show(config.EnvEventDir, m.settings.EventDir), m.process.Host, err)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.events = monitor.OpenEventLog(settings.EventDir, monitor.Source{Process: m.process, Job: m.job, Communicators: m.communicators}, failed, failed)
+	m.events = monitor.OpenEventLog(m.settings.EventDir, monitor.Source{Process: m.process, Job: m.job, Communicators: m.communicators}, failed, failed)
 }
 
-func (m *monitoring) openConsole(settings config.Settings) {
-	if settings.Stderr && !showsWarnings() {
+func (m *monitoring) openConsole() {
+	if m.settings.Stderr && !showsWarnings() {
 		m.console.CompareAndSwap(nil, monitor.NewConsole(unix.Stderr))
 	}
 }
@@ -126,10 +129,15 @@ func (p *Plugin) serveSnapshots() {
 	})
 }
 
+func (p *Plugin) snapshotWithNICs() monitor.Snapshot {
+	s := p.snapshot()
+	p.monitor.nics.fill(&s.Traffic, p.log)
+	return s
+}
+
 func (p *Plugin) snapshot() (s monitor.Snapshot) {
 	if engine := p.engine.Load(); engine != nil {
 		s.Traffic = engine.Snapshot()
-		p.monitor.nics.fill(&s.Traffic, p.log)
 	}
 	s.Communicators, s.Verdicts = p.communicators(), p.agent.Load().Reported()
 	m := &p.monitor

@@ -20,7 +20,7 @@ const (
 	nicRecent = 10 * time.Second
 )
 
-// nicCounters reads the counters of the NICs that have carried traffic, and only when a snapshot is taken.
+// nicCounters reads the counters of the NICs that have carried traffic, and only for weft top and weft metrics.
 type nicCounters struct {
 	// history belongs to the one reading that is under way.
 	history map[string]*nicHistory
@@ -41,6 +41,9 @@ func (n *nicCounters) fill(traffic *monitor.Traffic, logger log.Logger) {
 	used := map[string]bool{}
 	for _, flow := range traffic.Flows {
 		used[flow.Rail] = true
+	}
+	if len(used) == 0 {
+		return
 	}
 	n.mu.Lock()
 	wasReading := n.reading

@@ -8,7 +8,6 @@ import (
 
 	"weft/internal/config"
 	"weft/internal/monitor"
-	"weft/internal/sys/cenv"
 )
 
 // Record is what NCCL's profiler interface has told of one communicator. Records are compared with ==.
@@ -23,8 +22,7 @@ type Activity func() (count uint64, age time.Duration)
 
 // profiler is weft's part as NCCL's profiler, which needs no network back end.
 type profiler struct {
-	start  sync.Once
-	timing config.Timing // set by start
+	start sync.Once
 
 	// mu is held while a record is read, so that NCCL cannot close it meanwhile.
 	mu       sync.Mutex
@@ -35,29 +33,29 @@ type profiler struct {
 // StartProfiler precedes each communicator, with or without Init. It says which calls to time on the GPU.
 func (p *Plugin) StartProfiler(activity Activity) config.Timing {
 	p.profiler.start.Do(func() {
-		isAlone := false
-		p.monitor.started.Do(func() {
-			isAlone = true
-			p.startMonitoring()
-		})
-		settings, readings := config.Read(cenv.Lookup)
-		p.monitor.openConsole(settings) // whichever network NCCL_NET names
-		for _, reading := range readings {
-			if isAlone && reading.Err != nil && strings.HasPrefix(reading.Name, "NCCL_WEFT_") {
-				p.log.Warnf("%v. The profiler goes on with the default", reading.Err)
-			}
-			if isAlone && reading.Warning != nil && strings.HasPrefix(reading.Name, "NCCL_WEFT_") {
-				p.log.Warnf("%v", reading.Warning)
-			}
-		}
-		p.profiler.timing = settings.Timing
+		p.monitor.started.Do(p.startAlone)
+		p.monitor.openConsole() // whichever network NCCL_NET names
 		p.profiler.mu.Lock()
 		p.profiler.activity = activity
 		p.profiler.mu.Unlock()
 		p.serveSnapshots()
 		p.log.Infof("version %s records NCCL's calls", config.Release)
 	})
-	return p.profiler.timing
+	return p.monitor.settings.Timing
+}
+
+// startAlone also says what is wrong with weft's own settings, as no Init has.
+func (p *Plugin) startAlone() {
+	p.startMonitoring()
+	for _, reading := range p.monitor.readings {
+		switch {
+		case !strings.HasPrefix(reading.Name, "NCCL_WEFT_"):
+		case reading.Err != nil:
+			p.log.Warnf("%v. The profiler goes on with the default", reading.Err)
+		case reading.Warning != nil:
+			p.log.Warnf("%v", reading.Warning)
+		}
+	}
 }
 
 // OpenCommunicator follows StartProfiler, for a communicator of two ranks or more.

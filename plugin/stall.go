@@ -6,26 +6,23 @@ import (
 	"fmt"
 	"time"
 
-	"weft/internal/config"
 	"weft/internal/log"
 	"weft/internal/monitor"
 	"weft/internal/survey"
-	"weft/internal/sys/cenv"
 )
 
 // startMonitoring comes before all else, for the network or the profiler. It opens no descriptor.
 func (p *Plugin) startMonitoring() {
-	settings, _ := config.Read(cenv.Lookup)
-	p.monitor.start(settings)
+	p.monitor.start()
 	// Nothing here touches a transfer, so a failure never fails the job.
 	failed := func(err error) { p.log.Warnf("weft top and the reports of stuck jobs will miss this process: %v", err) }
 	var agent *survey.Agent
 	p.monitor.server = monitor.NewServer(p.monitor.process, monitor.Answers{
-		Snapshot: p.snapshot,
+		Snapshot: p.snapshotWithNICs,
 		Note:     func(note []byte) { agent.HandleLocal(note) },
 		Job:      func(reply func([]byte)) { agent.Gather(reply) },
 	}, failed)
-	agent = survey.NewAgent(&surveyed{plugin: p}, p.monitor.server.Address, settings.StallTimeout, failed)
+	agent = survey.NewAgent(&surveyed{plugin: p}, p.monitor.server.Address, p.monitor.settings.StallTimeout, failed)
 	p.agent.Store(agent)
 }
 
@@ -42,7 +39,13 @@ type surveyed struct {
 	lines  int
 }
 
-func (s *surveyed) Snapshot() monitor.Snapshot { return s.plugin.monitor.server.Snapshot() }
+func (s *surveyed) Snapshot() monitor.Snapshot {
+	return s.plugin.monitor.server.Stamp(s.plugin.snapshot())
+}
+
+func (s *surveyed) ReadNICs(traffic *monitor.Traffic) {
+	s.plugin.monitor.nics.fill(traffic, s.plugin.log)
+}
 
 func (s *surveyed) LastCall() (count uint64, age time.Duration) { return s.plugin.lastCall() }
 

@@ -71,9 +71,8 @@ func (s *Server) Offer() (err error) {
 // Close ends the offer.
 func (s *Server) Close() error { return unix.Shutdown(int(s.listener), unix.SHUT_RDWR) }
 
-// Snapshot returns what a caller would get.
-func (s *Server) Snapshot() Snapshot {
-	snapshot := s.answers.Snapshot()
+// Stamp adds whose snapshot it is, and the time.
+func (s *Server) Stamp(snapshot Snapshot) Snapshot {
 	snapshot.Format, snapshot.Process, snapshot.Copy = Format, s.process, s.libraryCopy
 	snapshot.Time, snapshot.Release = time.Now(), config.Release
 	snapshot.State, snapshot.UID = Running, os.Geteuid()
@@ -124,7 +123,7 @@ func (s *Server) answerOne() error {
 		return nil
 	default:
 		var text []byte
-		text, err = json.Marshal(s.Snapshot())
+		text, err = json.Marshal(s.Stamp(s.answers.Snapshot()))
 		_ = caller.write(text, time.Now().Add(callTimeout)) // likewise
 	}
 	caller.close()

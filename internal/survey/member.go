@@ -17,7 +17,9 @@ const (
 
 // Process is what a member knows of its own process, and tells it.
 type Process interface {
+	// Snapshot leaves out the NICs' counters, which a sick NIC is slow to give. ReadNICs adds them.
 	Snapshot() monitor.Snapshot
+	ReadNICs(*monitor.Traffic)
 	// LastCall returns a count that grows with each of NCCL's calls, and the time since the latest.
 	LastCall() (count uint64, age time.Duration)
 	// Report and ReportEnd are called on one rank of the job, and RecordCalls on every rank.

@@ -111,7 +111,9 @@ func (m *Member[S]) handleAsk(from Link[S], id uint64, a *ask, now time.Time) {
 func (m *Member[S]) join(id uint64, a *ask, parent Link[S], own *monitor.Snapshot, now time.Time, reply func(answer, time.Time)) *survey[S] {
 	s := &survey[S]{ask: a, reply: reply, own: new(own.Identity()), awaited: map[Link[S]]bool{}}
 	m.surveys[id] = s
-	if a.Purpose != toView {
+	if a.Purpose == toView {
+		m.process.ReadNICs(&own.Traffic)
+	} else {
 		s.gathered.Yield = !m.follow(a.Priority, now)
 	}
 	if !s.gathered.Yield {

@@ -293,6 +293,17 @@ func TestASurveyKeepsToItsJob(t *testing.T) {
 	assert.Equal(t, []string{"0", "1", "4", "5", "6"}, ranks)
 }
 
+func TestOnlyAViewReadsTheNICs(t *testing.T) {
+	w := ringOf(4, 2, 1)
+	w.Except(2).Call(everyone, "AllReduce")
+	w.blames(t, 2, monitor.CauseIdle)
+	w.ranks[0].do(func(now time.Time) { w.ranks[0].member.Gather(func([]byte) {}, now) })
+	w.run(time.Second)
+	for _, p := range w.ranks {
+		assert.Equal(t, 1, p.nicReads)
+	}
+}
+
 func TestARankThatStopsInASurveyDelaysItOnly(t *testing.T) {
 	w := ringOf(8, 1, 1)
 	var found int

@@ -71,6 +71,7 @@ type process struct {
 	held     []func() // while it is stopped
 	alarm    time.Time
 	recorded int
+	nicReads int
 }
 
 func newWorld(job jobtest.Job, seed uint64) *world {
@@ -184,6 +185,8 @@ func (p *process) Snapshot() monitor.Snapshot {
 	s.Copy, s.Verdicts = "c", p.member.Reported()
 	return s
 }
+
+func (p *process) ReadNICs(*monitor.Traffic) { p.nicReads++ }
 
 func (p *process) LastCall() (uint64, time.Duration) {
 	last, _ := p.Rank.LastCall()
