@@ -1,12 +1,17 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+
+	"weft/internal/advice"
 )
 
 // placeholder matches what a shell, NCCL or a scheduler would replace in a path.
@@ -22,18 +27,41 @@ func storeEventDir(env Lookup) storeFunc {
 		var problem error
 		path := placeholder.ReplaceAllStringFunc(trim(raw), func(text string) string {
 			value, err := expand(text, env)
-			if problem == nil {
-				problem = err
-			}
+			problem = cmp.Or(problem, err)
 			return value
 		})
 		if problem != nil {
-			return stored{caution: problem.Error() + ", so events are not recorded"}, nil //nolint:nilerr // a warning
+			cure := advice.Set(EnvEventDir, expandable(trim(raw), env))
+			if unset, is := errors.AsType[unsetError](problem); is {
+				cure = cure.Between("export "+string(unset)+" in the job, or ", "")
+			}
+			return stored{caution: problem.Error() + ", so events are not recorded", cure: cure}, nil
 		}
 		s.EventDir = path
 		return stored{spelling: path}, nil
 	}
 }
+
+// expandable leaves out the folders whose names cannot be expanded.
+func expandable(path string, env Lookup) string {
+	const mark, anyUsers = "\x00", "/var/tmp/weft"
+	names := strings.Split(placeholder.ReplaceAllStringFunc(path, func(text string) string {
+		if _, err := expand(text, env); err != nil {
+			return mark
+		}
+		return text
+	}), "/")
+	isMarked := func(name string) bool { return strings.Contains(name, mark) }
+	if first := cmp.Or(names...); isMarked(first) { // the rest would be another place altogether
+		return anyUsers
+	}
+	return filepath.Clean(strings.Join(slices.DeleteFunc(names, isMarked), "/"))
+}
+
+// unsetError is the name of a variable.
+type unsetError string
+
+func (name unsetError) Error() string { return string(name) + " is not set" }
 
 func expand(text string, env Lookup) (string, error) {
 	switch text {
@@ -63,7 +91,7 @@ func variable(name string, env Lookup) (string, error) {
 	case name == "HOSTNAME":
 		return os.Hostname()
 	}
-	return "", fmt.Errorf("%.*s is not set", maxShown, name)
+	return "", unsetError(fmt.Sprintf("%.*s", maxShown, name))
 }
 
 // shortHostname is what NCCL puts for %h.

@@ -53,3 +53,16 @@ func TestAPathThatCannotBeExpandedCostsOnlyTheLog(t *testing.T) {
 		assert.Contains(t, warnings[0].Error(), problem+", so events are not recorded")
 	}
 }
+
+func TestTheCureForSuchAPathKeepsALog(t *testing.T) {
+	for value, cure := range map[string]string{
+		"/log/job-$JOB/%h": "Export JOB in the job, or set NCCL_WEFT_EVENT_DIR=/log/%h",
+		"~/events":         "Export HOME in the job, or set NCCL_WEFT_EVENT_DIR=/var/tmp/weft",
+		"/$JOB":            "Export JOB in the job, or set NCCL_WEFT_EVENT_DIR=/var/tmp/weft",
+		"/log/weft/%j/":    "Set NCCL_WEFT_EVENT_DIR=/log/weft",
+	} {
+		_, warnings := loadEventDir(t, value)
+		require.Len(t, warnings, 1)
+		assert.Equal(t, cure, warnings[0].Cure.Spell(advice.Change.String))
+	}
+}
