@@ -25,8 +25,24 @@ const (
 
 var errForeignLink = errors.New("it is another user's link, in a place where others can write")
 
-// OwnFolder is where a user's events go if another user has taken path and keeps others out.
-func OwnFolder(path string, uid int) string { return fmt.Sprint(path, ".", uid) }
+// OwnFolders finds where this user's events go if another user has taken path and keeps others out.
+// That is path.UID, or if that is taken too, a folder that adds a random ending to it.
+func OwnFolders(path string) (found []string) {
+	usual := usualOwnFolder(path)
+	candidates := []string{usual}
+	entries, _ := os.ReadDir(filepath.Dir(path)) // the usual name needs no list
+	for _, entry := range entries {
+		if ending, isBeside := strings.CutPrefix(entry.Name(), filepath.Base(usual)+"."); isBeside {
+			candidates = append(candidates, usual+"."+ending)
+		}
+	}
+	return slices.DeleteFunc(candidates, func(candidate string) bool {
+		var is unix.Stat_t
+		return unix.Lstat(candidate, &is) != nil || is.Mode&unix.S_IFMT != unix.S_IFDIR || int(is.Uid) != os.Geteuid()
+	})
+}
+
+func usualOwnFolder(path string) string { return fmt.Sprint(path, ".", os.Geteuid()) }
 
 // openFolder returns a descriptor of a folder in which this user can make files. It makes
 // what is missing of path, which is absolute. It needs two descriptors.
@@ -38,11 +54,8 @@ func openFolder(path string) (int, error) {
 		sys.Pause(100 * time.Millisecond)
 		err = w.follow(path)
 	}
-	if w.isShutOut(err) {
-		w.private = OwnFolder(w.taken, os.Geteuid())
-		if w.follow(w.private) == nil && int(w.folder.Uid) == os.Geteuid() {
-			err = nil
-		}
+	if w.isShutOut(err) && w.enterOwnFolder(w.taken) {
+		err = nil
 	}
 	if err != nil {
 		w.move(-1)
@@ -65,6 +78,18 @@ type walk struct {
 
 func (w *walk) isShutOut(err error) bool {
 	return w.taken != "" && (errors.Is(err, unix.EACCES) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, errForeignLink))
+}
+
+// enterOwnFolder ends with a name that no other user can have taken beforehand.
+func (w *walk) enterOwnFolder(taken string) bool {
+	w.move(-1) // the search needs the descriptor
+	usual := usualOwnFolder(taken)
+	for _, w.private = range append(OwnFolders(taken), usual, fmt.Sprintf("%s.%016x", usual, sys.RandomUint64())) {
+		if w.follow(w.private) == nil && int(w.folder.Uid) == os.Geteuid() {
+			return true
+		}
+	}
+	return false
 }
 
 func (w *walk) move(fd int) {

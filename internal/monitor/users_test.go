@@ -142,7 +142,7 @@ func TestWhatAnotherUserLeftInTheWayShutsNobodyOut(t *testing.T) {
 			require.NoError(t, as(alice, 0o022, func() error { return c.leave(taken) }))
 			path, err := logAs(c.user, 0, taken+c.below)
 			require.NoError(t, err)
-			assert.Equal(t, OwnFolder(taken, c.user), filepath.Dir(path))
+			assert.Equal(t, fmt.Sprint(taken, ".", c.user), filepath.Dir(path))
 			require.ErrorIs(t, as(alice, 0, read(filepath.Dir(path))), unix.EACCES)
 			written, _ := os.ReadDir(private)
 			assert.Empty(t, written)
@@ -150,12 +150,25 @@ func TestWhatAnotherUserLeftInTheWayShutsNobodyOut(t *testing.T) {
 	}
 }
 
-func TestAUserWithNoPlaceLeftIsToldWhy(t *testing.T) {
+func TestAUserWhoseOwnFolderIsTakenTooStillLogs(t *testing.T) {
 	taken := sharedFolder(t, 0o1777) + "/weft"
-	require.NoError(t, as(alice, 0, func() error { return errors.Join(os.Symlink("/", taken), os.Mkdir(OwnFolder(taken, bob), 0o777)) }))
-	_, err := logAs(bob, 0, taken)
-	require.ErrorIs(t, err, errForeignLink)
-	_, err = logAs(bob, 0, sharedFolder(t, 0o755))
+	usual := fmt.Sprint(taken, ".", bob)
+	require.NoError(t, as(alice, 0, func() error {
+		return errors.Join(os.Symlink("/", taken), os.Mkdir(usual, 0o777), os.Mkdir(usual+".0", 0o777))
+	}))
+	first, err := logAs(bob, 0, taken)
+	require.NoError(t, err)
+	second, err := logAs(bob, 0, taken)
+	require.NoError(t, err)
+	var found []string
+	require.NoError(t, as(bob, 0, func() error { found = OwnFolders(taken); return nil }))
+	assert.Equal(t, []string{filepath.Dir(first)}, found)
+	assert.Equal(t, filepath.Dir(first), filepath.Dir(second))
+	require.ErrorIs(t, as(alice, 0, read(filepath.Dir(first))), unix.EACCES)
+}
+
+func TestAUserWithNoPlaceToWriteIsToldWhy(t *testing.T) {
+	_, err := logAs(bob, 0, sharedFolder(t, 0o755))
 	require.ErrorIs(t, err, unix.EACCES)
 }
 

@@ -200,14 +200,19 @@ func TestRotatedDamagedAndStrayFilesAreAllowedFor(t *testing.T) {
 }
 
 func TestEventsThatWentToAUsersOwnFolderAreFound(t *testing.T) {
-	l := newLogs(t)
-	taken := filepath.Join(l.folder, "weft")
-	l.folder = monitor.OwnFolder(taken, os.Geteuid())
-	require.NoError(t, os.Mkdir(l.folder, 0o700))
-	l.write(process(0), 1, failure("found"))
-	require.True(t, story.IsLog(taken+"/node0"))
-	_, text, _ := tell(t, taken+"/node0")
-	assert.Contains(t, text, "error: found")
+	for _, ending := range []string{"", ".5f3a"} {
+		l := newLogs(t)
+		taken := filepath.Join(l.folder, "weft")
+		l.folder = fmt.Sprint(taken, ".", os.Geteuid(), ending)
+		require.NoError(t, os.Mkdir(l.folder, 0o700))
+		require.NoError(t, os.WriteFile(taken, nil, 0o600))
+		l.write(process(0), 1, failure("found"))
+		for _, path := range []string{taken, taken + "/node0"} {
+			require.True(t, story.IsLog(path), path)
+			_, text, _ := tell(t, path)
+			assert.Contains(t, text, "error: found")
+		}
+	}
 }
 
 func TestAnEventLogOfRelease020OpensWhole(t *testing.T) {

@@ -40,7 +40,7 @@ type Notes interface {
 // IsLog reports whether path is a folder, or has the name of an event log's file.
 func IsLog(path string) bool {
 	info, err := os.Stat(path)
-	return err == nil && info.IsDir() || isLogName(path) || len(ownFolders(path)) > 0 && err != nil
+	return err == nil && info.IsDir() || isLogName(path) || len(monitor.OwnFolders(path)) > 0 || err != nil && len(ownFolders(path)) > 0
 }
 
 func isLogName(path string) bool {
@@ -51,10 +51,7 @@ func isLogName(path string) bool {
 // ownFolders finds where this user's events went if another user had taken path or a folder above it.
 func ownFolders(path string) (found []string) {
 	for path, _ = filepath.Abs(path); path != filepath.Dir(path); path = filepath.Dir(path) {
-		own := monitor.OwnFolder(path, os.Geteuid())
-		if info, err := os.Lstat(own); err == nil && info.IsDir() && ownerOf(info) == os.Geteuid() {
-			found = append(found, own)
-		}
+		found = append(found, monitor.OwnFolders(path)...)
 	}
 	return found
 }
