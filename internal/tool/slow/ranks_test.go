@@ -242,7 +242,7 @@ func TestLatenessIsThatOfTheArrivals(t *testing.T) {
 	assert.InDelta(t, 0.01, report.Rank.Awaited, 1e-4)
 	assert.InDelta(t, 0, report.Ranks[1].Late, 1e-4)
 	assert.Equal(t, "The slowest rank is rank 37 (node09:4037): it comes 10 ms after the typical rank to the collectives of communicator 0001, "+
-		"which are 130 ms apart. It came last in 60 of 60 that were timed over 8.2 s, and all others wait 9.99 ms a call for it.", report.Rank.Summary)
+		"which are 130 ms apart. It came last in 60 of 60 that were timed over 8.2 s, and all others wait 10 ms a call for it.", report.Rank.Summary)
 }
 
 func TestASummarySaysWhatWasNotSeen(t *testing.T) {
