@@ -49,7 +49,7 @@ func (m *monitoring) log(level log.Level, line string) { m.logAbout(wire.Process
 
 func (m *monitoring) logAbout(peer wire.Process, level log.Level, line string) {
 	if level != log.Info {
-		m.remember(level, line)
+		m.remember(eventKinds[level], line)
 		if events := m.eventLog(); events != nil {
 			events.RecordAbout(peer, eventKinds[level], line)
 		}
@@ -71,14 +71,14 @@ func showsWarnings() bool {
 }
 
 // remember keeps a warning for weft top.
-func (m *monitoring) remember(level log.Level, line string) {
-	notice := monitor.Notice{Time: time.Now(), Kind: eventKinds[level], Message: log.Excerpt(line, monitor.MaxNotice)}
+func (m *monitoring) remember(kind, line string) {
+	notice := monitor.Notice{Time: time.Now(), Kind: kind, Message: log.Excerpt(line, monitor.MaxNotice)}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	switch level {
-	case log.Stall:
+	switch kind {
+	case monitor.KindStall:
 		m.stalls++
-	case log.Error:
+	case monitor.KindError:
 		m.errors++
 	}
 	m.recent = append(m.recent[max(len(m.recent)+1-monitor.MaxRecent, 0):], notice)

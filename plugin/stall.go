@@ -62,21 +62,21 @@ func (s *surveyed) Report(v monitor.Verdict, others int) {
 	if others > 0 {
 		v.Summary += fmt.Sprintf(" weft top --job shows %d more.", others)
 	}
-	s.print(log.Stall, v.Summary)
+	s.print(monitor.KindVerdict, log.Stall, v.Summary)
 }
 
 func (s *surveyed) ReportEnd(line string) {
 	if events := s.plugin.monitor.eventLog(); events != nil {
 		events.Record(monitor.KindResumed, line)
 	}
-	s.print(log.Recovery, line)
+	s.print(monitor.KindResumed, log.Recovery, line)
 }
 
 // print numbers its causes, as a job may wait for the same thing twice.
-func (s *surveyed) print(level log.Level, line string) {
+func (s *surveyed) print(kind string, level log.Level, line string) {
 	m := &s.plugin.monitor
 	s.lines++
-	m.remember(level, line)
+	m.remember(kind, line)
 	m.host.Warnf("%s", line)
 	s.plugin.alert.Alertf(level, fmt.Sprint("wait ", s.lines), "%s", line)
 }

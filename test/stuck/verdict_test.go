@@ -223,6 +223,9 @@ func TestTheReportGoesToStandardErrorWhenNCCLHidesWarnings(t *testing.T) {
 	j := aloneOnOneHost(t, "NCCL_DEBUG=")
 	j.callExcept(2, allReduce)
 	j.says("has not called it")
+	for _, rank := range j.ranks {
+		assert.Zero(t, rank.Snapshots()[0].Stalls, "a verdict is no stalled transfer")
+	}
 	j.all[2].Call(allReduce)
 	var printed string
 	for _, rank := range j.ranks {
