@@ -193,11 +193,15 @@ func (o topOptions) gather() (snapshots []monitor.Snapshot, problems []error, er
 }
 
 func (o topOptions) showRunning(ctx context.Context, out io.Writer) error {
+	// A launcher that collects the hosts' reports may end all its tasks when one fails.
+	collects := o.once && o.asJSON && !o.job
 	var earlier []monitor.Snapshot
 	next := func() (top.Report, error) {
 		later, problems, err := o.gather()
 		if err == nil && o.id != "" {
-			later, err = top.Only(later, o.id)
+			if later, err = top.Only(later, o.id); err != nil && collects {
+				problems, err = append(problems, err), nil
+			}
 		}
 		top.SetRates(earlier, later)
 		earlier = later
@@ -220,8 +224,7 @@ func (o topOptions) showRunning(ctx context.Context, out io.Writer) error {
 			err = o.print(out, report)
 		}
 		if err != nil || o.once {
-			// A launcher that collects the hosts' reports may end all its tasks when one fails.
-			return outcome(err, len(report.Blockers) > 0 && (o.job || !o.asJSON))
+			return outcome(err, len(report.Blockers) > 0 && !collects)
 		}
 		if !o.asJSON {
 			fmt.Fprintln(out)

@@ -38,6 +38,8 @@ func TestTopsExitStatusKeepsStuckAndFailedApart(t *testing.T) {
 		{"--json " + saved + "alpha.json /dev/null /dead.json " + saved + "beta.json", 1, "weft: note: /dead.json: skipped: no such file"},
 		{"--min-wait=1m " + saved + "alpha.json /dev/null", 0, "weft: note: /dev/null: skipped, as it is empty"},
 		{"--id=7 " + saved + "alpha.json", 2, ""},
+		{"--id=none-such --once --json --interval=100ms", 0, `"snapshots":[]`},
+		{"--id=none-such --once --interval=100ms", 2, ""},
 		{"/dev/null", 2, ""},
 		{"--loud", 2, ""},
 		{saved + "events", 0, "FIRST CAUSE"},
