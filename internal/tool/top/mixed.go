@@ -18,13 +18,15 @@ const (
 	// maxNoise bounds the other text of one input, so that a wrong file is given up soon.
 	maxNoise  = 16 << 20
 	maxPrefix = 400
+	// pdshLine is a little less than pdsh keeps of a longer line.
+	pdshLine = 127 << 10
 )
 
 var (
 	// linePrefix is that of srun or pdsh, of MPICH or kubectl, or of torchrun.
 	linePrefix = regexp.MustCompile(`^(?:(?:P\d+)? *[\w.@-]+: |\[[^\]"{]+\][ :])`)
-	// Open MPI's tag starts each block that it reads, and so may be within a line.
-	openMPITag    = regexp.MustCompile(`\[[^\[\]"{]+,\d+\]<std(?:out|err)>:`)
+	// Open MPI's tag starts each block that it reads, and so may be within a line. A time may come before it.
+	openMPITag    = regexp.MustCompile(`(?:\[?\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}\]?)?(\[[^\[\]"{]+,\d+\]<std(?:out|err)>:)`)
 	openMPITagEnd = []byte("]<std")
 	// These cannot be inside a report, where a string's quotes are escaped.
 	reportStart, pieceStart = []byte(`{"findings":`), []byte(`{"piece":`)
@@ -43,6 +45,8 @@ type mixed struct {
 	noiseLines int
 	noiseBytes int
 	noise      string // the first such line
+	// lostStart says that one was the end of a long report.
+	lostStart bool
 }
 
 func (m *mixed) read(from io.Reader) error {
@@ -78,13 +82,13 @@ func (m *mixed) addLine(line []byte) {
 	}
 	if bytes.Contains(line, openMPITagEnd) {
 		// A warning in a report may quote a tag, but then the line does not start with one.
-		if tags := openMPITag.FindAllIndex(line, -1); len(tags) > 0 && tags[0][0] == 0 {
+		if tags := openMPITag.FindAllSubmatchIndex(line, -1); len(tags) > 0 && tags[0][0] == 0 {
 			for i, tag := range tags {
 				end := len(line)
 				if i+1 < len(tags) {
 					end = tags[i+1][0]
 				}
-				m.addPrefixed(line[tag[0]:tag[1]], line[tag[1]:end])
+				m.addPrefixed(line[tag[2]:tag[3]], line[tag[1]:end])
 			}
 			return
 		}
@@ -153,6 +157,7 @@ func (m *mixed) skip(writer string, text []byte) {
 		return
 	}
 	m.noiseBytes += len(writer) + 1
+	m.lostStart = m.lostStart || len(text) > pdshLine && bytes.Contains(text, []byte(`"process":{`))
 	if m.noiseLines++; m.noise == "" {
 		m.noise = writer + string(text[:min(len(text), maxPrefix)])
 	}

@@ -69,6 +69,9 @@ func (s *Saved) Read(name string, from io.Reader) {
 	if input.noiseLines > 0 {
 		s.Add(name, "skipped %s not the output of 'weft top --once --json', from %s", verdict.Counted(input.noiseLines, "line that is", "lines that are"), config.Quote(input.noise))
 	}
+	if input.lostStart {
+		s.Add(name, "a report lacks its start. pdsh keeps only the last 128 KiB of a line, so have it run 'weft top --once --json | fold -w 60000'")
+	}
 	if input.prefix != "" {
 		s.Add(name, "skipped line prefixes such as %s", config.Quote(input.prefix))
 	} else if input.cutShort > 0 && input.noiseLines > 0 {

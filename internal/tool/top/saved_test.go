@@ -96,6 +96,12 @@ func TestReportsThatALauncherCutsAndMixesArePutTogether(t *testing.T) {
 		}
 		return len(part), written
 	}
+	second := 0
+	timed := func(host int, rest string) (int, string) {
+		taken, written := tagged(host, rest)
+		second++
+		return taken, strings.ReplaceAll(written, "[1,", noon.Add(time.Duration(second)*time.Second).Format(time.ANSIC)+"[1,")
+	}
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 3 {
 		assert.Equal(t, want, read(mix(random, pieces, srun)).Snapshots(), "srun")
@@ -103,6 +109,7 @@ func TestReportsThatALauncherCutsAndMixesArePutTogether(t *testing.T) {
 		assert.Equal(t, want, read(mix(random, lines, labelled)).Snapshots(), "srun --label, with a wrapper")
 		assert.Equal(t, want, read(mix(random, lines, tagged)).Snapshots(), "mpirun --tag-output, with a wrapper")
 		assert.Equal(t, want, read(mix(random, pieces, tagged)).Snapshots(), "mpirun --tag-output")
+		assert.Equal(t, want, read(mix(random, pieces, timed)).Snapshots(), "mpirun --tag-output --timestamp-output")
 	}
 
 	first := strings.SplitAfter(pieces[0], "\n")
@@ -135,6 +142,11 @@ func TestABadHostCostsOnlyItsOwnPart(t *testing.T) {
 	}
 	assert.Equal(t, []string{"node0: skipped, as it is empty (and 511 more like it)"}, saved.Lines())
 	assert.Zero(t, saved.Reports)
+}
+
+func TestAReportWhoseStartPdshDroppedIsNamed(t *testing.T) {
+	long := line(t, slices.Repeat([]monitor.Snapshot{talkative(0)}, 40)...)
+	assert.Contains(t, strings.Join(read("n1: "+long[len(long)-128<<10:]).Lines(), "\n"), "pdsh keeps only the last 128 KiB of a line")
 }
 
 type endless string
