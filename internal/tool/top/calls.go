@@ -18,15 +18,21 @@ type member struct {
 	*monitor.Communicator
 	process wire.Process
 	last    monitor.Call
+	// unknown is for a process that gave no calls.
+	unknown bool
 }
 
-func newMember(p wire.Process, c *monitor.Communicator) member { return member{c, p, c.LastCall()} }
+func newMember(p wire.Process, c *monitor.Communicator) member {
+	return member{Communicator: c, process: p, last: c.LastCall()}
+}
 
 func (j *job) members() (all []member) {
 	for i := range j.snapshots {
 		s := &j.snapshots[i]
 		for k := range s.Communicators {
-			all = append(all, newMember(s.Process, &s.Communicators[k]))
+			m := newMember(s.Process, &s.Communicators[k])
+			m.unknown = s.State != monitor.Running && s.State != monitor.Exited && !m.Closed
+			all = append(all, m)
 		}
 	}
 	return all
@@ -34,9 +40,9 @@ func (j *job) members() (all []member) {
 
 // position is equal for the ranks of a communicator that have got equally far.
 type position struct {
-	call            monitor.Call
-	called          uint64
-	entered, closed bool
+	call                     monitor.Call
+	called                   uint64
+	entered, closed, unknown bool
 }
 
 func (m member) position() position {
@@ -45,7 +51,7 @@ func (m member) position() position {
 		call = m.last
 		call.Age, call.Order = 0, 0
 	}
-	return position{call, m.Called, m.Entered != nil, m.Closed}
+	return position{call, m.Called, m.Entered != nil, m.Closed, m.unknown}
 }
 
 // callTable has a row for each group of ranks whose last call in a communicator is the same.
@@ -134,7 +140,10 @@ func (m member) title() string {
 
 func callCells(group []member) string {
 	m := newest(group)
-	if m.last == (monitor.Call{}) {
+	switch {
+	case m.last == (monitor.Call{}) && m.unknown:
+		return "-\tunknown"
+	case m.last == (monitor.Call{}):
 		return "-\tnone"
 	}
 	text := m.last.Title()

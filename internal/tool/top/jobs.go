@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"weft/internal/monitor"
 	"weft/internal/tool/slow"
@@ -138,4 +139,28 @@ func splitJobs(snapshots []monitor.Snapshot) (jobs []job) {
 		jobs = append(jobs, job{name: cmp.Or(p.name, fmt.Sprintf("%s:%d", first.Host, first.PID)), named: p.name != "", snapshots: p.snapshots})
 	}
 	return jobs
+}
+
+// placeStopped puts each process that gave no snapshot into the job's largest communicator,
+// if that lacks its rank and numbers all the others as the launcher does.
+func (j *job) placeStopped() {
+	members := j.members()
+	if len(members) == 0 {
+		return
+	}
+	largest, present := slices.MaxFunc(members, func(a, b member) int { return cmp.Compare(a.Size, b.Size) }), map[int]bool{}
+	for _, m := range members {
+		rank, err := strconv.Atoi(m.process.Rank)
+		if err != nil || rank >= largest.Size || m.ID == largest.ID && m.Rank != rank {
+			return
+		}
+		present[rank] = true
+	}
+	for i := range j.snapshots {
+		s := &j.snapshots[i]
+		if rank, err := strconv.Atoi(s.Process.Rank); err == nil && s.State != monitor.Running && rank >= 0 && rank < largest.Size && !present[rank] {
+			s.Communicators = []monitor.Communicator{{ID: largest.ID, Name: largest.Name, Size: largest.Size, Rank: rank, Hosts: largest.Hosts}}
+			present[rank] = true
+		}
+	}
 }

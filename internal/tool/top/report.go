@@ -32,6 +32,7 @@ func NewReport(snapshots []monitor.Snapshot, minWait time.Duration) Report {
 	r.showsNetwork = !r.showsCalls || slices.ContainsFunc(snapshots, usesNetwork)
 	for i := range r.jobs {
 		j := &r.jobs[i]
+		j.placeStopped()
 		j.verdicts, j.slow = verdictsOf(j.snapshots, minWait), slow.Find(j.snapshots)
 		if r.Slow.IsZero() {
 			r.Slow = j.slow

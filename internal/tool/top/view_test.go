@@ -90,6 +90,25 @@ func TestProcessesWithNoJobAreToldApartByUserAndRank(t *testing.T) {
 	assert.Equal(t, []string{"node0:1 has 2", "node0:9 has 1", "node2:1 has 1"}, jobsOf([]monitor.Snapshot{rank(0), again, rank(1), stranger}))
 }
 
+func TestAStoppedRankIsNamedThoughItCannotListItsCommunicators(t *testing.T) {
+	snapshots := stuckJob("a1b2c3", 40).Snapshots()
+	snapshots[37] = monitor.Snapshot{Process: snapshots[37].Process, State: monitor.Stopped}
+	report := NewReport(snapshots, time.Second)
+	assert.Contains(t, report.Text(), "rank 37 (node04, pid 4037) is stopped")
+	assert.Empty(t, report.Snapshots[37].Communicators)
+
+	// The launcher's numbers say nothing of a communicator that counts in another way.
+	snapshots[0].Process.Rank, snapshots[1].Process.Rank = "1", "0"
+	assert.NotContains(t, NewReport(snapshots, time.Second).Text(), "is stopped")
+}
+
+func TestTheLastCallOfARankThatDoesNotAnswerIsUnknown(t *testing.T) {
+	snapshots := stuckJob("a1b2c3", 40).Snapshots()
+	snapshots[37] = snapshots[37].Identity()
+	snapshots[37].State = monitor.Died
+	assert.Regexp(t, `a1b2c3 +40 +37 +node04 +- +unknown\n`, NewReport(snapshots, time.Second).Text())
+}
+
 func TestAHostShowsWhatItsJobHasReported(t *testing.T) {
 	waiting := rank(0, on(1))
 	waiting.Verdicts = []monitor.Verdict{{Cause: monitor.CauseIdle, Process: process(7), Summary: "All wait for rank 7."}}
