@@ -25,6 +25,16 @@ const (
 	KindDropped  = "dropped"
 )
 
+// PeerState is given with an error whose cause lies at the other end of a connection.
+type PeerState string
+
+// The states of a peer.
+const (
+	PeerEnded  PeerState = "ended"  // its process or its end of the connection
+	PeerFailed PeerState = "failed" // it has reported an error of its own
+	PeerSilent PeerState = "silent"
+)
+
 // Event is one line.
 type Event struct {
 	Time time.Time `json:"time"`
@@ -39,7 +49,10 @@ type Event struct {
 	Uptime float64 `json:"uptime,omitempty"`
 
 	// Peer is the other end of a connection that failed.
-	Peer wire.Process `json:"peer,omitzero"`
+	Peer      wire.Process `json:"peer,omitzero"`
+	PeerState PeerState    `json:"peerState,omitempty"`
+	// Waits marks a failover that had nowhere to go.
+	Waits bool `json:"waits,omitempty"`
 	// These belong to a verdict.
 	Cause   Cause        `json:"cause,omitempty"`
 	Culprit wire.Process `json:"culprit,omitzero"`

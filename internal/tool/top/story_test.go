@@ -62,7 +62,19 @@ func about(kind string, peer wire.Process, detail string) monitor.Event {
 }
 
 func lost(peer wire.Process) monitor.Event {
-	return about(monitor.KindError, peer, "the peer's process has exited or was killed. Look in its log for the first error")
+	return blames(peer, monitor.PeerEnded)
+}
+
+func blames(peer wire.Process, state monitor.PeerState) monitor.Event {
+	e := about(monitor.KindError, peer, "its peer is "+string(state))
+	e.PeerState = state
+	return e
+}
+
+func waitsFor(peer wire.Process) monitor.Event {
+	e := about(monitor.KindFailover, peer, "no route works")
+	e.Waits = true
+	return e
 }
 
 func verdictEvent(v monitor.Verdict) monitor.Event {
@@ -132,28 +144,79 @@ func TestAnErrorThatBlamesAPeerIsNeverTheCauseWhateverTheClocks(t *testing.T) {
 
 func TestTheFirstCauseIsWhatTheJobDidNotGetOver(t *testing.T) {
 	moved := about(monitor.KindFailover, process(1), "route eth0 -> eth0: the local link is down. Moving its connections to eth1 -> eth1, nothing lost")
-	waits := about(monitor.KindFailover, process(1), "route eth1 -> eth1: the local link is down. No other route is known to work; trying for up to 1m0s")
+	waits := waitsFor(process(1))
 	back := about(monitor.KindRecovery, process(1), "route eth1 -> eth1 works again, after 2s")
 	gaveUp := about(monitor.KindError, process(1), "gave up after an outage of 1m0s")
 	for want, events := range map[string][]monitor.Event{
-		"No error and no lasting wait":                      {moved, waits, back},
-		"CAUSE\n12:00:20 rank 0 (node0:1), failover: ":      {moved, waits, gaveUp},
-		"CAUSE\n12:00:30 rank 0 (node0:1), failover: ":      {waits, back, waits, gaveUp},
-		"CAUSE\n12:00:20 rank 1 (node1:1) dropped its conn": {waits, lost(process(1))},
+		"No error and no lasting wait":                                   {moved, waits, back},
+		"CAUSE\n12:00:20 rank 0 (node0:1), failover: ":                   {moved, waits, gaveUp},
+		"CAUSE\n12:00:30 rank 0 (node0:1), failover: ":                   {waits, back, waits, gaveUp},
+		"CAUSE\n12:00:10 rank 0 (node0:1), failover: ":                   {waitsFor(process(2)), moved},
+		"CAUSE\n12:00:20 rank 0 (node0:1), failover: here eth0 <- node2": {waits, waitsFor(process(2)), back},
+		"CAUSE\n12:00:20 rank 1 (node1:1) dropped its conn":              {waits, lost(process(1))},
 	} {
 		l := newLogs(t)
 		for i, e := range events {
 			l.write(process(0), float64(10*i+10), e)
 		}
-		_, text, _ := tell(t, l.folder)
+		told, text, _ := tell(t, l.folder)
 		assert.Contains(t, text, want)
+		assert.Equal(t, strings.Contains(want, "failover"), told.Stuck, want)
+	}
+}
+
+func TestAStallIsNotSaidToHavePassed(t *testing.T) {
+	l := newLogs(t)
+	l.write(process(0), 30, about(monitor.KindStall, process(1), "stall of 30s"))
+	_, text, _ := tell(t, l.folder)
+	assert.Contains(t, text, "\nNo error was logged. A transfer stood still, and the log does not show whether it went on.\n")
+}
+
+func TestCallsFromAWaitThatPassedAreNotShownAsTheLast(t *testing.T) {
+	for _, end := range []monitor.Event{lost(process(1)), verdictEvent(monitor.Verdict{Cause: monitor.CauseDied})} {
+		l, job := newLogs(t), jobtest.New(2, 1).Open("a1").Call("a1", "AllGather")
+		calls := func(rank int) monitor.Event {
+			return monitor.Event{Kind: monitor.KindCalls, AtVerdict: true, Communicator: &job[rank].Take().Communicators[0]}
+		}
+		l.write(process(1), 99.9, calls(1))
+		l.write(process(0), 100, verdictEvent(monitor.Verdict{Cause: monitor.CauseIdle}), calls(0))
+		l.write(process(0), 130, monitor.Event{Kind: monitor.KindResumed})
+		job.Call("a1", "AllReduce")
+		last := calls(0)
+		last.AtVerdict = end.Kind == monitor.KindVerdict
+		l.write(process(0), 5000, end, last)
+		_, text, _ := tell(t, l.folder)
+		assert.Regexp(t, `LAST CALL\na1 +2 +0 +node0 .* AllReduce #2.*\na1 +2 +1 +- +- +unknown\n`, text)
+	}
+}
+
+func TestAFolderWhoseFilesAreNotReadDoesNotPassForHealthy(t *testing.T) {
+	l := newLogs(t)
+	var joined []byte
+	for i := range 2 {
+		l.write(process(i), 1, failure("failed"))
+		text, err := os.ReadFile(l.path(process(i)))
+		require.NoError(t, err)
+		joined = append(joined, text...)
+	}
+	for name, note := range map[string]string{
+		"weft-a-1-2.jsonl.gz": "compressed or renamed",
+		"weft-all.jsonl":      "joins the logs of several processes",
+		"node01.json":         "give saved reports as files",
+	} {
+		folder := t.TempDir()
+		require.NoError(t, os.WriteFile(filepath.Join(folder, name), joined, 0o600))
+		var notes Notes
+		_, err := story.Find([]string{folder}, &notes)
+		require.Error(t, err, name)
+		assert.Contains(t, strings.Join(notes.Lines(), "\n"), note)
 	}
 }
 
 func TestErrorsThatBlameEachOtherStillHaveACause(t *testing.T) {
 	l := newLogs(t)
-	l.write(process(0), 2, about(monitor.KindError, process(1), "gave up: nothing has come from the peer's host"))
-	l.write(process(1), 1, about(monitor.KindError, process(0), "gave up: nothing has come from the peer's host"))
+	l.write(process(0), 2, blames(process(1), monitor.PeerSilent))
+	l.write(process(1), 1, blames(process(0), monitor.PeerSilent))
 	_, text, _ := tell(t, l.folder)
 	assert.Contains(t, text, "FIRST CAUSE\n12:00:01 rank 1 (node1:1), error")
 }
@@ -206,6 +269,9 @@ func TestEventsThatWentToAUsersOwnFolderAreFound(t *testing.T) {
 		l.folder = fmt.Sprint(taken, ".", os.Geteuid(), ending)
 		require.NoError(t, os.Mkdir(l.folder, 0o700))
 		require.NoError(t, os.WriteFile(taken, nil, 0o600))
+		runs, err := story.Find([]string{taken}, &Notes{})
+		require.NoError(t, err, "a healthy job")
+		require.Empty(t, runs)
 		l.write(process(0), 1, failure("found"))
 		for _, path := range []string{taken, taken + "/node0"} {
 			require.True(t, story.IsLog(path), path)
@@ -222,6 +288,14 @@ func TestAnEventLogOfRelease020OpensWhole(t *testing.T) {
 	require.Len(t, told.Consequences, 2)
 	require.Len(t, told.Others, 1)
 	assert.Equal(t, 7, told.Consequences[0].Events+told.Consequences[1].Events+told.Others[0].Events)
+}
+
+func TestAWaitInALogOfRelease020IsKnownByItsWords(t *testing.T) {
+	folder := t.TempDir()
+	require.NoError(t, os.WriteFile(folder+"/weft-alpha-7-0.jsonl", []byte(`{"time":"2026-12-25T12:00:00Z","kind":"failover","id":"6f","host":"alpha","pid":7,`+
+		`"message":"alpha eth0 -> beta (10.0.0.2): route eth0 -> eth0: the local link is down. No other route is known to work; trying for up to 1m0s"}`), 0o600))
+	_, text, _ := tell(t, folder)
+	assert.Regexp(t, `FIRST CAUSE\n.*the local link is down`, text)
 }
 
 func TestEveryStringOfAnEventStaysText(t *testing.T) {

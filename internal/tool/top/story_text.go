@@ -26,6 +26,8 @@ func StoryScreen(s story.Story, others []story.Run, size Size) []string {
 	cause, rest := []string{"No error and no lasting wait was logged."}, "EVENTS"
 	if c := s.Cause; c != nil {
 		cause, rest = append([]string{"FIRST CAUSE"}, wrapUpTo(incident(c), size.Width, size.Height/3)...), "OTHER EVENTS"
+	} else if mayHaveStalled(s.Others) {
+		cause = wrap("No error was logged. A transfer stood still, and the log does not show whether it went on.", size.Width)
 	}
 	var members []member
 	for _, e := range s.LastCalls {
@@ -38,6 +40,12 @@ func StoryScreen(s story.Story, others []story.Run, size Size) []string {
 		{lines: callTable(members, 0).lines(), worth: 3},
 		{lines: incidentLines(rest, s.Others, size), worth: 1},
 	}, size)
+}
+
+// mayHaveStalled goes by what else was logged, as no event ends a stall.
+func mayHaveStalled(all []*story.Incident) bool {
+	return slices.ContainsFunc(all, func(i *story.Incident) bool { return i.Kind == monitor.KindStall }) &&
+		!slices.ContainsFunc(all, func(i *story.Incident) bool { return i.Ended })
 }
 
 // wrapUpTo cuts a text to about so many lines, unless the width is zero.

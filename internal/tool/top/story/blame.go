@@ -36,7 +36,7 @@ func (b *blame) rootOf(e *event) *event {
 	var way []*event
 	for b.roots[e] == nil {
 		b.roots[e], way = e, append(way, e)
-		if e.blamesPeer() {
+		if e.PeerState != "" {
 			e = b.blamedBy(e)
 		}
 	}
@@ -53,7 +53,7 @@ func (b *blame) blamedBy(e *event) *event {
 	if peer.ID == "" { // only its host is known, as in release 0.2.0
 		peer = wire.Process{Host: e.peerHost}
 		errors := b.byHost[peer.Host]
-		if at := slices.IndexFunc(errors, func(other *event) bool { return other.by != e.by && (!other.blamesPeer() || other.at.Before(e.at)) }); at >= 0 {
+		if at := slices.IndexFunc(errors, func(other *event) bool { return other.by != e.by && (other.PeerState == "" || other.at.Before(e.at)) }); at >= 0 {
 			return errors[at]
 		}
 	} else if h := b.byProcess[peer.ID]; h != nil && h.firstError != nil {

@@ -77,6 +77,8 @@ type search struct {
 	entries   int
 	// failed says that something of this user's own could not be read.
 	failed bool
+	// report is a file that may be a saved report.
+	report string
 }
 
 // identity includes the file's owner, so that no user can add to another's story.
@@ -120,10 +122,16 @@ func (s *search) add(path string, depth int) error {
 		return fmt.Errorf("there are over %d files; name a folder that has fewer", maxEntries)
 	}
 	for _, entry := range entries {
-		if entry.IsDir() && depth < maxDepth || entry.Type().IsRegular() && isLogName(entry.Name()) {
-			if err := s.add(filepath.Join(path, entry.Name()), depth+1); err != nil {
+		switch below, isFile := filepath.Join(path, entry.Name()), entry.Type().IsRegular(); {
+		case entry.IsDir() && depth < maxDepth, isFile && isLogName(below):
+			if err := s.add(below, depth+1); err != nil {
 				return err
 			}
+		case isFile && isLogName(strings.TrimSuffix(below, filepath.Ext(below))):
+			s.failed = true
+			s.notes.Add(below, "skipped, as it is compressed or renamed")
+		case isFile && depth == 0 && filepath.Ext(below) == ".json":
+			s.report = below
 		}
 	}
 	return nil
@@ -157,6 +165,11 @@ func (s *search) addFile(file *os.File, info fs.FileInfo) {
 	}
 	tail := max(info.Size()-3*monitor.MaxLine, 0)
 	readEvents(io.NewSectionReader(file, tail, maxFile), func(e monitor.Event) bool { last = e; return true })
+	if last.Process != first.Process {
+		s.failed = true
+		s.notes.Add(file.Name(), "skipped, as it joins the logs of several processes; give weft top the files as weft wrote them")
+		return
+	}
 
 	who := identity{first.Process, ownerOf(info)}
 	p := s.processes[who]
@@ -198,9 +211,10 @@ func clean(e monitor.Event) monitor.Event {
 	const longestUptime = 1e9
 	e.Process, e.Peer, e.Culprit = e.Clean(), e.Peer.Clean(), e.Culprit.Clean()
 	e.Message, e.Uptime = log.Excerpt(e.Message, monitor.MaxLine), min(max(e.Uptime, 0), longestUptime)
-	for _, name := range []*string{&e.Kind, &e.Job, &e.Call, (*string)(&e.Cause)} {
+	for _, name := range []*string{&e.Kind, &e.Job, &e.Call, (*string)(&e.Cause), (*string)(&e.PeerState)} {
 		*name = log.Excerpt(*name, monitor.MaxJobID)
 	}
+	addFactsFromWording(&e)
 	if e.Communicator != nil {
 		s := monitor.Snapshot{Format: monitor.Format, Communicators: []monitor.Communicator{*e.Communicator}}
 		if e.Communicator = nil; s.Clean() == nil && len(s.Communicators) == 1 {

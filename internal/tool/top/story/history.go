@@ -20,14 +20,6 @@ import (
 // maxEvents bounds the unlike events that are kept of one process, apart from its errors and verdicts.
 const maxEvents = 64
 
-// The plugin's words for what happened at the other end. Logs of release 0.2.0 have nothing else to go by.
-const (
-	peerEnded   = "has exited or was killed"
-	peerClosed  = "the peer closed the connection"
-	peerReports = "the peer reports: "
-	peerSilent  = "nothing has come from the peer's host"
-)
-
 // history is what one process logged. Events that are alike are kept once.
 type history struct {
 	*process
@@ -39,6 +31,8 @@ type history struct {
 	atVerdicts map[string]time.Time
 	// open are the waits that have not ended.
 	open []*event
+	// passed is the time of the latest verdict whose wait has ended.
+	passed time.Time
 }
 
 // event stands for one or more events of a process.
@@ -121,23 +115,23 @@ func (h *history) add(logged monitor.Event) {
 		h.end(func(open *event) bool { return open.Kind == monitor.KindVerdict })
 		return
 	case monitor.KindRecovery, monitor.KindFailover:
-		h.end(func(open *event) bool { return open.Kind == monitor.KindFailover && !e.waitsForLink() })
+		h.end(func(open *event) bool { return open.Waits && open.peerHost == e.peerHost && !e.Waits })
 	case monitor.KindError:
 		// A route also fails when the process at its end does.
-		if strings.Contains(e.detail, peerEnded) || strings.Contains(e.detail, peerClosed) {
-			h.open = slices.DeleteFunc(h.open, func(open *event) bool { return open.waitsForLink() && open.peerHost == e.peerHost })
+		if e.PeerState == monitor.PeerEnded {
+			h.open = slices.DeleteFunc(h.open, func(open *event) bool { return open.Waits && open.peerHost == e.peerHost })
 		}
 	}
 	if e.Kind != monitor.KindError { // both ends of a route tell the same
-		e.detail = strings.Replace(e.detail, peerReports, "", 1)
+		e.detail = strings.Replace(e.detail, "the peer reports: ", "", 1)
 	}
 	e.likeness = likeness{e.Kind, pattern(e.detail, e.Host, e.peerHost), e.Culprit}
 	if e.Kind == monitor.KindVerdict && e.Culprit != (wire.Process{}) {
 		e.pattern = string(e.Cause) // each host may word it by its own view
 	}
-	if e.Kind == monitor.KindVerdict || e.waitsForLink() {
+	if e.Kind == monitor.KindVerdict || e.Waits {
 		// A wait is folded only once it has ended, as the last one may be the job's end.
-		if !slices.ContainsFunc(h.open, func(open *event) bool { return open.likeness == e.likeness }) && len(h.open) < maxEvents {
+		if !slices.ContainsFunc(h.open, func(open *event) bool { return open.likeness == e.likeness && open.peerHost == e.peerHost }) && len(h.open) < maxEvents {
 			e.count, h.open = 1, append(h.open, e)
 		}
 		return
@@ -168,19 +162,11 @@ func (h *history) end(is func(*event) bool) {
 		if e.ended = is(e); e.ended {
 			h.keep(e)
 		}
+		if e.ended && e.Kind == monitor.KindVerdict {
+			h.passed = e.Time
+		}
 		return e.ended
 	})
-}
-
-// waitsForLink is true for a failover that had nowhere to go.
-func (e *event) waitsForLink() bool {
-	return e.Kind == monitor.KindFailover && (strings.Contains(e.detail, "trying for up to") || strings.Contains(e.detail, "Waiting for up to"))
-}
-
-// blamesPeer is true for an error that says only what happened at the other end.
-func (e *event) blamesPeer() bool {
-	signs := []string{peerEnded, peerClosed, peerReports, peerSilent}
-	return e.Kind == monitor.KindError && e.peerHost != "" && slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(e.detail, sign) })
 }
 
 // pattern leaves out the hosts, and every word with a digit.

@@ -34,11 +34,23 @@ type Run struct {
 func Find(paths []string, notes Notes) ([]Run, error) {
 	s := search{notes: notes, processes: map[identity]*process{}, seen: map[[2]uint64]bool{}}
 	for _, path := range paths {
-		for _, place := range append(ownFolders(path), path) {
+		own := ownFolders(path)
+		for _, place := range own {
 			if err := s.add(place, 0); err != nil {
 				return nil, err
 			}
 		}
+		failed := s.failed
+		if err := s.add(path, 0); err != nil {
+			return nil, err
+		}
+		if len(own) > 0 { // then path is another user's
+			s.failed = failed
+		}
+	}
+	if len(s.processes) == 0 && s.report != "" {
+		s.failed = true
+		notes.Add(s.report, "skipped; give saved reports as files, and not by their folder")
 	}
 	if len(s.processes) == 0 && s.failed {
 		return nil, errors.New("no event could be read")

@@ -1,6 +1,7 @@
 package story
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -21,7 +22,7 @@ type Story struct {
 	Consequences []*Incident `json:"consequences"`
 	// Others is the rest, in the order of time.
 	Others []*Incident `json:"others"`
-	// Stuck says that the log ends with a verdict whose wait had not ended.
+	// Stuck says that a wait for a rank or for a link never ended.
 	Stuck bool `json:"stuck"`
 	// LastCalls has each process's latest record of each communicator.
 	LastCalls []monitor.Event `json:"lastCalls"`
@@ -49,19 +50,38 @@ func (r Run) Tell(notes Notes) Story {
 	for _, host := range slices.Sorted(maps.Keys(ahead)) {
 		notes.Add(host, "its clock seems to be off by %v, so its times are corrected", ahead[host].Round(time.Second))
 	}
-	s := Story{Run: r, LastCalls: []monitor.Event{}}
+	s := Story{Run: r}
 	var all []*event
 	for _, h := range histories {
 		for _, e := range slices.Concat(h.events, h.open) {
 			e.at, all = e.Time.Add(-ahead[h.Host]), append(all, e)
 		}
-		for _, id := range slices.Sorted(maps.Keys(h.communicators)) {
-			s.LastCalls = append(s.LastCalls, h.communicators[id])
-		}
 	}
 	slices.SortStableFunc(all, byTime)
+	s.LastCalls = lastCalls(histories, all, ahead)
 	s.sort(all, newBlame(histories), notes)
 	return s
+}
+
+// lastCalls leaves out a process whose latest record is from a wait that the job got over, as it has made calls since.
+func lastCalls(histories []*history, all []*event, ahead map[string]time.Duration) []monitor.Event {
+	var since time.Time
+	for _, h := range histories {
+		if at := h.passed.Add(verdictSpread - ahead[h.Host]); !h.passed.IsZero() && at.After(since) {
+			since = at
+		}
+	}
+	if at := slices.IndexFunc(all, (*event).isOpenVerdict); at >= 0 && all[at].at.Add(-verdictSpread).Before(since) {
+		since = all[at].at.Add(-verdictSpread)
+	}
+	calls := []monitor.Event{}
+	for _, h := range histories {
+		records := slices.SortedFunc(maps.Values(h.communicators), func(a, b monitor.Event) int { return cmp.Compare(a.Communicator.ID, b.Communicator.ID) })
+		if slices.ContainsFunc(records, func(e monitor.Event) bool { return !e.AtVerdict || e.Time.Add(-ahead[h.Host]).After(since) }) {
+			calls = append(calls, records...)
+		}
+	}
+	return calls
 }
 
 func byTime(a, b *event) int { return a.at.Compare(b.at) }
@@ -73,7 +93,7 @@ func (s *Story) sort(all []*event, blame *blame, notes Notes) {
 	}
 	all = slices.Concat(blame.lost, all)
 	slices.SortStableFunc(all, byTime)
-	named := slices.ContainsFunc(all, func(e *event) bool { return e.Kind == monitor.KindVerdict && !e.ended && !e.isPartial() })
+	named := slices.ContainsFunc(all, func(e *event) bool { return e.isOpenVerdict() && !e.isPartial() })
 	at := slices.IndexFunc(all, func(e *event) bool { return e.isTrouble() && blame.rootOf(e) == e && (!named || !e.isPartial()) })
 	if at < 0 {
 		s.Consequences, s.Others = []*Incident{}, fold(all)
@@ -83,7 +103,7 @@ func (s *Story) sort(all []*event, blame *blame, notes Notes) {
 	var cause, consequences, others []*event
 	for _, e := range all {
 		root := blame.rootOf(e)
-		s.Stuck = s.Stuck || e.Kind == monitor.KindVerdict && !e.ended
+		s.Stuck = s.Stuck || e.isOpenWait()
 		switch {
 		case e == first || e.likeness == first.likeness && root == e && !e.ended && e.Kind != KindLost:
 			cause = append(cause, e)
@@ -101,8 +121,12 @@ func (s *Story) sort(all []*event, blame *blame, notes Notes) {
 
 // isTrouble is for what failed the job, or held it up to the end.
 func (e *event) isTrouble() bool {
-	return e.Kind == monitor.KindError || e.Kind == KindLost || !e.ended && (e.Kind == monitor.KindVerdict || e.waitsForLink())
+	return e.Kind == monitor.KindError || e.Kind == KindLost || e.isOpenWait()
 }
+
+func (e *event) isOpenVerdict() bool { return e.Kind == monitor.KindVerdict && !e.ended }
+
+func (e *event) isOpenWait() bool { return e.isOpenVerdict() || e.Waits && !e.ended }
 
 // isPartial is for the verdict of a host that could not see the rank that it waited for.
 func (e *event) isPartial() bool {
@@ -114,8 +138,8 @@ func (e *event) follows(cause *event) bool {
 	if e.at.Before(cause.at) && !e.isPartial() || e.ended {
 		return false
 	}
-	return e.Kind == KindLost || e.Kind == monitor.KindVerdict || e.Kind == monitor.KindStall || e.waitsForLink() ||
-		e.Kind == monitor.KindError && cause.waitsForLink() && e.peerHost != ""
+	return e.Kind == KindLost || e.Kind == monitor.KindVerdict || e.Kind == monitor.KindStall || e.Waits ||
+		e.Kind == monitor.KindError && cause.Waits && e.peerHost != ""
 }
 
 // fold keeps the order of time.
