@@ -26,7 +26,7 @@ var (
 	// linePrefix is that of srun or pdsh, of MPICH or kubectl, or of torchrun.
 	linePrefix = regexp.MustCompile(`^(?:(?:P\d+)? *[\w.@-]+: |\[[^\]"{]+\][ :])`)
 	// Open MPI's tag starts each block that it reads, and so may be within a line. A time may come before it.
-	openMPITag    = regexp.MustCompile(`(?:\[?\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}\]?)?(\[[^\[\]"{]+,\d+\]<std(?:out|err)>:)`)
+	openMPITag    = regexp.MustCompile(`(?:\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4})?(\[[^\[\]"{]+,\d+\]<std(?:out|err)>:)`)
 	openMPITagEnd = []byte("]<std")
 	// These cannot be inside a report, where a string's quotes are escaped.
 	reportStart, pieceStart = []byte(`{"findings":`), []byte(`{"piece":`)

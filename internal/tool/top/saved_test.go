@@ -96,12 +96,6 @@ func TestReportsThatALauncherCutsAndMixesArePutTogether(t *testing.T) {
 		}
 		return len(part), written
 	}
-	second := 0
-	timed := func(host int, rest string) (int, string) {
-		taken, written := tagged(host, rest)
-		second++
-		return taken, strings.ReplaceAll(written, "[1,", noon.Add(time.Duration(second)*time.Second).Format(time.ANSIC)+"[1,")
-	}
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 3 {
 		assert.Equal(t, want, read(mix(random, pieces, srun)).Snapshots(), "srun")
@@ -109,7 +103,6 @@ func TestReportsThatALauncherCutsAndMixesArePutTogether(t *testing.T) {
 		assert.Equal(t, want, read(mix(random, lines, labelled)).Snapshots(), "srun --label, with a wrapper")
 		assert.Equal(t, want, read(mix(random, lines, tagged)).Snapshots(), "mpirun --tag-output, with a wrapper")
 		assert.Equal(t, want, read(mix(random, pieces, tagged)).Snapshots(), "mpirun --tag-output")
-		assert.Equal(t, want, read(mix(random, pieces, timed)).Snapshots(), "mpirun --tag-output --timestamp-output")
 	}
 
 	first := strings.SplitAfter(pieces[0], "\n")
@@ -142,6 +135,15 @@ func TestABadHostCostsOnlyItsOwnPart(t *testing.T) {
 	}
 	assert.Equal(t, []string{"node0: skipped, as it is empty (and 511 more like it)"}, saved.Lines())
 	assert.Zero(t, saved.Reports)
+}
+
+func TestATaggedReportMayBeCutAnywhere(t *testing.T) {
+	whole := strings.TrimSpace(line(t, rank(0, on(1))))
+	for _, tag := range []string{"[1,0]<stdout>:", "Thu Dec  3 20:53:09 2026[1,0]<stdout>:"} {
+		for cut := range whole {
+			require.Len(t, read(tag+whole[:cut]+tag+whole[cut:]).Snapshots(), 1, whole[:cut])
+		}
+	}
 }
 
 func TestAReportWhoseStartPdshDroppedIsNamed(t *testing.T) {
