@@ -71,6 +71,7 @@ type process struct {
 	held     []func() // while it is stopped
 	alarm    time.Time
 	recorded int
+	nicReads int
 }
 
 func newWorld(job jobtest.Job, seed uint64) *world {
@@ -185,9 +186,11 @@ func (p *process) Snapshot() monitor.Snapshot {
 	return s
 }
 
+func (p *process) ReadNICs(*monitor.Traffic) { p.nicReads++ }
+
 func (p *process) LastCall() (uint64, time.Duration) {
 	last, _ := p.Rank.LastCall()
-	return p.Calls, p.world.clock() + seconds(last.Age)
+	return p.Calls, p.world.clock() + monitor.Duration(last.Age)
 }
 
 func (p *process) Report(v monitor.Verdict, _ int) {

@@ -137,6 +137,20 @@ func TestABadHostCostsOnlyItsOwnPart(t *testing.T) {
 	assert.Zero(t, saved.Reports)
 }
 
+func TestATaggedReportMayBeCutAnywhere(t *testing.T) {
+	whole := strings.TrimSpace(line(t, rank(0, on(1))))
+	for _, tag := range []string{"[1,0]<stdout>:", "Thu Dec  3 20:53:09 2026[1,0]<stdout>:"} {
+		for cut := range whole {
+			require.Len(t, read(tag+whole[:cut]+tag+whole[cut:]).Snapshots(), 1, whole[:cut])
+		}
+	}
+}
+
+func TestAReportWhoseStartPdshDroppedIsNamed(t *testing.T) {
+	long := line(t, slices.Repeat([]monitor.Snapshot{talkative(0)}, 40)...)
+	assert.Contains(t, strings.Join(read("n1: "+long[len(long)-128<<10:]).Lines(), "\n"), "pdsh keeps only the last 128 KiB of a line")
+}
+
 type endless string
 
 func (e endless) Read(into []byte) (int, error) {

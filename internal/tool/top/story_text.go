@@ -19,13 +19,15 @@ import (
 // StoryScreen is as much of a story as fits. others are the runs that were not told.
 func StoryScreen(s story.Story, others []story.Run, size Size) []string {
 	title := fmt.Sprintf("Job %s%s: %s on %s logged events, %s.", s.Name, ofUser(s.UID),
-		counted(s.Processes, "process", "processes"), counted(s.Hosts, "host", "hosts"), period(s.Run))
+		verdict.Counted(s.Processes, "process", "processes"), verdict.Counted(s.Hosts, "host", "hosts"), period(s.Run))
 	if len(others) > 0 {
-		title += fmt.Sprintf(" %s here: --list shows all, and --id %s picks the next.", counted(len(others), "other job is", "other jobs are"), shellWord(others[0].Name))
+		title += fmt.Sprintf(" %s here: --list shows all, and --id %s picks the next.", verdict.Counted(len(others), "other job is", "other jobs are"), shellWord(others[0].Name))
 	}
 	cause, rest := []string{"No error and no lasting wait was logged."}, "EVENTS"
 	if c := s.Cause; c != nil {
 		cause, rest = append([]string{"FIRST CAUSE"}, wrapUpTo(incident(c), size.Width, size.Height/3)...), "OTHER EVENTS"
+	} else if mayHaveStalled(s.Others) {
+		cause = wrap("No error was logged. A transfer stood still, and the log does not show whether it went on.", size.Width)
 	}
 	var members []member
 	for _, e := range s.LastCalls {
@@ -38,6 +40,12 @@ func StoryScreen(s story.Story, others []story.Run, size Size) []string {
 		{lines: callTable(members, 0).lines(), worth: 3},
 		{lines: incidentLines(rest, s.Others, size), worth: 1},
 	}, size)
+}
+
+// mayHaveStalled goes by what else was logged, as no event ends a stall.
+func mayHaveStalled(all []*story.Incident) bool {
+	return slices.ContainsFunc(all, func(i *story.Incident) bool { return i.Kind == monitor.KindStall }) &&
+		!slices.ContainsFunc(all, func(i *story.Incident) bool { return i.Ended })
 }
 
 // wrapUpTo cuts a text to about so many lines, unless the width is zero.

@@ -40,7 +40,7 @@ type Notes interface {
 // IsLog reports whether path is a folder, or has the name of an event log's file.
 func IsLog(path string) bool {
 	info, err := os.Stat(path)
-	return err == nil && info.IsDir() || isLogName(path) || len(ownFolders(path)) > 0 && err != nil
+	return err == nil && info.IsDir() || isLogName(path) || len(monitor.OwnFolders(path)) > 0 || err != nil && len(ownFolders(path)) > 0
 }
 
 func isLogName(path string) bool {
@@ -51,10 +51,7 @@ func isLogName(path string) bool {
 // ownFolders finds where this user's events went if another user had taken path or a folder above it.
 func ownFolders(path string) (found []string) {
 	for path, _ = filepath.Abs(path); path != filepath.Dir(path); path = filepath.Dir(path) {
-		own := monitor.OwnFolder(path, os.Geteuid())
-		if info, err := os.Lstat(own); err == nil && info.IsDir() && ownerOf(info) == os.Geteuid() {
-			found = append(found, own)
-		}
+		found = append(found, monitor.OwnFolders(path)...)
 	}
 	return found
 }
@@ -80,6 +77,8 @@ type search struct {
 	entries   int
 	// failed says that something of this user's own could not be read.
 	failed bool
+	// report is a file that may be a saved report.
+	report string
 }
 
 // identity includes the file's owner, so that no user can add to another's story.
@@ -123,10 +122,16 @@ func (s *search) add(path string, depth int) error {
 		return fmt.Errorf("there are over %d files; name a folder that has fewer", maxEntries)
 	}
 	for _, entry := range entries {
-		if entry.IsDir() && depth < maxDepth || entry.Type().IsRegular() && isLogName(entry.Name()) {
-			if err := s.add(filepath.Join(path, entry.Name()), depth+1); err != nil {
+		switch below, isFile := filepath.Join(path, entry.Name()), entry.Type().IsRegular(); {
+		case entry.IsDir() && depth < maxDepth, isFile && isLogName(below):
+			if err := s.add(below, depth+1); err != nil {
 				return err
 			}
+		case isFile && isLogName(strings.TrimSuffix(below, filepath.Ext(below))):
+			s.failed = true
+			s.notes.Add(below, "skipped, as it is compressed or renamed")
+		case isFile && depth == 0 && filepath.Ext(below) == ".json":
+			s.report = below
 		}
 	}
 	return nil
@@ -160,6 +165,11 @@ func (s *search) addFile(file *os.File, info fs.FileInfo) {
 	}
 	tail := max(info.Size()-3*monitor.MaxLine, 0)
 	readEvents(io.NewSectionReader(file, tail, maxFile), func(e monitor.Event) bool { last = e; return true })
+	if last.Process != first.Process {
+		s.failed = true
+		s.notes.Add(file.Name(), "skipped, as it joins the logs of several processes; give weft top the files as weft wrote them")
+		return
+	}
 
 	who := identity{first.Process, ownerOf(info)}
 	p := s.processes[who]
@@ -168,7 +178,7 @@ func (s *search) addFile(file *os.File, info fs.FileInfo) {
 		s.processes[who] = p
 	}
 	if p.files == nil || first.Time.Before(p.first) {
-		p.first, p.started = first.Time, first.Time.Add(-seconds(first.Uptime))
+		p.first, p.started = first.Time, first.Time.Add(-monitor.Duration(first.Uptime))
 	}
 	if p.files = append(p.files, file.Name()); last.Time.After(p.last) {
 		p.last = last.Time
@@ -201,9 +211,10 @@ func clean(e monitor.Event) monitor.Event {
 	const longestUptime = 1e9
 	e.Process, e.Peer, e.Culprit = e.Clean(), e.Peer.Clean(), e.Culprit.Clean()
 	e.Message, e.Uptime = log.Excerpt(e.Message, monitor.MaxLine), min(max(e.Uptime, 0), longestUptime)
-	for _, name := range []*string{&e.Kind, &e.Job, &e.Call, (*string)(&e.Cause)} {
+	for _, name := range []*string{&e.Kind, &e.Job, &e.Call, (*string)(&e.Cause), (*string)(&e.PeerState)} {
 		*name = log.Excerpt(*name, monitor.MaxJobID)
 	}
+	addFactsFromWording(&e)
 	if e.Communicator != nil {
 		s := monitor.Snapshot{Format: monitor.Format, Communicators: []monitor.Communicator{*e.Communicator}}
 		if e.Communicator = nil; s.Clean() == nil && len(s.Communicators) == 1 {
@@ -212,5 +223,3 @@ func clean(e monitor.Event) monitor.Event {
 	}
 	return e
 }
-
-func seconds(count float64) time.Duration { return time.Duration(count * float64(time.Second)) }
