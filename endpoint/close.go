@@ -102,7 +102,7 @@ func (c *comm) askToCloseLocked(cause error) {
 func (c *comm) handleClose(message *wire.Close) {
 	c.locked(func() {
 		c.life.peerClose = message
-		cause := fault.Remote.Errorf("the peer closed the connection before this transfer was done")
+		cause := fault.Remote.Errorf("%w before this transfer was done", ErrPeerClosed)
 		if f := message.Fault; f != nil {
 			c.sendCloseLocked(fault.Remote.Errorf("%s", f.Cause))
 			kind := fault.Remote

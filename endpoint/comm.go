@@ -103,6 +103,12 @@ type CommError struct {
 	error
 }
 
+// These mark a connection that the peer has ended, with or without an error of its own.
+var (
+	ErrPeerClosed = errors.New("the peer closed the connection")
+	ErrPeerFailed = errors.New("the peer reports")
+)
+
 func (e CommError) Unwrap() error { return e.error }
 
 // describe says which connection err happened on.
@@ -200,5 +206,5 @@ func (c *comm) Handle(message *wire.Message) {
 
 // peerReports passes on the peer's words, cut to what a log line holds.
 func peerReports(kind fault.Kind, cause string) error {
-	return kind.Errorf("the peer reports: %.700s", cause)
+	return kind.Errorf("%w: %.700s", ErrPeerFailed, cause)
 }

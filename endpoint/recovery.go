@@ -47,7 +47,7 @@ func (s *SendComm) handleTroubleLocked(trouble *wire.Drop) {
 
 // reportedLocked is the cause that the receiver gave for the loss of a path.
 func (s *SendComm) reportedLocked(p *path, drop *wire.Drop) error {
-	cause := peerReports(fault.Remote, drop.Cause)
+	cause := fault.Remote.Errorf("%s", peerReports(fault.Remote, drop.Cause).Error()) // the path has failed, and not the peer
 	if drop.Unreached {
 		return fmt.Errorf("%w. %s", cause, s.router.Advice(p.timing.Route))
 	}

@@ -20,7 +20,8 @@ import (
 const flushTimeout = 2 * time.Second
 
 var eventKinds = map[log.Level]string{
-	log.Warn: monitor.KindWarning, log.Stall: monitor.KindStall, log.Failover: monitor.KindFailover, log.Recovery: monitor.KindRecovery, log.Error: monitor.KindError,
+	log.Warn: monitor.KindWarning, log.Stall: monitor.KindStall, log.Failover: monitor.KindFailover, log.Outage: monitor.KindFailover,
+	log.Recovery: monitor.KindRecovery, log.Error: monitor.KindError,
 }
 
 // monitoring sees every line on its way to NCCL, which may hide it, and keeps the
@@ -45,13 +46,15 @@ type monitoring struct {
 	recent         []monitor.Notice
 }
 
-func (m *monitoring) log(level log.Level, line string) { m.logAbout(wire.Process{}, level, line) }
+func (m *monitoring) log(level log.Level, line string) {
+	m.logAbout(monitor.Connection{Waits: level == log.Outage}, level, line)
+}
 
-func (m *monitoring) logAbout(peer wire.Process, level log.Level, line string) {
+func (m *monitoring) logAbout(c monitor.Connection, level log.Level, line string) {
 	if level != log.Info {
 		m.remember(eventKinds[level], line)
 		if events := m.eventLog(); events != nil {
-			events.RecordAbout(peer, eventKinds[level], line)
+			events.RecordAbout(c, eventKinds[level], line)
 		}
 		level = log.Warn
 	}

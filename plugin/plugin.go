@@ -225,7 +225,7 @@ func (p *Plugin) Report(err error) fault.Kind {
 		return kind
 	}
 	failed, isComm := errors.AsType[endpoint.CommError](err)
-	p.monitor.logAbout(failed.Peer, log.Error, log.Printable(err.Error()))
+	p.monitor.logAbout(connectionOf(failed), log.Error, log.Printable(err.Error()))
 	// A peer that is lost fails many connections, each with a message of its own.
 	summary, cause := "a network call failed", fault.Pattern(err)
 	if isComm && kind == fault.Remote {

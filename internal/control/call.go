@@ -87,7 +87,7 @@ func (s *session) dialFirstLocked() {
 // firstDialFailedLocked gives up at once only if every route has said so. One refusal
 // may come from a firewall on one NIC, or from another host that has the same address.
 func (s *session) firstDialFailedLocked(by *candidate) {
-	if errors.Is(by.failure, errGone) && (by == s.candidates[0] || s.node.layout.isNeighbour(by.remote)) {
+	if errors.Is(by.failure, ErrGone) && (by == s.candidates[0] || s.node.layout.isNeighbour(by.remote)) {
 		s.refused = true
 	}
 	if !slices.ContainsFunc(s.candidates, func(c *candidate) bool { return !isFinal(c.failure) }) {
@@ -98,7 +98,7 @@ func (s *session) firstDialFailedLocked(by *candidate) {
 }
 
 func isFinal(failure error) bool {
-	return failure != nil && (errors.Is(failure, errGone) || fault.KindOf(failure) != fault.Remote)
+	return failure != nil && (errors.Is(failure, ErrGone) || fault.KindOf(failure) != fault.Remote)
 }
 
 // ageFirstDialLocked dials again, and gives up in the end.
@@ -120,7 +120,7 @@ func (s *session) ageFirstDialLocked() {
 
 // firstFailureLocked says what became of the likeliest route to each address.
 func (s *session) firstFailureLocked() error {
-	if at := slices.IndexFunc(s.candidates, func(c *candidate) bool { return isFinal(c.failure) }); at >= 0 && (s.refused || !errors.Is(s.candidates[at].failure, errGone)) {
+	if at := slices.IndexFunc(s.candidates, func(c *candidate) bool { return isFinal(c.failure) }); at >= 0 && (s.refused || !errors.Is(s.candidates[at].failure, ErrGone)) {
 		return s.candidates[at].failure
 	}
 	var told []netip.AddrPort

@@ -28,8 +28,8 @@ func (n *Node) keepAlive() net.KeepAliveConfig {
 	}
 }
 
-// errGone marks the failures which show that the host is there and the process is not.
-var errGone = errors.New("has exited or was killed")
+// ErrGone marks the failures which show that the host is there and the process is not.
+var ErrGone = errors.New("has exited or was killed")
 
 func (n *Node) connect(ctx context.Context, by route, limit time.Duration) (*net.TCPConn, error) {
 	dialer := net.Dialer{Timeout: limit, KeepAliveConfig: n.keepAlive()}
@@ -69,10 +69,10 @@ func (n *Node) explain(to netip.AddrPort, err error) error {
 	case fault.OutOfDescriptors(err):
 		return fault.Explain(err)
 	case refused && here.holds(to.Addr()):
-		return fault.Remote.Errorf("the peer's control port %v refuses connections: its process %w", to, errGone)
+		return fault.Remote.Errorf("the peer's control port %v refuses connections: its process %w", to, ErrGone)
 	case refused:
 		return fault.Remote.Errorf("the peer's control port %v refuses connections: its process %w. "+
-			"If it still runs, a firewall rejects the port: %s", to, errGone, cure)
+			"If it still runs, a firewall rejects the port: %s", to, ErrGone, cure)
 	case errors.Is(err, unix.ENETUNREACH):
 		return fault.Remote.Errorf("%v: this host has no route there", to)
 	case !errors.Is(err, unix.EHOSTUNREACH) && !errors.Is(err, unix.EACCES) && !os.IsTimeout(err):
@@ -105,7 +105,7 @@ func (n *Node) greet(ctx context.Context, conn *net.TCPConn, hello wire.Hello) (
 		// Even a reset may be the network's. If the process is gone, the next dial is refused.
 		err = fault.Remote.Errorf("%v: the connection was lost as it began: %w", conn.RemoteAddr(), err)
 	default:
-		err = fault.Remote.Errorf("the process at %v did not accept this handle (%w): the one that made it %w", conn.RemoteAddr(), err, errGone)
+		err = fault.Remote.Errorf("the process at %v did not accept this handle (%w): the one that made it %w", conn.RemoteAddr(), err, ErrGone)
 	}
 	if err != nil {
 		abort(conn)

@@ -156,7 +156,7 @@ func (s *session) dialFailedLocked(by *candidate, failure error) {
 	case s.retired:
 	case !s.established:
 		s.firstDialFailedLocked(by)
-	case errors.Is(failure, errGone) && by.proven:
+	case errors.Is(failure, ErrGone) && by.proven:
 		s.noteHangUpLocked()
 		s.refused = true
 	case by.bound && by.failures <= maxStrays/2:

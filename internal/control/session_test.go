@@ -150,7 +150,7 @@ func TestACallBackNeedsTheSecretThatWasCalledWith(t *testing.T) {
 	}
 	require.NoError(t, greet())
 	hello.Secret[0]++
-	require.ErrorIs(t, greet(), errGone)
+	require.ErrorIs(t, greet(), ErrGone)
 	exchange(t, caller, called, 1, func(int) {})
 }
 

@@ -40,8 +40,11 @@ type watch struct {
 	left        bool
 }
 
+// ErrSilent marks the end of an outage in which the peer's host was never heard.
+var ErrSilent = errors.New("nothing has come from the peer's host")
+
 func exited() error {
-	return fault.Remote.Errorf("the peer's process has exited or was killed. Look in its log for the first error")
+	return fault.Remote.Errorf("the peer's process %w. Look in its log for the first error", ErrGone)
 }
 
 func (s *session) linkEndedLocked(cause error) {
@@ -107,8 +110,8 @@ func (s *session) onTimerLocked() {
 	case s.left, s.hasDiedLocked():
 		s.loseLocked(exited())
 	case s.unreachable >= limit:
-		s.loseLocked(fault.Remote.Errorf("gave up after an outage of %v (NCCL_WEFT_OUTAGE_TIMEOUT): nothing has come from the peer's host, "+
-			"and the control channel was tried %s. Check that host, and the links to it", limit, s.triedLocked()))
+		s.loseLocked(fault.Remote.Errorf("gave up after an outage of %v (NCCL_WEFT_OUTAGE_TIMEOUT): %w, "+
+			"and the control channel was tried %s. Check that host, and the links to it", limit, ErrSilent, s.triedLocked()))
 	default:
 		s.dropStrayLocked()
 		s.pruneLocked()

@@ -18,6 +18,7 @@ const (
 	Warn
 	Stall
 	Failover
+	Outage // a failover with nowhere to go
 	Recovery
 	Error
 )

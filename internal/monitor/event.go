@@ -35,6 +35,15 @@ const (
 	PeerSilent PeerState = "silent"
 )
 
+// Connection is what an event says of one, apart from its message.
+type Connection struct {
+	// Peer is the other end, if the connection has failed.
+	Peer      wire.Process `json:"peer,omitzero"`
+	PeerState PeerState    `json:"peerState,omitempty"`
+	// Waits marks a failover that had nowhere to go.
+	Waits bool `json:"waits,omitempty"`
+}
+
 // Event is one line.
 type Event struct {
 	Time time.Time `json:"time"`
@@ -48,11 +57,7 @@ type Event struct {
 	// Uptime is the seconds since weft started in the process, which tells two runs of a job apart.
 	Uptime float64 `json:"uptime,omitempty"`
 
-	// Peer is the other end of a connection that failed.
-	Peer      wire.Process `json:"peer,omitzero"`
-	PeerState PeerState    `json:"peerState,omitempty"`
-	// Waits marks a failover that had nowhere to go.
-	Waits bool `json:"waits,omitempty"`
+	Connection
 	// These belong to a verdict.
 	Cause   Cause        `json:"cause,omitempty"`
 	Culprit wire.Process `json:"culprit,omitzero"`

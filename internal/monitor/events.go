@@ -55,12 +55,13 @@ func open(to store, source Source, g fault.Guard, failed func(error)) *EventLog 
 }
 
 // Record queues an event. The process's last calls follow an error.
-func (l *EventLog) Record(kind, message string) { l.RecordAbout(wire.Process{}, kind, message) }
+func (l *EventLog) Record(kind, message string) { l.RecordAbout(Connection{}, kind, message) }
 
-// RecordAbout is Record for an event that concerns a peer.
-func (l *EventLog) RecordAbout(peer wire.Process, kind, message string) {
+// RecordAbout is Record for an event of a connection.
+func (l *EventLog) RecordAbout(c Connection, kind, message string) {
 	e := l.event(kind, message)
-	e.Peer = peer.Clean()
+	c.Peer = c.Peer.Clean()
+	e.Connection = c
 	l.add(e)
 }
 

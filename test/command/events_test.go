@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -62,10 +63,24 @@ func TestStallsAndErrorsAreRecorded(t *testing.T) {
 	last := all[len(all)-1]
 	assert.Equal(t, "error", last.Kind)
 	assert.Equal(t, sender.Warnings()[len(all)-1], "NET/weft "+last.Message)
+	assert.Equal(t, monitor.PeerEnded, last.PeerState)
 	assert.Equal(t, "node", last.Host)
 	assert.Equal(t, "7", last.Rank)
 	assert.Equal(t, sender.PID(), last.PID)
 	assert.WithinDuration(t, time.Now(), last.Time, harness.Timeout)
+}
+
+func TestAWaitForALinkIsMarkedAsOne(t *testing.T) {
+	t.Parallel()
+	first, second := harness.TwoHosts(t, 1)
+	directory := t.TempDir()
+	j := harness.JobSpec{A: harness.RankSpec{Host: first, Env: []string{"NCCL_WEFT_EVENT_DIR=" + directory}}, B: harness.RankSpec{Host: second}}.Start(t)
+	first.Run("ip", "link", "set", "eth0", "down")
+	j.Await("a wait in the log", func() bool {
+		return slices.ContainsFunc(readEvents(t, directory), func(e monitor.Event) bool { return e.Waits })
+	})
+	j.A.Kill()
+	j.B.Kill()
 }
 
 func TestOnlyAProcessWithAnEventLeavesAFile(t *testing.T) {

@@ -21,6 +21,8 @@ type Report struct {
 	Alert, Cause string
 }
 
+const waitKind = "waits"
+
 type reporter struct {
 	due []Report
 	// unreported is the failure that this comm was the first to meet.
@@ -141,7 +143,7 @@ func (r *Router) reportWait(h *Health, now time.Time) {
 
 func (r *Router) reportNoRoute(f *routeFailure) {
 	limit, ruledOut := r.outage.limit(), r.choice.describeRuledOut()
-	r.reports.report(f, fmt.Sprintf("No other route is known to work; trying for up to %v%s", limit, ruledOut), "waits",
+	r.reports.report(f, fmt.Sprintf("No other route is known to work; trying for up to %v%s", limit, ruledOut), waitKind,
 		fmt.Sprintf("waiting for a link, for up to %v: %s has no working route to %s%s. Route %v failed: %v", limit, r.config.Host, r.config.Peer.Host, ruledOut, f.route, f.cause))
 }
 
@@ -155,7 +157,7 @@ func (r *Router) reportSilence(h *Health, now time.Time, silent, slower *candida
 		r.reportNoRoute(f)
 		return
 	}
-	r.reports.report(f, fmt.Sprintf("Waiting for up to %v before taking %v, which is much slower", r.stocksChance(), slower.Route), "waits",
+	r.reports.report(f, fmt.Sprintf("Waiting for up to %v before taking %v, which is much slower", r.stocksChance(), slower.Route), waitKind,
 		fmt.Sprintf("waiting for a link, for up to %v: %s has only a much slower route to %s, %v. Route %v failed: %v",
 			r.stocksChance(), r.config.Host, r.config.Peer.Host, slower.Route, f.route, cause))
 }
@@ -179,6 +181,9 @@ func (p *reporter) report(f *routeFailure, outcome, kind, alert string) {
 		outcome = fmt.Sprintf("It keeps failing, %d times so far, and is held out longer each time. %s", f.count, outcome)
 	}
 	report := Report{Level: log.Failover, Line: fmt.Sprintf("route %v: %v. %s", f.route, f.cause, outcome), Alert: alert}
+	if kind == waitKind {
+		report.Level = log.Outage
+	}
 	// A lost link is one piece of news, however many peers it led to.
 	if report.Cause = kind + " " + f.route.Link.Name; !errors.Is(f.cause, ErrLinkDown) {
 		report.Cause = fmt.Sprint(kind, " ", f.route.Peer.Host, " ", f.route)

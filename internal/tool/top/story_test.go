@@ -47,7 +47,7 @@ func (l *logs) write(p wire.Process, seconds float64, events ...monitor.Event) {
 		p.ID += l.started.String()
 	}
 	for _, e := range events {
-		e.Process, e.Job, e.Uptime = p, l.job, seconds
+		e.Process, e.Job, e.Uptime, e.Number = p, l.job, seconds, max(e.Number, 1)
 		e.Time = noon.Add(l.started + l.ahead[p.Host] + time.Duration(seconds*float64(time.Second)))
 		require.NoError(l.t, WriteJSON(file, e))
 	}
@@ -58,7 +58,7 @@ func failure(message string) monitor.Event {
 }
 
 func about(kind string, peer wire.Process, detail string) monitor.Event {
-	return monitor.Event{Kind: kind, Peer: peer, Message: fmt.Sprintf("here eth0 <- %s (10.0.0.%d): %s", peer.Host, peer.PID%250, detail)}
+	return monitor.Event{Kind: kind, Connection: monitor.Connection{Peer: peer}, Message: fmt.Sprintf("here eth0 <- %s (10.0.0.%d): %s", peer.Host, peer.PID%250, detail)}
 }
 
 func lost(peer wire.Process) monitor.Event {
