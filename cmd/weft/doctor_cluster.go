@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +15,6 @@ import (
 
 	"weft/internal/log"
 	"weft/internal/tool/cluster"
-	"weft/internal/tool/cluster/page"
 	"weft/internal/tool/doctor/probe"
 	"weft/internal/tool/finding"
 )
@@ -46,6 +44,7 @@ func (f *clusterFlags) declare(set *pflag.FlagSet) {
 
 func (f *clusterFlags) validate(cmd *cobra.Command) error {
 	given := cmd.Flags().Changed
+	f.html, f.badHosts = strings.TrimSpace(f.html), strings.TrimSpace(f.badHosts)
 	for _, name := range []string{"leader", "hosts", "wait", "all-pairs", "html", "bad-hosts"} {
 		if given(name) && !f.cluster {
 			return fmt.Errorf("--%s needs --cluster", name)
@@ -83,27 +82,18 @@ func (f *doctorFlags) checkCluster(cmd *cobra.Command) error {
 	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), unix.SIGTERM)
 	defer stop()
+	if launch.Leads() {
+		if err := f.checkFiles(); err != nil {
+			cluster.CallOff(ctx, launch)
+			return err
+		}
+	}
 	err = cluster.Run(ctx, launch, f.clusterOptions(cmd), func(report cluster.Report) error {
-		return errors.Join(printDoctor(cmd.OutOrStdout(), report, f.json), f.writeFiles(report), f.outcome(report.FindingList()))
+		// The files come first, as printing to a closed pipe ends the process.
+		return errors.Join(f.writeFiles(report), printDoctor(cmd.OutOrStdout(), report, f.json), f.outcome(report.FindingList()))
 	})
 	if errors.Is(err, cluster.ErrFailedElsewhere) {
 		return exitError{status: 1} // a line from each host would bury the report
-	}
-	return err
-}
-
-func (f *clusterFlags) writeFiles(report cluster.Report) (err error) {
-	if f.badHosts != "" {
-		list := strings.TrimPrefix(strings.Join(report.BadHosts, ",")+"\n", "\n")
-		if failure := os.WriteFile(f.badHosts, []byte(list), 0o666); failure != nil {
-			err = fmt.Errorf("--bad-hosts: %w", failure)
-		}
-	}
-	if f.html != "" {
-		var html bytes.Buffer
-		if failure := errors.Join(page.Write(&html, report), os.WriteFile(f.html, html.Bytes(), 0o666)); failure != nil {
-			err = errors.Join(err, fmt.Errorf("--html: %w", failure))
-		}
 	}
 	return err
 }

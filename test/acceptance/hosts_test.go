@@ -38,20 +38,71 @@ func TestHostsThatNeverArriveDieOrHangAreNamedAndTheOthersFinish(t *testing.T) {
 	}
 }
 
-func TestMembersNameALeaderThatIsAbsentDiesOrHangs(t *testing.T) {
+func TestMembersNameALeaderThatIsAbsentOrDies(t *testing.T) {
 	t.Parallel()
 	rack := harness.RackSpec{Hosts: 2, Rails: 1, Mbps: linkMbps}.Build(t)
 	alone := start(t, rack.Hosts[1], ranked(1, 2), "--cluster", "--wait", "1s").wait(t, 1)
 	assert.Contains(t, alone.stderr.String(), "cannot join the leader, 10.0.0.1")
 
-	for signal, words := range map[unix.Signal]string{unix.SIGKILL: "closed the connection", unix.SIGSTOP: "gave no answer"} {
-		tasks := startAll(t, rack.Hosts, "--timeout", "1s")
-		tasks[0].awaitProgress(t, "round 1")
-		require.NoError(t, tasks[0].Process.Signal(signal))
-		assert.Contains(t, tasks[1].wait(t, 1).stderr.String(), "its leader, node01 at 10.0.0.1:7471, "+words)
-		_ = tasks[0].Process.Kill() // to free the port
-		tasks[0].wait(t, -1)
+	tasks := startAll(t, rack.Hosts)
+	tasks[0].awaitProgress(t, "round 1")
+	require.NoError(t, tasks[0].Process.Kill())
+	assert.Contains(t, tasks[1].wait(t, 1).stderr.String(), "its leader, node01 at 10.0.0.1:7471, closed the connection")
+}
+
+// One check's leader hangs until its members give up. Another check is suspended for longer, as a scheduler may do.
+func TestAPauseIsHeldOnlyAgainstALeaderThatAloneHung(t *testing.T) {
+	t.Parallel()
+	signal := func(signal unix.Signal, tasks ...*task) {
+		for _, one := range tasks {
+			require.NoError(t, one.Process.Signal(signal))
+		}
 	}
+	begin := func(hosts int) []*task {
+		rack := harness.RackSpec{Hosts: hosts, Rails: 1, Mbps: linkMbps}.Build(t)
+		tasks := startAll(t, rack.Hosts, "--timeout", "1s", "--rated-gbps", "0.01")
+		tasks[0].awaitProgress(t, "round 1")
+		return tasks
+	}
+	suspended := begin(2)
+	signal(unix.SIGSTOP, suspended...)
+	hung := begin(3)
+	signal(unix.SIGSTOP, hung[0])
+	for _, member := range hung[1:] {
+		assert.Contains(t, member.wait(t, 1).stderr.String(), "its leader, node01 at 10.0.0.1:7471, gave no answer")
+	}
+	signal(unix.SIGCONT, append(suspended, hung[0])...)
+
+	assert.Equal(t, []string{"node01"}, hung[0].report(t, 1).BadHosts)
+	assert.Empty(t, suspended[0].report(t, 0).Findings)
+}
+
+func TestAFileThatCannotBeWrittenEndsAllTasksBeforeTheCheck(t *testing.T) {
+	t.Parallel()
+	rack, folder := harness.RackSpec{Hosts: 2, Rails: 1, Mbps: linkMbps}.Build(t), t.TempDir()
+	old := filepath.Join(folder, "old")
+	require.NoError(t, os.WriteFile(old, []byte("node09\n"), 0o600))
+	for html, words := range map[string]string{folder + "/none/page": "no such file", folder: "is a directory", old + "\r": "name the same file"} {
+		tasks := startAll(t, rack.Hosts, "--bad-hosts", old, "--html", html)
+		assert.Regexp(t, "^weft: --html.*"+words, tasks[0].wait(t, 1).stderr.String())
+		assert.Empty(t, tasks[1].wait(t, 1).stderr.String())
+		kept, err := os.ReadFile(old)
+		require.NoError(t, err)
+		assert.Equal(t, "node09\n", string(kept))
+	}
+}
+
+func TestTheFilesAreWrittenThoughNobodyReadsTheReport(t *testing.T) {
+	t.Parallel()
+	list := filepath.Join(t.TempDir(), "bad")
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+	require.NoError(t, reader.Close())
+	defer writer.Close()
+	leader := harness.NewHost(t, "alone").Command(harness.Command(t), "doctor", "--cluster", "--hosts", "1", "--bad-hosts", list)
+	leader.Stdout = writer
+	require.Error(t, leader.Run())
+	assert.FileExists(t, list)
 }
 
 func TestWhatDiffersBetweenHostsFailsOnlyAStrictCheck(t *testing.T) {

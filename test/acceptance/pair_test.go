@@ -61,7 +61,7 @@ func TestTwoHostsReachTheSecondRailDespiteADeadFirst(t *testing.T) {
 	beta.Drop("iifname eth0")
 	report := tryPair(t, []*harness.Host{alpha, beta}, "10.0.1.2", 1)
 	assert.Equal(t, [][]bool{{false, false}, {false, true}}, reachable(report))
-	require.Len(t, report.Findings, 1)
+	require.Equal(t, 1, report.Findings.Count("problem")+report.Findings.Count("warning"))
 	assert.Equal(t, "alpha,beta eth0: the link carries nothing", report.Findings[0].Title)
 }
 

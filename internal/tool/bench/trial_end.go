@@ -27,9 +27,11 @@ const (
 	batchGrowth               = 4
 
 	// Loss is counted over batches of round trips of one packet: at least the fewest, and more while there is time.
+	// Once a packet is lost there is more time, to learn the rate. Each loss takes TCP 200 ms, and a few are enough.
 	packetSize, lossBatch              = 1 << 10, 16
-	fewestLossBatches, mostLossBatches = 4, 16
-	lossTime                           = 300 * time.Millisecond
+	fewestLossBatches, mostLossBatches = 10, 64
+	lossTime, lossTimeOnceSeen         = 100 * time.Millisecond, 1500 * time.Millisecond
+	enoughLost                         = 4
 
 	// An end that waits for less of its time than leastWaiting may be what limits the stream. So may one over sockets
 	// that uses more cores than mostCores, as its workers do the copying. An RDMA NIC needs the CPU only to keep ahead of it.
@@ -139,17 +141,36 @@ func (e *trialEnd) countLoss(role int, out *Half) (err error) {
 	defer func() { out.Packets, out.Resent = readSockets().sent(before) }()
 	e.link.begin(phaseLimit(e.TrialSetup))
 	for done, began := 0, time.Now(); ; done++ {
-		next := batch{Size: packetSize, Count: lossBatch}
-		if done == mostLossBatches || done >= fewestLossBatches && time.Since(began) > lossTime {
-			next.Count = 0
+		own, next := batch{Size: packetSize}, batch{}
+		if _, lost := readSockets().sent(before); wantsMorePackets(done, lost, time.Since(began)) {
+			own.Count = lossBatch
 		}
-		if next, err = e.announce(role, next); err != nil || next.Count == 0 {
-			return err
+		// Each end knows only its own losses, so either may ask for more.
+		for _, turn := range []int{role, 1 - role} {
+			asked, err := e.announce(turn, own)
+			if err != nil {
+				return err
+			} else if asked.Count > 0 {
+				next = asked
+			}
+		}
+		if next.Count == 0 {
+			return nil
 		}
 		if _, err := newTraffic(e.link, role, next, e.memory).run(); err != nil {
 			return err
 		}
 	}
+}
+
+func wantsMorePackets(batches int, lost uint64, elapsed time.Duration) bool {
+	switch {
+	case lost >= enoughLost || batches == mostLossBatches:
+		return false
+	case lost > 0:
+		return elapsed < lossTimeOnceSeen
+	}
+	return elapsed < lossTime || batches < fewestLossBatches && elapsed < lossTimeOnceSeen
 }
 
 // stream sends in role 0, and receives in role 1.

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"io"
+	"math/rand/v2"
 	"net"
 	"testing"
 	"time"
@@ -65,4 +66,29 @@ func TestOnlyDataThatWaitsForTheLinkIsABacklog(t *testing.T) {
 	assert.Positive(t, share(1<<20, func(sender, _ int) {
 		require.NoError(t, unix.SetsockoptInt(sender, unix.SOL_SOCKET, unix.SO_MAX_PACING_RATE, 1<<20))
 	}), "the link sets the pace")
+}
+
+// A lossy NIC that passes a trial by chance is seldom blamed afterwards.
+func TestTheCountOfLossGoesOnUntilItSaysSomething(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for _, c := range []struct {
+		roundTrip time.Duration
+		loss      float64
+	}{{50 * time.Microsecond, 0.01}, {5 * time.Millisecond, 0.03}} {
+		missed := 0
+		for range 1000 {
+			lost, elapsed := uint64(0), time.Duration(0)
+			for batches := 0; wantsMorePackets(batches, lost, elapsed); batches++ {
+				for range lossBatch {
+					if elapsed += c.roundTrip; random.Float64() < c.loss {
+						lost, elapsed = lost+1, elapsed+200*time.Millisecond
+					}
+				}
+			}
+			if lost < 2 {
+				missed++
+			}
+		}
+		assert.Less(t, missed, 25, "%+v", c)
+	}
 }

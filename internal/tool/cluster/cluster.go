@@ -10,6 +10,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -49,10 +50,10 @@ func (o Options) silence() time.Duration { return max(4*o.Timeout, 8*heartbeat) 
 // If ctx ends first, the leader publishes what it knows.
 func Run(ctx context.Context, launch Launch, options Options, publish func(Report) error) error {
 	c := launch.credentials()
-	if !launch.leads() {
+	if !launch.Leads() {
 		return join(ctx, c, launch, options)
 	}
-	listener, err := net.Listen("tcp", ":"+strconv.Itoa(launch.Port))
+	listener, err := launch.listen()
 	if err != nil {
 		return fmt.Errorf("%w; if another check runs on this host, choose a port as in --leader :%d", err, launch.Port+1)
 	}
@@ -65,6 +66,22 @@ func Run(ctx context.Context, launch Launch, options Options, publish func(Repor
 	l.finish(ctx, report, failure != nil)
 	return failure
 }
+
+// CallOff is for a leader that cannot start. It fails the tasks that arrive at once, which would otherwise wait for it.
+func CallOff(ctx context.Context, launch Launch) {
+	listener, err := launch.listen()
+	if err != nil {
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	c := launch.credentials()
+	l := newLeader(c.self, Options{Wait: 3 * time.Second, Log: io.Discard})
+	l.gather(ctx, c.accept(ctx, listener), launch)
+	l.finish(ctx, Report{}, true)
+}
+
+func (l Launch) listen() (net.Listener, error) { return net.Listen("tcp", ":"+strconv.Itoa(l.Port)) }
 
 func (l Launch) addresses() (all []string) {
 	for _, host := range l.Leaders {
@@ -81,6 +98,9 @@ func join(ctx context.Context, c credentials, launch Launch, options Options) er
 		if left := options.Wait - time.Since(began); launch.Rank != noRank && left > 0 && ctx.Err() == nil {
 			fmt.Fprintf(options.Log, "%s: %v; giving the other tasks %v to arrive\n", c.self.Name, err, options.Wait)
 			pause(ctx, left)
+		}
+		if errors.Is(err, errWrongKey) || errors.Is(err, errWrongVersion) {
+			return fmt.Errorf("cannot join the leader: %w", err)
 		}
 		return fmt.Errorf("cannot join the leader, %s: %w. Rank 0 must run there, or on the host that --leader names", launch.Leaders[0], err)
 	}
@@ -149,7 +169,8 @@ func self(rank int, name string) task {
 	return task{rank, hostName(cmp.Or(name, shortName(host))), sysroot.Live.Text("/proc/sys/kernel/random/boot_id") + namespace}
 }
 
-func (l Launch) leads() bool {
+// Leads reports whether this task is the leader.
+func (l Launch) Leads() bool {
 	if l.Rank != noRank || l.Size == 1 {
 		return l.Rank <= 0
 	}

@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -27,31 +28,49 @@ func brief(hosts []string) string {
 	return fmt.Sprintf("%s and %d more", hosts[0], len(hosts)-1)
 }
 
-func (l *leader) missingHosts() (found []Finding) {
-	if a := l.absent; len(a.ranks) > 0 || a.unranked > 0 {
-		who, evidence := finding.Counted(a.unranked, "host"), fmt.Sprintf("%s arrived within %v", finding.Counted(len(l.hosts), "host"), l.options.Wait)
-		if len(a.ranks) > 0 {
-			who = "rank " + log.Excerpt(foldNumbers(a.ranks), maxName)
-			evidence += ", but not " + who
-		}
-		if len(a.hosts) > 0 {
-			who = brief(a.hosts)
-		}
-		found = append(found, newFinding(finding.Problem, "absent", who+": never arrived",
-			"See what the launcher says of it, and check that it can reach the leader's port. If it only starts slowly, give --wait more time",
-			a.hosts, append([]string{evidence}, a.refusals...)...))
+func (l *leader) absentHosts() []Finding {
+	a := l.absent
+	if len(a.ranks) == 0 && a.unranked == 0 {
+		return nil
 	}
+	who, evidence := finding.Counted(a.unranked, "host"), fmt.Sprintf("%s arrived within %v", finding.Counted(len(l.hosts), "host"), l.options.Wait)
+	if len(a.ranks) > 0 {
+		who = "rank " + log.Excerpt(foldNumbers(a.ranks), maxName)
+		evidence += ", but not " + who
+	}
+	if len(a.hosts) > 0 {
+		who = brief(a.hosts)
+	}
+	f := newFinding(finding.Problem, "absent", who+": never arrived",
+		"See what the launcher says of it, and check that it can reach the leader's port. If it only starts slowly, give --wait more time",
+		a.hosts, append([]string{evidence}, a.refusals...)...)
+	if len(l.hosts) == 1 && len(a.hosts) > 1 {
+		f.Title, f.Hosts, f.Evidence = "no other host reached the leader, "+l.hosts[0].Name, nil, slices.Insert(f.Evidence, 0, who+" never arrived")
+		f.Cure = "See what the other tasks say. Check the leader's name, link, firewall and token, or run the check without that host"
+	}
+	return []Finding{f}
+}
+
+func (l *leader) lostHosts() []Finding {
 	var lost, evidence []string
+	unheard := 0
 	for _, h := range l.hosts {
 		if h.lost != nil {
 			lost, evidence = append(lost, h.Name), append(evidence, fmt.Sprintf("by round %d, %s %v", h.lostIn, h.Name, h.lost))
 		}
+		if errors.Is(h.lost, errSilent) || errors.Is(h.lost, errGaveUp) {
+			unheard++
+		}
 	}
-	if lost != nil {
-		found = append(found, newFinding(finding.Problem, "lost", brief(lost)+": died or hung during the check",
-			"See the host's kernel log, and what the launcher says of its task", lost, evidence...))
+	switch leader := l.hosts[0].Name; {
+	case lost == nil:
+		return nil
+	case unheard > 1 && unheard == len(l.hosts)-1:
+		return []Finding{newFinding(finding.Problem, "lost", leader+": the leader hung, or was cut off from all other hosts",
+			"See that host's kernel log and its links, and run the check again without it", []string{leader}, evidence...)}
 	}
-	return found
+	return []Finding{newFinding(finding.Problem, "lost", brief(lost)+": died or hung during the check",
+		"See the host's kernel log, and what the launcher says of its task", lost, evidence...)}
 }
 
 // groups has hosts by something that they have in common.
@@ -178,11 +197,18 @@ func (l *leader) nicDifferences() (found []Finding) {
 	hosts := l.inspected()
 	for at, rail := range l.rails {
 		var present, mtus, speeds, drivers, firmware groups
+		var down, meantUp []string
 		fastest, mbps := 0, map[string]int{}
 		for _, h := range hosts {
 			i := slices.IndexFunc(h.NICs, func(n NIC) bool { return n.Rail == at })
 			if i < 0 {
 				present.add(notInUse, h.Name)
+				if _, isDown := h.Down[rail.name]; isDown {
+					down = append(down, h.Name)
+				}
+				if h.Down[rail.name] {
+					meantUp = append(meantUp, h.Name)
+				}
 				continue
 			}
 			nic := h.NICs[i]
@@ -199,7 +225,10 @@ func (l *leader) nicDifferences() (found []Finding) {
 			}
 		}
 		if d, differs := differ(present); differs {
-			found = append(found, railCount(d, rail))
+			if d.isUsual { // a port that most hosts leave unplugged may be a spare
+				down = meantUp
+			}
+			found = append(found, railCount(d, rail, down))
 		}
 		if d, differs := differ(speeds); differs {
 			found = append(found, linkSpeed(d, rail, mbps, fastest))
@@ -226,8 +255,12 @@ func problemIf(holds bool) finding.Severity {
 	return finding.Warning
 }
 
-func railCount(d difference, r rail) Finding {
+// railCount blames the hosts that lack a NIC which most have, or else those on which it is down.
+func railCount(d difference, r rail, down []string) Finding {
 	isMissing := d.isUsual && d.usual != notInUse
+	if !isMissing && len(down) > 0 {
+		isMissing, d.isUsual, d.odd = true, false, down
+	}
 	f := d.finding(problemIf(isMissing), "rail-count", r.name, "", "Run weft doctor on a host that lacks it, to see what it leaves out and why")
 	switch f.Title = "the hosts differ in their number of rails"; {
 	case isMissing:

@@ -57,7 +57,7 @@ func (l *leader) linkFindings(v judge.Verdict) (found []Finding) {
 	hosts := len(l.inspected())
 	explains := func(nic int) bool { return v.NICs[nic].IsFault() || 2*members[l.nics[nic].Rail] < hosts }
 	apart := having(v.Between, func(f judge.Fault) bool {
-		return isApart(f) && !explains(l.links[f.Trials[0]].A) && !explains(l.links[f.Trials[0]].B)
+		return l.options.AllPairs && isApart(f) && !explains(l.links[f.Trials[0]].A) && !explains(l.links[f.Trials[0]].B)
 	})
 	return slices.Concat(found, l.shortfalls(v), l.railsApart(v, apart), l.untried(v), l.errorCounters(v))
 }
@@ -106,7 +106,10 @@ func (l *leader) blamed(v judge.Verdict, faults []judge.Fault) Finding {
 func (l *leader) undecided(v judge.Verdict, faults []judge.Fault) Finding {
 	f := l.ofNICs(faults, l.pairEvidence(v, faults))
 	if slices.ContainsFunc(faults, func(f judge.Fault) bool { return !f.Hidden || len(f.NICs) > 1 }) {
-		f.Cure += ". Either end may be at fault; a check together with healthy hosts tells which"
+		f.Cure += ". Either end may be at fault"
+		if !l.rails[l.nics[faults[0].NICs[0]].Rail].direct {
+			f.Cure += "; a check together with healthy hosts tells which"
+		}
 	}
 	return f
 }
@@ -189,13 +192,13 @@ func DescribeDetour(out, in judge.Stream) string {
 func (l *leader) shortfalls(v judge.Verdict) (found []Finding) {
 	for _, s := range v.Shortfalls {
 		var names, hosts []string
-		for _, rail := range s.Rails {
-			names = append(names, l.rails[rail].name)
+		for _, nic := range s.NICs {
+			names = append(names, l.rails[l.nics[nic].Rail].name)
 		}
 		if len(l.hosts) == 2 {
 			hosts = []string{l.hosts[0].Name, l.hosts[1].Name}
 		}
-		found = append(found, newFinding(finding.Problem, "below-rating", strings.Join(names, ", ")+": all links are far below their rated speed",
+		found = append(found, newFinding(finding.Problem, "below-rating", strings.Join(distinct(names), ", ")+": all links are far below their rated speed",
 			"Check the switches, and the width of the NICs' PCI links. If the network is meant to be slower than its NICs, give its speed with --rated-gbps",
 			hosts, fmt.Sprintf("the best carry %s, and are rated at %s", rate(s.Gbps), rate(float64(s.Mbps)/1000))))
 	}
@@ -251,6 +254,22 @@ func (l *leader) untried(v judge.Verdict) (found []Finding) {
 			"Run the check on at least two hosts that have such NICs", nil, "no other host had a working NIC to try it with"))
 	}
 	return found
+}
+
+// unjudged is for the form for two hosts, which has no line for each rail.
+func (l *leader) unjudged(v judge.Verdict) []Finding {
+	var nics []int
+	for id, outcome := range v.NICs {
+		if outcome == judge.Unsure {
+			nics = append(nics, id)
+		}
+	}
+	if nics == nil {
+		return nil
+	}
+	where, _ := l.where(nics)
+	return []Finding{newFinding(finding.Note, string(judge.Unsure), where+": the speed was not judged",
+		"Give both processes more cores, and run the check again", nil, "a host, and not the link, set the pace")}
 }
 
 // errorCounters leaves out the trials with a partner that is at fault, which may have sent the bad packets.

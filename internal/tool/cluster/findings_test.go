@@ -1,20 +1,29 @@
 package cluster
 
 import (
+	"net/netip"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/host/netif"
 	"weft/internal/tool/bench"
+	"weft/internal/tool/cluster/judge"
+	"weft/internal/tool/doctor"
+	"weft/internal/tool/doctor/probe"
 	"weft/internal/tool/finding"
 )
 
 type fakeEnd struct{ host, nic int }
 
-// judged returns the report on hosts whose results depend on their partners.
 func judged(t *testing.T, all []fake, result func(own, partner fakeEnd, trace bool) bench.TrialResult) Report {
+	return lead(t, answering(all, result)...)
+}
+
+// answering makes the hosts' results depend on their partners.
+func answering(all []fake, result func(own, partner fakeEnd, trace bool) bench.TrialResult) []fake {
 	for host := range all {
 		var opened order
 		all[host].change = func(o order, a *answer) {
@@ -26,19 +35,21 @@ func judged(t *testing.T, all []fake, result func(own, partner fakeEnd, trace bo
 			}
 		}
 	}
-	return lead(t, all...)
+	return all
 }
 
 func TestAnExtraNICOnAnotherNetworkIsOnlyAWarning(t *testing.T) {
-	all := fakes(5)
-	all[3].taken = healthy("mlx5_0", "mlx5_1", "mlx5_2")
-	r := judged(t, all, func(own, partner fakeEnd, _ bool) bench.TrialResult {
-		if own.nic != partner.nic {
-			return bench.TrialResult{Error: "no route"}
-		}
-		return fullSpeed
-	})
-	assert.Equal(t, []string{"warning n4 mlx5_2: not tried", "warning n4 mlx5_2: most hosts have no such NIC"}, titles(r))
+	for hosts, title := range map[int]string{2: "warning the hosts differ in their number of rails", 5: "warning n2 mlx5_2: most hosts have no such NIC"} {
+		all := fakes(hosts)
+		all[1].taken = healthy("mlx5_0", "mlx5_1", "mlx5_2")
+		r := judged(t, all, func(own, partner fakeEnd, _ bool) bench.TrialResult {
+			if own.nic != partner.nic {
+				return bench.TrialResult{Error: "no route"}
+			}
+			return fullSpeed
+		})
+		assert.Equal(t, []string{"warning n2 mlx5_2: not tried", title}, titles(r))
+	}
 }
 
 func TestADetourHidesNoFault(t *testing.T) {
@@ -85,4 +96,48 @@ func TestADetourHidesNoFault(t *testing.T) {
 		assert.Contains(t, r.Findings[0].Evidence[0], c.words)
 		assert.False(t, slices.ContainsFunc(r.Findings[1:], func(f Finding) bool { return f.Severity == finding.Problem }), titles(r))
 	}
+}
+
+func TestANICThatIsDownNeedsNoMajorityAgainstIt(t *testing.T) {
+	address := []netip.Prefix{netip.MustParsePrefix("10.0.1.1/24")}
+	for _, c := range []struct {
+		hosts, down int
+		addresses   []netip.Prefix
+		title       string
+	}{
+		{2, 1, nil, "problem n1 mlx5_1: the NIC is missing or down"},
+		{4, 2, nil, "problem n[1-2] mlx5_1: the NIC is missing or down"},
+		{5, 3, address, "problem n[1-3] mlx5_1: the NIC is missing or down"},
+		{5, 3, nil, "warning n[4-5] mlx5_1: most hosts have no such NIC"}, // a spare port
+	} {
+		all := fakes(c.hosts)
+		for i := range c.down {
+			all[i].taken, _ = takeInventory(probe.Facts{Release: "1", Links: []netif.Link{{Name: "mlx5_1", Addrs: c.addresses}}}, doctor.Report{})
+			all[i].taken.NICs = healthy("mlx5_0").NICs
+		}
+		assert.Equal(t, []string{c.title}, titles(lead(t, all...)))
+	}
+}
+
+func TestLinksThatAllHostsHoldBackAreGoodOnlyIfTheyNearTheirRating(t *testing.T) {
+	for card, want := range map[Card]judge.Outcome{
+		{SpeedMbps: 10_000}: judge.Good, {SpeedMbps: 100_000}: judge.Unsure, {SpeedMbps: 10_000, Virtual: true}: judge.Unsure, {}: judge.Unsure,
+	} {
+		all := fakes(4)
+		for i := range all {
+			all[i].taken.NICs = []NIC{{Name: "eth0", Card: card}}
+			all[i].change = func(_ order, a *answer) { a.Result.Out = bench.Half{Gbps: 9, Busy: true} }
+		}
+		r := lead(t, all...)
+		assert.Empty(t, r.Findings)
+		assert.Equal(t, want, r.Hosts[0].NICs[0].Outcome, "%+v", card)
+		assert.Equal(t, want, r.Links[0].Outcome, "%+v", card)
+	}
+}
+
+func TestTheFormForTwoHostsSaysWhatItCouldNotJudge(t *testing.T) {
+	all := fakes(2)
+	all[1].change = func(_ order, a *answer) { a.Result.Out = bench.Half{Gbps: 9, Busy: true} }
+	r := gathered(t, all...).check(t.Context(), false)
+	assert.Equal(t, []string{"note n[1-2]: the speed was not judged"}, titles(r))
 }

@@ -2,6 +2,8 @@ package cluster
 
 import (
 	"context"
+	"fmt"
+	"io"
 	"net"
 	"testing"
 	"testing/synctest"
@@ -10,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/tool/child"
 	"weft/internal/tool/doctor/probe"
 )
 
@@ -181,4 +184,29 @@ func TestAMemberThatAloneIsStoppedIsLost(t *testing.T) {
 	require.NoError(t, leader.wait(t))
 	assert.Equal(t, "problem n1: died or hung during the check", titles(leader.report)[0])
 	assert.Contains(t, leader.report.Findings[0].Evidence[0], "n1 was told to stop")
+}
+
+func TestNoHostIsBlamedIfNoneReachesTheLeader(t *testing.T) {
+	options := testOptions
+	options.Wait = time.Millisecond
+	leader := startTask(t, launchOn(t, "n0", "n1", "n2")(0), options)
+	require.NoError(t, leader.wait(t))
+	assert.Equal(t, "problem no other host reached the leader, n0", titles(leader.report)[0])
+	assert.Contains(t, leader.report.Findings[0].Evidence, "n[1-2] never arrived")
+	assert.NotContains(t, leader.report.BadHosts, "n1")
+}
+
+func TestALeaderThatHearsNoHostAnyMoreBlamesItsOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLeader(task{Name: "n0"}, testOptions)
+		for rank := range 2 {
+			here, there := net.Pipe()
+			go func() { _, _ = io.Copy(io.Discard, there) }()
+			l.hosts = append(l.hosts, l.attach(t.Context(), peer{child.NewLink(here, maxMessage), task{Name: fmt.Sprint("n", rank+1)}}))
+		}
+		r := l.check(t.Context(), false)
+		assert.Equal(t, "problem n0: the leader hung, or was cut off from all other hosts", titles(r)[0])
+		assert.Equal(t, []string{"n0"}, r.BadHosts)
+		time.Sleep(heartbeat) // the sessions' last
+	})
 }

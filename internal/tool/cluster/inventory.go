@@ -26,6 +26,8 @@ const (
 // inventory is what a host says of itself.
 type inventory struct {
 	NICs []NIC `json:"nics"`
+	// Down has the interfaces and RDMA devices that have no link. One is true if it has an address, and so is meant to be up.
+	Down map[string]bool `json:"down,omitzero"`
 	// Traits should be the same on all hosts: versions, and settings by their variables' names.
 	Traits   map[string]string `json:"traits"`
 	Findings finding.List      `json:"findings"`
@@ -63,7 +65,25 @@ func takeInventory(facts probe.Facts, report doctor.Report) (taken inventory, in
 			taken.NICs = append(taken.NICs, nic)
 		}
 	}
+	taken.Down = findDown(facts.Links, rdma.ListDevices(sysroot.Live))
 	return taken.cleaned(), interfaces
+}
+
+func findDown(links []netif.Link, devices []rdma.Device) map[string]bool {
+	down := map[string]bool{}
+	for _, link := range links {
+		if !link.Running {
+			down[link.Name] = slices.ContainsFunc(link.Addrs, func(p netip.Prefix) bool { return p.Addr().IsGlobalUnicast() })
+		}
+	}
+	for _, device := range devices {
+		for _, port := range device.Ports {
+			if port.State != rdma.Active {
+				down[strings.TrimSuffix(port.String(), ":1")] = down[port.Netdev]
+			}
+		}
+	}
+	return down
 }
 
 // describe returns the NIC's interface. One of libfabric's is not among the rails that doctor knows.
@@ -96,7 +116,10 @@ func (n *NIC) describe(facts probe.Facts, rails []doctor.Rail) (netdev string) {
 
 // cleaned bounds an inventory, and makes its text safe to print.
 func (i inventory) cleaned() inventory {
-	clean := inventory{Traits: map[string]string{}}
+	clean := inventory{Down: map[string]bool{}, Traits: map[string]string{}}
+	for _, name := range sortedKeys(i.Down)[:min(len(i.Down), maxNICs)] {
+		clean.Down[log.Excerpt(name, maxName)] = i.Down[name]
+	}
 	for _, nic := range i.NICs[:min(len(i.NICs), maxNICs)] {
 		for _, text := range []*string{&nic.Name, &nic.Address, &nic.Driver, &nic.Firmware} {
 			*text = log.Excerpt(*text, maxName)

@@ -49,7 +49,7 @@ const slurmRank = "SLURM_PROCID"
 
 // The innermost launcher comes first: torchrun often runs as one Slurm task.
 var launchers = []launcher{
-	{"RANK", "WORLD_SIZE", func(v variables) []string { return strings.Fields(v.text("MASTER_ADDR")) }},
+	{"RANK", "WORLD_SIZE", variables.masterAddress},
 	{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", variables.mpirunAddresses},
 	{"PMI_RANK", "PMI_SIZE", func(v variables) []string { return v.localhostIf("MPI_LOCALNRANKS", "PMI_SIZE") }},
 	{slurmRank, "SLURM_STEP_NUM_TASKS", func(variables) []string { return nil }},
@@ -89,6 +89,8 @@ func FindLaunch(env config.Lookup, leader, hosts string) (l Launch, err error) {
 	case l.Size == 0:
 		return l, errors.New("found no launcher. Start one task on each host with srun, mpirun or torchrun, " +
 			"or set RANK, WORLD_SIZE and MASTER_ADDR, or name the hosts as in --hosts node[01-16]")
+	case l.Port == 0:
+		return l, errors.New("--leader: no task could find the leader on port 0")
 	case len(l.Leaders) == 0 && l.Size > 1:
 		return l, errors.New("the launcher does not say where rank 0 runs. Name that host with --leader")
 	}
@@ -183,6 +185,15 @@ func (v variables) key() string {
 		}
 		return v(name)
 	}))
+}
+
+// masterAddress drops a port, which would be the launcher's own.
+func (v variables) masterAddress() []string {
+	address := v.text("MASTER_ADDR")
+	if host, _, err := net.SplitHostPort(address); err == nil {
+		address = host
+	}
+	return strings.Fields(address)
 }
 
 func (v variables) localhostIf(localTasks, allTasks string) []string {

@@ -25,11 +25,12 @@ func TestEachLauncherGivesATaskItsPlace(t *testing.T) {
 		environ, leader, hosts string
 		want                   Launch
 	}{
-		"three variables": {"RANK=3 WORLD_SIZE=8 MASTER_ADDR=n0", "", "", Launch{Rank: 3, Size: 8, Leaders: []string{"n0"}, Port: 7471}},
-		"as typed":        {"RANK='3' WORLD_SIZE=8\r MASTER_ADDR=\"n0\"", "", "", Launch{Rank: 3, Size: 8, Leaders: []string{"n0"}, Port: 7471}},
-		"port is taken":   {"RANK=3 WORLD_SIZE=8 MASTER_ADDR=n0 MASTER_PORT=7471", "", "", Launch{Rank: 3, Size: 8, Leaders: []string{"n0"}, Port: 7472}},
-		"only a port":     {"RANK=3 WORLD_SIZE=8 MASTER_ADDR=n0", ":9", "", Launch{Rank: 3, Size: 8, Leaders: []string{"n0"}, Port: 9}},
-		"srun":            {slurmStep, "", "", Launch{Rank: 1, Size: 2, Leaders: both[:1], Port: 7471, Hosts: both, Name: "gpu10"}},
+		"three variables":  {"RANK=3 WORLD_SIZE=8 MASTER_ADDR=n0", "", "", Launch{Rank: 3, Size: 8, Leaders: []string{"n0"}, Port: 7471}},
+		"as typed":         {"RANK='3' WORLD_SIZE=8\r MASTER_ADDR=\"n0\"", "", "", Launch{Rank: 3, Size: 8, Leaders: []string{"n0"}, Port: 7471}},
+		"port is taken":    {"RANK=3 WORLD_SIZE=8 MASTER_ADDR=n0 MASTER_PORT=7471", "", "", Launch{Rank: 3, Size: 8, Leaders: []string{"n0"}, Port: 7472}},
+		"address and port": {"RANK=3 WORLD_SIZE=8 MASTER_ADDR=n0:29500", "", "", Launch{Rank: 3, Size: 8, Leaders: []string{"n0"}, Port: 7471}},
+		"only a port":      {"RANK=3 WORLD_SIZE=8 MASTER_ADDR=n0", ":9", "", Launch{Rank: 3, Size: 8, Leaders: []string{"n0"}, Port: 9}},
+		"srun":             {slurmStep, "", "", Launch{Rank: 1, Size: 2, Leaders: both[:1], Port: 7471, Hosts: both, Name: "gpu10"}},
 		"torchrun in srun": {
 			slurmStep + " RANK=9 WORLD_SIZE=16 MASTER_ADDR=10.0.0.9", "", "",
 			Launch{Rank: 9, Size: 16, Leaders: []string{"10.0.0.9"}, Port: 7471, Hosts: both, Name: "gpu10"},
@@ -66,6 +67,11 @@ func TestALaunchThatCannotWorkIsExplained(t *testing.T) {
 		_, err := FindLaunch(environment(environ), "", "")
 		assert.ErrorContains(t, err, words, environ)
 	}
+}
+
+func TestALeadersAddressThatCannotWorkIsRefusedAtOnce(t *testing.T) {
+	_, err := FindLaunch(environment("RANK=1 WORLD_SIZE=2 MASTER_ADDR=n0"), ":0", "")
+	assert.ErrorContains(t, err, "port 0")
 }
 
 func TestTheKeyIsTheTokenOrElseTheJob(t *testing.T) {

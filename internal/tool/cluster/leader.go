@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -69,6 +70,8 @@ func (h *host) receive(ctx context.Context) (answer, error) {
 	a, err := h.session.receive(ctx)
 	if a.Stopped {
 		err = errStopped
+	} else if a.GaveUp {
+		err = errGaveUp
 	}
 	return a, err
 }
@@ -119,7 +122,7 @@ func newLeader(self task, options Options) *leader {
 
 // attach starts a session that lasts until the task is dismissed, even if ctx ends.
 func (l *leader) attach(ctx context.Context, p peer) *host {
-	return &host{task: p.task, session: newSession[answer, order](context.WithoutCancel(ctx), p.link, l.options.silence()), timeout: l.options.Timeout}
+	return &host{task: p.task, session: newSession[answer, order](context.WithoutCancel(ctx), p.link, l.options.silence(), nil), timeout: l.options.Timeout}
 }
 
 func (l *leader) addHost(h *host) {
@@ -175,11 +178,18 @@ func (l *leader) placeNICs() {
 		lists = append(lists, h.NICs)
 	}
 	l.rails = matchRails(lists)
+	ownRails := map[netip.Prefix]int{} // to the judge, each cable between two hosts is a rail
 	var nics []judge.NIC
 	for at, h := range l.hosts {
 		for index := range h.NICs {
 			n := &h.NICs[index]
 			nic := judge.NIC{Name: n.Name, Host: at, Rail: n.Rail, Mbps: n.SpeedMbps, RDMA: n.RDMA, Virtual: n.Virtual}
+			if nic.Direct = l.rails[n.Rail].direct; nic.Direct {
+				if _, isKnown := ownRails[n.subnet()]; !isKnown {
+					ownRails[n.subnet()] = len(l.rails) + len(ownRails)
+				}
+				nic.Rail = ownRails[n.subnet()]
+			}
 			if rated := int(l.options.RatedGbps * 1000); rated > 0 && (nic.Virtual || nic.Mbps == 0 || rated < nic.Mbps) {
 				nic.Mbps, nic.Virtual = rated, false
 			}

@@ -49,7 +49,7 @@ func localAddress(conn net.Conn) netip.Addr {
 
 // follow obeys the leader until the check is over, and returns the last order.
 func follow(ctx context.Context, leader peer, options Options) (order, error) {
-	s := newSession[order, answer](context.WithoutCancel(ctx), leader.link, options.silence())
+	s := newSession[order, answer](context.WithoutCancel(ctx), leader.link, options.silence(), &answer{GaveUp: true})
 	defer s.end(nil)
 	defer context.AfterFunc(ctx, func() {
 		s.send(answer{Stopped: true})

@@ -54,7 +54,7 @@ func (f fake) follow(ctx context.Context, address string, rank int) {
 	if err != nil {
 		return // the leader reports it as absent
 	}
-	s := newSession[order, answer](ctx, leader.link, time.Minute)
+	s := newSession[order, answer](ctx, leader.link, time.Minute, nil)
 	for o, err := s.receive(ctx); err == nil; o, err = s.receive(ctx) {
 		a := answer{Result: fullSpeed}
 		if o.Step == stepInspect {
@@ -177,9 +177,9 @@ func TestAMessagePastTheLimitLosesOnlyItsHost(t *testing.T) {
 
 func TestTheLargestInventoryFitsInAMessage(t *testing.T) {
 	text := strings.Repeat("x", 2*maxText)
-	taken := inventory{Traits: map[string]string{}}
+	taken := inventory{Down: map[string]bool{}, Traits: map[string]string{}}
 	for i := range 2 * maxTraits {
-		taken.Traits[fmt.Sprint(i, text)] = text
+		taken.Traits[fmt.Sprint(i, text)], taken.Down[fmt.Sprint(i, text)] = text, true
 		taken.NICs = append(taken.NICs, NIC{Name: text, Card: Card{Address: text, Driver: text, Firmware: text}})
 		taken.Findings = append(taken.Findings, finding.Finding{ID: text, Title: text, Cure: text, Evidence: strings.Fields(strings.Repeat(text+" ", 20))})
 	}

@@ -13,10 +13,13 @@ type rail struct {
 	name   string
 	subnet netip.Prefix
 	rdma   bool
+	// direct says that its NICs are cabled straight to other hosts.
+	direct bool
 }
 
 // matchRails sets the Rail of each host's NICs. The rails begin as those of the commonest kind of host.
 func matchRails(hosts [][]NIC) (rails []rail) {
+	cables := findCables(hosts)
 	kind := func(nics []NIC) (names string) {
 		for _, nic := range nics {
 			names += fmt.Sprintf("%q", nic.Name)
@@ -27,15 +30,15 @@ func matchRails(hosts [][]NIC) (rails []rail) {
 	for _, nics := range hosts {
 		counts[kind(nics)] += min(len(nics), 1)
 	}
-	rails = placeOnRails(slices.MaxFunc(hosts, func(a, b []NIC) int { return counts[kind(a)] - counts[kind(b)] }), nil)
+	rails = placeOnRails(slices.MaxFunc(hosts, func(a, b []NIC) int { return counts[kind(a)] - counts[kind(b)] }), nil, cables)
 	for _, nics := range hosts {
-		rails = placeOnRails(nics, rails)
+		rails = placeOnRails(nics, rails, cables)
 	}
 	return rails
 }
 
 // placeOnRails goes by subnet where that tells NICs apart, then by name, and then by order. It adds a rail for each NIC left over.
-func placeOnRails(nics []NIC, rails []rail) []rail {
+func placeOnRails(nics []NIC, rails []rail, cables map[netip.Prefix]bool) []rail {
 	const unplaced = -1
 	subnets := map[netip.Prefix]int{}
 	for i := range nics {
@@ -48,7 +51,7 @@ func placeOnRails(nics []NIC, rails []rail) []rail {
 	taken := make([]bool, len(rails))
 	for _, fits := range []func(NIC, rail) bool{
 		func(n NIC, r rail) bool {
-			return r.subnet.IsValid() && n.subnet() == r.subnet && subnets[r.subnet] == 2
+			return len(cables) == 0 && r.subnet.IsValid() && n.subnet() == r.subnet && subnets[r.subnet] == 2
 		},
 		func(n NIC, r rail) bool { return n.Name == r.name },
 		func(NIC, rail) bool { return true },
@@ -62,7 +65,10 @@ func placeOnRails(nics []NIC, rails []rail) []rail {
 	}
 	for i, nic := range nics {
 		if nic.Rail == unplaced {
-			nics[i].Rail, rails = len(rails), append(rails, rail{nic.Name, nic.subnet(), nic.RDMA})
+			nics[i].Rail, rails = len(rails), append(rails, rail{name: nic.Name, subnet: nic.subnet(), rdma: nic.RDMA})
+		}
+		if cables[nic.subnet()] {
+			rails[nics[i].Rail].direct = true
 		}
 	}
 	return rails

@@ -38,6 +38,8 @@ type Rail struct {
 	NICs int    `json:"nics"`
 	// TypicalGbps is the median of its NICs, each by its slower direction. It is zero if none carried data.
 	TypicalGbps float64 `json:"typical_gbps"`
+	// Direct says that there is no switch, and that each NIC was tried only with the other end of its cable.
+	Direct bool `json:"direct,omitzero"`
 }
 
 // State says how far a host took part.

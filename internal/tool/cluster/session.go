@@ -4,7 +4,11 @@ package cluster
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
+
+	"go.uber.org/atomic"
 
 	"weft/internal/tool/bench"
 	"weft/internal/tool/child"
@@ -43,34 +47,44 @@ type answer struct {
 	// Error says that the host could not do as ordered.
 	Error string `json:"error,omitzero"`
 	// Stopped comes unasked, from a member that ends because it was told to.
-	Stopped   bool              `json:"stopped,omitzero"`
+	Stopped bool `json:"stopped,omitzero"`
+	// GaveUp comes unasked too, from one that has heard nothing of the leader.
+	GaveUp    bool              `json:"gave_up,omitzero"`
 	Inventory inventory         `json:"inventory,omitzero"`
 	Handle    []byte            `json:"handle,omitzero"`
 	Result    bench.TrialResult `json:"result,omitzero"`
 }
 
+var (
+	errSilent = errors.New("gave no answer")
+	errGaveUp = errors.New("gave up waiting for the leader")
+)
+
 // session is one end of a connection, which receives In and sends Out.
 type session[In, Out order | answer] struct {
 	link  child.Link
 	inbox chan In
+	// unanswered counts this end's heartbeats since it last heard the other. A clock would run on while a job is suspended.
+	unanswered atomic.Int64
 	// alive ends with a cause that reads as the predicate of a sentence about the other end.
 	alive context.Context
 	end   context.CancelCauseFunc
 }
 
-func newSession[In, Out order | answer](ctx context.Context, link child.Link, silence time.Duration) *session[In, Out] {
+// newSession gives up on an end that is silent, and leaves it lastWords unless those are nil.
+func newSession[In, Out order | answer](ctx context.Context, link child.Link, silence time.Duration, lastWords *Out) *session[In, Out] {
 	s := &session[In, Out]{link: link, inbox: make(chan In, 1)}
 	s.alive, s.end = context.WithCancelCause(ctx)
 	context.AfterFunc(s.alive, func() { _ = link.Close() })
-	go s.read(silence)
-	go s.beat()
+	go s.read()
+	go s.beat(silence, lastWords)
 	return s
 }
 
-func (s *session[In, Out]) read(silence time.Duration) {
+func (s *session[In, Out]) read() {
 	for s.alive.Err() == nil {
-		message, err := child.Receive[*In](s.alive, s.link, silence)
-		if err != nil {
+		message, err := child.Receive[*In](s.alive, s.link, 0)
+		if s.unanswered.Store(0); err != nil {
 			s.end(err)
 		} else if message != nil {
 			select {
@@ -81,8 +95,14 @@ func (s *session[In, Out]) read(silence time.Duration) {
 	}
 }
 
-func (s *session[In, Out]) beat() {
-	for child.Send[*Out](s.link, nil) == nil {
+func (s *session[In, Out]) beat(silence time.Duration, lastWords *Out) {
+	for s.alive.Err() == nil {
+		if s.unanswered.Inc() > int64(silence/heartbeat)+1 {
+			_ = child.Send(s.link, lastWords)
+			s.end(fmt.Errorf("%w within %v", errSilent, silence))
+			return
+		}
+		_ = child.Send[*Out](s.link, nil) // the reader sees what is wrong with the connection
 		time.Sleep(heartbeat)
 	}
 }

@@ -40,7 +40,7 @@ func (l *leader) report(whole bool) Report {
 		}
 	}
 	for at, rail := range l.rails {
-		r.Rails = append(r.Rails, Rail{Name: rail.name, NICs: members[at]})
+		r.Rails = append(r.Rails, Rail{Name: rail.name, NICs: members[at], Direct: rail.direct})
 		if slices.Sort(rates[at]); len(rates[at]) > 0 {
 			r.Rails[at].TypicalGbps = rates[at][len(rates[at])/2]
 		}
@@ -52,9 +52,11 @@ func (l *leader) report(whole bool) Report {
 
 // findings puts the worst first: by severity, and then in the order of these calls.
 func (l *leader) findings(verdict judge.Verdict, whole bool) []Finding {
-	all := slices.Concat(l.missingHosts(), l.linkFindings(verdict), l.nicDifferences())
+	all := slices.Concat(l.absentHosts(), l.lostHosts(), l.linkFindings(verdict), l.nicDifferences())
 	if whole {
 		all = slices.Concat(all, l.ownFindings(), l.hostDifferences())
+	} else {
+		all = append(all, l.unjudged(verdict)...)
 	}
 	severities := []finding.Severity{finding.Problem, finding.Warning, finding.Note}
 	slices.SortStableFunc(all, func(a, b Finding) int {

@@ -32,6 +32,9 @@ func (r Report) describeRail(at int) string {
 	if typical := r.Rails[at].TypicalGbps; typical > 0 {
 		text += ", typically " + rate(typical)
 	}
+	if r.Rails[at].Direct {
+		text += ". There is no switch, so each was tried only with the other end of its cable"
+	}
 	var unsure []string
 	for _, h := range r.Hosts {
 		for _, nic := range h.NICs {

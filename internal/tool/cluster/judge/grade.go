@@ -18,7 +18,8 @@ const (
 	// A link is lossy from someLoss if its peers lose far less, and from heavyLoss whatever they lose.
 	someLoss, heavyLoss = 0.005, 0.02
 	lossOverPeers       = 4
-	fewestResent        = 2
+	// One direction alone is a smaller sample.
+	fewestResent, fewestResentOneWay = 2, 4
 	// An RDMA NIC counts once for all the packets that one loss makes it send again.
 	rdmaLossWeight = 10
 )
@@ -43,8 +44,11 @@ func (c *Check) classOf(p Pair) class {
 type Norm struct {
 	Gbps, LossRate float64
 	// belowRating says that this rate is far from the rated speed, and linkLimited that the links set it, and not the hosts.
-	belowRating, linkLimited bool
+	isRated, belowRating, linkLimited bool
 }
+
+// isProof is false where the hosts held all links back, and no rated speed says that they were fast enough even so.
+func (n Norm) isProof() bool { return n.linkLimited || n.isRated && !n.belowRating }
 
 func (c *Check) norms() map[class]Norm {
 	streams := map[class][]Stream{}
@@ -67,7 +71,7 @@ func (c *Check) norms() map[class]Norm {
 		best := slices.DeleteFunc(all, func(s Stream) bool { return s.Gbps < slowShare*norm.Gbps })
 		count := len(best)
 		norm.linkLimited = 2*len(slices.DeleteFunc(best, func(s Stream) bool { return s.ShortOfCPU })) >= count
-		norm.belowRating = norm.Gbps*1000 < ratedShare*float64(c.dueMbps(key))
+		norm.isRated, norm.belowRating = c.dueMbps(key) > 0, norm.Gbps*1000 < ratedShare*float64(c.dueMbps(key))
 		norms[key] = norm
 	}
 	return norms
@@ -114,36 +118,41 @@ func (t Trial) harm(norm Norm, rdma bool) Outcome {
 
 // isLossy also explains a trial over sockets that has failed. An RDMA NIC counts its last tries on a dead link too.
 func isLossy(t Trial, norm Norm, rdma bool) bool {
-	s := Stream{Packets: t.Streams[0].Packets + t.Streams[1].Packets, Resent: t.Streams[0].Resent + t.Streams[1].Resent}
-	weighted := s.LossRate()
+	weight := 1.0
 	if rdma && t.Failure != "" {
 		return false
 	} else if rdma {
-		weighted *= rdmaLossWeight
+		weight = rdmaLossWeight
 	}
-	return s.Resent >= fewestResent && s.Packets > 0 &&
-		(weighted >= heavyLoss || weighted >= someLoss && s.LossRate() >= lossOverPeers*norm.LossRate)
+	loses := func(s Stream, fewest uint64) bool {
+		weighted := weight * s.LossRate()
+		return s.Resent >= fewest && s.Packets > 0 &&
+			(weighted >= heavyLoss || weighted >= someLoss && s.LossRate() >= lossOverPeers*norm.LossRate)
+	}
+	out, in := t.Streams[0], t.Streams[1]
+	both := Stream{Packets: out.Packets + in.Packets, Resent: out.Resent + in.Resent}
+	return loses(both, fewestResent) || loses(out, fewestResentOneWay) || loses(in, fewestResentOneWay)
 }
 
 // Shortfall is links that are alike, and all far below their rated speed.
 type Shortfall struct {
-	Rails []int
-	Gbps  float64
-	Mbps  int
+	NICs []int // one end of each trial
+	Gbps float64
+	Mbps int
 }
 
 func (c *Check) shortfalls(norms map[class]Norm) (found []Shortfall) {
-	rails := map[class][]int{}
+	nics := map[class][]int{}
 	for _, t := range c.trials {
-		if key, rail := c.classOf(t.Pair), c.nics[t.A].Rail; !c.crosses(t.Pair) && !slices.Contains(rails[key], rail) {
-			rails[key] = append(rails[key], rail)
+		if key := c.classOf(t.Pair); !c.crosses(t.Pair) {
+			nics[key] = append(nics[key], t.A)
 		}
 	}
 	for key, norm := range norms {
-		if norm.belowRating && norm.linkLimited && len(rails[key]) > 0 {
-			found = append(found, Shortfall{rails[key], norm.Gbps, key.mbps})
+		if norm.belowRating && norm.linkLimited && len(nics[key]) > 0 {
+			found = append(found, Shortfall{nics[key], norm.Gbps, key.mbps})
 		}
 	}
-	slices.SortFunc(found, func(a, b Shortfall) int { return cmp.Or(slices.Compare(a.Rails, b.Rails), cmp.Compare(a.Mbps, b.Mbps)) })
+	slices.SortFunc(found, func(a, b Shortfall) int { return cmp.Or(slices.Compare(a.NICs, b.NICs), cmp.Compare(a.Mbps, b.Mbps)) })
 	return found
 }

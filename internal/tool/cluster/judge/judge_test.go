@@ -182,6 +182,21 @@ func TestPoorSamplesByChanceBlameNobody(t *testing.T) {
 	}
 }
 
+func TestACleanDirectionDoesNotHideTheLossInTheOther(t *testing.T) {
+	w := newWorld(1, 5, 1, 0)
+	for id := range w.nics {
+		w.nics[id].RDMA = false
+	}
+	w.spoil = func(t *Trial) {
+		for i, sender := range []int{t.A, t.B} {
+			if sender == 2 {
+				t.Streams[i].Resent = t.Streams[i].Packets * 8 / 1000
+			}
+		}
+	}
+	assert.Equal(t, map[int]Outcome{2: Lossy}, blamed(w.check(t, false)))
+}
+
 func TestWrongDataIsReportedThoughItHappensOnce(t *testing.T) {
 	w := newWorld(1, 8, 1, 0)
 	w.spoil = func(t *Trial) { t.Failure, w.spoil = Corrupt, nil }

@@ -11,8 +11,11 @@ import (
 // With allPairs, each NIC meets every other of its rail, and each of a partner host's other rails.
 func (c *Check) Screening(allPairs bool) (rounds iter.Seq[[]Pair], count int) {
 	var planned [][]Pair
+	var cables []Pair
 	for _, rail := range c.rails {
 		switch {
+		case len(rail) == 2 && c.nics[rail[0]].Direct:
+			cables = append(cables, Pair{A: rail[0], B: rail[1]})
 		case len(rail) == 1 && !allPairs:
 			planned = append(planned, c.lonePair(rail[0]))
 		case allPairs:
@@ -21,6 +24,7 @@ func (c *Check) Screening(allPairs bool) (rounds iter.Seq[[]Pair], count int) {
 			planned = append(planned, chain(rail)...)
 		}
 	}
+	planned = append(planned, c.pack(cables)...)
 	if allPairs {
 		planned = append(planned, c.acrossRails()...)
 	}
@@ -54,6 +58,16 @@ func chain(members []int) [][]Pair {
 	return rounds
 }
 
+// pack puts each pair in the first round in which both its hosts are free.
+func (c *Check) pack(pairs []Pair) (rounds [][]Pair) {
+	for len(pairs) > 0 {
+		r := round{assessment: &assessment{Check: c}, busy: map[int]bool{}, planned: make([]int, len(c.rails))}
+		pairs = slices.DeleteFunc(pairs, func(p Pair) bool { return c.withdrawn[p.A] || c.withdrawn[p.B] || r.add(p) })
+		rounds = append(rounds, r.pairs)
+	}
+	return rounds
+}
+
 // everyPair is a round-robin tournament.
 func everyPair(members []int) (rounds [][]Pair) {
 	circle := len(members) - 1 + len(members)%2
@@ -70,10 +84,13 @@ func everyPair(members []int) (rounds [][]Pair) {
 	return rounds
 }
 
+// mayMeet is for NICs of different rails.
+func mayMeet(a, b NIC) bool { return a.RDMA == b.RDMA && !a.Direct && !b.Direct }
+
 // lonePair finds a partner for a NIC that no other host has.
 func (c *Check) lonePair(lone int) []Pair {
 	for id, nic := range c.nics {
-		if nic.Host != c.nics[lone].Host && nic.RDMA == c.nics[lone].RDMA {
+		if nic.Host != c.nics[lone].Host && mayMeet(nic, c.nics[lone]) {
 			return []Pair{{A: lone, B: id}}
 		}
 	}
@@ -99,7 +116,7 @@ func (c *Check) acrossRails() [][]Pair {
 			next := first
 			for _, a := range nicsOf[two.A] {
 				for _, b := range nicsOf[two.B] {
-					if p := (Pair{A: a, B: b}); c.crosses(p) && c.nics[a].RDMA == c.nics[b].RDMA {
+					if p := (Pair{A: a, B: b}); c.crosses(p) && mayMeet(c.nics[a], c.nics[b]) {
 						if next == len(rounds) {
 							rounds = append(rounds, nil)
 						}

@@ -55,6 +55,8 @@ type NIC struct {
 	// Mbps is its rated speed, or zero. That of a Virtual NIC is made up.
 	Mbps          int
 	RDMA, Virtual bool
+	// Direct says that it is cabled straight to another host, and reaches nothing but its Rail.
+	Direct bool
 }
 
 // Pair is two NICs of different hosts, to be tried.

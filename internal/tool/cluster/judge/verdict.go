@@ -200,13 +200,15 @@ func (c *Check) meetings(p Pair) (trials []int) {
 // Verdict judges the trials so far.
 func (c *Check) Verdict() Verdict {
 	a := c.assess()
-	v := Verdict{Trials: a.outcomes, Blamed: a.faults, Shortfalls: c.shortfalls(a.norms)}
-	for _, t := range c.trials {
-		v.Norms = append(v.Norms, a.norms[c.classOf(t.Pair)])
+	v := Verdict{Trials: slices.Clone(a.outcomes), Blamed: a.faults, Shortfalls: c.shortfalls(a.norms)}
+	for id, t := range c.trials {
+		if v.Norms = append(v.Norms, a.norms[c.classOf(t.Pair)]); v.Trials[id] == Good && !v.Norms[id].isProof() {
+			v.Trials[id] = Unsure
+		}
 	}
 	v.Between = slices.DeleteFunc(a.between(), c.isChance)
 	for nic := range c.nics {
-		v.NICs = append(v.NICs, a.standing(nic))
+		v.NICs = append(v.NICs, a.standing(nic, v.Trials))
 	}
 	miscabled, unheard := a.miscabled(), a.unheard()
 	for _, faults := range [][]Fault{v.Between, v.Blamed} {
@@ -226,14 +228,9 @@ func (c *Check) Verdict() Verdict {
 	return v
 }
 
-func (a *assessment) standing(nic int) Outcome {
-	// To be as fast as its peers says little of a NIC if the hosts held all of them back.
-	isProven := func(trial int) bool {
-		norm := a.norms[a.classOf(a.trials[trial].Pair)]
-		return a.outcomes[trial] == Good && a.bears(trial, nic) && (!norm.belowRating || norm.linkLimited)
-	}
+func (a *assessment) standing(nic int, outcomes []Outcome) Outcome {
 	switch {
-	case slices.ContainsFunc(a.trialsOf[nic], isProven):
+	case slices.ContainsFunc(a.trialsOf[nic], func(trial int) bool { return outcomes[trial] == Good && a.bears(trial, nic) }):
 		return Good
 	case a.good[nic]+a.unsure[nic] > 0:
 		return Unsure
