@@ -76,7 +76,7 @@ func CallOff(ctx context.Context, launch Launch) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	c := launch.credentials()
-	l := newLeader(c.self, Options{Wait: 3 * time.Second, Log: io.Discard})
+	l := newLeader(c.self, Options{Wait: 5 * time.Second, Log: io.Discard})
 	l.gather(ctx, c.accept(ctx, listener), launch)
 	l.finish(ctx, Report{}, true)
 }
