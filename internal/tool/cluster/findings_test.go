@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/host/netif"
+	"weft/internal/host/rdma"
 	"weft/internal/tool/bench"
 	"weft/internal/tool/cluster/judge"
 	"weft/internal/tool/doctor"
@@ -117,6 +118,19 @@ func TestANICThatIsDownNeedsNoMajorityAgainstIt(t *testing.T) {
 		}
 		assert.Equal(t, []string{c.title}, titles(lead(t, all...)))
 	}
+}
+
+func TestAnRDMAPortIsMeantToBeUpIfItsInterfaceHasAnAddress(t *testing.T) {
+	links := []netif.Link{
+		{Name: "eth0", Running: true},
+		{Name: "eth1", Addrs: []netip.Prefix{netip.MustParsePrefix("10.0.1.1/24")}},
+		{Name: "eth2", Addrs: []netip.Prefix{netip.MustParsePrefix("fe80::1/64")}},
+	}
+	port := func(name string, state rdma.State, netdev string) rdma.Device {
+		return rdma.Device{Name: name, Ports: []rdma.Port{{Device: name, Number: 1, State: state, Netdev: netdev}}}
+	}
+	devices := []rdma.Device{port("mlx5_0", rdma.Active, "eth0"), port("mlx5_1", rdma.Down, "eth1"), port("mlx5_2", rdma.Init, "")}
+	assert.Equal(t, map[string]bool{"eth1": true, "eth2": false, "mlx5_1": true, "mlx5_2": false}, findDown(links, devices))
 }
 
 func TestLinksThatAllHostsHoldBackAreGoodOnlyIfTheyNearTheirRating(t *testing.T) {
