@@ -61,7 +61,7 @@ The exit status is 1 if the job is stuck, and 2 after an error. 'weft top --once
 --json' only collects one host's part, and exits with 0 whatever that shows.`,
 		Example: `  weft top
   weft top --job --once
-  srun --overlap --jobid=4121 --ntasks-per-node=1 weft top --once --json | weft top -
+  srun --jobid=4121 --overlap -N 64 --ntasks-per-node=1 weft top --once --json | weft top -
   weft top /var/log/weft`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			err := o.run(cmd, paths)
