@@ -142,7 +142,7 @@ func (got stored) warning(name, raw string) *advice.Notice {
 	switch {
 	case texts == nil:
 		return nil
-	case cure.Changes != nil:
+	case cure.Changes != nil || cure.Before != "":
 	case got.spelling == "":
 		cure = advice.Unset(name)
 	default:

@@ -131,6 +131,8 @@ func TestMisspelt(t *testing.T) {
 	for name, meant := range map[string]string{
 		"NCCL_WEFT_WORKER": EnvWorkers, "NCCL_WFET_BACKEND": EnvBackend, "nccl_weft_backend": EnvBackend,
 		"WEFT_WORKERS": EnvWorkers, "NCCL_WEFT_PORT": EnvPortRange, "NCCL_WEFT_TURBO": "no effect",
+		"NCCL_SOCKET_IF_NAME": EnvInterfaces, "RCCL_SOCKET_IFNAME": EnvInterfaces, "NCCL_IB_DISABLED": EnvIBDisable,
+		"NCCL_IB_GID_IDX": EnvIBGIDIndex, "NCCL_IB_RETRY_COUNT": EnvIBRetryCount, "NCCL_IB_HCAS": EnvIBHCA,
 	} {
 		warnings := Misspelt([]string{name})
 		require.Len(t, warnings, 1, name)
@@ -138,4 +140,5 @@ func TestMisspelt(t *testing.T) {
 		assert.Contains(t, warnings[0].Error(), meant)
 	}
 	assert.Empty(t, Misspelt([]string{EnvWorkers, "NCCL_DEBUG", "NCCL_NET_PLUGIN", "WEFT_TEST_ROLE", "PATH"}))
+	assert.Empty(t, Misspelt([]string{"NCCL_NVB_DISABLE", "NCCL_GIN_IB_TC", "NCCL_IB_OOO_RQ", "NCCL_IB_PKEY_VALUE", "RCCL_MSCCL_ENABLE"}))
 }

@@ -39,6 +39,8 @@ func TestNameFilter(t *testing.T) {
 		{"^mlx5_{0..1}", "^=mlx5_0,mlx5_1", devices[2:], "{"},
 		{"mlx5_{0,10},mlx5_[2]", "=mlx5_0,mlx5_10,mlx5_2", []string{"mlx5_0", "mlx5_2", "mlx5_10"}, "{"},
 		{"mlx5_[0-1]*", "mlx5_0,mlx5_1", []string{"mlx5_0", "mlx5_1", "mlx5_10"}, "["},
+		{"mlx5_[01]", "=mlx5_0,mlx5_1", devices[:2], "["},
+		{"^mlx5_[234]", "^=mlx5_2,mlx5_3,mlx5_4", []string{"mlx5_0", "mlx5_1", "mlx5_10"}, "["},
 		{"auto", "", devices, "a name"},
 	} {
 		t.Run(c.typed, func(t *testing.T) {
@@ -59,13 +61,13 @@ func TestNameFilter(t *testing.T) {
 }
 
 func TestARangeWithoutOneClearMeaningIsNamedAndEndsNoJob(t *testing.T) {
-	for _, typed := range []string{"mlx5_[012]", "mlx5_[12]", "mlx5_[3-0]", "mlx5_[a-z]", "mlx5_[!0]", "mlx5_[0-99999]", "mlx5_[]", "mlx5_[0-3", "m[0-1][0-1]"} {
+	for _, typed := range []string{"mlx5_[100]", "mlx5_[12]", "mlx5_[3-0]", "mlx5_[a-z]", "mlx5_[!0]", "mlx5_[0-99999]", "mlx5_[]", "mlx5_[0-3", "m[0-1][0-1]"} {
 		assert.True(t, warned(t, EnvIBHCA, typed, "no clear range").HCA.Match("mlx5_0"), typed)
 	}
 	settings, warnings, err := Load(Environment{EnvInterfaces: {Value: "^lo,docker,br-[0-9a-f]"}}.Lookup)
 	require.NoError(t, err)
 	require.Len(t, warnings, 1)
-	assert.Contains(t, warnings[0].Error(), "brackets as commas")
+	assert.Contains(t, warnings[0].Error(), "brackets as commas. Spell out")
 	assert.True(t, settings.Interfaces.Match("eth0"))
 	assert.False(t, settings.Interfaces.Match("br-12ab"))
 }
@@ -75,6 +77,7 @@ func TestNearestFilterThatSelectsSomething(t *testing.T) {
 	all := append([]string{"mlx5_10"}, usable...)
 	for typed, wanted := range map[string]string{
 		"mlx5-0": "mlx5_0", "MLX_1": "=mlx5_1", "mlx4": "=mlx5_0,mlx5_1", "rdma0,mlx5_00": "irdma0,mlx5_0",
+		"mlx5_0-1": "=mlx5_0,mlx5_1", "mlx5_0-mlx5_1": "=mlx5_0,mlx5_1", "mlx5_1,0": "=mlx5_1,mlx5_0", "!mlx5_1": "mlx5_0,irdma0",
 		"ens1": "irdma0", "^mlx,irdma": "=mlx5_0,mlx5_1,irdma0",
 	} {
 		filter, _, err := ParseNameFilter(typed)

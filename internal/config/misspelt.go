@@ -19,20 +19,21 @@ func Misspelt(names []string) (warnings []advice.Notice) {
 	}
 	for _, name := range names {
 		upper := strings.ToUpper(name)
-		if slices.Contains(known, name) || !strings.HasPrefix(upper, "NCCL_") && !strings.HasPrefix(upper, "WEFT_") {
-			continue
-		}
 		if strings.HasPrefix(upper, "WEFT_") {
 			upper = "NCCL_" + upper
+		} else if rest, isRCCLs := strings.CutPrefix(upper, "RCCL_"); isRCCLs {
+			upper = "NCCL_" + rest
+		}
+		if slices.Contains(known, name) || !strings.HasPrefix(upper, "NCCL_") {
+			continue
 		}
 		nearest := Nearest(upper, known)
 		completed := slices.IndexFunc(known, func(k string) bool { return strings.HasPrefix(k, upper+"_") })
 		if completed >= 0 {
 			nearest = known[completed]
 		}
-		// NCCL has hundreds of variables, so only weft's own names are matched loosely.
 		switch distance := editDistance(upper, nearest); {
-		case distance == 0,
+		case distance == 0, distance <= 2 && isDistinct(upper) && isDistinct(nearest),
 			strings.HasPrefix(nearest, ownPrefix) && (distance <= 2 || completed >= 0):
 			warnings = append(warnings, advice.Notice{Kind: advice.Setting, Text: fmt.Sprintf("%s is not a setting; did you mean %s?", Quote(name), nearest)})
 		case strings.HasPrefix(strings.ToUpper(name), ownPrefix):
@@ -40,6 +41,11 @@ func Misspelt(names []string) (warnings []advice.Notice) {
 		}
 	}
 	return warnings
+}
+
+// isDistinct is true of the names that lie far from all others of NCCL's hundreds.
+func isDistinct(name string) bool {
+	return len(name) >= len(EnvIBHCA) && (strings.HasPrefix(name, "NCCL_IB_") || strings.HasPrefix(name, "NCCL_SOCKET_"))
 }
 
 // editDistance counts the insertions, deletions and substitutions that turn a into b.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -26,7 +27,14 @@ func Naming(wanted, all []string) (f NameFilter) {
 // Nearest returns the filter most like f that selects some of the usable names, and no other of all.
 // meant returns the name that a word stands for, such as that of the interface with this address.
 func (f NameFilter) Nearest(usable, all []string, meant func(word string) string) NameFilter {
-	if f.Exclude || f.IsEmpty() {
+	if f = f.SpeltOut(all); f.Exclude || f.IsEmpty() {
+		for i, entry := range f.Entries {
+			f.Entries[i].Name = cmp.Or(meant(entry.Name), entry.Name)
+		}
+		// Leave out what it stands for, unless that is all.
+		if left := slices.DeleteFunc(slices.Clone(usable), func(name string) bool { return !f.Match(name) }); len(left) > 0 {
+			usable = left
+		}
 		return Naming(usable, all)
 	}
 	var wanted []string

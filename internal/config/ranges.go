@@ -1,10 +1,14 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+
+	"weft/internal/advice"
 )
 
 // maxExpanded is more names than a host has NICs.
@@ -16,13 +20,15 @@ var (
 	openRange    = regexp.MustCompile(`[\w.-][\[{]`)
 	numberRange  = regexp.MustCompile(`^(0|[1-9]\d{0,4})(?:(?:-|\.\.)(0|[1-9]\d{0,4}))?$`)
 	// To a shell [12] is 1 or 2, and to Slurm it is 12.
-	ambiguousDigits = regexp.MustCompile(`^\[\d{2,}\]$`)
+	runOfDigits = regexp.MustCompile(`^\[(\d{2,})\]$`)
+	// shorthand is what people write without brackets: mlx5_0-3, mlx5_0-mlx5_3, or the 1 of mlx5_0,1.
+	shorthand = regexp.MustCompile(`^(.*?\D)??(\d+)(?:-(?:.*\D)?(\d+))?$`)
 )
 
 // storedList warns of an unclear range. That is no error, as NCCL runs with such a list.
 func storedList(raw string, filter NameFilter, mismatch string) stored {
 	if _, _, err := expandRanges(comment.ReplaceAllString(raw, "")); err != nil {
-		return stored{spelling: filter.String(), caution: err.Error() + ", so weft takes its brackets as commas"}
+		return stored{spelling: filter.String(), caution: err.Error() + ", so weft takes its brackets as commas", cure: advice.Do("Spell out each name, with commas between")}
 	}
 	return stored{spelling: filter.String(), mismatch: mismatch}
 }
@@ -59,7 +65,14 @@ func unclearRange(text string) error {
 }
 
 func parseNumbers(bracketed string) (numbers []int, valid bool) {
-	for part := range strings.SplitSeq(bracketed[1:len(bracketed)-1], ",") {
+	parts := strings.Split(bracketed[1:len(bracketed)-1], ",")
+	if run := runOfDigits.FindStringSubmatch(bracketed); run != nil {
+		// No NIC has the number 01 or 234.
+		if parts = strings.Split(run[1], ""); len(parts) == 2 && parts[0] != "0" || !slices.IsSorted(parts) {
+			return nil, false
+		}
+	}
+	for _, part := range parts {
 		ends := numberRange.FindStringSubmatch(strings.TrimSpace(part))
 		if ends == nil {
 			return nil, false
@@ -76,5 +89,33 @@ func parseNumbers(bracketed string) (numbers []int, valid bool) {
 			numbers = append(numbers, number)
 		}
 	}
-	return numbers, !ambiguousDigits.MatchString(bracketed)
+	return numbers, true
+}
+
+// SpeltOut returns the list with each shorthand in full, and a leading ! as ^. It is for
+// advice, as such a word may also be a name on another host. An entry that begins one of the names stays.
+func (f NameFilter) SpeltOut(names []string) NameFilter {
+	spelt, stem, allNumbered := NameFilter{Exclude: f.Exclude}, "", true
+	for i, entry := range f.Entries {
+		if name, negated := strings.CutPrefix(entry.Name, "!"); negated && i == 0 {
+			spelt.Exclude, entry.Name = true, name
+		}
+		parts := shorthand.FindStringSubmatch(entry.Name)
+		if parts == nil {
+			spelt.Entries, allNumbered = append(spelt.Entries, entry), false
+			continue
+		}
+		stem = cmp.Or(parts[1], stem)
+		numbers, valid := parseNumbers("[" + parts[2] + "-" + cmp.Or(parts[3], parts[2]) + "]")
+		if !valid || len(spelt.Entries) > maxExpanded || slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, entry.Name) }) {
+			spelt.Entries = append(spelt.Entries, entry)
+			continue
+		}
+		for _, number := range numbers {
+			entry.Name = stem + strconv.Itoa(number)
+			spelt.Entries = append(spelt.Entries, entry)
+		}
+	}
+	spelt.Exact = f.Exact || allNumbered && !slices.Equal(spelt.Entries, f.Entries)
+	return spelt
 }

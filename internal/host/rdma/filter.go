@@ -1,7 +1,6 @@
 package rdma
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -63,14 +62,14 @@ func namesOf(devices []Device) []string {
 // unmatchedEntries explains each entry that names no port. Excluding a device
 // that is absent is harmless, unless the name stands for one that is present.
 func unmatchedEntries(root sysroot.Root, devices []Device, filter config.NameFilter) (reasons []string) {
-	ports := allPorts(devices)
+	ports, spelt := allPorts(devices), filter.SpeltOut(namesOf(devices))
 	for _, entry := range filter.Entries {
 		if slices.ContainsFunc(ports, func(p Port) bool { return covers(entry, filter.Exact, p) }) {
 			continue
 		}
 		if _, reason := mistakenName(root, ports, entry); reason != "" {
 			reasons = append(reasons, reason)
-		} else if !filter.Exclude {
+		} else if !filter.Exclude || !slices.Contains(spelt.Entries, entry) {
 			reasons = append(reasons, "there is no device "+config.Quote(entry.Name))
 		}
 	}
@@ -114,15 +113,6 @@ func nearestFilter(root sysroot.Root, devices []Device, s config.IB) advice.Cure
 	meant := func(word string) string {
 		device, _ := mistakenName(root, ports, config.NameEntry{Name: word})
 		return device
-	}
-	if filter.Exclude { // leave out what it stands for, unless that is all
-		filter.Entries = slices.Clone(filter.Entries)
-		for i, entry := range filter.Entries {
-			filter.Entries[i].Name = cmp.Or(meant(entry.Name), entry.Name)
-		}
-		if left := keep(usable, filter.Match); len(left) > 0 {
-			usable = left
-		}
 	}
 	if len(usable) == 0 {
 		return advice.Cure{}
