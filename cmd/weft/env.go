@@ -57,15 +57,15 @@ On a host with RDMA NICs it also starts the plugin, and lists the variables that
   NCCL_WEFT_PORT_RANGE=50000-50100 weft env --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return runEnv(cmd.Context(), cmd.OutOrStdout(), os.Environ(), probe.SystemConfFile, asJSON)
+			return runEnv(cmd.Context(), cmd.OutOrStdout(), os.Environ(), probe.LiveConfFiles(probe.UsesRCCL(sysroot.Live)), asJSON)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
-func runEnv(ctx context.Context, out io.Writer, environ []string, systemFile string, asJSON bool) error {
-	report := newEnvReport(ctx, environ, systemFile)
+func runEnv(ctx context.Context, out io.Writer, environ []string, files probe.ConfFiles, asJSON bool) error {
+	report := newEnvReport(ctx, environ, files)
 	write := report.writeText
 	if asJSON {
 		write = report.writeJSON
@@ -79,11 +79,8 @@ func runEnv(ctx context.Context, out io.Writer, environ []string, systemFile str
 	return nil
 }
 
-func newEnvReport(ctx context.Context, environ []string, systemFile string) envReport {
-	env, fileWarnings := probe.ReadEnvironment(environ, systemFile)
-	if probe.UsesRCCL(sysroot.Live) {
-		env, fileWarnings = probe.LibraryEnvironment(environ, true)
-	}
+func newEnvReport(ctx context.Context, environ []string, files probe.ConfFiles) envReport {
+	env, fileWarnings := files.Read(environ)
 	origins := probe.OriginsOf(env, environ)
 	report := envReport{Warnings: []string{}, Errors: []string{}, Presets: []platform.Preset{}}
 	report.warn(origins, "", fileWarnings...)

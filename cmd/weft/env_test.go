@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"weft/internal/config"
+	"weft/internal/tool/doctor/probe"
 )
 
 func confFile(t *testing.T, content string) string {
@@ -23,7 +24,7 @@ func confFile(t *testing.T, content string) string {
 func TestEnvListsValuesSourcesAndWarnings(t *testing.T) {
 	system := confFile(t, "NCCL_WEFT_WORKERS=2\nNCCL_SOCKET_IFNAME=\"eth0\"\n")
 	var out strings.Builder
-	require.NoError(t, runEnv(t.Context(), &out, []string{"NCCL_WEFT_WORKERS= 4", "NCCL_WEFT_WORKER=1"}, system, false))
+	require.NoError(t, runEnv(t.Context(), &out, []string{"NCCL_WEFT_WORKERS= 4", "NCCL_WEFT_WORKER=1"}, probe.ConfFiles{System: system}, false))
 
 	assert.Contains(t, out.String(), "NCCL_WEFT_WORKERS: 4 (environment)")
 	assert.Contains(t, out.String(), "NCCL_SOCKET_IFNAME: eth0 ("+system+":2)")
@@ -38,7 +39,7 @@ func TestEnvListsValuesSourcesAndWarnings(t *testing.T) {
 func TestEnvFailsOnAMalformedValueAndStillReports(t *testing.T) {
 	system := confFile(t, "NCCL_WEFT_BACKEND=socket\n")
 	var out strings.Builder
-	require.ErrorContains(t, runEnv(t.Context(), &out, nil, system, true), system+`:1: NCCL_WEFT_BACKEND="socket"`)
+	require.ErrorContains(t, runEnv(t.Context(), &out, nil, probe.ConfFiles{System: system}, true), system+`:1: NCCL_WEFT_BACKEND="socket"`)
 
 	var report envReport
 	require.NoError(t, json.Unmarshal([]byte(out.String()), &report))

@@ -33,16 +33,20 @@ every NIC and turns GPUDirect off. A file named by NCCL_TOPO_FILE gives it the t
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.PersistentFlags().StringVar(&flags.sysroot, "sysroot", "", "read a snapshot instead of this machine: its file, or a `DIR` with its sys and proc")
-	cmd.PersistentFlags().BoolVar(&flags.rccl, "rccl", false, "the file is for RCCL, which takes another version than NCCL")
+	cmd.PersistentFlags().BoolVar(&flags.rccl, "rccl", false, "the file is for RCCL, which takes another version than NCCL; the default with AMD GPUs")
 	cmd.AddCommand(newTopoShowCommand(&flags), newTopoGenerateCommand(&flags), newTopoCheckCommand(&flags))
 	return cmd
 }
 
-func (f topoFlags) library() topotool.Library {
-	if f.rccl {
+// library is empty if the GPUs are to decide.
+func (f topoFlags) library(cmd *cobra.Command) topotool.Library {
+	switch {
+	case f.rccl:
 		return topotool.RCCL
+	case cmd.Flags().Changed("rccl"):
+		return topotool.NCCL
 	}
-	return topotool.NCCL
+	return ""
 }
 
 // readTopoMachine reads the snapshot that a flag names, or this machine if it names none.

@@ -43,29 +43,30 @@ FILE may be -. The exit status is 1 if there is an error; with --fix, if one rem
 	return cmd
 }
 
-func (f topoCheckFlags) check(cmd *cobra.Command, name string) (report topotool.Report, err error) {
+func checkTopoInput(cmd *cobra.Command, name string, machine *topotool.Machine, library topotool.Library) (topotool.Report, error) {
+	if name != "-" {
+		return topotool.CheckFile(name, machine, library), nil
+	}
+	data, err := readTopoInput(cmd, name)
+	return topotool.Check(data, machine, library), err
+}
+
+func (f topoCheckFlags) run(cmd *cobra.Command, name string) (err error) {
 	var machine *topotool.Machine
 	if !f.alone {
 		if machine, err = readTopoMachine("sysroot", f.sysroot); err != nil {
-			return report, err
+			return err
 		}
 	}
-	if name != "-" {
-		return topotool.CheckFile(name, machine, f.library()), nil
-	}
-	data, err := readTopoInput(cmd, name)
-	return topotool.Check(data, machine, f.library()), err
-}
-
-func (f topoCheckFlags) run(cmd *cobra.Command, name string) error {
-	report, err := f.check(cmd, name)
+	library := f.library(cmd).For(machine)
+	report, err := checkTopoInput(cmd, name, machine, library)
 	if err != nil {
 		return err
 	}
 	out, shown := cmd.OutOrStdout(), topo.Printable(name)
 	switch {
 	case f.json:
-		err = printTopoJSON(out, topoCheckReport{name, f.library(), !report.Failed(), topoFindings(report.Findings)})
+		err = printTopoJSON(out, topoCheckReport{name, library, !report.Failed(), topoFindings(report.Findings)})
 	case f.fix:
 		err = printTopoRepair(out, cmd.ErrOrStderr(), report)
 		report.Findings = slices.DeleteFunc(report.Findings, func(found finding.Finding) bool { return found.Repaired })
@@ -74,7 +75,7 @@ func (f topoCheckFlags) run(cmd *cobra.Command, name string) error {
 			printTopoFinding(out, found)
 		}
 		if !report.Failed() {
-			fmt.Fprintf(out, "%s: %s can use it\n", shown, f.library())
+			fmt.Fprintf(out, "%s: %s can use it\n", shown, library)
 		}
 	}
 	if err == nil && report.Failed() {

@@ -67,7 +67,7 @@ Where the pairs cannot be known the command fails, unless --guess is given.`,
 }
 
 func (f topoGenerateFlags) generate(cmd *cobra.Command) (generate.Result, error) {
-	options := generate.Options{Library: f.library(), Guess: f.guess, Force: f.force}
+	options := generate.Options{Library: f.library(cmd), Guess: f.guess, Force: f.force}
 	if f.link != "" {
 		var valid bool
 		if options.Link, valid = topotool.ParseLink(config.Clean(f.link)); !valid {

@@ -51,11 +51,11 @@ Like NCCL, it applies the file that NCCL_TOPO_FILE names, or else
 			if err != nil {
 				return err
 			}
-			name := file
+			name, library := file, flags.library(cmd).For(machine)
 			if name == "" && !noFile && flags.sysroot == "" {
-				name = topoFileInUse(flags.library())
+				name = topoFileInUse(library)
 			}
-			report, err := newTopoShowReport(machine, name, flags.library())
+			report, err := newTopoShowReport(machine, name, library)
 			if err != nil {
 				return err
 			}
@@ -74,7 +74,7 @@ Like NCCL, it applies the file that NCCL_TOPO_FILE names, or else
 }
 
 func topoFileInUse(library topotool.Library) string {
-	env, _ := probe.LibraryEnvironment(os.Environ(), library == topotool.RCCL) // weft env shows the warnings
+	env, _ := probe.LiveConfFiles(library == topotool.RCCL).Read(os.Environ()) // weft env shows the warnings
 	if name, isSet := env.Lookup(topo.EnvFile); isSet {
 		return name
 	}

@@ -153,3 +153,22 @@ func TestAHypervisorsSnapshotIsEnoughToGenerate(t *testing.T) {
 	require.NoError(t, err)
 	assert.NotContains(t, string(everything), "hunter2")
 }
+
+func TestTopoTakesAMDsGPUsForRCCL(t *testing.T) {
+	bridges, slot := topotest.Switch(topotest.Bridge, 0x10, 2)
+	host := systree.Build(t, topotest.Host("ff"), bridges, topotest.AMDGPU.At(slot(0)), topotest.ConnectX.At(slot(1)))
+	guest := "--sysroot=" + string(systree.Build(t, topotest.Guest("ff"),
+		topotest.AMDGPU.At("pci0000:00/0000:00:10.0"), topotest.ConnectX.At("pci0000:00/0000:00:11.0", "mlx5_0")))
+	for _, source := range [][]string{{"--sysroot", string(host), "--vm", "-"}, {guest, "--pair", "0=mlx5_0"}} {
+		text, _, err := runTopo("hostpci0: 13:00\nhostpci1: 14:00\n", append([]string{"generate"}, source...)...)
+		require.NoError(t, err)
+		assert.Contains(t, text, `<system version="2">`)
+
+		repaired, _, err := runTopo(strings.Replace(text, `version="2"`, `version="1"`, 1), "check", guest, "--fix", "-")
+		require.NoError(t, err)
+		assert.Equal(t, text, repaired)
+	}
+	output, _, err := runTopo(`<system version="1"/>`, "check", guest, "--rccl=false", "-")
+	require.NoError(t, err)
+	assert.Contains(t, output, "NCCL can use it")
+}

@@ -12,29 +12,84 @@ import (
 	"weft/internal/config"
 )
 
-const envAlgorithms = "NCCL_ALGO"
+const (
+	envAlgorithms = "NCCL_ALGO"
+	allReduce     = "AllReduce"
+)
 
 var (
-	collectives = []string{"AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Reduce"}
+	collectives = []string{allReduce, "AllGather", "ReduceScatter", "Broadcast", "Reduce"}
 	algorithms  = []string{"Ring", "Tree", "NVLS", "NVLSTree", "PAT", "CollNetDirect", "CollNetChain"}
 	protocols   = []string{"Simple", "LL", "LL128"}
 )
 
-func (j Job) checkLists() (notices []advice.Notice) {
-	notices = slices.Concat(j.checkList(config.EnvProto, protocols), j.checkList(envAlgorithms, algorithms))
-	raw := j.Env[envAlgorithms].Value
-	if len(notices) == 0 && raw != "" && !strings.Contains(raw, ":") && !allowsRing(raw) {
-		notices = append(notices, advice.Notice{
-			Kind: advice.Risk, Cure: advice.Write(envAlgorithms, "allreduce:"+raw),
-			Text: j.shown(envAlgorithms) + " leaves a broadcast no algorithm, and NCCL 2.24 and later then fail that call",
-		})
-	}
-	return notices
+// acrossHosts has the algorithms with which each collective can run on several hosts, without SHARP.
+var acrossHosts = map[string][]string{
+	allReduce: {"Ring", "Tree", "NVLSTree"}, "AllGather": {"Ring", "PAT"}, "ReduceScatter": {"Ring", "PAT"}, "Broadcast": {"Ring"}, "Reduce": {"Ring"},
 }
 
-func allowsRing(list string) bool {
-	list, excludes := strings.CutPrefix(list, "^")
-	return isAmong("Ring", strings.Split(list, ",")) != excludes
+func (j Job) checkLists() []advice.Notice {
+	if unknown := slices.Concat(j.checkList(config.EnvProto, protocols), j.checkList(envAlgorithms, algorithms)); len(unknown) > 0 {
+		return unknown
+	}
+	return slices.Concat(j.checkProtocolsLeft(), j.checkAlgorithmsLeft())
+}
+
+func (j Job) checkProtocolsLeft() []advice.Notice {
+	raw := j.Env[config.EnvProto].Value
+	stranded := keep(collectives, func(collective string) bool { return !allowsAny(raw, collective, protocols) })
+	if len(stranded) == 0 {
+		return nil
+	}
+	return []advice.Notice{{
+		Kind: advice.Value, Cure: advice.Unset(config.EnvProto),
+		Text: fmt.Sprintf("%s leaves %s no protocol, and NCCL then fails that call", j.shown(config.EnvProto), strings.Join(stranded, ", ")),
+	}}
+}
+
+func (j Job) checkAlgorithmsLeft() []advice.Notice {
+	raw := j.Env[envAlgorithms].Value
+	// Another network than weft may have SHARP.
+	var bySHARP []string
+	if len(j.Devices) == 0 && config.NumberAsNCCL(j.Env.Lookup, "NCCL_COLLNET_ENABLE", 0) != 0 {
+		bySHARP = []string{"NVLS", "CollNetDirect", "CollNetChain"}
+	}
+	stranded := keep(collectives, func(collective string) bool {
+		offered := acrossHosts[collective]
+		if len(offered) > 1 { // SHARP adds nothing to a broadcast or a reduce
+			offered = slices.Concat(offered, bySHARP)
+		}
+		return !allowsAny(raw, collective, offered)
+	})
+	if len(stranded) == 0 {
+		return nil
+	}
+	notice := advice.Notice{
+		Kind: advice.Risk, Cure: advice.Unset(envAlgorithms),
+		Text: fmt.Sprintf("%s leaves %s no algorithm between hosts, and NCCL 2.24 and later then fail that call", j.shown(envAlgorithms), strings.Join(stranded, ", ")),
+	}
+	switch {
+	case stranded[0] != allReduce && !strings.Contains(raw, ":"):
+		notice.Cure = advice.Write(envAlgorithms, "allreduce:"+raw)
+	case stranded[0] == allReduce && !allowsAny(raw, allReduce, []string{"NVLS"}): // not even on one host
+		notice.Kind = advice.Value
+	}
+	return []advice.Notice{notice}
+}
+
+func keep(words []string, wanted func(string) bool) []string {
+	return slices.DeleteFunc(slices.Clone(words), func(word string) bool { return !wanted(word) })
+}
+
+// allowsAny is for a value without an unknown word. The last clause that covers the collective decides.
+func allowsAny(raw, collective string, offered []string) bool {
+	for _, clause := range slices.Backward(split(raw, ';')) {
+		if parts := split(clause, ':'); len(parts) == 1 || strings.EqualFold(parts[0], collective) {
+			list, excludes := strings.CutPrefix(parts[min(len(parts)-1, 1)], "^")
+			return slices.ContainsFunc(offered, func(word string) bool { return isAmong(word, split(list, ',')) != excludes })
+		}
+	}
+	return true
 }
 
 func isAmong(word string, known []string) bool {

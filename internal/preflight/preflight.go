@@ -20,6 +20,8 @@ type Job struct {
 	Machine  func() *topo.Machine
 	// Devices are weft's. There are none if the job takes another network.
 	Devices []Device
+	// VisibleGPUs counts those that the launcher has left the job, or is 0 for all.
+	VisibleGPUs int
 }
 
 // Device is what NCCL selects a network device by.
@@ -30,7 +32,7 @@ type Device struct {
 
 // Check leaves out the topology file, of which weft doctor has a fuller check.
 func (j Job) Check() []advice.Notice {
-	return slices.Concat(j.checkLists(), j.checkNumbers(), j.checkOutOfBand(), j.checkGraph())
+	return slices.Concat(j.checkLists(), j.checkNumbers(), j.checkHostID(), j.checkOutOfBand(), j.checkGraph())
 }
 
 // Startup is what the plugin decided and found as it started. It goes to weft doctor as JSON, and snapshots store it.

@@ -1,6 +1,8 @@
 package preflight
 
 import (
+	"cmp"
+
 	"weft/internal/advice"
 	"weft/internal/host/topo"
 )
@@ -11,13 +13,24 @@ func (j Job) CheckTopologyFile() []advice.Notice {
 	if name == "" || name == topo.DefaultFile || name == "/dev/null" {
 		return nil
 	}
-	text := "it names none of this host's GPUs and NICs, so NCCL will ignore it"
-	if file, err := j.readXML(name, topo.Parse); err != nil {
-		text = err.Error() + ", so NCCL will fail or go on without it"
-	} else if !j.isForAnotherHost(file) {
-		return nil
+	notice := func(kind advice.Kind, text string) []advice.Notice {
+		return []advice.Notice{{Kind: kind, Text: j.shown(topo.EnvFile) + ": " + text, Cure: advice.Do("Run weft topo check on it, where the job runs")}}
 	}
-	return []advice.Notice{{Kind: advice.TopologyFile, Text: j.shown(topo.EnvFile) + ": " + text, Cure: advice.Do("Run weft topo check on it, where the job runs")}}
+	data, err := j.read(name)
+	var file *topo.Element
+	if err == nil {
+		file, err = topo.Parse(data)
+	}
+	if err != nil {
+		return notice(advice.TopologyFile, err.Error()+", so NCCL will fail or go on without it")
+	}
+	if fault := cmp.Or(syntaxFault(data), versionFault(file, topo.FileVersion(topo.GPUVendor(j.Machine().GPUs())))); fault != "" {
+		return notice(advice.Value, fault+failsToStart)
+	}
+	if j.isForAnotherHost(file) {
+		return notice(advice.TopologyFile, "it names none of this host's GPUs and NICs, so NCCL will ignore it")
+	}
+	return nil
 }
 
 func (j Job) isForAnotherHost(file *topo.Element) bool {

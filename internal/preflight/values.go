@@ -2,6 +2,7 @@ package preflight
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 )
 
 const (
+	envHostID           = "NCCL_HOSTID"
 	envOutOfBand        = "NCCL_OOB_NET_ENABLE"
 	envOutOfBandDevices = "NCCL_OOB_NET_IFNAME"
 	// maxOutOfBandEntries is NCCL's own limit.
@@ -23,8 +25,9 @@ const (
 )
 
 var (
-	sizeName   = regexp.MustCompile(`^NCCL_(\w+_)?(BUFFSIZE|CHUNKSIZE)$`)
-	switchName = regexp.MustCompile(`^NCCL_\w+_(ENABLE|DISABLE)$`)
+	bufferName = regexp.MustCompile(`^NCCL_(\w+_)?(BUFFSIZE|CHUNKSIZE)$`)
+	sizeName   = regexp.MustCompile(`(SIZE|BYTES|THRESHOLD|BUF)$`)
+	switchName = regexp.MustCompile(`_(ENABLE|DISABLE)$`)
 )
 
 // checkNumbers covers the variables that weft does not read itself.
@@ -32,13 +35,16 @@ func (j Job) checkNumbers() (notices []advice.Notice) {
 	declared := config.Declared()
 	for _, name := range j.Env.Names() {
 		raw := j.Env[name].Value
-		if raw == "" || !strings.HasPrefix(name, "NCCL_") || slices.ContainsFunc(declared, func(s config.Setting) bool { return s.Name == name }) {
+		if raw == "" || !strings.HasPrefix(name, "NCCL_") && !strings.HasPrefix(name, "RCCL_") ||
+			slices.ContainsFunc(declared, func(s config.Setting) bool { return s.Name == name }) {
 			continue
 		}
 		read := config.NumberAsNCCL(j.Env.Lookup, name, 0)
 		text := fmt.Sprintf("%s: NCCL takes only a bare number, and reads this as %d", j.shown(name), read)
 		switch meant, isNumber := meantNumber(name, raw); {
-		case sizeName.MatchString(name) && read != asDefault && read < smallestBuffer:
+		case bufferName.MatchString(name) && read > math.MaxInt32:
+			notices = append(notices, advice.Notice{Kind: advice.Value, Text: j.shown(name) + " overflows the 31 bits that NCCL has for it", Cure: advice.Unset(name)})
+		case bufferName.MatchString(name) && read != asDefault && read < smallestBuffer:
 			cure := advice.Unset(name)
 			if isNumber && meant >= smallestBuffer {
 				cure = advice.Write(name, strconv.Itoa(meant))
@@ -61,6 +67,17 @@ func meantNumber(name, raw string) (meant int, isNumber bool) {
 	}
 	meant, err := strconv.Atoi(config.Clean(raw))
 	return meant, err == nil && config.HasStrayText(raw)
+}
+
+// checkHostID finds an id that no shell has filled in.
+func (j Job) checkHostID() []advice.Notice {
+	if id, isSet := j.Env.Lookup(envHostID); !isSet || config.Clean(id) != "" && !strings.ContainsAny(id, "$`") {
+		return nil
+	}
+	return []advice.Notice{{
+		Kind: advice.Value, Cure: advice.Unset(envHostID),
+		Text: j.shown(envHostID) + " is the same on every host, so NCCL will take all hosts for one and fail on a duplicate GPU",
+	}}
 }
 
 // checkOutOfBand is for a job whose bootstrap goes over one of weft's devices.

@@ -119,6 +119,16 @@ func TestTheCuresOfThePluginItselfWorkInAConfigurationFile(t *testing.T) {
 	}
 }
 
+func TestDoctorKnowsThatTheLoaderReadsNoConfigurationFile(t *testing.T) {
+	node, _ := harness.TwoHosts(t, 1)
+	conf := filepath.Join(t.TempDir(), "nccl.conf")
+	require.NoError(t, os.WriteFile(conf, []byte(selectWeft+"\nLD_LIBRARY_PATH="+filepath.Dir(harness.PlainLibrary(t))), 0o600))
+	doctor := node.Command(harness.Command(t), "doctor")
+	doctor.Env = []string{"PATH=" + os.Getenv("PATH"), "NCCL_CONF_FILE=" + conf, "NCCL_IB_DISABLE=1"}
+	output, _ := doctor.Output() // where weft is installed, there is only the warning
+	assert.Contains(t, string(output), "LD_LIBRARY_PATH works only")
+}
+
 func TestEveryFileThatAUserNamesIsRefusedIfItNeverEnds(t *testing.T) {
 	node, _ := harness.TwoHosts(t, 1)
 	pipe := filepath.Join(t.TempDir(), "pipe")

@@ -1,9 +1,12 @@
 package platform
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"weft/test/internal/softnic"
 )
@@ -24,5 +27,21 @@ func TestVerbsSettingsThatWillEndAJobArePrintedAsItStartsAndFoundByDoctor(t *tes
 		for _, words := range []string{want.id, "cure " + want.cure, "1 problem,"} {
 			assert.Contains(t, report, words)
 		}
+	}
+}
+
+func TestAFileThatNCCLWillRefuseIsPrintedAsTheJobStarts(t *testing.T) {
+	t.Parallel()
+	host, file := softnic.New(t, softnic.WithoutGPUs(softnic.MLX5, 1)).Hosts[0], filepath.Join(t.TempDir(), "file.xml")
+	for _, c := range []struct{ name, content, words string }{
+		{"NCCL_TOPO_FILE", `<?xml version="1.0"?><system version="1"/>`, "an XML declaration"},
+		{"NCCL_TOPO_FILE", `<system/>`, "its version"},
+		{"NCCL_GRAPH_FILE", "<graphs version=\"1\">\n\t</graphs>", "a tab"},
+	} {
+		require.NoError(t, os.WriteFile(file, []byte(c.content), 0o600))
+		r := host.Rank(c.name+"="+file, "NCCL_DEBUG=").Start(t)
+		r.WarnedOnce(c.words)
+		r.Exit()
+		assert.Regexp(t, "^weft: the job may fail on .*"+c.words, r.TakeOutput())
 	}
 }

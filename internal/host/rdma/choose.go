@@ -35,7 +35,9 @@ type Selection struct {
 	Chosen  []Choice // in the order of the devices
 	LeftOut []Omission
 	// Waiting has those of them that lack only a link or an address, and so have no GID.
-	Waiting  []Choice
+	Waiting []Choice
+	// Inactive has the ports that the filter lets through without naming them, and that are not active. They get no warning.
+	Inactive []Port
 	Warnings []advice.Notice
 }
 
@@ -91,7 +93,9 @@ func (c *chooser) consider(device Device, port Port) {
 		c.omit(port, portNotice(advice.Cure{}, "it is neither InfiniBand nor RoCE"), named)
 		return
 	case port.State != Active:
-		c.omit(port, whyInactive(port), named)
+		if c.omit(port, WhyInactive(port), named); !named {
+			c.Inactive = append(c.Inactive, port)
+		}
 		c.await(port)
 		return
 	}
@@ -126,7 +130,8 @@ func (c *chooser) omit(port Port, reason advice.Notice, expected bool) {
 	}
 }
 
-func whyInactive(port Port) advice.Notice {
+// WhyInactive gives the state of a port that is not active, and what to check.
+func WhyInactive(port Port) advice.Notice {
 	const text = "the port is %s"
 	switch {
 	case port.State == Init:

@@ -67,25 +67,47 @@ func checkPartitions(root sysroot.Root, ports []Choice, index int) []advice.Noti
 	}
 	notices := unfit.all()
 	if len(notices) == 0 {
+		notices = mixedPartitions(root, ports, index)
+	}
+	if len(notices) == 0 {
 		return nil
 	}
-	cure := partitionCure(root, ports, index)
+	cure := PartitionCure(root, ports, index)
 	for i := range notices {
 		notices[i].Cure = cure
 	}
 	return notices
 }
 
-// partitionCure looks for an entry in which every port is a full member. Best is
-// the one whose key was typed in place of its index.
-func partitionCure(root sysroot.Root, ports []Choice, typed int) advice.Cure {
+// mixedPartitions is only a warning, as the rails of a network may be partitions of their own.
+func mixedPartitions(root sysroot.Root, ports []Choice, index int) []advice.Notice {
+	members := map[uint16][]Port{}
+	for _, port := range ports {
+		if key := PartitionKey(root, port.Port, index); key != 0 {
+			members[key] = append(members[key], port.Port)
+		}
+	}
+	if len(members) < 2 {
+		return nil
+	}
+	var keys []string
+	for _, key := range slices.Sorted(maps.Keys(members)) {
+		keys = append(keys, fmt.Sprintf("%#04x on %s", key, list(members[key])))
+	}
+	return []advice.Notice{portNotice(advice.Cure{}, "entry %d of the partition table, which %s selects, is %s. Ports of different partitions cannot talk to each other",
+		index, config.EnvIBPKey, brief(keys, " and "))}
+}
+
+// PartitionCure looks for an entry in which every port is a full member of one partition. Best is
+// the one whose key was typed in place of its index. There must be a port.
+func PartitionCure(root sysroot.Root, ports []Choice, typed int) advice.Cure {
 	table := readPartitions(root, ports[0].Port)
 	fit := keep(slices.Sorted(maps.Keys(table)), func(index int) bool {
-		return isFullMember(table[index]) && !slices.ContainsFunc(ports, func(p Choice) bool { return !isFullMember(readKey(root, p.Port, index)) })
+		return isFullMember(table[index]) && !slices.ContainsFunc(ports, func(p Choice) bool { return readKey(root, p.Port, index) != table[index] })
 	})
 	if len(fit) == 0 {
-		return advice.Do("Have the subnet manager make every port a full member of one partition, at the same index")
+		return advice.Do("Have the subnet manager make every port a full member of one partition, at the same index, or leave the other ports out of " + config.EnvIBHCA)
 	}
-	best := fit[max(slices.IndexFunc(fit, func(index int) bool { return int(partitionOf(table[index])) == typed }), 0)]
+	best := fit[max(slices.IndexFunc(fit, func(index int) bool { return int(partitionOf(table[index])) == typed&^fullMember }), 0)]
 	return advice.Set(config.EnvIBPKey, strconv.Itoa(best)).Between("", fmt.Sprintf(" (the entry that holds %#04x)", table[best]))
 }

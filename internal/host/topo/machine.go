@@ -65,8 +65,9 @@ type Device struct {
 	// reach, as in a container.
 	Usable bool
 
-	physical BusID // of a virtual function
-	linked   []BusID
+	gpuVendor gdr.Vendor
+	physical  BusID // of a virtual function
+	linked    []BusID
 }
 
 // Label names a device for people.
@@ -95,7 +96,7 @@ func Read(root sysroot.Root) *Machine {
 	m.addUnlistedBridges(root)
 	for _, gpu := range gdr.Inspect(root, config.Defaults()).GPUs {
 		if d := m.Device(BusID(path.Base(gpu.PCIPath))); d != nil {
-			d.Kind, d.Usable = GPU, gpuUsable(root, d, gpu.Vendor)
+			d.Kind, d.Usable, d.gpuVendor = GPU, gpuUsable(root, d, gpu.Vendor), gpu.Vendor
 		}
 	}
 	m.readNames(root, rdmaClass)
@@ -178,6 +179,17 @@ func (m *Machine) Select(wanted func(*Device) bool) []*Device {
 // GPUs returns the usable GPUs.
 func (m *Machine) GPUs() []*Device {
 	return m.Select(func(d *Device) bool { return d.Kind == GPU && d.Usable })
+}
+
+// GPUVendor is AMD if there are GPUs among the devices and all are AMD's, and else NVIDIA.
+func GPUVendor(devices []*Device) gdr.Vendor {
+	madeBy := func(vendor gdr.Vendor) bool {
+		return slices.ContainsFunc(devices, func(d *Device) bool { return d.Kind == GPU && d.gpuVendor == vendor })
+	}
+	if madeBy(gdr.AMD) && !madeBy(gdr.NVIDIA) {
+		return gdr.AMD
+	}
+	return gdr.NVIDIA
 }
 
 // NICs returns the usable NICs.

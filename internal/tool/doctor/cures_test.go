@@ -94,7 +94,7 @@ func (u *user) findings(root sysroot.Root) finding.List {
 
 	facts := healthyFacts("")
 	facts.Links = append(facts.Links, netif.Link{Name: "eth2", Index: 9})
-	facts.Env, _ = probe.ReadEnvironment(environ, filepath.Join(u.folder, inConf))
+	facts.Env, _ = probe.ConfFiles{System: filepath.Join(u.folder, inConf)}.Read(environ)
 	facts.Modules = probe.OriginsOf(facts.Env, environ).Modules
 	facts.TopologyFile, facts.GraphFile = facts.Env["NCCL_TOPO_FILE"].Value, facts.Env["NCCL_GRAPH_FILE"].Value
 	return doctor.Check(root, facts).Findings
@@ -110,6 +110,7 @@ func TestEveryCureWorksWhereTheValueCameFrom(t *testing.T) {
 		"NCCL_SOCKET_IFNAME=eth[0-1]", "NCCL_SOCKET_IFNAME=$IFACE", "NCCL_SOCKET_FAMILY=AF_INET6", "NCCL_SOCKET_FAMILY=ipv4",
 		`NCCL_COMM_ID="10.0.0.1:5000"`, "NCCL_COMM_ID=10.5.0.1:5000",
 		"NCCL_IB_HCA=mlx5_[0-1]", "NCCL_IB_HCA=mlx5_1", "NCCL_IB_HCA=mlx4_0", "NCCL_IB_HCA=mlx5_2", "NCCL_IB_HCA=^mlx5", "NCCL_IB_HCA=mlx5_0:2", "NCCL_IB_HCA=mlx5_0,rdma1",
+		"NCCL_IB_HCA=mlx5_[01]", "NCCL_IB_HCA=^mlx5_0,1", "NCCL_ALGO=CollNetDirect", "NCCL_ALGO=^Ring,Tree", "NCCL_IB_PKEY=0xffff",
 		"NCCL_IB_PKEY=1", "NCCL_IB_TIMEOUT=2", "NCCL_IB_TIMEOUT=0", "NCCL_IB_RETRY_CNT=15", "NCCL_IB_GID_INDEX=auto", "NCCL_IB_TC=300", "NCCL_IB_DISABLE=true",
 		"NCCL_IB_ADDR_RANGE=fd00::/64", "FI_PROVIDER=tcp; ofi_rxm", "NCCL_ALGO=ring; allreduce:tre", "NCCL_BUFFSIZE=4M", `NCCL_CROSS_NIC="1"`,
 		"NCCL_GRAPH_FILE=/etc/gone.xml", "NCCL_TOPO_FILE=/etc/gone.xml",

@@ -12,17 +12,19 @@ import (
 	"weft/internal/preflight"
 	"weft/internal/tool/doctor/probe"
 	"weft/internal/tool/finding"
-	topotool "weft/internal/tool/topo"
 )
 
 // checkJob covers the values and files that NCCL reads and weft does not.
 func (c *checker) checkJob() {
 	job := preflight.Job{
-		Env: config.Environment{}, Machine: func() *topo.Machine { return c.machine.Machine },
+		Env: config.Environment{}, VisibleGPUs: c.facts.VisibleGPUs, Machine: func() *topo.Machine { return c.machine.Machine },
 		ReadFile: func(string) ([]byte, error) { return readXML(c.root, c.facts, c.facts.GraphFile) },
 	}
 	for name := range c.facts.Env {
 		job.Env[name] = config.Variable{Value: c.value(name)}
+	}
+	if c.facts.GraphFile == "" && c.value(preflight.EnvGraphFile) != "" {
+		delete(job.Env, preflight.EnvGraphFile) // a snapshot of release 0.2.0 lacks the file
 	}
 	if set := c.facts.Weft.Startup.Protocols; set != "" {
 		job.Env[config.EnvProto] = config.Variable{Value: set}
@@ -43,21 +45,8 @@ func (c *checker) checkJob() {
 		}
 		c.cite(f, notice)
 	}
-	c.checkGraphSyntax()
-}
-
-func (c *checker) checkGraphSyntax() {
-	if _, isSet := c.facts.Env[preflight.EnvGraphFile]; !isSet {
-		return
-	}
-	c.describe(topicTopology, "rings and trees from %s", c.shown(preflight.EnvGraphFile))
-	data, _ := readXML(c.root, c.facts, c.facts.GraphFile)
-	if _, err := topo.ParseGraphs(data); err != nil {
-		return // it has its finding
-	}
-	for _, f := range topotool.CheckSyntax(data) {
-		c.cite(finding.Finding{Severity: finding.Problem, ID: "graph-file", Title: c.library() + " will fail on the graph file"},
-			advice.Notice{Text: c.shown(preflight.EnvGraphFile) + ": " + f.String(), Cure: preflight.GraphCure})
+	if _, isSet := c.facts.Env[preflight.EnvGraphFile]; isSet {
+		c.describe(topicTopology, "rings and trees from %s", c.shown(preflight.EnvGraphFile))
 	}
 }
 

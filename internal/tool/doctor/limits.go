@@ -21,6 +21,8 @@ const (
 	fewDescriptors = 4096
 	// littleSharedMemory is what Docker and Kubernetes give a container unasked.
 	littleSharedMemory = 64 << 20
+	// noSharedMemory is less than the queue of NCCL's proxy takes, whatever the transport.
+	noSharedMemory = 1 << 20
 )
 
 // Only the hard limit counts: NCCL raises the soft one to it.
@@ -62,12 +64,20 @@ func (c *checker) checkLimits() {
 }
 
 func (c *checker) checkSharedMemory() {
-	if size, gpus := c.facts.SharedMemoryBytes, len(c.machine.GPUs()); size > 0 && size <= littleSharedMemory && gpus > 1 {
-		c.Findings.Add(finding.Finding{
-			Severity: finding.Warning, ID: "shared-memory", Title: c.library() + " may run out of shared memory between the ranks of this host",
-			Evidence: []string{fmt.Sprintf("/dev/shm has %d MiB, for %d GPUs", size>>20, gpus)},
-			Cure:     "Give it more: Docker's --shm-size=1g, or in Kubernetes an emptyDir with medium: Memory at /dev/shm",
-		})
+	free, gpus := c.facts.FreeSharedMemory, len(c.machine.GPUs())
+	if free == nil || gpus == 0 {
+		return
+	}
+	f := finding.Finding{
+		Severity: finding.Warning, ID: "shared-memory", Title: c.library() + " may run out of shared memory",
+		Evidence: []string{fmt.Sprintf("/dev/shm has %d MiB free, for %s", *free>>20, finding.Counted(gpus, "GPU"))},
+		Cure:     "Remove what dead jobs left there, or give it more: Docker's --shm-size=1g, or in Kubernetes an emptyDir with medium: Memory at /dev/shm",
+	}
+	if *free < noSharedMemory {
+		f.Severity = finding.Problem
+	}
+	if *free < noSharedMemory || *free <= littleSharedMemory && gpus > 1 && config.NumberAsNCCL(c.facts.Env.Lookup, "NCCL_SHM_DISABLE", 0) == 0 {
+		c.Findings.Add(f)
 	}
 }
 

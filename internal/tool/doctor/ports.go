@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -24,22 +25,27 @@ const (
 )
 
 func (c *checker) checkPorts() {
-	if c.use == onlyProfiler && !c.takesOwnVerbs() {
+	switch {
+	case c.use == onlyProfiler && !c.takesOwnVerbs():
 		c.describe(topicPorts, "left to the network that %s takes", c.library())
 		return
-	}
-	switch c.settings.Backend {
-	case config.BackendOFI:
+	case c.use == onlyProfiler:
+	case c.settings.Backend == config.BackendOFI:
 		c.describe(topicPorts, "left to libfabric, as %s", c.shown(config.EnvBackend))
 		return
-	case config.BackendTCP:
+	case c.settings.Backend == config.BackendTCP:
 		c.describe(topicPorts, "none: %s turns verbs off", c.shown(config.EnvBackend))
 		return
-	case config.BackendAuto, config.BackendIB:
 	}
 	selection, err := rdma.Choose(c.root, c.devices, c.settings.IB)
+	hasNoFallback := c.use == onlyProfiler && strings.EqualFold(c.value(config.EnvNet), "IB")
 	if errors.Is(err, rdma.ErrNoDevices) || errors.Is(err, rdma.ErrDisabled) {
 		c.describe(topicPorts, "none: %v", err)
+		if hasNoFallback {
+			c.addIfAny(finding.Finding{
+				Severity: finding.Problem, ID: "no-port", Title: c.library() + " will find no network, and fail to start", Cure: c.spell(c.howToSelectWeft()),
+			}, c.shown(config.EnvNet), err.Error())
+		}
 		return
 	}
 	var failures []advice.Notice
@@ -54,7 +60,7 @@ func (c *checker) checkPorts() {
 	c.describeLeftOut(selection.LeftOut)
 
 	severity := finding.Problem
-	if c.runsOnOtherNICs() || c.use == onlyProfiler {
+	if !hasNoFallback && (c.runsOnOtherNICs() || c.use == onlyProfiler) {
 		severity = finding.Warning
 	}
 	if err != nil && c.settings.IB.Err == nil { // a malformed setting has its own finding
@@ -66,7 +72,7 @@ func (c *checker) checkPorts() {
 	c.cite(finding.Finding{
 		Severity: severity, ID: "verbs", Title: "an RDMA device cannot be opened", Cure: "See what ibv_devinfo says of it",
 	}, failures...)
-	for _, warning := range selection.Warnings {
+	for _, warning := range slices.Concat(selection.Warnings, c.missedPorts(selection.Inactive)) {
 		f := finding.Finding{
 			Severity: finding.Warning, ID: "port", Title: "the choice of RDMA ports or GIDs may not be as meant",
 			Cure: "Correct the setting, or the port's addresses",
@@ -78,6 +84,35 @@ func (c *checker) checkPorts() {
 	}
 	c.checkUnequalPorts()
 	c.checkMTUs()
+}
+
+// missedPorts finds the inactive ports that seem meant for jobs. Many hosts also have some that were never cabled.
+func (c *checker) missedPorts(inactive []rdma.Port) (notices []advice.Notice) {
+	filter := c.settings.IB.HCA
+	isSelective := !filter.Exclude && slices.ContainsFunc(c.devices, func(d rdma.Device) bool { return !filter.Match(d.Name) })
+	for _, port := range inactive {
+		wasSetUp := port.State == rdma.Init || c.count(linkDowned(port)) > 0
+		if port.LinkLayer == rdma.Ethernet {
+			wasSetUp = slices.ContainsFunc(rdma.ReadGIDs(c.root, port), func(gid rdma.GID) bool { return !gid.Addr.IsLinkLocalUnicast() })
+		}
+		if len(c.ports) > 0 && (isSelective || wasSetUp) {
+			why := rdma.WhyInactive(port)
+			notices = append(notices, advice.Notice{
+				Text: fmt.Sprintf("%v: left out: %s", port, why.Text),
+				Cure: rdma.Only(c.devices, c.ports).Between(cmp.Or(why.Cure.Before, "Bring it up")+". If jobs should not use it, ", ""),
+			})
+		}
+	}
+	return notices
+}
+
+func linkDowned(port rdma.Port) string {
+	return fmt.Sprintf("/sys/class/infiniband/%s/ports/%d/counters/link_downed", port.Device, port.Number)
+}
+
+func (c *checker) count(counter string) int {
+	count, _ := strconv.Atoi(c.root.Text(counter))
+	return count
 }
 
 func (c *checker) openFailure(device rdma.Device) advice.Notice {
@@ -103,7 +138,7 @@ func (c *checker) usePort(port rdma.Choice) {
 		traits = append(traits, "MTU "+strconv.Itoa(mtu))
 	}
 	c.describe(topicPorts, "%v %s, GID %v", port.Port, strings.Join(traits, ", "), port.GID)
-	c.checkFlaps(port.String(), fmt.Sprintf("/sys/class/infiniband/%s/ports/%d/counters/link_downed", port.Device, port.Number))
+	c.checkFlaps(port.String(), linkDowned(port.Port))
 }
 
 func (c *checker) describeLeftOut(leftOut []rdma.Omission) {
@@ -149,7 +184,7 @@ func (c *checker) checkMTUs() {
 }
 
 func (c *checker) checkFlaps(link, counter string) {
-	if count, _ := strconv.Atoi(c.root.Text(counter)); count >= manyFlaps {
+	if count := c.count(counter); count >= manyFlaps {
 		c.Findings.Add(finding.Finding{
 			Severity: finding.Warning, ID: "flaps", Title: "a link keeps going down",
 			Evidence: []string{fmt.Sprintf("%s has lost its link %d times (%s)", link, count, counter)},

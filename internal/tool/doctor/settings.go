@@ -3,6 +3,7 @@ package doctor
 import (
 	"weft/internal/advice"
 	"weft/internal/config"
+	"weft/internal/host/rdma"
 	"weft/internal/tool/finding"
 )
 
@@ -27,8 +28,12 @@ func (c *checker) checkSettings() {
 	}, c.facts.ConfFailures...)
 	c.addIfAny(finding.Finding{
 		Severity: finding.Warning, ID: "conf-file", Title: "a configuration file is not read as meant",
-		Cure: "Make it a readable UTF-8 file with one NAME=VALUE on each line",
+		Cure: "Do what the evidence says. The file must be readable UTF-8, with one NAME=VALUE on each line",
 	}, c.facts.ConfWarnings...)
+	c.addIfAny(finding.Finding{
+		Severity: finding.Note, ID: "conf-file", Title: "a configuration file counts only in some releases",
+		Cure: "Name it in NCCL_CONF_FILE, which NCCL reads from 2.23 on",
+	}, c.facts.ConfNotes...)
 	c.checkLeftovers()
 }
 
@@ -46,7 +51,7 @@ func (c *checker) checkReading(reading config.Reading) {
 		}
 		c.Findings.Add(finding.Finding{
 			Severity: severity, ID: "malformed", Title: reading.Name + " is malformed",
-			Evidence: append(origin, reading.Err.Error()), Cure: c.spell(advice.Unset(reading.Name).Between("correct the value, or ", "")),
+			Evidence: append(origin, reading.Err.Error()), Cure: c.spell(c.malformedCure(reading)),
 		})
 		return
 	}
@@ -59,6 +64,19 @@ func (c *checker) checkReading(reading config.Reading) {
 		f.Severity, f.ID, f.Title = finding.Problem, "timeout", "the NICs will give up on a connection too soon"
 	}
 	c.cite(f, *reading.Warning)
+}
+
+func (c *checker) malformedCure(reading config.Reading) advice.Cure {
+	if reading.Name == config.EnvIBPKey { // most likely a key in place of its index
+		others := c.settings.IB
+		others.Err = nil
+		if selection, err := rdma.Choose(c.root, c.devices, others); err == nil {
+			if cure := rdma.PartitionCure(c.root, selection.Chosen, config.NumberAsNCCL(c.facts.Env.Lookup, reading.Name, 0)); cure.Changes != nil {
+				return cure
+			}
+		}
+	}
+	return advice.Unset(reading.Name).Between("correct the value, or ", "")
 }
 
 // wantsVerbs reports whether the user has reason to expect the ib back end.

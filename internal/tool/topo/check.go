@@ -54,7 +54,10 @@ func Check(data []byte, m *Machine, library Library) Report {
 	if err != nil {
 		return unreadable(err)
 	}
-	c := checker{machine: m, library: library, Report: Report{File: file, Findings: CheckSyntax(data)}}
+	c := checker{machine: m, library: library, Report: Report{File: file}, listed: map[findingKind]int{}, invented: map[topo.BusID]topo.BusID{}}
+	for _, flaw := range topo.CheckSyntax(data) {
+		c.addRepaired(finding.Problem, flaw.ID, &topo.Element{Line: flaw.Line}, flaw.String())
+	}
 	c.Loads = len(c.Findings) == 0
 	c.checkNames(file, "")
 	c.checkVersion()
@@ -89,14 +92,33 @@ type checker struct {
 	Report
 	machine *Machine
 	library Library
+	listed  map[findingKind]int
+	// invented has the new address of each switch that had a device's.
+	invented map[topo.BusID]topo.BusID
+}
+
+// maxOfAKind keeps the check of a large file quick, and its report readable.
+const maxOfAKind = 100
+
+type findingKind struct {
+	id       string
+	severity finding.Severity
+	repaired bool
+}
+
+func (c *checker) list(f finding.Finding) {
+	kind := findingKind{f.ID, f.Severity, f.Repaired}
+	if c.listed[kind]++; c.listed[kind] <= maxOfAKind {
+		c.Findings = append(c.Findings, f)
+	}
 }
 
 func (c *checker) add(severity finding.Severity, id string, e *topo.Element, problem, cure string) {
-	c.Findings = append(c.Findings, finding.Finding{Severity: severity, ID: id, Title: problem, Cure: cure, Line: e.Line})
+	c.list(finding.Finding{Severity: severity, ID: id, Title: problem, Cure: cure, Line: e.Line})
 }
 
 func (c *checker) addRepaired(severity finding.Severity, id string, e *topo.Element, problem string) {
-	c.Findings = append(c.Findings, finding.Finding{Severity: severity, ID: id, Title: problem, Cure: cureByFix, Line: e.Line, Repaired: true})
+	c.list(finding.Finding{Severity: severity, ID: id, Title: problem, Cure: cureByFix, Line: e.Line, Repaired: true})
 }
 
 // childrenOf has the elements that NCCL or RCCL reads inside each other.

@@ -65,7 +65,7 @@ func (c *checker) checkSwitch(e *topo.Element, actual *topo.Device) {
 	}
 	if actual != nil {
 		c.addRepaired(finding.Warning, "switch-address", e, fmt.Sprintf("the switch has the address of another device, %s, whose class NCCL takes", actual.ID))
-		e.Set("busid", string(InventBusID(c.isTaken)))
+		e.Set("busid", string(c.invent(actual.ID)))
 	} else if class := e.Get("class"); !strings.HasPrefix(class, "0x0604") {
 		c.Loads = c.Loads && class != ""
 		c.addRepaired(finding.Problem, "switch-class", e, "an invented switch needs class "+topo.SwitchClass)
@@ -76,13 +76,15 @@ func (c *checker) checkSwitch(e *topo.Element, actual *topo.Device) {
 	}
 }
 
-func (c *checker) isTaken(id topo.BusID) bool {
-	for e := range c.File.All() {
-		if e.Get("busid") == string(id) {
-			return true
+func (c *checker) invent(old topo.BusID) topo.BusID {
+	if c.invented[old] == "" {
+		inFile := map[topo.BusID]bool{}
+		for e := range c.File.All() {
+			inFile[topo.BusID(e.Get("busid"))] = true
 		}
+		c.invented[old] = InventBusID(func(id topo.BusID) bool { return inFile[id] || c.machine.Device(id) != nil })
 	}
-	return c.machine.Device(id) != nil
+	return c.invented[old]
 }
 
 // checkLeaf notices a file that is another machine's, though the address exists here.

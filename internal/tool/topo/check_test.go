@@ -209,3 +209,10 @@ func TestASwitchThatIsWrittenTwiceIsOnlyAWarning(t *testing.T) {
 	assert.False(t, report.Failed())
 	assert.Contains(t, fmt.Sprint(report.Findings), "takes the two for separate switches")
 }
+
+func TestAMistakeThatFillsAFileIsRepairedEverywhereAndListedBriefly(t *testing.T) {
+	report := check(t, edited("</cpu>", strings.Repeat(`<pci BUSID="0000:00:10.0"/>`, 1000)+"</cpu>"))
+	assert.Less(t, len(report.Findings), 300)
+	assert.Contains(t, codes(report.Findings), "limit")
+	assert.NotContains(t, topo.Format(report.File), "BUSID")
+}

@@ -1,6 +1,8 @@
 package topo
 
 import (
+	"cmp"
+
 	"weft/internal/gdr"
 	"weft/internal/host/topo"
 )
@@ -13,6 +15,22 @@ const (
 	NCCL Library = "NCCL"
 	RCCL Library = "RCCL"
 )
+
+// For returns l or, if that is empty, the library for the GPUs of a machine, which may be nil.
+func (l Library) For(m *Machine) Library {
+	if m == nil {
+		return l.ForGPUs(nil)
+	}
+	return l.ForGPUs(m.GPUs())
+}
+
+// ForGPUs is For by the GPUs among some devices.
+func (l Library) ForGPUs(devices []*topo.Device) Library {
+	if topo.GPUVendor(devices) == gdr.AMD {
+		return cmp.Or(l, RCCL)
+	}
+	return cmp.Or(l, NCCL)
+}
 
 // Version is that of the system element.
 func (l Library) Version() string {

@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"maps"
 	"regexp"
 	"slices"
@@ -14,7 +15,7 @@ var (
 	relatedName = regexp.MustCompile(`(?i)^((NCCL|RCCL|FI|WEFT|OFI_NCCL)_|HSA_FORCE_FINE_GRAIN_PCIE$)`)
 	// A partition key, as in NCCL_IB_PKEY, is no secret.
 	secretName = regexp.MustCompile(`(?i)SECRET|TOKEN|PASSW|CREDENTIAL|AUTH|COOKIE|(_|API|ACCESS)KEY`)
-	quotedLine = regexp.MustCompile(`^(.*?:\d+): NCCL [^"]*"(?:\s|\\t|export)*([^"]*)`)
+	quotedLine = regexp.MustCompile(`^(.*?:\d+): NCCL [^"]*"(?:\s|\\t|export|ENV|setenv|-x)*([^"]*)`)
 )
 
 func related(name string) bool { return relatedName.MatchString(name) && !secretName.MatchString(name) }
@@ -38,20 +39,20 @@ func (f *Facts) addConfFaults(notices []advice.Notice) {
 		if parts := quotedLine.FindStringSubmatch(notice.Text); parts != nil && !related(parts[2]) {
 			notice.Text = parts[1] + ": NCCL does not read this line as meant; write NAME=VALUE and nothing else"
 		}
-		if notice.Kind == advice.Value {
+		switch notice.Kind {
+		case advice.Value:
 			f.ConfFailures = append(f.ConfFailures, notice.Text)
-		} else {
+		case advice.Risk:
+			f.ConfNotes = append(f.ConfNotes, notice.Text)
+		default:
 			f.ConfWarnings = append(f.ConfWarnings, notice.Text)
 		}
 	}
 }
 
-// LibraryEnvironment adds the configuration files of NCCL, or of RCCL.
-func LibraryEnvironment(environ []string, rccl bool) (config.Environment, []advice.Notice) {
-	if rccl {
-		return readEnvironment(environ, ".rccl.conf", "/etc/rccl.conf")
-	}
-	return ReadEnvironment(environ, SystemConfFile)
+func visibleGPUs(env config.Environment) int {
+	list := cmp.Or(env["HIP_VISIBLE_DEVICES"].Value, env["CUDA_VISIBLE_DEVICES"].Value, env["ROCR_VISIBLE_DEVICES"].Value)
+	return len(strings.FieldsFunc(list, func(r rune) bool { return r == ',' }))
 }
 
 // fromFiles lists what NCCL adds to the environment before it loads a plugin.

@@ -33,16 +33,18 @@ type Facts struct {
 
 	Env          config.Environment // without unrelated variables and secrets
 	ConfWarnings []string
-	// ConfFailures name the configuration files that were refused.
-	ConfFailures []string `json:",omitzero"`
+	// ConfFailures name the configuration files that were refused, and ConfNotes those that not every release reads.
+	ConfFailures, ConfNotes []string `json:",omitzero"`
 	// Modules has the modulefile and line of each variable that a loaded module has set.
 	Modules map[string]string `json:",omitzero"`
 	// TopologyFile and GraphFile are NCCL_TOPO_FILE and NCCL_GRAPH_FILE as absolute paths.
 	TopologyFile, GraphFile string `json:",omitzero"`
 	// Unreadable says why a file of those two cannot be read, by its path.
 	Unreadable map[string]string `json:",omitzero"`
-	// SharedMemoryBytes is the size of /dev/shm, or 0 if that is unknown.
-	SharedMemoryBytes uint64 `json:",omitzero"`
+	// FreeSharedMemory is the bytes that can be written to /dev/shm, or nil if that is unknown.
+	FreeSharedMemory *uint64 `json:",omitzero"`
+	// VisibleGPUs counts those that CUDA_VISIBLE_DEVICES or its like leaves, or is 0 if none is set.
+	VisibleGPUs int `json:",omitzero"`
 
 	Links []netif.Link
 	// SpeedsMbps is by name. In a container, /sys may show the NICs of another network namespace.
@@ -141,9 +143,9 @@ func (f Facts) LinkMTU(name string) int {
 // checked with the given environment.
 func Saved(root sysroot.Root, environ []string) (Facts, error) {
 	if !root.Exists(SavedPath) {
-		env, warnings := ReadEnvironment(only(environ, related), "")
+		env, warnings := ConfFiles{RCCL: UsesRCCL(root)}.Read(only(environ, related))
 		facts := Facts{
-			Host: "a saved tree", Env: shareable(env), Modules: findModules(environ),
+			Host: "a saved tree", Env: shareable(env), Modules: findModules(environ), VisibleGPUs: visibleGPUs(config.NewEnvironment(environ)),
 			TopologyFile: env[topo.EnvFile].Value, GraphFile: env[preflight.EnvGraphFile].Value,
 		}
 		facts.addConfFaults(warnings)

@@ -34,17 +34,21 @@ type Prober struct {
 // Gather returns the facts, and the environment that a plugin gets under NCCL.
 func (p Prober) Gather(ctx context.Context) (facts Facts, environ []string) {
 	rccl := UsesRCCL(sysroot.Live)
-	env, warnings := LibraryEnvironment(p.Environ, rccl)
+	env, warnings := LiveConfFiles(rccl).Read(p.Environ)
 	modules := findModules(p.Environ)
 	p.Environ = slices.Concat(fromFiles(env), p.Environ)
-	facts = Facts{Release: config.Release, Probed: true, Env: shareable(env), Modules: modules}
+	facts = Facts{Release: config.Release, Probed: true, Env: shareable(env), Modules: modules, VisibleGPUs: visibleGPUs(env)}
 	facts.addConfFaults(warnings)
 	facts.Host, _ = os.Hostname()
 	facts.Host, _, _ = strings.Cut(cmp.Or(facts.Host, "this host"), ".")
 
 	facts.TopologyFile, facts.GraphFile = facts.locate(env[topo.EnvFile].Value), facts.locate(env[preflight.EnvGraphFile].Value)
 	if shm := (unix.Statfs_t{}); unix.Statfs("/dev/shm", &shm) == nil {
-		facts.SharedMemoryBytes = shm.Blocks * uint64(shm.Bsize)
+		if shm.Flags&unix.ST_RDONLY != 0 {
+			facts.FreeSharedMemory = new(uint64(0))
+		} else if shm.Blocks > 0 { // a tmpfs without a limit shows none
+			facts.FreeSharedMemory = new(shm.Bavail * uint64(shm.Bsize))
+		}
 	}
 	var err error
 	if facts.Links, err = netif.Links(); err != nil {
@@ -93,7 +97,7 @@ func (f *Facts) locate(name string) (path string) {
 
 // StartWeft starts the Prober's library in the environment that it gets under NCCL.
 func (p Prober) StartWeft(ctx context.Context) Plugin {
-	env, _ := LibraryEnvironment(p.Environ, UsesRCCL(sysroot.Live))
+	env, _ := LiveConfFiles(UsesRCCL(sysroot.Live)).Read(p.Environ)
 	p.Environ = slices.Concat(fromFiles(env), p.Environ)
 	return p.load(ctx, asNetwork, p.Library)
 }

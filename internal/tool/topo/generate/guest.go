@@ -10,6 +10,7 @@ import (
 
 // InGuest makes the file for the machine itself, from what it can know unaided.
 func InGuest(m *topotool.Machine, options Options) (Result, error) {
+	options.Library = options.Library.For(m)
 	p := newPlan(options, m.Processor, m)
 	if len(m.GPUs()) == 0 {
 		return Result{}, errors.New("no usable NVIDIA or AMD GPU is on the PCI bus; on a hypervisor, name the VM's configuration with --vm")

@@ -39,6 +39,7 @@ func OnHypervisor(host *topotool.Machine, config *vm.Config, guest *topotool.Mac
 	for _, d := range devices {
 		onHost = append(onHost, d.device)
 	}
+	p.Library = p.Library.ForGPUs(onHost)
 	view := host.ViewOf(nil, onHost)
 	p.cpus = view.CPUs
 	isSwitch := func(n *topo.Node) bool { return n.Kind == topo.Switch }

@@ -32,6 +32,7 @@ func FromPairs(m *topotool.Machine, list string, options Options) (Result, error
 	if len(groups) == 0 {
 		return Result{}, fmt.Errorf("%s names no pair such as 0=mlx5_0", config.Quote(list))
 	}
+	options.Library = options.Library.For(m)
 	p := newPlan(options, m.Processor, m)
 	p.note("The pairs are as given to weft topo generate, and were not checked against the hardware.")
 	return p.writeGroups(groups)

@@ -14,6 +14,7 @@ import (
 
 // Options are what every source takes.
 type Options struct {
+	// Library may be empty, and then follows from the GPUs.
 	Library topotool.Library
 	// Link, if known, stands for links that the machine hides or misreports.
 	Link topo.Link

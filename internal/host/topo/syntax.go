@@ -8,12 +8,10 @@ import (
 	"strings"
 
 	"weft/internal/config"
-	"weft/internal/host/topo"
-	"weft/internal/tool/finding"
 )
 
 // The grammar of NCCL's parser, less what it misreads in silence. Releases such
-// as 2.18 end a value only at a double quote.
+// as 2.26 end a value only at a double quote.
 const (
 	strictName    = `[^\s=/<>?!"'\pZ]+`
 	strictComment = `<!--(?s:.*?)-->`
@@ -36,34 +34,39 @@ var unsupported = []construct{
 	{"no-break-space", "a no-break space", regexp.MustCompile(`\x{a0}`), " "},
 	{"curly-quotes", "curly quotes", regexp.MustCompile(`[“”‘’]`), `"`},
 	{"spaced-equals", "a space beside =", regexp.MustCompile(` += *|= +`), "="},
-	{"single-quotes", "single quotes (in releases such as 2.18)", regexp.MustCompile(`='([^'"\n]*)'`), `="$1"`},
+	{"single-quotes", "single quotes (in releases such as 2.26)", regexp.MustCompile(`='([^'"\n]*)'`), `="$1"`},
 	{"line-break", "a line break inside a tag", regexp.MustCompile(`(["\w]) *\n *([\w]+=|/?>)`), "$1 $2"},
 }
 
-// CheckSyntax lists what keeps NCCL from parsing a file. Line ends do not: it skips CR.
-func CheckSyntax(data []byte) (findings []finding.Finding) {
-	refuse := func(id string, line int, what string) {
-		findings = append(findings, finding.Finding{
-			Severity: finding.Problem, ID: id, Title: "NCCL's parser cannot read " + what, Cure: cureByFix, Line: line, Repaired: true,
-		})
-	}
+// Flaw is something that keeps NCCL from parsing a file.
+type Flaw struct {
+	ID   string
+	Line int
+	what string
+}
+
+func (f Flaw) String() string { return "NCCL's parser cannot read " + f.what }
+
+// CheckSyntax lists a file's flaws. Line ends are none: NCCL skips CR.
+func CheckSyntax(data []byte) (flaws []Flaw) {
+	refuse := func(id string, line int, what string) { flaws = append(flaws, Flaw{id, line, what}) }
 	// NCCL reads bytes, so the encoding is looked at before the text is decoded.
 	if bytes.HasPrefix(data, []byte("\xef\xbb\xbf")) {
 		refuse("bom", 1, "a byte order mark")
 	} else if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
 		refuse("utf-16", 1, "UTF-16")
 	}
-	text, unmet := topo.Text(data), slices.Clone(unsupported)
+	text, unmet := Text(data), slices.Clone(unsupported)
 	for {
 		stop := len(strictPrefix.FindString(text))
 		if stop == len(text) {
-			return findings
+			return flaws
 		}
 		line, piece := 1+strings.Count(text[:stop], "\n"), pieceAt(text[stop:])
 		i := slices.IndexFunc(unmet, func(o construct) bool { return o.pattern.MatchString(piece) })
 		if i < 0 {
 			refuse("syntax", line, config.Quote(piece))
-			return findings
+			return flaws
 		}
 		refuse(unmet[i].id, line, unmet[i].what)
 		text = unmet[i].pattern.ReplaceAllString(text, unmet[i].without)
