@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"weft/internal/advice"
+	"weft/internal/gdr"
 	"weft/internal/host/topo"
 )
 
@@ -24,7 +25,12 @@ func (j Job) CheckTopologyFile() []advice.Notice {
 	if err != nil {
 		return notice(advice.TopologyFile, err.Error()+", so NCCL will fail or go on without it")
 	}
-	if fault := cmp.Or(syntaxFault(data), versionFault(file, topo.FileVersion(topo.GPUVendor(j.Machine().GPUs())))); fault != "" {
+	gpus := j.Machine().GPUs()
+	version := topo.FileVersion(topo.GPUVendor(gpus))
+	if rccls := topo.FileVersion(gdr.AMD); len(gpus) == 0 && file.Get("version") == rccls { // a sandbox may hide the GPUs
+		version = rccls
+	}
+	if fault := cmp.Or(syntaxFault(data), versionFault(file, version)); fault != "" {
 		return notice(advice.Value, fault+failsToStart)
 	}
 	if j.isForAnotherHost(file) {

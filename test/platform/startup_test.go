@@ -44,4 +44,8 @@ func TestAFileThatNCCLWillRefuseIsPrintedAsTheJobStarts(t *testing.T) {
 		r.Exit()
 		assert.Regexp(t, "^weft: the job may fail on .*"+c.words, r.TakeOutput())
 	}
+	require.NoError(t, os.WriteFile(file, []byte(`<system version="2"/>`), 0o600))
+	r := host.Rank("NCCL_TOPO_FILE="+file, "NCCL_DEBUG=").Start(t)
+	r.Exit()
+	assert.Empty(t, r.TakeOutput(), "with no GPU in sight, the library may be RCCL")
 }
