@@ -134,10 +134,10 @@ func TestEveryFileThatAUserNamesIsRefusedIfItNeverEnds(t *testing.T) {
 	pipe := filepath.Join(t.TempDir(), "pipe")
 	require.NoError(t, unix.Mkfifo(pipe, 0o600))
 	for _, file := range []string{pipe, "/dev/zero"} {
-		environ := []string{"NCCL_IB_DISABLE=1", "NCCL_NET_PLUGIN=" + file + ",weft"}
+		environ := []string{"NCCL_IB_DISABLE=1", "NCCL_NET_PLUGIN=" + file}
 		for _, name := range []string{"NCCL_CONF_FILE", "NCCL_TOPO_FILE", "NCCL_GRAPH_FILE", "NCCL_PROFILER_PLUGIN", "_LMFILES_"} {
 			environ = append(environ, name+"="+file)
 		}
-		assert.Equal(t, 4, strings.Count(startDoctor(t, node, environ).wait(t, 1).words(), "not a regular file"))
+		assert.Equal(t, 5, strings.Count(startDoctor(t, node, environ).wait(t, 1).words(), "not a regular file"))
 	}
 }

@@ -62,6 +62,9 @@ func loadFailure(library string) string {
 
 // loadedPath returns the file that the loader took for a name, or nothing if it has not loaded one.
 func loadedPath(library string) string {
+	if nccl.CheckFile(library) != nil { // the loader opens the file even to look it up
+		return ""
+	}
 	return ask(library, func(name *C.char) *C.char { return C.loaded_path(name) })
 }
 
