@@ -1,7 +1,10 @@
 package preflight
 
 import (
+	"cmp"
+
 	"weft/internal/advice"
+	"weft/internal/gdr"
 	"weft/internal/host/topo"
 )
 
@@ -11,13 +14,29 @@ func (j Job) CheckTopologyFile() []advice.Notice {
 	if name == "" || name == topo.DefaultFile || name == "/dev/null" {
 		return nil
 	}
-	text := "it names none of this host's GPUs and NICs, so NCCL will ignore it"
-	if file, err := j.readXML(name, topo.Parse); err != nil {
-		text = err.Error() + ", so NCCL will fail or go on without it"
-	} else if !j.isForAnotherHost(file) {
-		return nil
+	notice := func(kind advice.Kind, text string) []advice.Notice {
+		return []advice.Notice{{Kind: kind, Text: j.shown(topo.EnvFile) + ": " + text, Cure: advice.Do("Run weft topo check on it, where the job runs")}}
 	}
-	return []advice.Notice{{Kind: advice.TopologyFile, Text: j.shown(topo.EnvFile) + ": " + text, Cure: advice.Do("Run weft topo check on it, where the job runs")}}
+	data, err := j.read(name)
+	var file *topo.Element
+	if err == nil {
+		file, err = topo.Parse(data)
+	}
+	if err != nil {
+		return notice(advice.TopologyFile, err.Error()+", so NCCL will fail or go on without it")
+	}
+	gpus := j.Machine().GPUs()
+	version := topo.FileVersion(topo.GPUVendor(gpus))
+	if rccls := topo.FileVersion(gdr.AMD); len(gpus) == 0 && file.Get("version") == rccls { // a sandbox may hide the GPUs
+		version = rccls
+	}
+	if fault := cmp.Or(syntaxFault(data), versionFault(file, version)); fault != "" {
+		return notice(advice.Value, fault+failsToStart)
+	}
+	if j.isForAnotherHost(file) {
+		return notice(advice.TopologyFile, "it names none of this host's GPUs and NICs, so NCCL will ignore it")
+	}
+	return nil
 }
 
 func (j Job) isForAnotherHost(file *topo.Element) bool {

@@ -119,15 +119,25 @@ func TestTheCuresOfThePluginItselfWorkInAConfigurationFile(t *testing.T) {
 	}
 }
 
+func TestDoctorKnowsThatTheLoaderReadsNoConfigurationFile(t *testing.T) {
+	node, _ := harness.TwoHosts(t, 1)
+	conf := filepath.Join(t.TempDir(), "nccl.conf")
+	require.NoError(t, os.WriteFile(conf, []byte(selectWeft+"\nLD_LIBRARY_PATH="+filepath.Dir(harness.PlainLibrary(t))), 0o600))
+	doctor := node.Command(harness.Command(t), "doctor")
+	doctor.Env = []string{"PATH=" + os.Getenv("PATH"), "NCCL_CONF_FILE=" + conf, "NCCL_IB_DISABLE=1"}
+	output, _ := doctor.Output() // where weft is installed, there is only the warning
+	assert.Contains(t, string(output), "LD_LIBRARY_PATH works only")
+}
+
 func TestEveryFileThatAUserNamesIsRefusedIfItNeverEnds(t *testing.T) {
 	node, _ := harness.TwoHosts(t, 1)
 	pipe := filepath.Join(t.TempDir(), "pipe")
 	require.NoError(t, unix.Mkfifo(pipe, 0o600))
 	for _, file := range []string{pipe, "/dev/zero"} {
-		environ := []string{"NCCL_IB_DISABLE=1", "NCCL_NET_PLUGIN=" + file + ",weft"}
+		environ := []string{"NCCL_IB_DISABLE=1", "NCCL_NET_PLUGIN=" + file}
 		for _, name := range []string{"NCCL_CONF_FILE", "NCCL_TOPO_FILE", "NCCL_GRAPH_FILE", "NCCL_PROFILER_PLUGIN", "_LMFILES_"} {
 			environ = append(environ, name+"="+file)
 		}
-		assert.Equal(t, 4, strings.Count(startDoctor(t, node, environ).wait(t, 1).words(), "not a regular file"))
+		assert.Equal(t, 5, strings.Count(startDoctor(t, node, environ).wait(t, 1).words(), "not a regular file"))
 	}
 }
