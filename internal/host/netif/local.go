@@ -24,11 +24,11 @@ const (
 const maxStack = 5
 
 var (
-	// guestNames are those that container runtimes, CNI plugins and BMC tools give.
+	// guestNames are those that container runtimes, CNI plugins and the tools of BMCs and DPUs give.
 	guestNames = []string{
 		"docker", "virbr", "lxcbr", "lxdbr", "incusbr", "podman", "cni", "cbr", "kube-", "nodelocaldns", "dummy",
 		"flannel", "cali", "vxlan.calico", "vxlan-v6.calico", "tunl", "cilium", "antrea", "ovn-k8s", "weave",
-		"idrac", "bmc", "usb",
+		"idrac", "bmc", "usb", "tmfifo",
 	}
 	// guestPortNames are those of the host's end of a guest's NIC.
 	guestPortNames = []string{"veth", "vnet", "tap", "lxc", "eni", "gke", "azv"}

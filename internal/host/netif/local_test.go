@@ -94,3 +94,7 @@ func TestANICThatIsNotReadyIsASpare(t *testing.T) {
 	}
 	assert.Empty(t, choose(t, links, "", "NCCL_WEFT_FAILOVER=0").spares())
 }
+
+func TestTheLinkToADPUIsHostLocal(t *testing.T) {
+	assert.True(t, IsHostLocal(machine(kind("tun", link("tmfifo_net0", "192.168.100.1/24"))), "tmfifo_net0"))
+}
