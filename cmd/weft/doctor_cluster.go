@@ -84,8 +84,9 @@ func (f *doctorFlags) checkCluster(cmd *cobra.Command) error {
 	defer stop()
 	if launch.Leads() {
 		if err := f.checkFiles(); err != nil {
-			cluster.CallOff(ctx, launch)
-			return err
+			fmt.Fprintln(cmd.ErrOrStderr(), "weft:", err) // before the wait for the other tasks
+			cluster.CallOff(ctx, launch, f.clusterOptions(cmd).Wait)
+			return exitError{status: 1}
 		}
 	}
 	err = cluster.Run(ctx, launch, f.clusterOptions(cmd), func(report cluster.Report) error {

@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -86,7 +85,7 @@ The exit status is 1 if the job is stuck, and 2 after an error. 'weft top --once
 }
 
 func (o topOptions) run(cmd *cobra.Command, paths []string) error {
-	logs := slices.DeleteFunc(slices.Clone(paths), func(path string) bool { return path == "-" || !story.IsLog(path) })
+	logs := story.Logs(paths)
 	switch {
 	case o.interval < shortestTopInterval:
 		return fmt.Errorf("--interval %v is too short; the least is %v", o.interval, shortestTopInterval)

@@ -2,6 +2,7 @@ package preflight
 
 import (
 	"cmp"
+	"errors"
 
 	"weft/internal/advice"
 	"weft/internal/gdr"
@@ -22,7 +23,9 @@ func (j Job) CheckTopologyFile() []advice.Notice {
 	if err == nil {
 		file, err = topo.Parse(data)
 	}
-	if err != nil {
+	if _, unbalanced := errors.AsType[topo.UnbalancedError](err); unbalanced || err != nil && syntaxFault(data) != "" {
+		return notice(advice.Value, err.Error()+failsToStart)
+	} else if err != nil {
 		return notice(advice.TopologyFile, err.Error()+", so NCCL will fail or go on without it")
 	}
 	gpus := j.Machine().GPUs()

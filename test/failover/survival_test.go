@@ -111,7 +111,8 @@ func TestRepeatedFaultsGiveACount(t *testing.T) {
 		j.AwaitTraffic()
 	}
 	assert.Len(t, j.A.Warnings("keeps failing, 10 times so far"), 1)
-	assert.Len(t, j.A.Warnings(), 3, "the first loss, the first return, and the count")
+	j.Await("the tenth return", func() bool { return len(j.A.Warnings("works again")) == 2 })
+	assert.Len(t, j.A.Warnings(), 4, "the first and the tenth loss, and their returns")
 }
 
 func TestStartUpLine(t *testing.T) {

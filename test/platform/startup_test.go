@@ -36,6 +36,8 @@ func TestAFileThatNCCLWillRefuseIsPrintedAsTheJobStarts(t *testing.T) {
 	for _, c := range []struct{ name, content, words string }{
 		{"NCCL_TOPO_FILE", `<?xml version="1.0"?><system version="1"/>`, "an XML declaration"},
 		{"NCCL_TOPO_FILE", `<system/>`, "its version"},
+		{"NCCL_TOPO_FILE", `<system version="1"><cpu>`, "never closed"},
+		{"NCCL_TOPO_FILE", `<system version="1"><cpu numa`, "unexpected EOF"},
 		{"NCCL_GRAPH_FILE", "<graphs version=\"1\">\n\t</graphs>", "a tab"},
 	} {
 		require.NoError(t, os.WriteFile(file, []byte(c.content), 0o600))

@@ -30,6 +30,8 @@ type reporter struct {
 	// undecided has been reported with no outcome yet.
 	undecided *routeFailure
 	waits     bool // no route is known to work, and that has been reported
+	// doubted has had a wait reported, which its coming up does not end: it keeps failing, or may be a black hole still.
+	doubted *routeFailure
 }
 
 type routeFailure struct {
@@ -166,6 +168,14 @@ func (r *Router) reportRecovery(route Route, lasted time.Duration) {
 	line := fmt.Sprintf("route %v works again, after %v", route, lasted.Round(100*time.Millisecond))
 	alert := fmt.Sprintf("recovered: from %s to %s, %s", r.config.Host, route.Peer.Host, line)
 	r.reports.add(Report{log.Recovery, line, alert, "recovered " + route.Link.Name})
+	r.reports.doubted = nil
+}
+
+// reportProgress ends the wait for a doubted route, once that has carried a transfer.
+func (r *Router) reportProgress() {
+	if f := r.reports.doubted; f != nil && f.route == r.primary {
+		r.reportRecovery(f.route, r.outage.elapsed)
+	}
 }
 
 func (p *reporter) add(report Report) { p.due = append(p.due, report) }
@@ -181,8 +191,10 @@ func (p *reporter) report(f *routeFailure, outcome, kind, alert string) {
 		outcome = fmt.Sprintf("It keeps failing, %d times so far, and is held out longer each time. %s", f.count, outcome)
 	}
 	report := Report{Level: log.Failover, Line: fmt.Sprintf("route %v: %v. %s", f.route, f.cause, outcome), Alert: alert}
-	if kind == waitKind {
-		report.Level = log.Outage
+	if p.doubted = nil; kind == waitKind {
+		if report.Level = log.Outage; f.count > 1 || errors.Is(f.cause, errBlackHole) {
+			p.doubted = f
+		}
 	}
 	// A lost link is one piece of news, however many peers it led to.
 	if report.Cause = kind + " " + f.route.Link.Name; !errors.Is(f.cause, ErrLinkDown) {

@@ -251,6 +251,7 @@ func (r *Router) InOutage() bool { return r.outage.isRunning() }
 // that only comes up proves too little: it may lose every large packet.
 func (r *Router) Progress() {
 	if r.phase == running {
+		r.reportProgress()
 		r.outage.end()
 		r.silence.trust()
 	}

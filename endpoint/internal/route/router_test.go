@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/log"
 	"weft/internal/wire"
 )
 
@@ -235,4 +236,20 @@ func TestOneFaultGivesOneReportAmongManyComms(t *testing.T) {
 		}
 		require.Equal(t, 1, reports)
 	})
+}
+
+func TestEveryWaitThatIsReportedGetsAnEnd(t *testing.T) {
+	for _, cause := range []error{errBroken, errBlackHole} {
+		forSeeds(t, func(s *sender) {
+			for failures := 1; failures <= 12; failures++ {
+				require.True(t, s.Fail(s.health, Failure{Route: s.path.Route, Cause: cause, WasUp: true, At: s.now}))
+				require.NoError(t, s.reset())
+				require.NoError(t, s.dialUntilUp(func(Route) bool { return true }))
+				if reports := s.TakeReports(); len(reports) > 0 {
+					last := reports[len(reports)-1]
+					require.NotEqual(t, log.Outage, last.Level, "after %d failures: %s", failures, last.Line)
+				}
+			}
+		})
+	}
 }

@@ -37,6 +37,9 @@ func Parse(data []byte) (*Element, error) { return parse(data, "system", maxTopo
 // ParseGraphs is Parse for a graph file.
 func ParseGraphs(data []byte) (*Element, error) { return parse(data, "graphs", maxGraphElements) }
 
+// UnbalancedError is for tags that do not pair up, which NCCL's parser refuses too.
+type UnbalancedError struct{ error }
+
 func parse(data []byte, outermost string, maxElements int) (*Element, error) {
 	decoder := NewXMLDecoder(Text(data))
 	decoder.Strict = false // NCCL takes a bare & as text
@@ -67,10 +70,10 @@ func parse(data []byte, outermost string, maxElements int) (*Element, error) {
 			open = append(open, element)
 		case xml.EndElement:
 			if inner == document {
-				return nil, fmt.Errorf("line %d: the end of %s closes nothing", line, config.Quote(token.Name.Local))
+				return nil, UnbalancedError{fmt.Errorf("line %d: the end of %s closes nothing", line, config.Quote(token.Name.Local))}
 			} else if inner.Name != token.Name.Local {
-				return nil, fmt.Errorf("line %d: %s ends while %s of line %d is open",
-					line, config.Quote(token.Name.Local), config.Quote(inner.Name), inner.Line)
+				return nil, UnbalancedError{fmt.Errorf("line %d: %s ends while %s of line %d is open",
+					line, config.Quote(token.Name.Local), config.Quote(inner.Name), inner.Line)}
 			}
 			open = open[:len(open)-1]
 		}
@@ -79,7 +82,7 @@ func parse(data []byte, outermost string, maxElements int) (*Element, error) {
 
 func rootOf(open []*Element, name string) (*Element, error) {
 	if inner := open[len(open)-1]; len(open) > 1 {
-		return nil, fmt.Errorf("line %d: %s is never closed", inner.Line, config.Quote(inner.Name))
+		return nil, UnbalancedError{fmt.Errorf("line %d: %s is never closed", inner.Line, config.Quote(inner.Name))}
 	}
 	switch outermost := open[0].Children; {
 	case len(outermost) == 0:

@@ -67,8 +67,8 @@ func Run(ctx context.Context, launch Launch, options Options, publish func(Repor
 	return failure
 }
 
-// CallOff is for a leader that cannot start. It fails the tasks that arrive at once, which would otherwise wait for it.
-func CallOff(ctx context.Context, launch Launch) {
+// CallOff is for a leader that cannot start. It fails each task that arrives within wait.
+func CallOff(ctx context.Context, launch Launch, wait time.Duration) {
 	listener, err := launch.listen()
 	if err != nil {
 		return
@@ -76,7 +76,7 @@ func CallOff(ctx context.Context, launch Launch) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	c := launch.credentials()
-	l := newLeader(c.self, Options{Wait: 5 * time.Second, Log: io.Discard})
+	l := newLeader(c.self, Options{Wait: wait, Log: io.Discard})
 	l.gather(ctx, c.accept(ctx, listener), launch)
 	l.finish(ctx, Report{}, true)
 }

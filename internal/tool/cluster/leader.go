@@ -45,7 +45,7 @@ func (h *host) ask(ctx context.Context, o order) answer {
 	if o.Step == stepInspect {
 		limit = inspectLimit
 	}
-	limited, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("did not finish a step within %v", limit))
+	limited, cancel := withRunningLimit(ctx, limit, fmt.Errorf("did not finish a step within %v", limit))
 	defer cancel()
 	a, err := h.exchange(limited, o)
 	if err != nil {

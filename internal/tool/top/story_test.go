@@ -274,7 +274,7 @@ func TestEventsThatWentToAUsersOwnFolderAreFound(t *testing.T) {
 		require.Empty(t, runs)
 		l.write(process(0), 1, failure("found"))
 		for _, path := range []string{taken, taken + "/node0"} {
-			require.True(t, story.IsLog(path), path)
+			require.Equal(t, []string{path}, story.Logs([]string{path}))
 			_, text, _ := tell(t, path)
 			assert.Contains(t, text, "error: found")
 		}

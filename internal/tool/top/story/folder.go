@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -37,10 +38,20 @@ type Notes interface {
 	Add(input, format string, args ...any)
 }
 
-// IsLog reports whether path is a folder, or has the name of an event log's file.
-func IsLog(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir() || isLogName(path) || len(monitor.OwnFolders(path)) > 0 || err != nil && len(ownFolders(path)) > 0
+// Logs returns the paths that are folders, or have the name of an event log's file.
+func Logs(paths []string) []string {
+	return slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
+		switch info, err := os.Stat(path); {
+		case path == "-":
+			return true
+		case isLogName(path) || err == nil && info.IsDir():
+			return false
+		case err != nil:
+			return len(ownFolders(path)) == 0
+		}
+		// Another user's file may have taken the path. The search lists a folder, so it is not made for each of many reports.
+		return len(paths) > 1 || len(monitor.OwnFolders(path)) == 0
+	})
 }
 
 func isLogName(path string) bool {
@@ -50,6 +61,9 @@ func isLogName(path string) bool {
 
 // ownFolders finds where this user's events went if another user had taken path or a folder above it.
 func ownFolders(path string) (found []string) {
+	if isLogName(path) {
+		return nil
+	}
 	for path, _ = filepath.Abs(path); path != filepath.Dir(path); path = filepath.Dir(path) {
 		found = append(found, monitor.OwnFolders(path)...)
 	}
