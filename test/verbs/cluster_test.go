@@ -11,14 +11,18 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"weft/test/internal/harness"
-	"weft/test/internal/inprocess"
 )
 
-const nodes, portsPerNode = 4, 2
+const (
+	nodes, portsPerNode = 4, 2
+	// crowdedTimeout is for ranks that share one emulated core, which itself may get little of a real one.
+	crowdedTimeout = 2 * time.Minute
+)
 
 // cabling gives the subnet of a node's port. Ports on one subnet are joined.
 type cabling func(node, port int) (subnet int)
@@ -90,7 +94,7 @@ func (c cluster) enter(node int) []string {
 func (c cluster) start() (ranks []*harness.Rank) {
 	for node := range nodes {
 		ranks = append(ranks, harness.RankSpec{
-			Name: fmt.Sprint("node", node), Host: harness.ThisHost(c.t), Library: product("weft.so"), Timeout: inprocess.Timeout, MayWarn: true,
+			Name: fmt.Sprint("node", node), Host: harness.ThisHost(c.t), Library: product("weft.so"), Timeout: crowdedTimeout, MayWarn: true,
 			Wrapper: c.enter(node),
 		}.Spawn(c.t))
 	}

@@ -115,7 +115,7 @@ func Attempt(t testing.TB, steps ...*Step) (err error) {
 		}
 		return err != nil
 	}
-	require.True(t, PollUntil(Timeout, failed, steps...), "%s neither completes nor fails", steps[0].request.Op)
+	require.True(t, PollUntil(max(Timeout, steps[0].rank.Timeout), failed, steps...), "%s neither completes nor fails", steps[0].request.Op)
 	failed()
 	return err
 }
