@@ -55,7 +55,7 @@ func fewLinks(links []Link, host string) (kept []Link) {
 		return cmp.Or(cmp.Compare(place(a), place(b)), cmp.Compare(a.PeerHost, b.PeerHost))
 	}) {
 		if l.Recent != (Carried{}) && l.PeerHost != host && counts[l.Inbound] < briefLinks {
-			shortenDigits(&l.Recent.Busy, &l.RecentSeconds)
+			shortenDigits(&l.Recent.Busy, &l.RecentSeconds, &l.PeakRate)
 			l.Total = Carried{}
 			kept = append(kept, l)
 			counts[l.Inbound]++

@@ -21,6 +21,8 @@ type Link struct {
 	// are zero until there are a few seconds of them.
 	Recent        Carried `json:"recent,omitzero"`
 	RecentSeconds float64 `json:"recentSeconds,omitempty"`
+	// PeakRate is the bytes a second that the link has lately reached time and again, for a tenth of a second.
+	PeakRate float64 `json:"peakRate,omitempty"`
 }
 
 // Carried says how a link has fared.

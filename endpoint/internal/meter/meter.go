@@ -17,6 +17,8 @@ const (
 	leastSlices, mostSlices = 4, 12
 	// oldestSlice keeps a link that is no longer used from being judged.
 	oldestSlice = time.Minute
+	// peakSeconds is the time in delivery over which a peak rate must hold.
+	peakSeconds = 0.1
 )
 
 // Meter measures a link that many paths may use at once. The zero value has carried nothing.
@@ -70,6 +72,8 @@ func (m *Meter) Read(now time.Duration) monitor.Link {
 		if rate := recent[len(recent)/2].Rate(); rate > 0 {
 			link.Recent.Busy = float64(link.Recent.Bytes) / rate
 		}
+		slices.SortFunc(recent, func(a, b slice) int { return cmp.Compare(a.peakRate, b.peakRate) })
+		link.PeakRate = recent[len(recent)/2].peakRate
 	}
 	// Losses are too few for a median, so only the worst slice is left out.
 	if recent := m.losses.recent(now); recent != nil {
@@ -82,6 +86,7 @@ func (m *Meter) Read(now time.Duration) monitor.Link {
 type slice struct {
 	monitor.Carried
 	began, ended time.Duration
+	peakRate     float64
 }
 
 func sum(all []slice) (total monitor.Carried) {
@@ -94,6 +99,8 @@ func sum(all []slice) (total monitor.Carried) {
 type window struct {
 	open   slice
 	closed [mostSlices]slice // oldest first
+	// latest is what has been carried since the peak rate was last looked at.
+	latest monitor.Carried
 }
 
 func (w *window) add(now time.Duration, more monitor.Carried) {
@@ -101,6 +108,9 @@ func (w *window) add(now time.Duration, more monitor.Carried) {
 		w.open.began = now
 	}
 	w.open.Carried = w.open.Plus(more)
+	if w.latest = w.latest.Plus(more); more.Bytes > 0 && w.latest.Busy >= peakSeconds {
+		w.open.peakRate, w.latest = max(w.open.peakRate, w.latest.Rate()), monitor.Carried{}
+	}
 	if more.Bytes+more.Packets > 0 && now-w.open.began >= sliceLength {
 		w.open.ended = now
 		copy(w.closed[:], w.closed[1:])

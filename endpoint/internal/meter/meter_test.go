@@ -51,6 +51,22 @@ func TestTheRecentRateFollowsAChangeButNoPause(t *testing.T) {
 	assert.Zero(t, m.Read(m.now+time.Minute).Recent)
 }
 
+func TestThePeakIsARateThatIsReachedTimeAndAgain(t *testing.T) {
+	var unsteady, slow timedMeter
+	slow.deliver(30, 100*time.Millisecond)
+	slow.deliver(4, 50*time.Millisecond)
+	slow.deliver(20, 100*time.Millisecond)
+	assert.InEpsilon(t, 10e6, slow.Read(slow.now).PeakRate, 0.01)
+
+	for range 20 {
+		unsteady.deliver(2, 150*time.Millisecond)
+		unsteady.deliver(4, 55*time.Millisecond)
+	}
+	read := unsteady.Read(unsteady.now)
+	assert.InEpsilon(t, 1e6/0.055, read.PeakRate, 0.01)
+	assert.Less(t, read.Recent.Rate(), 0.9*read.PeakRate)
+}
+
 func TestOneBurstOfLossesIsNotRecent(t *testing.T) {
 	var m Meter
 	for second := range 8 {

@@ -18,6 +18,9 @@ const (
 	leastLinks = 3
 	// A link is slow below slowRate of its peers' rate, if that costs leastCost of the time.
 	slowRate, leastCost = 0.65, 0.1
+	// A link that often reaches goodPeak of that rate is sound. TCP slows down while a late
+	// receiver catches up, as its acknowledgements then queue behind its own sends.
+	goodPeak = 0.7
 	// A link is lossy from leastLoss, if that is lossBeyond times its peers' and more than a few packets.
 	leastLoss, lossBeyond = 0.005, 5
 	leastRetransmits      = 10
@@ -101,7 +104,7 @@ func (t typical) cost(l *link) float64 {
 }
 
 func (t typical) isSlow(l *link) bool {
-	return l.Rate < slowRate*t.rate && t.cost(l) >= leastCost && l.sharedRate() < slowRate*t.sharedRate
+	return l.Rate < slowRate*t.rate && t.cost(l) >= leastCost && l.sharedRate() < slowRate*t.sharedRate && l.peakRate() < goodPeak*t.rate
 }
 
 func (t typical) isLossy(l *link) bool {

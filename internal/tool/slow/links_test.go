@@ -138,6 +138,24 @@ func TestAFaultyLinkOfARingIsNamed(t *testing.T) {
 	})
 }
 
+func TestALinkThatOftenReachesItsPeersRateIsNotSlow(t *testing.T) {
+	forSeeds(t, 1, func(random *rand.Rand) bool {
+		hosts := 3 + random.IntN(30)
+		f, isSound := newFabric(random, hosts), random.IntN(2) == 0
+		f.in[random.IntN(hosts)] /= 2
+		snapshots, peak := f.play(ring(hosts)), 1.1
+		if isSound {
+			peak = 1.9
+		}
+		for _, s := range snapshots {
+			for i := range s.Links {
+				s.Links[i].PeakRate = peak * s.Links[i].Recent.Rate()
+			}
+		}
+		return (Find(snapshots).Link == nil) == isSound
+	})
+}
+
 func TestTheNICIsBlamedAndNotItsPartners(t *testing.T) {
 	forSeeds(t, 1, func(random *rand.Rand) bool {
 		hosts := 6 + random.IntN(8)

@@ -36,6 +36,7 @@ type link struct {
 	Link
 	from, to *nic
 	load     float64 // bytes a second, idle time included
+	peakLoad float64 // what that would be at the peak rate
 	sent     monitor.Carried
 }
 
@@ -97,7 +98,8 @@ func (n *nic) add(rail monitor.Rail) {
 func (l *link) add(seen monitor.Link) {
 	l.sent = l.sent.Plus(seen.Recent)
 	if seen.RecentSeconds > 0 && seen.Recent.Rate() > 0 {
-		l.load += float64(seen.Recent.Bytes) / seen.RecentSeconds
+		load := float64(seen.Recent.Bytes) / seen.RecentSeconds
+		l.load, l.peakLoad = l.load+load, l.peakLoad+load*max(seen.PeakRate/seen.Recent.Rate(), 1)
 		l.Busy = max(l.Busy, seen.Recent.Busy/seen.RecentSeconds)
 	}
 }
@@ -113,6 +115,8 @@ func (l *link) finish() {
 	}
 	l.Loss = min(float64(l.sent.Retransmits)/float64(max(l.sent.Packets, 1)), 1)
 }
+
+func (l *link) peakRate() float64 { return l.withinRating(l.Rate * l.peakLoad / l.load) }
 
 // withinRating bounds a rate that buffers have flattered.
 func (l *link) withinRating(rate float64) float64 {
