@@ -31,18 +31,23 @@ func (n *Node) keepAlive() net.KeepAliveConfig {
 // ErrGone marks the failures which show that the host is there and the process is not.
 var ErrGone = errors.New("has exited or was killed")
 
+// maxSegment holds for both directions. It fits IPv6's least MTU, so the channel still works where large packets vanish.
+const maxSegment = 1200
+
 func (n *Node) connect(ctx context.Context, by route, limit time.Duration) (*net.TCPConn, error) {
-	dialer := net.Dialer{Timeout: limit, KeepAliveConfig: n.keepAlive()}
+	dialer := net.Dialer{Timeout: limit, KeepAliveConfig: n.keepAlive(), Control: func(_, _ string, socket syscall.RawConn) error {
+		_ = socket.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG, maxSegment)
+			// A port that is chosen only with the peer's address can serve many peers.
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
+		})
+		if by.from.IsValid() && by.bound {
+			return bindToNIC(socket, by.nic)
+		}
+		return nil
+	}}
 	if by.from.IsValid() {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(by.from, 0))
-		dialer.Control = func(_, _ string, socket syscall.RawConn) error {
-			// A port that is chosen only with the peer's address can serve many peers.
-			_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1) })
-			if by.bound {
-				return bindToNIC(socket, by.nic)
-			}
-			return nil
-		}
 		if !by.bound && !netif.IsScoped(by.from) && netif.EgressOf(by.nic, by.from, by.to.Addr()) != (netif.Egress{}) {
 			return nil, fault.Remote.Errorf("%v: no routing rule leads there by %s", by.to, by.nic)
 		}

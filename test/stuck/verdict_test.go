@@ -263,8 +263,13 @@ func TestAHostThatCannotBeReachedIsUnknown(t *testing.T) {
 func TestALinkThatDoesNotDeliverIsNamed(t *testing.T) {
 	t.Parallel()
 	j := onHosts(t, 2, 1, "NCCL_WEFT_FAILOVER=0")
-	j.ranks[1].Host.Drop("ip length gt 1400")
-	j.ranks[0].Host.Run("ip", "link", "set", "eth0", "gso_max_size", "1500")
+	for range 30 { // so that the ranks' notes fill whole packets too
+		j.begin(2)
+	}
+	for _, rank := range j.ranks {
+		rank.Host.Drop("ip length gt 1400")
+		rank.Host.Run("ip", "link", "set", "eth0", "gso_max_size", "1500")
+	}
 	send, receive := j.ring[0][0].Message(1<<20), j.ring[0][1].Message(1<<20)
 	j.callExcept(-1, allReduce)
 	harness.StaysPending(t, time.Second, send, receive)
