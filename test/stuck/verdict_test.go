@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"weft/internal/wire"
 	"weft/test/internal/collective"
 	"weft/test/internal/harness"
 )
@@ -270,7 +271,8 @@ func TestALinkThatDoesNotDeliverIsNamed(t *testing.T) {
 		rank.Host.Drop("ip length gt 1400")
 		rank.Host.Run("ip", "link", "set", "eth0", "gso_max_size", "1500")
 	}
-	send, receive := j.ring[0][0].Message(1<<20), j.ring[0][1].Message(1<<20)
+	const size = 2 * wire.MaxCopy // a send that is copied would be done at once
+	send, receive := j.ring[0][0].Message(size), j.ring[0][1].Message(size)
 	j.callExcept(-1, allReduce)
 	harness.StaysPending(t, time.Second, send, receive)
 	var reports []string
