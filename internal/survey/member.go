@@ -97,8 +97,11 @@ func (m *Member[S]) Exit(now time.Time) {
 	last := own.ForVerdict().Brief()
 	last.State, last.Waits, last.Verdicts = monitor.Exited, nil, nil
 	encoded := (&note{From: m.network.Address(), Card: &last}).encode()
-	for _, mate := range m.roster.mates(&own) {
-		m.network.Send(Link[S]{Local: mate}, encoded)
+	// One whose card is still on its way may belong to the job too.
+	for _, address := range append(m.roster.mates(&own), m.roster.unknown(m.network.Locals())...) {
+		if address != m.network.Address() {
+			m.network.Send(Link[S]{Local: address}, encoded)
+		}
 	}
 	m.tellSessions(encoded, &own)
 	m.greetAt = time.Time{}

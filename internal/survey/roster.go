@@ -76,6 +76,14 @@ func (r *roster[S]) mates(own *monitor.Snapshot) (found []monitor.Address) {
 	return found
 }
 
+// unknown lists those of the host's processes that have sent no card.
+func (r *roster[S]) unknown(present []monitor.Address) []monitor.Address {
+	return slices.DeleteFunc(slices.Clone(present), func(address monitor.Address) bool {
+		_, known := r.cards[Link[S]{Local: address}]
+		return known
+	})
+}
+
 // gone describes the job's processes that are known to have gone: those on this host, and the nearest others.
 func (r *roster[S]) gone(own *monitor.Snapshot, now time.Time) (found []monitor.Snapshot) {
 	var local, remote []card

@@ -205,6 +205,17 @@ func TestRanksThatExitAfterTheLastCallAreNotBlamed(t *testing.T) {
 	assert.Empty(t, w.texts())
 }
 
+func TestARankThatExitsBeforeItKnowsItsNeighboursIsNotTakenForKilled(t *testing.T) {
+	w := ringOf(4, 4, 1)
+	p := w.ranks[2]
+	clear(p.member.roster.cards)
+	p.do(p.member.Exit)
+	p.kill()
+	w.Except(2).Call(everyone, "AllReduce")
+	w.run(time.Minute)
+	assert.Contains(t, strings.Join(w.texts(), "\n"), "which has exited and has not called it")
+}
+
 func TestASuspendedJobIsNotReported(t *testing.T) {
 	w := ringOf(8, 2, 1)
 	w.Except(5).Call(everyone, "AllReduce")
