@@ -89,11 +89,11 @@ func TestTheCheckGatesASlurmJobAndNamesTheNodesToExclude(t *testing.T) {
 		assert.NotContains(t, log, "training")
 		assert.Equal(t, "node1\n", read(t, "/run/bad-hosts.txt"))
 
-		// Slurm would choose node1 first.
+		// Slurm would choose node1 first. Without --quiet, srun says so if the last job has yet to free its nodes.
 		const exclude = `--nodes=2 --exclude="$(cat bad-hosts.txt)"`
-		assert.Equal(t, outcome{stdout: "node2\nnode3\n"}, shell(t, "srun "+exclude+" hostname | sort", slurmSettings))
+		assert.Equal(t, outcome{stdout: "node2\nnode3\n"}, shell(t, "srun --quiet "+exclude+" hostname | sort", slurmSettings))
 		assert.Contains(t, runBatch(t, exclude), "training on node[2-3]")
-		assert.Equal(t, outcome{stdout: "node1\nnode2\n"}, shell(t, "srun "+exclude+" hostname | sort", slurmSettings), "with no bad host")
+		assert.Equal(t, outcome{stdout: "node1\nnode2\n"}, shell(t, "srun --quiet "+exclude+" hostname | sort", slurmSettings), "with no bad host")
 
 		// Here mpirun starts its helpers with srun.
 		done := shell(t, "salloc --nodelist=node[2-3] mpirun --allow-run-as-root weft doctor --cluster", slurmSettings)
