@@ -112,7 +112,11 @@ func TestPrometheusAlertsOnAFaultyJob(t *testing.T) {
 		awaitSeries(t, `weft_sent_bytes_total{rank="1"} >= 2^20 and on () count(weft_collectives_total == 30) == 4`)
 		assert.Empty(t, query(t, `ALERTS{alertname!="WeftSlowRank"}`))
 
+		// A counter has a rate only if Prometheus has seen it both before and after it rose.
+		awaitSeries(t, `weft_rail_tcp_packets_total and on () weft_rail_delivery_seconds_total`)
 		harness.Transfer(t, send, receive, 4<<20)
+		awaitSeries(t, `rate(weft_rail_tcp_packets_total[5m]) > 0 and on () rate(weft_rail_delivery_seconds_total[5m]) > 0`)
+
 		hosts[0].Run("ip", "link", "set", "eth0", "down")
 		harness.Transfer(t, send, receive, 4<<20)
 		harness.StaysPending(t, 0, receive.Message(8))
