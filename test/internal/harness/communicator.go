@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"os/exec"
@@ -120,8 +121,8 @@ var eventDriver = sync.OnceValues(func() (string, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return "", err
 	}
-	// Another test's rank may have the old file mapped.
-	staged, source := fmt.Sprint(path, ".", os.Getpid()), filepath.Join(root, "test/internal/collective/testdata/driver.c")
+	// Another test's rank may have the old file mapped. A test in another namespace may have this process id.
+	staged, source := path+"."+rand.Text(), filepath.Join(root, "test/internal/collective/testdata/driver.c")
 	if output, err := exec.Command("cc", "-Wall", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", staged, source).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build the driver: %w\n%s", err, output)
 	}

@@ -27,6 +27,7 @@
 package softnic
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -103,7 +104,7 @@ func Library(t testing.TB) string {
 	path := harness.Path(t, fmt.Sprintf("build/test/softnic/%.8x/libibverbs.so.1", digest.Sum(nil)))
 	if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
 		// Another suite may be compiling it too.
-		draft := fmt.Sprint(path, ".", os.Getpid())
+		draft := path + "." + rand.Text()
 		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
 		harness.CompileC(t, "test/internal/softnic/libibverbs/*.c", append(arguments, "-o", draft)...)
 		require.NoError(t, os.Rename(draft, path))
