@@ -197,6 +197,25 @@ func TestACleanDirectionDoesNotHideTheLossInTheOther(t *testing.T) {
 	assert.Equal(t, map[int]Outcome{2: Lossy}, blamed(w.check(t, false)))
 }
 
+// At 10% loss, one trial in 25 fails before it has counted any.
+func TestALossyLinkThatAtTimesFailsToConnectIsNotCalledDead(t *testing.T) {
+	for _, hosts := range []int{2, 3, 64} {
+		for connects := range toConfirm {
+			w, trials := newWorld(1, hosts, 1, 0), 0
+			w.faults[1] = Lossy
+			w.spoil = func(t *Trial) {
+				if t.A == 1 || t.B == 1 {
+					if trials != connects {
+						*t = Trial{Pair: t.Pair, Failure: Dead}
+					}
+					trials++
+				}
+			}
+			assert.Equal(t, Lossy, w.check(t, false).NICs[1], "%d hosts, and only trial %d connects", hosts, connects)
+		}
+	}
+}
+
 func TestWrongDataIsReportedThoughItHappensOnce(t *testing.T) {
 	w := newWorld(1, 8, 1, 0)
 	w.spoil = func(t *Trial) { t.Failure, w.spoil = Corrupt, nil }

@@ -160,13 +160,10 @@ func shuffle[T int | suspect](items []T, seed int) {
 	rand.New(rand.NewPCG(uint64(seed), 0)).Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
 }
 
-// mayRepeat asks for more samples of a rate than of a link that does not connect.
+// mayRepeat is false at once for rails that are apart, as they may be so by design.
 func (r *round) mayRepeat(p Pair) bool {
 	meetings := r.meetings(p)
-	if isApart(r.commonest(meetings)) {
-		return !r.crosses(p) && len(meetings) < toBlame
-	}
-	return len(meetings) < toConfirm
+	return len(meetings) < toConfirm && (!r.crosses(p) || !isApart(r.commonest(meetings)))
 }
 
 // repeatPairs confirms the failures between NICs that have passed with others.

@@ -214,6 +214,10 @@ func (c *Check) Verdict() Verdict {
 	for _, faults := range [][]Fault{v.Between, v.Blamed} {
 		for i := range faults {
 			f := &faults[i]
+			// Heavy loss keeps some trials from connecting, but a dead link would let none count it.
+			if f.Outcome == Dead && slices.ContainsFunc(f.Trials, func(trial int) bool { return a.outcomes[trial] == Lossy }) {
+				f.Outcome = Lossy
+			}
 			for _, nic := range f.NICs {
 				if proof, found := miscabled[nic]; found && isApart(f.Outcome) {
 					f.Outcome, f.Proof = Miscabled, proof
