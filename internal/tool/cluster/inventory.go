@@ -57,15 +57,16 @@ func takeInventory(facts probe.Facts, report doctor.Report) (taken inventory, in
 			taken.Findings = append(taken.Findings, f)
 		}
 	}
+	devices := rdma.ListDevices(sysroot.Live)
 	for _, device := range facts.Weft.Devices {
 		names := strings.Split(device.Name, "+")
 		for _, name := range names {
 			nic := NIC{Name: name, Card: Card{SpeedMbps: device.SpeedMbps / len(names), RDMA: true, Virtual: device.PCIPath == ""}}
-			interfaces = append(interfaces, nic.describe(facts, report.Rails))
+			interfaces = append(interfaces, nic.describe(facts, report.Rails, devices))
 			taken.NICs = append(taken.NICs, nic)
 		}
 	}
-	taken.Down = findDown(facts.Links, rdma.ListDevices(sysroot.Live))
+	taken.Down = findDown(facts.Links, devices)
 	return taken.cleaned(), interfaces
 }
 
@@ -87,7 +88,7 @@ func findDown(links []netif.Link, devices []rdma.Device) map[string]bool {
 }
 
 // describe returns the NIC's interface. One of libfabric's is not among the rails that doctor knows.
-func (n *NIC) describe(facts probe.Facts, rails []doctor.Rail) (netdev string) {
+func (n *NIC) describe(facts probe.Facts, rails []doctor.Rail, devices []rdma.Device) (netdev string) {
 	if at := slices.IndexFunc(rails, func(r doctor.Rail) bool { return r.Name == n.Name }); at >= 0 {
 		n.Address, n.MTU, n.SpeedMbps, n.RDMA = rails[at].Address, rails[at].MTU, rails[at].SpeedMbps, rails[at].RDMA
 	}
@@ -105,7 +106,7 @@ func (n *NIC) describe(facts probe.Facts, rails []doctor.Rail) (netdev string) {
 		return n.Name
 	}
 	name, _, _ := strings.Cut(strings.TrimSuffix(n.Name, "-rdm"), ":")
-	for _, device := range rdma.ListDevices(sysroot.Live) {
+	for _, device := range devices {
 		if device.Name == name {
 			n.Driver = strings.TrimSpace(device.Driver + " " + sysroot.Live.Text("/sys/module/"+device.Driver+"/version"))
 			n.Firmware, n.Virtual = sysroot.Live.Text("/sys/class/infiniband/"+name+"/fw_ver"), device.PCIPath == ""
