@@ -34,7 +34,7 @@ type Egress struct {
 // Attachment describes a NIC, and the subnet of addr on it.
 func Attachment(name string, addr netip.Addr) wire.Attachment {
 	v := currentView()
-	link := named(v.links, name)
+	link := Named(v.links, name)
 	address := cmp.Or(link.prefixOf(addr), netip.PrefixFrom(plain(addr), plain(addr).BitLen()))
 	return wire.Attachment{Address: address, SpeedMbps: v.speed(link), MTU: link.MTU, DefaultRoute: link.DefaultRoute}
 }
@@ -50,7 +50,7 @@ func EgressOf(name string, from, to netip.Addr) Egress {
 	case !to.IsValid() || to.Is6() && to.IsLinkLocalUnicast():
 		return Egress{}
 	}
-	own, way := named(v.links, name), v.route(from, to)
+	own, way := Named(v.links, name), v.route(from, to)
 	switch {
 	case way.local || way.unreachable:
 		return Egress{Local: way.local, Unreachable: way.unreachable}
@@ -138,8 +138,8 @@ func freshView() (*view, error) {
 	return latest.view, nil
 }
 
-// named returns the zero Link if there is none of that name.
-func named(links []Link, name string) Link {
+// Named returns the zero Link if there is none of that name.
+func Named(links []Link, name string) Link {
 	return first(links, func(l Link) bool { return l.Name == name })
 }
 

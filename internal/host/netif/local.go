@@ -40,7 +40,7 @@ var (
 
 // IsHostLocal reports whether other hosts are unlikely to reach the named interface.
 func IsHostLocal(links []Link, name string) bool {
-	return reachOf(links, named(links, name)) != otherHosts
+	return reachOf(links, Named(links, name)) != otherHosts
 }
 
 func reachOf(links []Link, l Link) reach {

@@ -15,7 +15,7 @@ import (
 // RoCEAttachment is Attachment for a GID. Nothing is known of one whose interface
 // is in another network namespace.
 func RoCEAttachment(name string, addr netip.Addr) wire.Attachment {
-	if named(currentView().links, name).Index == 0 {
+	if Named(currentView().links, name).Index == 0 {
 		return wire.Attachment{}
 	}
 	return Attachment(name, addr)
@@ -25,7 +25,7 @@ func RoCEAttachment(name string, addr netip.Addr) wire.Attachment {
 func RoCEEgress(name string, from, to netip.Addr) Egress {
 	v := currentView()
 	from, to = plain(from), plain(to)
-	own := named(v.links, name)
+	own := Named(v.links, name)
 	switch {
 	case own.Index == 0 || !to.IsValid():
 		return Egress{}

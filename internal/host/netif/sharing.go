@@ -59,18 +59,18 @@ func AwaitLinkLocal(interfaces []Interface) {
 }
 
 func (v *view) awaitsLinkLocal(nic Interface) bool {
-	link := named(v.links, nic.Name)
+	link := Named(v.links, nic.Name)
 	return link.Running && link.Tentative && nic.Family != config.FamilyIPv4 && !v.linkLocal(nic).IsValid() && v.sharing(nic) == Mixed
 }
 
 func (v *view) linkLocal(nic Interface) netip.Addr {
-	return first(named(v.links, nic.Name).allowedAddrs(nic.Family), IsScoped)
+	return first(Named(v.links, nic.Name).allowedAddrs(nic.Family), IsScoped)
 }
 
 // MixedWith names a NIC on the same subnet, if neither ARP's settings nor a link-local
 // address can keep nic's traffic apart from that one's.
 func MixedWith(root sysroot.Root, links []Link, nic Interface) string {
-	if v := (&view{root: root, links: links}); v.othersClaim(nic) && !v.linkLocal(nic).IsValid() && !named(links, nic.Name).Tentative {
+	if v := (&view{root: root, links: links}); v.othersClaim(nic) && !v.linkLocal(nic).IsValid() && !Named(links, nic.Name).Tentative {
 		return v.sharer(nic).Name
 	}
 	return ""
@@ -80,7 +80,7 @@ func MixedWith(root sysroot.Root, links []Link, nic Interface) string {
 // Only sockets that weft makes itself can be bound, or use link-local addresses.
 func (i Interface) CarriedBy(ownSockets bool) string {
 	v := currentView()
-	link := named(v.links, i.Name)
+	link := Named(v.links, i.Name)
 	if sharing := v.sharing(i); i.Spare || sharing == Apart || ownSockets && (sharing != Mixed || v.linkLocal(i).IsValid()) {
 		return ""
 	}
@@ -92,7 +92,7 @@ func (i Interface) CarriedBy(ownSockets bool) string {
 
 // sharer returns another link on the interface's subnet, or the zero Link.
 func (v *view) sharer(nic Interface) Link {
-	subnet := named(v.links, nic.Name).prefixOf(nic.Addr)
+	subnet := Named(v.links, nic.Name).prefixOf(nic.Addr)
 	return first(v.links, func(other Link) bool {
 		// A lone address, such as that of a service, brings no route.
 		return other.Name != nic.Name && slices.ContainsFunc(other.Addrs, func(p netip.Prefix) bool { return !p.IsSingleIP() && p.Overlaps(subnet) })
@@ -103,7 +103,7 @@ func (v *view) sharing(nic Interface) Sharing {
 	if nic.Loopback || nic.isScoped() || v.sharer(nic).Name == "" {
 		return Apart
 	}
-	link := named(v.links, nic.Name)
+	link := Named(v.links, nic.Name)
 	subnet := link.prefixOf(nic.Addr)
 	switch way := v.wayToSubnet(subnet); {
 	case v.othersClaim(nic) || v.dropsArrivals(link, subnet):
@@ -131,7 +131,7 @@ func (v *view) wayToSubnet(own netip.Prefix) route {
 // Peers then reach addr by another NIC, unless an ARP request from this one tells them otherwise.
 func DropsArrivals(name string, addr netip.Addr) bool {
 	v := currentView()
-	link := named(v.links, name)
+	link := Named(v.links, name)
 	return v.dropsArrivals(link, link.prefixOf(addr))
 }
 
@@ -156,7 +156,7 @@ func (v *view) claimsOtherAddresses(link Link) bool {
 
 // isNeighbour reports whether peer is another host, directly on the NIC's subnet.
 func (v *view) isNeighbour(nic Interface, peer netip.Addr) bool {
-	subnet := named(v.links, nic.Name).prefixOf(nic.Addr)
+	subnet := Named(v.links, nic.Name).prefixOf(nic.Addr)
 	if !subnet.Contains(peer) || IsScoped(peer) || v.holds(peer) { // the kernel binds a link-local socket by itself
 		return false
 	}
@@ -168,7 +168,7 @@ func (v *view) isNeighbour(nic Interface, peer netip.Addr) bool {
 // would take up to a minute to do. Any request from nic does that. To cause one with no
 // privilege, it sends a datagram by nic to the lost NIC's address, for which nobody answers.
 func (v *view) reclaim(nic, lost Interface) {
-	link := named(v.links, nic.Name)
+	link := Named(v.links, nic.Name)
 	if nic.Name == lost.Name || nic.Loopback || !link.Running || !nic.Addr.Is4() || !lost.Addr.Is4() || !v.holds(lost.Addr) ||
 		!v.othersClaim(nic) || v.dropsArrivals(link, link.prefixOf(nic.Addr)) {
 		return

@@ -14,7 +14,7 @@ func spares(links []Link, chosen []Interface, s config.Settings) (found []Interf
 		return !slices.ContainsFunc(slices.Concat(chosen, found), func(i Interface) bool { return i.Name == name })
 	}
 	// A job that NCCL can start on an interface for guests has its ranks there.
-	if own := firstOfNCCL(links, s); own.Addr.IsValid() && !own.isSelfAssigned() && isNew(own.Name) && reachOf(links, named(links, own.Name)) == guests {
+	if own := firstOfNCCL(links, s); own.Addr.IsValid() && !own.isSelfAssigned() && isNew(own.Name) && reachOf(links, Named(links, own.Name)) == guests {
 		own.Spare = s.Failover // without standbys, only a device can lead there
 		found = append(found, own)
 	}

@@ -37,7 +37,7 @@ func (t *Tracker) Now() Interface { return *t.current.Load() }
 func (t *Tracker) Notify(changed func(up bool)) {
 	watched.Lock()
 	defer watched.Unlock()
-	t.changed, t.up = changed, t.chosen.Addr.IsValid() && (!t.chosen.Spare || named(currentView().links, t.chosen.Name).Running)
+	t.changed, t.up = changed, t.chosen.Addr.IsValid() && (!t.chosen.Spare || Named(currentView().links, t.chosen.Name).Running)
 	watched.trackers = append(watched.trackers, t)
 	changed(t.up)
 }
@@ -45,7 +45,7 @@ func (t *Tracker) Notify(changed func(up bool)) {
 // look returns the interface as it is in a view, and whether it is ready.
 func (t *Tracker) look(v *view) (nic Interface, up bool) {
 	nic = t.Now()
-	link := named(v.links, nic.Name)
+	link := Named(v.links, nic.Name)
 	addr := t.chosen.Addr
 	if !link.prefixOf(addr).IsValid() {
 		addr = link.bestAddr(nic.Family, cmp.Or(addr, nic.Addr), nic.Addr)

@@ -98,7 +98,7 @@ func TestATrackerFollowsTheLinkAndTheAddress(t *testing.T) {
 			w.expect(step.reports...)
 			assert.Equal(t, step.address, w.Now().Addr.String(), step.command)
 		}
-		assert.Equal(t, named(currentView().links, "eth0").Index, w.Now().Index)
+		assert.Equal(t, Named(currentView().links, "eth0").Index, w.Now().Index)
 	})
 }
 

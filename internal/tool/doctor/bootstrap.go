@@ -67,10 +67,7 @@ func (c *checker) betterThanPointToPoint(pick netif.Pick) string {
 }
 
 func (c *checker) addressesOf(pick netif.Pick) []netip.Prefix {
-	if at := slices.IndexFunc(c.facts.Links, func(l netif.Link) bool { return l.Name == pick.Name }); at >= 0 {
-		return c.facts.Links[at].Addrs
-	}
-	return nil
+	return netif.Named(c.facts.Links, pick.Name).Addrs
 }
 
 // hidesOwnAddress reports a link-local pick that comes before a routable address of the same interface.

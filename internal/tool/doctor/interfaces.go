@@ -43,7 +43,7 @@ func (c *checker) checkInterfaces() {
 			nic.SpeedMbps = mbps
 		}
 		c.interfaces = append(c.interfaces, nic)
-		mtu := c.facts.LinkMTU(nic.Name)
+		mtu := netif.Named(c.facts.Links, nic.Name).MTU
 		c.Rails = append(c.Rails, Rail{Name: nic.Name, Address: nic.Addr.String(), MTU: mtu, SpeedMbps: nic.SpeedMbps})
 		c.describe(topicInterfaces, "%s %s, MTU %d, %s", nic.Name, nic.Addr, mtu, speed(nic.SpeedMbps))
 		c.checkFlaps(nic.Name, "/sys/class/net/"+nic.Name+"/carrier_down_count")

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net/netip"
 	"reflect"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -129,14 +128,6 @@ func (f Facts) Resolve(string) ([]netip.Addr, error) {
 		return nil, errors.New("its host name does not resolve")
 	}
 	return f.CommIDAddrs, nil
-}
-
-// LinkMTU returns the MTU of an interface, or 0 if there is none of that name.
-func (f Facts) LinkMTU(name string) int {
-	if at := slices.IndexFunc(f.Links, func(l netif.Link) bool { return l.Name == name }); at >= 0 {
-		return f.Links[at].MTU
-	}
-	return 0
 }
 
 // Saved returns the facts in a snapshot. A bare tree of files has none, and is
