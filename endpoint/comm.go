@@ -15,7 +15,6 @@ import (
 	"weft/internal/fault"
 	"weft/internal/log"
 	"weft/internal/protocol"
-	"weft/internal/sys"
 	"weft/internal/wire"
 )
 
@@ -37,11 +36,13 @@ type comm struct {
 	// NCCL's threads read these without the lock.
 	lanes     poll.Set
 	connected atomic.Bool
+	// mayGoFast is cleared when a fast path is not worth trying, and set again by the slow timer.
+	mayGoFast atomic.Bool
 	// failure is set last, when no request can complete any more.
 	failure      atomic.Error
 	unregistered chan struct{}
 
-	mu           sys.SpinMutex
+	mu           commMutex
 	life         life
 	conversation control.Conversation
 	failover     bool // both ends have it on
@@ -63,6 +64,13 @@ type role interface {
 	// usesLocked reports whether an unfinished request refers to b, or if b is
 	// nil, whether there is any.
 	usesLocked(b *mr.Buffer) bool
+
+	// suitsFastPathLocked is false if p, the only path, will not be fit for one soon.
+	suitsFastPathLocked(p *path) bool
+	// fastStateLocked reports whether a fast path can start now, and if so with which state.
+	fastStateLocked(p *path, state *transport.FastState) bool
+	// takeOverLocked follows the stop of one.
+	takeOverLocked(f *fastPath) error
 
 	// handleControl takes the control messages other than Close.
 	handleControl(message *wire.Message) error
@@ -156,7 +164,7 @@ func (c *comm) agreeLocked(theirs *wire.Terms) (smallLimit int, err error) {
 		return 0, err
 	}
 	c.failover = ours.Failover && theirs.Failover
-	return max(0, min(ours.SmallLimit, theirs.SmallLimit)), nil
+	return max(wire.NoSmall, min(ours.SmallLimit, theirs.SmallLimit)), nil
 }
 
 func shareTransport(ours, theirs []wire.Rail) bool {

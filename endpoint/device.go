@@ -121,9 +121,10 @@ func (d *Device) terms() wire.Terms {
 		Workers: config.Workers, Failover: config.Failover, Grouped: d.grouped, Site: config.Site, Process: config.Process,
 		Rails: each(d.all, (*rail).describe), DeviceRails: len(d.rails),
 	}
-	// A small message is copied by the CPU, so with GPU memory only an empty
-	// one may be small.
-	if !d.GPU() {
+	switch {
+	case d.info().Offloads: // a grant takes no longer than a copy, and a fast path needs one
+		terms.SmallLimit = wire.NoSmall
+	case !d.GPU(): // the CPU copies a small message, so with GPU memory only an empty one is small
 		terms.SmallLimit = min(wire.MaxSmall, d.info().MaxMessage-wire.HeaderSize)
 	}
 	if d.info().Streams && d.Workers() > 0 {

@@ -187,7 +187,9 @@ func (e *Engine) Fence() error {
 	e.Halt()
 	for _, c := range e.comms.list() {
 		// The control channel may be delivering a last message.
-		c.locked(func() { c.life.advance(closed, poll.ErrHalted) })
+		c.mu.SpinMutex.Lock()
+		c.life.advance(closed, poll.ErrHalted)
+		c.mu.Unlock()
 	}
 	// A shared endpoint can take half a second.
 	errs := make([]error, len(e.rails))

@@ -140,12 +140,20 @@ func (r *RecvComm) awaitReads(pending *atomic.Int32) (bool, error) {
 
 // noteGPUWriteLocked takes a piece that has landed in GPU memory. Its lane is locked too.
 func (r *RecvComm) noteGPUWriteLocked(p *path, b *flow.RecvBuffer) {
-	if p.wroteGPU = true; r.device.flushesUnasked(p.rail) {
-		read := mr.Read{Pending: &b.Receive.Flushes, Buffer: b.Buffer, Data: b.Data}
-		if read.Pending.Inc(); !r.flusher.Queue(p.rail.Rail, read) {
-			r.awaitFenceLocked(p.rail, mr.ErrNoLoop, read)
-		}
-	} else if !p.rail.Info.NoFlush {
+	if !r.device.flushesUnasked(p.rail) {
+		r.expectFlushLocked(p)
+		return
+	}
+	p.wroteGPU = true
+	read := mr.Read{Pending: &b.Receive.Flushes, Buffer: b.Buffer, Data: b.Data}
+	if read.Pending.Inc(); !r.flusher.Queue(p.rail.Rail, read) {
+		r.awaitFenceLocked(p.rail, mr.ErrNoLoop, read)
+	}
+}
+
+// expectFlushLocked has NCCL's later flushes cover what p writes to GPU memory.
+func (r *RecvComm) expectFlushLocked(p *path) {
+	if p.wroteGPU = true; !p.rail.Info.NoFlush {
 		r.flusher.NoteWrite(p.rail.Rail)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"weft/endpoint/internal/flow"
 	"weft/endpoint/internal/meter"
@@ -36,8 +37,19 @@ type linkKey struct {
 
 // link is shared by all comms. No other lock is taken under its own.
 type link struct {
-	mu    sync.Mutex
-	meter meter.Meter
+	clock transport.LinkClock
+
+	mu      sync.Mutex
+	counted transport.LinkReading
+	meter   meter.Meter
+}
+
+// count moves what the clock has gathered into the meter.
+func (l *link) count(now time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	busy, bytes := l.clock.Since(&l.counted, now)
+	l.meter.Deliver(now, busy, bytes)
 }
 
 // linkTable outlives the comms.
@@ -69,9 +81,12 @@ func (e *Engine) readLinks() (links []monitor.Link) {
 	t.mu.Unlock()
 	for key, l := range all {
 		l.mu.Lock()
-		copied := l.meter
+		copied, counted := l.meter, l.counted
+		now := e.uptime()
+		busy, bytes := l.clock.Since(&counted, now)
 		l.mu.Unlock()
-		read := copied.Read(e.uptime())
+		copied.Deliver(now, busy, bytes)
+		read := copied.Read(now)
 		if read.Rail, read.PeerHost, read.PeerRail, read.Inbound = key.rail, key.peerHost, key.peerRail, key.inbound; read.Total != (monitor.Carried{}) {
 			links = append(links, read)
 		}
@@ -108,11 +123,17 @@ func (p *path) beginTransitLocked(size int) {
 	}
 	if t.pending == 0 {
 		now := p.comm.engine.uptime()
-		t.link.mu.Lock()
-		t.link.meter.Begin(now)
-		t.link.mu.Unlock()
+		t.link.clock.Begin(now)
+		t.link.count(now)
 	}
 	t.pending += size
+}
+
+// takeOverTransitLocked takes a piece in flight from a fast path, which has started the clock for it.
+func (p *path) takeOverTransitLocked(size int) {
+	if t := &p.transit; size >= leastTimed {
+		t.pieces, t.pending = t.pieces+1, t.pending+size
+	}
 }
 
 // endTransitLocked takes bytes out of delivery, which have arrived or else have lost their path.
@@ -128,13 +149,10 @@ func (p *path) endTransitLocked(size int, arrived bool) {
 		return
 	}
 	now := p.comm.engine.uptime()
-	t.link.mu.Lock()
-	if t.pending == 0 {
-		t.link.meter.End(now, t.delivered)
-	} else {
-		t.link.meter.Deliver(now, t.delivered)
+	if t.link.clock.Deliver(t.delivered); t.pending == 0 {
+		t.link.clock.End(now)
 	}
-	t.link.mu.Unlock()
+	t.link.count(now)
 	t.delivered = 0
 }
 

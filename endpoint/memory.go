@@ -37,6 +37,9 @@ func (c *comm) Register(m transport.Memory) (*Buffer, error) {
 	return b, nil
 }
 
+// SetName gives the handle by which NCCL's calls will name the buffer to a fast path.
+func (b *Buffer) SetName(name uint64) { b.comm.locked(func() { b.buffer.Name = name }) }
+
 // Deregister ends a registration. When it returns nothing touches the memory
 // on this comm's behalf, even if that takes aborting the comm.
 func (b *Buffer) Deregister() error {

@@ -54,6 +54,7 @@ type path struct {
 	answered  bool // the receiver has made its end
 	owesProbe bool // or the reply to one
 	transit   transit
+	fast      *fastPath // nil until one is first tried
 
 	// The receiver's, under the comm's lock too.
 	wroteGPU  bool // a piece has landed in GPU memory
@@ -141,6 +142,9 @@ func (p *path) post(op *flow.Op) error {
 	if op.IsPiece() && p.streamer != nil {
 		return p.streamer.Stream(p.stagedID, &op.Piece, op.Data)
 	}
+	if len(op.Data) == 0 {
+		return p.backend.Write(p.stagedID, nil, nil, op.Target, op.ID)
+	}
 	region, err := op.Memory.Ready(p.rail.Rail)
 	switch {
 	case err != nil && p.purpose == route.Probe && !errors.Is(err, transport.ErrBusy):
@@ -175,6 +179,8 @@ func (p *path) HandleEvent(event *transport.Event) {
 		p.failLocked(event.Err)
 	case transport.Completed:
 		err = p.completeLocked(event.Op)
+	case transport.Confirmed:
+		err = p.completeLocked(p.confirmedOp())
 	case transport.Received, transport.Landed:
 		err = c.role.handleDataLocked(p, event)
 	}

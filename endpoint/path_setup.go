@@ -133,6 +133,7 @@ func (p *path) comeUpLocked() {
 	p.state, p.upSince = up, c.engine.now()
 	p.joinLinkLocked()
 	if p.purpose == route.Primary {
+		c.mayGoFast.Store(p.rail.Info.FastPath)
 		if c.connected.Store(true); !p.byStandby {
 			c.buffers.ForgetStandbys()
 		}

@@ -44,6 +44,7 @@ func (r *RecvComm) Receive(group []Posting) (Request, error) {
 			return NoRequest, err
 		}
 	}
+	r.leaveFastPath()
 	id, request := r.requests.take(flow.MaxRequests)
 	if request == nil {
 		r.lanes.Poll()
@@ -78,6 +79,7 @@ func (r *RecvComm) Test(id Request, sizes *[MaxGroup]int32) (count int, done boo
 		done, err = r.testFlush(id &^ flushRequest)
 		return 0, done, err
 	}
+	r.stopFastPath()
 	request, err := r.requests.get(id)
 	if err != nil {
 		return 0, false, err
@@ -94,8 +96,11 @@ func (r *RecvComm) Test(id Request, sizes *[MaxGroup]int32) (count int, done boo
 			return 0, false, err
 		}
 	}
-	r.requests.put(id)
-	return request.Sizes(sizes), true, nil
+	count = request.Sizes(sizes)
+	if r.requests.put(id); r.requests.isIdle() {
+		r.tryFastPath()
+	}
+	return count, true, nil
 }
 
 // Close discards unfinished receives and messages that nobody asked for.
@@ -131,7 +136,7 @@ func (r *RecvComm) handlePieceLocked(p *path, event *transport.Event) error {
 	if err != nil {
 		return fault.System.Errorf("on comm %d, %s reported %w", r.number, p.rail.Info.Name, err)
 	}
-	if b.Buffer.Memory.GPU {
+	if event.Length > 0 && b.Buffer.Memory.GPU {
 		r.noteGPUWriteLocked(p, b)
 	}
 	if p.rail.Info.Offloads {
@@ -186,7 +191,7 @@ func (r *RecvComm) nextLocked(p *path, op *flow.Op) (bool, error) {
 			return false, err
 		}
 	}
-	slot, err := p.rail.pool.Take(ack.Size())
+	slot, err := p.rail.pool.Take(ack.Room())
 	if err == nil {
 		op.SetMessage(about, slot, ack.Encode(slot.Space))
 	}

@@ -37,6 +37,7 @@ func (s *SendComm) Send(buffer *Buffer, data []byte, tag int32) (Request, error)
 	if err := s.check(buffer, data); err != nil {
 		return NoRequest, err
 	}
+	s.leaveFastPath()
 	if id, request := s.requests.take(flow.MaxSends); request != nil {
 		s.lanes.Attend()
 		if next, toDial := s.start(request, buffer.memory(), data, tag); next != refuse {
@@ -101,6 +102,7 @@ func (s *SendComm) start(request *flow.Send, buffer *mr.Buffer, data []byte, tag
 
 // Test returns a send's size once its data may be overwritten.
 func (s *SendComm) Test(id Request) (size int, done bool, err error) {
+	s.stopFastPath()
 	request, err := s.requests.get(id)
 	if err != nil {
 		return 0, false, err
@@ -119,8 +121,11 @@ func (s *SendComm) Test(id Request) (size int, done bool, err error) {
 			return 0, false, failure
 		}
 	}
-	s.requests.put(id)
-	return request.Size(), true, nil
+	size = request.Size()
+	if s.requests.put(id); s.requests.isIdle() {
+		s.tryFastPath()
+	}
+	return size, true, nil
 }
 
 // Close discards unfinished sends. Finished ones still arrive.

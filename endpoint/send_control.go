@@ -231,7 +231,7 @@ func (s *SendComm) pathUpLocked(p *path) {
 	case p.leftToWorker():
 		s.bulk.addWorker()
 	case p.purpose == route.Primary:
-		if !s.flow.InTransit() {
+		if s.flow.WriteEmptyPieces(p.rail.Info.Offloads); !s.flow.InTransit() {
 			s.router.Progress()
 		}
 		if s.keepsBulkLocked() || s.bulk.streams && s.flow.IsWriting() {

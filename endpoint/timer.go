@@ -94,6 +94,7 @@ func (c *comm) handleTimer(p period) {
 				c.armLocked(fast)
 			}
 		case isOpen:
+			c.mayGoFast.Store(c.primary != nil && c.primary.rail.Info.FastPath)
 			for _, path := range c.paths {
 				path.ageLedgerLocked()
 			}

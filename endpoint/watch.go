@@ -20,6 +20,9 @@ type Watch struct {
 // HasWatches is false while every Watch would be zero.
 func (e *Engine) HasWatches() bool { return e.threads.HasSigns() }
 
+// Poll serves the comm's lanes, when its fast path finds work there that is not its own.
+func (c *comm) Poll() { c.lanes.Poll() }
+
 func (c *comm) watch(pending *atomic.Int32) Watch {
 	// In this order, as a failure changes the signs.
 	if signs := c.lanes.Signs(); len(signs.Lanes) > 0 && c.failure.Load() == nil {

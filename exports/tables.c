@@ -90,7 +90,8 @@ static weft_result reg_mr_dmabuf(weft_name comm, void *data, size_t size, int ty
 static weft_result dereg_mr(weft_name comm, weft_name buffer) { return ENTER(weftDeregister(buffer)); }
 
 static weft_result isend_v9(weft_name comm, void *data, size_t size, int tag, weft_name buffer, weft_name *request) {
-	return ENTER_IF(request, "isend", weftSend(comm, data, size, tag, buffer, request));
+	return ENTER_IF(request, "isend",
+	                weft_post_fast(comm, true, data, size, tag, buffer, request) ? WEFT_SUCCESS : weftSend(comm, data, size, tag, buffer, request));
 }
 
 static weft_result isend_v6(weft_name comm, void *data, int size, int tag, weft_name buffer, weft_name *request) {
@@ -108,8 +109,13 @@ static size_t *widen(int count, const int *sizes, size_t wide[WEFT_MAX_GROUP]) {
 	return wide;
 }
 
+static weft_result receive(weft_name comm, int count, void **data, size_t *sizes, int *tags, weft_name *buffers, weft_name *request) {
+	if (count == 1 && weft_post_fast(comm, false, *data, *sizes, *tags, *buffers, request)) return WEFT_SUCCESS;
+	return weftReceive(comm, count, data, sizes, tags, buffers, request);
+}
+
 static weft_result irecv_v9(weft_name comm, int count, void **data, size_t *sizes, int *tags, weft_name *buffers, weft_name *request) {
-	return ENTER_IF(data && sizes && tags && buffers && request, "irecv", weftReceive(comm, count, data, sizes, tags, buffers, request));
+	return ENTER_IF(data && sizes && tags && buffers && request, "irecv", receive(comm, count, data, sizes, tags, buffers, request));
 }
 
 static weft_result irecv_v6(weft_name comm, int count, void **data, int *sizes, int *tags, weft_name *buffers, weft_name *request) {
@@ -127,13 +133,7 @@ static weft_result iflush(weft_name comm, int count, void **data, int *sizes, we
 	return ENTER_IF(data && sizes && buffers && request, "iflush", weftFlush(comm, count, data, widen(count, sizes, wide), buffers, request));
 }
 
-static weft_result test_unless_watched(weft_name request, int *done, int *sizes) {
-	if (!weft_is_unfinished(request)) return weftTest(request, done, sizes);
-	*done = 0;
-	return WEFT_SUCCESS;
-}
-
-static weft_result test(weft_name request, int *done, int *sizes) { return ENTER_IF(done, "test", test_unless_watched(request, done, sizes)); }
+static weft_result test(weft_name request, int *done, int *sizes) { return ENTER_IF(done, "test", weft_test(request, done, sizes)); }
 
 static weft_result close_comm(weft_name comm) { return ENTER(weftCloseComm(comm)); }
 

@@ -90,8 +90,18 @@ func weftTest(request C.weft_name, done, sizes *C.int) (result C.weft_result) {
 		if sizes != nil {
 			copy(unsafe.Slice((*int32)(sizes), count), moved[:])
 		}
+		if weft.HasWatches() {
+			watchFastPath(plugin.RequestID(request).Comm())
+		}
 	case weft.HasWatches():
 		watchRequest(plugin.RequestID(request))
 	}
 	return resultOf(err)
+}
+
+//export weftPoll
+func weftPoll(comm C.weft_name) (result C.weft_result) {
+	defer recoverPanic(&result)
+	panicOnFault()
+	return resultOf(weft.Poll(plugin.CommID(comm)))
 }

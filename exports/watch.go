@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"weft/endpoint"
+	"weft/internal/sys"
 	"weft/plugin"
 )
 
@@ -23,6 +24,7 @@ type watch struct {
 	shared *C.struct_weft_watch
 	comm   plugin.CommID
 	signs  *endpoint.Signs
+	fast   *sys.FastPath
 	pinner runtime.Pinner
 	pinned map[unsafe.Pointer]bool
 }
@@ -39,11 +41,11 @@ func watchOf(comm plugin.CommID) *watch {
 	return nil
 }
 
-// startWatch returns nil if the comm can have none.
+// startWatch returns the comm's watch, or nil if it can have none.
 func startWatch(comm plugin.CommID) *watch {
 	place := comm.Place()
-	if place >= len(watches) {
-		return nil
+	if w := watchOf(comm); w != nil || place >= len(watches) {
+		return w
 	}
 	slot := (*unsafe.Pointer)(unsafe.Pointer(&C.weft_watches[place])) //nolint:gocritic // it sees cgo's generated code
 	if atomic.LoadPointer(slot) == nil {
@@ -60,15 +62,14 @@ func startWatch(comm plugin.CommID) *watch {
 
 // watchRequest follows a test that found the request unfinished.
 func watchRequest(id plugin.RequestID) {
-	found, w := weft.Watch(id), watchOf(id.Comm())
+	found := weft.Watch(id)
 	if found.Signs == nil || len(found.Signs.Lanes) > C.WEFT_WATCHED_LANES {
 		pauseWatch(id.Comm())
 		return
 	}
+	w := startWatch(id.Comm())
 	if w == nil {
-		if w = startWatch(id.Comm()); w == nil {
-			return
-		}
+		return
 	}
 	if w.signs != found.Signs {
 		w.follow(found.Signs)
@@ -78,6 +79,15 @@ func watchRequest(id plugin.RequestID) {
 		r.name, r.pending = C.weft_name(id), pin(w, found.Pending)
 	}
 	w.shared.answers_left = answersInARow
+}
+
+// watchFastPath follows a test that found a request done.
+func watchFastPath(comm plugin.CommID) {
+	if fast := weft.FastPath(comm); fast != nil {
+		if w := startWatch(comm); w != nil {
+			w.fast, w.shared.fast = fast, C.uintptr_t(fast.Address)
+		}
+	}
 }
 
 func (w *watch) follow(signs *endpoint.Signs) {
@@ -108,7 +118,7 @@ func pauseWatch(comm plugin.CommID) {
 func endWatch(comm plugin.CommID) {
 	if w := watchOf(comm); w != nil {
 		atomic.StoreUint64((*uint64)(&w.shared.comm), 0)
-		w.shared.answers_left, w.shared.changed = 0, nil
+		w.shared.answers_left, w.shared.changed, w.shared.fast = 0, nil, 0
 		clear(w.shared.lanes[:])
 		clear(w.shared.requests[:])
 		watches[comm.Place()].Store(nil)

@@ -28,7 +28,16 @@ func TestImmediateHoldsTheLongestHead(t *testing.T) {
 	sent := wire.NewPieceID(255, wire.MaxPieces-1, true)
 	for _, want := range []int{wire.MaxPiece - 1, wire.MaxPiece} {
 		last := want % wire.PieceAlignment
-		piece, length := unpackImmediate(packImmediate(sent, want-last), last)
+		piece, length := unpackImmediate(packImmediate(sent, want-last, want), last)
+		assert.Equal(t, sent, piece)
+		assert.Equal(t, want, length)
+	}
+}
+
+func TestAnEmptyPieceIsNotTakenForTheLongest(t *testing.T) {
+	sent := wire.NewPieceID(255, 0, true)
+	for _, want := range []int{0, wire.MaxPiece} {
+		piece, length := unpackImmediate(packImmediate(sent, want, want), 0)
 		assert.Equal(t, sent, piece)
 		assert.Equal(t, want, length)
 	}

@@ -5,13 +5,11 @@ package ib
 // With none left the peer's NIC is told to try again shortly, so nothing is ever overrun.
 
 import (
-	"cmp"
 	"slices"
 	"sync"
 
 	"weft/endpoint/transport"
 	"weft/ib/verbs"
-	"weft/internal/wire"
 )
 
 const (
@@ -24,7 +22,7 @@ const (
 	// refillBatch is how many slots are worth a call into the library.
 	refillBatch = 8
 
-	// firstSlotID is above the ID of every request.
+	// firstSlotID is above the ID of every request but those of fast paths.
 	firstSlotID verbs.WorkID = 1 << 32
 )
 
@@ -216,20 +214,4 @@ func (l *lane) receive(p *pair, c *verbs.Completion) {
 		message := box.slots.Memory[int(c.ID-box.slots.FirstID)*box.slots.Size:][:c.Length]
 		l.emit(transport.Event{Kind: transport.Received, Path: p.id, Message: message})
 	}
-}
-
-// packImmediate makes the immediate of a piece's last write. Its head is what
-// went before in a plain write, which the receiver has no completion for.
-//
-//	bits 31-16 head, in units of wire.PieceAlignment | 15-0 piece
-func packImmediate(piece wire.PieceID, head int) uint32 {
-	return uint32(head/wire.PieceAlignment)<<16 | uint32(piece)
-}
-
-// Only the longest head wraps to zero, and no piece is empty.
-var _ [1 << 16]byte = [wire.MaxPiece / wire.PieceAlignment]byte{}
-
-// unpackImmediate takes the length of the last write, and returns that of the piece.
-func unpackImmediate(immediate uint32, last int) (piece wire.PieceID, length int) {
-	return wire.PieceID(immediate), cmp.Or(int(immediate>>16)*wire.PieceAlignment+last, wire.MaxPiece)
 }

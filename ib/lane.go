@@ -38,7 +38,7 @@ type lane struct {
 	emptied  []*inbox     // those with slots to post again
 
 	// inlined holds the inline messages of the batch that is being gathered.
-	inlined [verbs.Batch][maxInline]byte
+	inlined [verbs.Batch][verbs.MaxInline]byte
 
 	// One completion may stand for many events, and closing a pair polls too.
 	events    []transport.Event
@@ -111,6 +111,10 @@ func (l *lane) open() (err error) {
 		const entryBytes = 64
 		return explainLockLimit(err, l.entries*entryBytes)
 	}
+	if l.rail.info.FastPath {
+		l.claimed += l.entries / 16
+		l.completions.ReserveForFastPaths(l.entries / 16)
+	}
 	if l.sleeper, err = sys.NewSleeper(l.completions.Descriptor()); err != nil {
 		return err
 	}
@@ -165,9 +169,13 @@ func (l *lane) collect() bool {
 	for i := range polled {
 		c := &polled[i]
 		p := l.pairs[c.Pair]
-		if c.ID >= firstSlotID {
+		switch isFast := c.ID&verbs.FastID != 0; {
+		case !isFast && c.ID >= firstSlotID:
 			l.receive(p, c)
-		} else if p != nil {
+		case p == nil:
+		case isFast:
+			p.completeFast(c)
+		default:
 			p.complete(c)
 		}
 	}

@@ -18,6 +18,8 @@ type pair struct {
 	entered, retired uint32
 	batch            []verbs.Request
 	unsignaled       int // the last of those posted, for which no completion is on its way
+	// fast is nil until a fast path is first tried. Its requests are not in the ring.
+	fast *verbs.FastPath
 
 	connected bool
 	// lastSlot is closed when the pair takes no more shared slots. It is nil if it takes none.
@@ -80,7 +82,7 @@ func (p *pair) at(number uint32) *posted { return &p.ring[number&uint32(len(p.ri
 // hasRoom reports whether so many requests fit, leaving reserve entries of the
 // completion queue unclaimed.
 func (p *pair) hasRoom(requests, reserve int) bool {
-	return p.outstanding()+requests <= len(p.ring) && p.lane.claimed+requests+reserve <= p.lane.entries
+	return p.outstanding()+p.fast.Outstanding()+requests <= len(p.ring) && p.lane.claimed+requests+reserve <= p.lane.entries
 }
 
 // add gathers a request, for which there is room.
@@ -117,8 +119,7 @@ func (p *pair) complete(c *verbs.Completion) {
 	case c.Status != verbs.Success:
 		p.fail(p.explain(c, p.at(number).gpu))
 	case number-p.retired >= p.entered-p.retired:
-		// No operation has this name, so the engine's ledger reports it.
-		l.emit(transport.Event{Kind: transport.Completed, Path: p.id})
+		p.reportUnknown()
 	default:
 		p.worked = true
 		for ; p.retired != number+1; p.retired++ {
@@ -131,6 +132,9 @@ func (p *pair) complete(c *verbs.Completion) {
 		}
 	}
 }
+
+// reportUnknown names no operation, so the engine's ledger reports the completion.
+func (p *pair) reportUnknown() { p.lane.emit(transport.Event{Kind: transport.Completed, Path: p.id}) }
 
 // fail reports the pair's first failure, and none of the flushes behind it.
 func (p *pair) fail(cause error) {
@@ -145,7 +149,9 @@ func (p *pair) Close() error {
 	l := p.lane
 	var mayHoldSlot bool
 	l.locked(func() {
-		p.ended, mayHoldSlot = true, p.connected && p.lastSlot != nil
+		if p.ended, mayHoldSlot = true, p.connected && p.lastSlot != nil; p.fast != nil {
+			_ = p.fast.Stop() // the engine has, unless it is halted
+		}
 		l.drain() // ionic drops the receive completions of a pair that is stopped
 	})
 	// Providers discard a destroyed pair's completions, and pieces and shared slots
@@ -183,6 +189,9 @@ func (p *pair) destroy() error {
 func (p *pair) forget(destroyed bool) {
 	if p.ended = true; p.lane.pairs[p.raw.Number] == p {
 		delete(p.lane.pairs, p.raw.Number)
+	}
+	if p.fast != nil {
+		p.fast.Close()
 	}
 	p.lane.claimed -= p.outstanding()
 	p.lane.unsignaled -= p.unsignaled

@@ -9,12 +9,8 @@ import (
 	"weft/internal/wire"
 )
 
-const (
-	// pathDepth holds NCCL's 8 steps of 8 sends, at two requests each.
-	pathDepth = 128
-	// maxInline holds an AckMsg with a few grants.
-	maxInline = 128
-)
+// pathDepth holds NCCL's 8 steps of 8 sends, at two requests each.
+const pathDepth = 128
 
 // path is a queue pair whose other end is in another process, or this one.
 type path struct {
@@ -29,7 +25,7 @@ func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
 	if err := l.claimSlots(spec.Dials); err != nil {
 		return nil, err
 	}
-	pair, err := l.newPair(spec.ID, pathDepth, verbs.RemoteWrite, maxInline)
+	pair, err := l.newPair(spec.ID, pathDepth, verbs.RemoteWrite, verbs.MaxInline)
 	if err != nil {
 		l.releaseSlots(spec.Dials)
 		return nil, err
@@ -89,9 +85,9 @@ func (p *path) Write(op transport.OpID, data []byte, from transport.Region, targ
 	if p.busy(2) {
 		return transport.ErrBusy
 	}
-	source := from.(*region)
-	request := verbs.Request{
-		Address: uint64(sys.AddressOf(data)), Key: source.keys.LocalKey, RemoteAddress: target.Address, RemoteKey: uint32(target.Key),
+	request, gpu := verbs.Request{Address: uint64(sys.AddressOf(data)), RemoteAddress: target.Address, RemoteKey: uint32(target.Key)}, false
+	if source, registered := from.(*region); registered {
+		request.Key, gpu = source.keys.LocalKey, source.gpu
 	}
 	// Switches route only plain writes adaptively, so the piece goes as one, and an
 	// empty write brings the immediate. That has no room for what follows the last whole line.
@@ -101,7 +97,7 @@ func (p *path) Write(op transport.OpID, data []byte, from transport.Region, targ
 	}
 	if head > 0 {
 		request.Opcode, request.Length = verbs.Write, uint32(head)
-		if err := p.add(&request, posted{gpu: source.gpu}); err != nil {
+		if err := p.add(&request, posted{gpu: gpu}); err != nil {
 			return err
 		}
 	}
@@ -109,6 +105,6 @@ func (p *path) Write(op transport.OpID, data []byte, from transport.Region, targ
 		request.Address += uint64(head)
 		request.RemoteAddress += uint64(head)
 	}
-	request.Opcode, request.Length, request.Immediate = verbs.WriteWithImmediate, uint32(len(data)-head), packImmediate(piece, head)
-	return p.add(&request, posted{op: op, last: true, gpu: source.gpu})
+	request.Opcode, request.Length, request.Immediate = verbs.WriteWithImmediate, uint32(len(data)-head), packImmediate(piece, head, len(data))
+	return p.add(&request, posted{op: op, last: true, gpu: gpu})
 }

@@ -87,6 +87,7 @@ func (c *common) openRail(device rdma.Device, choice rdma.Choice) (*rail, error)
 			RailID: choice.Rail, PlaneID: choice.Plane,
 			MaxMessage: maxMessage, ExtraPaths: s.QPsPerConnection - 1, WriteDepth: pathDepth / 2,
 			NoFlush: s.FlushDisable, StrictOrder: true, Firmware: true, OneCaller: c.singleThreaded, Offloads: true,
+			FastPath: s.FastPath && !c.singleThreaded,
 		},
 	}
 	if !s.SplitDataOnQPs {

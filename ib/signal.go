@@ -4,13 +4,6 @@ package ib
 
 import "weft/ib/verbs"
 
-const (
-	// shortWait is how many more bytes an operation's event may always wait for. They take 5 us at 400 Gb/s.
-	shortWait = 256 << 10
-	// maxUnsignaled bounds a run of requests for which nobody waits, as they fill the send queue.
-	maxUnsignaled = pathDepth / 2
-)
-
 // signal marks the requests of a batch that ask for a completion.
 func (p *pair) signal(batch []verbs.Request) {
 	l, tail := p.lane, len(batch)
@@ -18,7 +11,7 @@ func (p *pair) signal(batch []verbs.Request) {
 	// do after that. These are the bytes until that completion, and beyond it.
 	var until, beyond int
 	for i := len(batch) - 1; i >= 0; i-- {
-		if isLast := tail == len(batch); p.at(uint32(batch[i].ID)).last && (isLast || until > max(shortWait, beyond)) {
+		if isLast := tail == len(batch); p.at(uint32(batch[i].ID)).last && (isLast || until > max(verbs.ShortWait, beyond)) {
 			batch[i].Flags |= verbs.Signaled
 			tail, until, beyond = min(tail, len(batch)-1-i), 0, beyond+until
 		}
@@ -28,7 +21,7 @@ func (p *pair) signal(batch []verbs.Request) {
 		tail += p.unsignaled
 	}
 	// An idle pair keeps its claim on the completion queue, for the day that it is flushed.
-	if l.unsignaled -= p.unsignaled; tail >= maxUnsignaled || l.unsignaled+tail > l.entries/8 {
+	if l.unsignaled -= p.unsignaled; tail >= verbs.MaxUnsignaled || l.unsignaled+tail > l.entries/8 {
 		batch[len(batch)-1].Flags |= verbs.Signaled
 		tail = 0
 	}

@@ -25,6 +25,7 @@ func (p *Plugin) Register(comm CommID, bytes []byte, kind PointerType, descripto
 	if err != nil {
 		return 0, errors.Join(err, buffer.Deregister())
 	}
+	buffer.SetName(uint64(id))
 	return id, nil
 }
 

@@ -1,6 +1,9 @@
 package plugin
 
-import "weft/endpoint"
+import (
+	"weft/endpoint"
+	"weft/internal/sys"
+)
 
 // MaxGroup is the most buffers in one receive.
 const MaxGroup = endpoint.MaxGroup
@@ -83,6 +86,30 @@ func (p *Plugin) Watch(id RequestID) endpoint.Watch {
 		return sender.Watch(request)
 	}
 	return endpoint.Watch{}
+}
+
+// FastPath returns the comm's fast path, if one runs. A Test that is done may have started it.
+func (p *Plugin) FastPath(comm CommID) *sys.FastPath {
+	if receiver := p.receivers.Get(comm.receiver()); receiver != nil {
+		return receiver.FastPath()
+	}
+	if sender := p.senders.Get(comm.sender()); sender != nil {
+		return sender.FastPath()
+	}
+	return nil
+}
+
+// Poll does the work that a comm's fast path has found and left.
+func (p *Plugin) Poll(comm CommID) error {
+	if err := p.stopped.Load(); err != nil {
+		return err
+	}
+	if receiver := p.receivers.Get(comm.receiver()); receiver != nil {
+		receiver.Poll()
+	} else if sender := p.senders.Get(comm.sender()); sender != nil {
+		sender.Poll()
+	}
+	return nil
 }
 
 // unlessStopped hides an error that only follows from the plugin's own stop.

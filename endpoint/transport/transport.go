@@ -87,6 +87,8 @@ type RailInfo struct {
 	// Offloads says that the NIC runs the connection. What is posted needs no poll to
 	// leave, and a Write completes only once the peer's NIC has it. Paths are Drainers.
 	Offloads bool
+	// FastPath says that its paths are FastPathers too.
+	FastPath bool
 	// GPU says that the rail may be given GPU memory by its address, and DMABuf
 	// that it may be given it by descriptor. With either, its lanes are Flushers.
 	GPU, DMABuf bool
@@ -247,7 +249,7 @@ type Path interface {
 	Connect(offer []byte) error
 	Send(op OpID, message []byte, region Region) error
 	// Write places data at target, and gives the other end a Landed event once
-	// all of it is there. It is never empty.
+	// all of it is there. Only a rail that Offloads gets an empty one, with no region.
 	Write(op OpID, data []byte, region Region, target wire.Target, piece wire.PieceID) error
 	// Route says where the path leads, for error messages.
 	Route() string
@@ -382,6 +384,7 @@ const (
 	Completed           // Op
 	Received            // Message, valid until the next Poll
 	Landed              // Length, and the Piece of a Write
+	Confirmed           // the oldest write that a fast path left in flight is Completed
 	Moved               // part of a piece was copied; it names no path
 )
 

@@ -219,8 +219,13 @@ int weft_ibv_set_ece(struct ibv_qp *qp, struct weft_ece *ece) {
 	return library.set_ece ? failure(library.set_ece(qp, ece)) : -EOPNOTSUPP;
 }
 
+int weft_ibv_post_chain(struct ibv_qp *qp, struct ibv_send_wr *chain) {
+	struct ibv_send_wr *refused;
+	return failure(ibv_post_send(qp, chain, &refused));
+}
+
 int weft_ibv_post(weft_pair_address qp, const struct weft_request *requests, int count) {
-	struct ibv_send_wr chain[WEFT_BATCH], *refused;
+	struct ibv_send_wr chain[WEFT_BATCH];
 	struct ibv_sge parts[WEFT_BATCH];
 	for (int i = 0; i < count; i++) {
 		const struct weft_request *r = &requests[i];
@@ -231,5 +236,5 @@ int weft_ibv_post(weft_pair_address qp, const struct weft_request *requests, int
 			.wr.rdma = {r->remote_address, r->remote_key},
 		};
 	}
-	return failure(ibv_post_send((struct ibv_qp *)qp, chain, &refused));
+	return weft_ibv_post_chain((struct ibv_qp *)qp, chain);
 }

@@ -1,5 +1,8 @@
 // What Go cannot do itself: look symbols up, call inline functions, and batch.
 // Functions that return int return zero or a count, or a negative errno.
+#ifndef WEFT_BINDING_H
+#define WEFT_BINDING_H
+
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -10,7 +13,7 @@ struct weft_ece {
 	uint32_t vendor, options, mask;
 };
 
-enum { WEFT_BATCH = 32 };
+enum { WEFT_BATCH = 32, WEFT_FAST_BUCKETS = 64 };
 
 // cgo checks each pointer to a struct that holds pointers, which costs as much as the call. So the calls of the data path take these.
 typedef uintptr_t weft_queue_address, weft_pair_address;
@@ -47,7 +50,11 @@ struct weft_queue {
 	bool peeks_ended;
 	struct ibv_cq *cq;
 	int kept_count; // negative after an error
+	// Its fast paths may claim so many entries, of which some are left.
+	int fast_entries, fast_room;
+	struct weft_fast *due; // a list of those with something to post
 	struct ibv_wc kept[WEFT_BATCH];
+	struct weft_fast *fast[WEFT_FAST_BUCKETS]; // lists, by the number of their pair
 };
 
 // Slot n lies at address + n * size, and is posted under the ID first_id + n.
@@ -81,6 +88,10 @@ int weft_ibv_arm(struct ibv_cq *cq);
 struct weft_queue *weft_queue_new(struct ibv_cq *cq);
 int weft_queue_poll(weft_queue_address address, struct weft_completion completions[WEFT_BATCH]);
 void weft_queue_end_peeks(struct weft_queue *queue);
+void weft_queue_lock(struct weft_queue *queue);
+void weft_queue_unlock(struct weft_queue *queue);
+// weft_queue_fill lets the fast paths post and take their completions, and keeps the others. It wants the lock.
+void weft_queue_fill(struct weft_queue *queue);
 
 struct ibv_srq *weft_ibv_create_srq(struct ibv_pd *pd, uint32_t depth);
 int weft_ibv_destroy_srq(struct ibv_srq *srq);
@@ -92,3 +103,6 @@ int weft_ibv_destroy_qp(struct ibv_qp *qp);
 int weft_ibv_query_ece(struct ibv_qp *qp, struct weft_ece *ece);
 int weft_ibv_set_ece(struct ibv_qp *qp, struct weft_ece *ece);
 int weft_ibv_post(weft_pair_address qp, const struct weft_request *requests, int count);
+int weft_ibv_post_chain(struct ibv_qp *qp, struct ibv_send_wr *chain);
+
+#endif

@@ -14,6 +14,10 @@ type Slots struct {
 	FirstID WorkID
 }
 
+func (s *Slots) raw() C.struct_weft_slots {
+	return C.struct_weft_slots{C.uint64_t(s.FirstID), address(s.Memory), C.uint32_t(s.Size), C.uint32_t(s.Key)}
+}
+
 // ReceiveQueue is a shared receive queue, or a queue pair's own.
 type ReceiveQueue struct {
 	shared *C.struct_ibv_srq
@@ -34,9 +38,8 @@ func (p *Pair) Receives() ReceiveQueue { return ReceiveQueue{pair: p.raw} }
 
 // Post offers the slots of these numbers.
 func (q ReceiveQueue) Post(slots *Slots, numbers []uint16) error {
-	raw := C.struct_weft_slots{C.uint64_t(slots.FirstID), address(slots.Memory), C.uint32_t(slots.Size), C.uint32_t(slots.Key)}
 	for batch := range slices.Chunk(numbers, Batch) {
-		if result := C.weft_ibv_post_slots(q.shared, q.pair, raw, (*C.uint16_t)(&batch[0]), C.int(len(batch))); result < 0 {
+		if result := C.weft_ibv_post_slots(q.shared, q.pair, slots.raw(), (*C.uint16_t)(&batch[0]), C.int(len(batch))); result < 0 {
 			return check("ibv_post_recv", result)
 		}
 	}

@@ -14,6 +14,7 @@ const (
 	EnvWorkers        = "NCCL_WEFT_WORKERS"
 	EnvConnectTimeout = "NCCL_WEFT_CONNECT_TIMEOUT"
 	EnvFailover       = "NCCL_WEFT_FAILOVER"
+	EnvFastPath       = "NCCL_WEFT_FAST_PATH"
 	EnvOutageTimeout  = "NCCL_WEFT_OUTAGE_TIMEOUT"
 	EnvSilenceTimeout = "NCCL_WEFT_SILENCE_TIMEOUT"
 	EnvStallTimeout   = "NCCL_WEFT_STALL_TIMEOUT"
@@ -85,6 +86,11 @@ func Declared() []Setting {
 			store:   duration(func(s *Settings) *time.Duration { return &s.ConnectTimeout }),
 			Accepts: durationSyntax,
 			Help:    "How long weft tries to connect to a peer before it reports the peer as unreachable.",
+		},
+		{
+			Name: EnvFastPath, Type: "switch", Default: "1", store: onOrOff(func(s *Settings) *bool { return &s.IB.FastPath }),
+			Accepts: "1 or 0",
+			Help:    "With 0, every message on verbs takes the general path, which costs more CPU time. Ranks may differ.",
 		},
 		{
 			Name: EnvFailover, Type: "switch", Default: "1", store: onOrOff(func(s *Settings) *bool { return &s.Failover }),

@@ -42,6 +42,7 @@ type IB struct {
 	ECE              bool
 	FlushDisable     bool
 	DataDirect       bool
+	FastPath         bool
 
 	ReturnAsyncEvents bool
 	ModifyRetryCount  int // Unset, or a count
@@ -62,7 +63,7 @@ func defaultIB() IB {
 		MergeNICs: true, MergeVFs: true,
 		GIDIndex: Auto, RoCEVersion: 2, RoutableFLIDGIDIndex: 1,
 		Timeout: defaultTimeout, RetryCount: maxRetryCount, SL: Unset, TC: Unset, FifoTC: Unset,
-		QPsPerConnection: 1, ARThreshold: 8192, RelaxedOrdering: true, ECE: true, DataDirect: true,
+		QPsPerConnection: 1, ARThreshold: 8192, RelaxedOrdering: true, ECE: true, DataDirect: true, FastPath: true,
 		ReturnAsyncEvents: true, ModifyRetryCount: Unset, ModifyRetrySleep: 100 * time.Millisecond,
 	}
 }

@@ -25,7 +25,7 @@ type Grant struct {
 }
 
 // AckMsg is the one message from receiver to sender. Its counters run from the
-// comm's start and wrap, so they may overtake each other.
+// comm's start and wrap, so they may overtake each other. run.go has its short form.
 //
 //	0 kind | 1 targets per grant | 2 done count | 3 grant count | 4 received | 8 released | 12 unposted
 //	done:  0 tag | 4 sequence
@@ -40,8 +40,10 @@ type AckMsg struct {
 	Grants   []Grant
 }
 
-// Size returns the message's length on the wire.
-func (r *AckMsg) Size() int { return ackSize(r.Targets, len(r.Done), len(r.Grants)) }
+// Room returns how much space Encode may need.
+func (r *AckMsg) Room() int {
+	return max(ackSize(r.Targets, len(r.Done), len(r.Grants)), runHeaderSize)
+}
 
 // HasRoom reports whether one more entry of either kind would fit.
 func (r *AckMsg) HasRoom() bool {
@@ -54,7 +56,10 @@ func ackSize(targets, done, grants int) int {
 
 // Encode writes the message at the start of to and returns the part used.
 func (r *AckMsg) Encode(to []byte) []byte {
-	to = to[:r.Size()]
+	if u, isRun := r.asRun(); isRun {
+		return r.encodeRun(u, to)
+	}
+	to = to[:ackSize(r.Targets, len(r.Done), len(r.Grants))]
 	to[0], to[1], to[2], to[3] = byte(kindAck), byte(r.Targets), byte(len(r.Done)), byte(len(r.Grants))
 	order.PutUint32(to[4:], r.Received)
 	order.PutUint32(to[8:], r.Released)
@@ -81,15 +86,18 @@ func (r *AckMsg) Encode(to []byte) []byte {
 
 // Decode reads the message, reusing r's slices.
 func (r *AckMsg) Decode(from []byte) error {
-	if len(from) < HeaderSize || len(from) > MaxAckMsg || Kind(from[0]) != kindAck {
+	if len(from) < HeaderSize || len(from) > MaxAckMsg || Kind(from[0]) != kindAck && Kind(from[0]) != kindRun {
 		return fmt.Errorf("data message of %d bytes that is no acknowledgement", len(from))
+	}
+	r.Received, r.Released, r.Done, r.Grants = order.Uint32(from[4:]), order.Uint32(from[8:]), r.Done[:0], r.Grants[:0]
+	if Kind(from[0]) == kindRun {
+		return r.decodeRun(from)
 	}
 	targets, done, grants := int(from[1]), int(from[2]), int(from[3])
 	if targets > MaxRails || len(from) != ackSize(targets, done, grants) {
 		return fmt.Errorf("acknowledgement of %d bytes with %d keys and %d grants on %d rails", len(from), done, grants, targets)
 	}
-	r.Received, r.Released, r.Unposted, r.Targets = order.Uint32(from[4:]), order.Uint32(from[8:]), order.Uint32(from[12:]), targets
-	r.Done, r.Grants = r.Done[:0], r.Grants[:0]
+	r.Unposted, r.Targets = order.Uint32(from[12:]), targets
 	rest := from[HeaderSize:]
 	for range done {
 		r.Done = append(r.Done, readKey(rest))

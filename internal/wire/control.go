@@ -92,7 +92,7 @@ type Open struct {
 
 // Terms is what one end of a comm can do.
 type Terms struct {
-	// SmallLimit is the largest payload that may travel without a grant.
+	// SmallLimit is the largest payload that may travel without a grant, or NoSmall.
 	SmallLimit int  `json:"smallLimit"`
 	Workers    int  `json:"workers"`
 	Failover   bool `json:"failover"`

@@ -9,6 +9,8 @@ const (
 	// MaxSmall is the largest payload that travels without a grant. It is the
 	// size of NCCL's LL slots.
 	MaxSmall = 64 << 10
+	// NoSmall is the limit at which even an empty send waits for its grant.
+	NoSmall = -1
 	// HeaderSize keeps the payload that follows it aligned.
 	HeaderSize = 16
 	// MaxZeroCount is the most empty sends that ride on one message.
@@ -40,12 +42,13 @@ func readKey(from []byte) Key {
 // Kind is the first byte of a message on a data path.
 type Kind uint8
 
-// The kinds of message. All but the last go from sender to receiver.
+// The kinds of message. All but the last two go from sender to receiver.
 const (
 	Probe       Kind = iota + 1 // the first message on a path, or a probe; it is answered
 	Small                       // a whole send, payload included
 	ReadyToSend                 // a send that has neither credit nor grant
 	kindAck
+	kindRun
 )
 
 // DataMsg is a message from sender to receiver.

@@ -9,7 +9,7 @@ type Versions struct {
 }
 
 // Spoken returns this release's version.
-func Spoken() Versions { return Versions{Oldest: 3, Newest: 3} }
+func Spoken() Versions { return Versions{Oldest: 4, Newest: 4} }
 
 // Identity says who a process is.
 type Identity struct {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/hex"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -26,6 +27,13 @@ var (
 	sampleAck  = AckMsg{
 		Received: 5, Released: 6, Unposted: 7, Targets: 1, Done: []Key{{1, 2}},
 		Grants: []Grant{{Key: Key{3, 4}, Size: 0x100, Buffer: 9, Targets: [MaxRails]Target{{Address: 0xA, Key: 0xB}}}},
+	}
+	sampleRun = AckMsg{
+		Received: 5, Released: 6, Targets: 1, Done: []Key{{3, 1}, {3, 2}},
+		Grants: []Grant{
+			{Key: Key{3, 4}, Size: 0x100, Buffer: 0xFF, Targets: [MaxRails]Target{{Address: 0xA, Key: 0xB}}},
+			{Key: Key{3, 5}, Size: 0x200, Targets: [MaxRails]Target{{Address: 0xC, Key: 0xD}}},
+		},
 	}
 	sampleMessages = map[string]Message{
 		`{"seq":1,"comm":2,"open":{"listener":3,"trafficClass":-1,"smallLimit":4,"workers":5,"failover":true,"rails":[{"name":"r","transport":"ib"}],"deviceRails":1}}`: {
@@ -88,9 +96,31 @@ func TestDataLayouts(t *testing.T) {
 	assert.Equal(t, spaced("02050000 03000000 ffffffff 07000000 ab"), hex.EncodeToString(sampleData.Encode(space)))
 	assert.Equal(t, spaced(`04010101 05000000 06000000 07000000  01000000 02000000
 		03000000 04000000 00010000 09000000 0a00000000000000 0b00000000000000`), hex.EncodeToString(sampleAck.Encode(space)))
+	assert.Equal(t, spaced(`05ff0202 05000000 06000000 03000000 01000000 04000000
+		0a00000000000000 0b000000 00010000  0c00000000000000 0d000000 00020000`), hex.EncodeToString(sampleRun.Encode(space)))
 	piece := NewPieceID(0x12, MaxPieces-1, true)
 	assert.Equal(t, PieceID(0xFF12), piece)
 	assert.Equal(t, []any{uint8(0x12), MaxPieces - 1, true}, []any{piece.Buffer(), piece.Piece(), piece.Last()})
+}
+
+func TestAnAckThatIsAlmostARunKeepsItsFields(t *testing.T) {
+	for name, change := range map[string]func(*AckMsg){
+		"a run":           func(*AckMsg) {},
+		"nothing in it":   func(a *AckMsg) { a.Done, a.Grants = nil, nil },
+		"a gap in done":   func(a *AckMsg) { a.Done[1].Seq++ },
+		"a gap in grants": func(a *AckMsg) { a.Grants[1].Key.Seq++ },
+		"a gap in names":  func(a *AckMsg) { a.Grants[1].Buffer++ },
+		"two tags":        func(a *AckMsg) { a.Done[0].Tag, a.Done[1].Tag = 9, 9 },
+		"a long key":      func(a *AckMsg) { a.Grants[1].Targets[0].Key = 1 << 32 },
+		"a second rail":   func(a *AckMsg) { a.Targets, a.Grants[0].Targets[1].Key = 2, 1 },
+		"a late receive":  func(a *AckMsg) { a.Unposted = 1 },
+	} {
+		sent, got := sampleRun, AckMsg{}
+		sent.Done, sent.Grants = slices.Clone(sent.Done), slices.Clone(sent.Grants)
+		change(&sent)
+		require.NoError(t, got.Decode(sent.Encode(make([]byte, sent.Room()))), name)
+		assert.Equal(t, sent, got, name)
+	}
 }
 
 func TestControlMessageLayouts(t *testing.T) {
@@ -136,6 +166,8 @@ func FuzzHandle(f *testing.F) {
 func FuzzDataMessage(f *testing.F) {
 	f.Add(sampleData.Encode(make([]byte, MaxAckMsg)))
 	f.Add(sampleAck.Encode(make([]byte, MaxAckMsg)))
+	f.Add(sampleRun.Encode(make([]byte, MaxAckMsg)))
+	f.Add([]byte{byte(kindRun), 15: 0})
 	f.Add([]byte{byte(kindAck), 255, 255, 255, 15: 0})
 	f.Add([]byte{byte(ReadyToSend), 7: 255, 15: 0})
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -49,7 +49,7 @@ func sendToAStoppedReceiver(t *testing.T, profile softnic.Profile, comms, each i
 	before := u.beta.Counters()
 	harness.StaysPending(t, 0, u.receives...)
 	harness.Await(t, harness.Timeout, "the grants", func() bool {
-		const header, grant = 16, 32 // bytes
+		const header, grant = 24, 16 // bytes
 		sent := u.beta.Counters().Since(before)
 		return sent.Bytes >= sent.Sends*header+len(u.receives)*grant
 	})

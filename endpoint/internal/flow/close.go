@@ -34,7 +34,7 @@ func (s *Sender) Finish(receivers *wire.Close) {
 	for _, sends := range s.unfinished() {
 		for sends.len() > 0 {
 			r := sends.pop().value
-			if sends == &s.writing && receivers != nil && r.cut == len(r.data) && hasArrived(r, &receivers.Receives) {
+			if sends == &s.writing && receivers != nil && r.allCut && hasArrived(r, &receivers.Receives) {
 				s.complete(r)
 			} else {
 				s.release(r)

@@ -54,7 +54,7 @@ func (s *Sender) ConfirmPiece(piece Hold) (wholeSend bool) {
 	return piece.send.isConfirmed()
 }
 
-func (r *Send) isConfirmed() bool { return r.unconfirmed == 0 && r.cut == len(r.data) }
+func (r *Send) isConfirmed() bool { return r.unconfirmed == 0 && r.allCut }
 
 // AckLater completes the full buffers of a path whose sender does not wait for
 // their acknowledgements.

@@ -13,7 +13,7 @@ import (
 // lately are the better guide. A wrong guess costs a ReadyToSend.
 func (r *Receiver) expectsWrite(b *RecvBuffer) bool {
 	const longRun = 16
-	return !r.streaming && len(b.Data) > r.smallLimit && (r.smallRun < longRun || r.smallLimit == 0)
+	return !r.streaming && len(b.Data) > r.smallLimit && (r.smallRun < longRun || r.smallLimit <= 0)
 }
 
 // noteLarge ends a run of small messages, and grants what it had held back.
@@ -79,7 +79,7 @@ func (r *Receiver) HandlePiece(id wire.PieceID, length int, acks *Acks) (*RecvBu
 		return nil, fmt.Errorf("a piece of %d bytes for no posted receive: a completion is unknown or came twice. "+
 			"Its buffer last held %v, of which 0 bytes are outstanding", length, r.lastKeys[id.Buffer()])
 	}
-	if !b.seen.add(id.Piece()) || length <= 0 || length > len(b.Data)-b.size {
+	if !b.seen.add(id.Piece()) || length < 0 || length == 0 && id != wire.NewPieceID(b.name, 0, true) || length > len(b.Data)-b.size {
 		return nil, fmt.Errorf("piece %d of %v, twice or with a wrong length (%d bytes); up to %d bytes are outstanding",
 			id.Piece(), b.key, length, len(b.Data)-b.size)
 	}

@@ -10,7 +10,7 @@ type Op struct {
 	Hold
 	Key  wire.Key
 	Data []byte
-	// Memory is the registration that Data lies in.
+	// Memory is the registration that Data lies in, unless that is empty.
 	Memory *mr.Registration
 	// A piece has Target and ID or, if the receiver places it, Piece and no Memory.
 	Target wire.Target

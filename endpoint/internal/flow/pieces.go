@@ -9,10 +9,12 @@ import (
 	"weft/internal/wire"
 )
 
+// WriteEmptyPieces says whether the paths can. An empty send that has its grant is otherwise a small message.
+func (s *Sender) WriteEmptyPieces(can bool) { s.writesEmpty = can }
+
 func (s *Sender) startWrite(r *Send) error {
-	if len(r.data) == 0 {
-		// Nothing can be written, and the grant is proof of room for it.
-		return s.sendSmall(r)
+	if len(r.data) == 0 && !s.writesEmpty {
+		return s.sendSmall(r) // the grant is proof of room for it
 	}
 	if !r.wasGranted {
 		r.since = time.Time{} // it waits for something else now
@@ -22,7 +24,7 @@ func (s *Sender) startWrite(r *Send) error {
 }
 
 func (s *Sender) write(r *Send) {
-	r.cut, r.inFlight, r.arrived, r.unposted = 0, 0, false, false
+	r.cut, r.allCut, r.inFlight, r.arrived, r.unposted = 0, false, 0, false, false
 	r.wasGranted, r.waited, r.unconfirmed = true, false, 0
 	s.writing.add(r.key, r)
 	s.cutting.push(r)
@@ -37,8 +39,9 @@ func (s *Sender) NeedsCut() bool { return s.uncut > 0 }
 func (s *Sender) Cut(paths, minPiece, maxPiece int) (pieces int) {
 	r := *s.cutting.at(s.cutting.len() - s.uncut)
 	s.uncut--
-	r.pieceSize = pieceSize(len(r.data), paths, minPiece, maxPiece)
-	return divideUp(len(r.data), r.pieceSize)
+	size := max(len(r.data), 1) // an empty send is a piece too
+	r.pieceSize = pieceSize(size, paths, minPiece, maxPiece)
+	return divideUp(size, r.pieceSize)
 }
 
 func pieceSize(size, paths, least, most int) int {
@@ -72,9 +75,11 @@ func (s *Sender) WritingSize(key wire.Key) int {
 // the grant's targets.
 func (s *Sender) NextWrite(op *Op, target int) {
 	r, start := s.nextPiece(op)
-	op.Memory, op.Target = r.buffer.Registration, r.grant.Targets[target]
+	if op.Target = r.grant.Targets[target]; len(r.data) > 0 {
+		op.Memory = r.buffer.Registration
+	}
 	op.Target.Address += uint64(start)
-	op.ID = wire.NewPieceID(r.grant.Buffer, start/r.pieceSize, r.cut == len(r.data))
+	op.ID = wire.NewPieceID(r.grant.Buffer, start/r.pieceSize, r.allCut)
 }
 
 // NextPlaced fills op with the next piece, for a path whose receiver places it.
@@ -103,7 +108,7 @@ func (s *Sender) Awaited() Awaited {
 	for w := range s.writing.all() {
 		switch r := w.value; {
 		case r.slot != nil || r.arrived:
-		case r.cut < len(r.data):
+		case !r.allCut:
 			return Awaited{s.placed, true, r.unposted}
 		default:
 			return Awaited{r.lastPiece, true, r.unposted}
@@ -116,8 +121,8 @@ func (s *Sender) nextPiece(op *Op) (r *Send, start int) {
 	r = *s.cutting.at(0)
 	start, r.cut = r.cut, min(r.cut+r.pieceSize, len(r.data))
 	op.Hold, op.Key, op.Data = Hold{send: r}, r.key, r.data[start:r.cut]
-	r.unconfirmed++
-	if r.inFlight++; r.cut == len(r.data) {
+	r.unconfirmed, r.inFlight = r.unconfirmed+1, r.inFlight+1
+	if r.allCut = r.cut == len(r.data); r.allCut {
 		s.cutting.pop()
 	}
 	return r, start
@@ -131,7 +136,7 @@ func (s *Sender) RetirePiece(piece Hold, completed bool) {
 		r.stalled = 0
 	}
 	// After Close, a copy would miss the leftovers.
-	if allLeft := completed && r.inFlight == 0 && r.cut == len(r.data); allLeft && r.slot != nil && !r.isCopy && !r.arrived && s.state != closed {
+	if allLeft := completed && r.inFlight == 0 && r.allCut; allLeft && r.slot != nil && !r.isCopy && !r.arrived && s.state != closed {
 		s.replaceByCopy(r)
 	} else {
 		s.completeIfDone(r)
@@ -148,7 +153,7 @@ func (s *Sender) handleDone(key wire.Key) error {
 		return wire.ProtocolErrorf("it acknowledged %v, which is not being written", key)
 	}
 	r := s.writing.at(i).value
-	if r.arrived || r.cut < len(r.data) {
+	if r.arrived || !r.allCut {
 		return wire.ProtocolErrorf("it acknowledged %v twice or too soon", key)
 	}
 	r.arrived = true

@@ -52,6 +52,11 @@ func (q *queue[T]) drop(i int) {
 
 func (q *queue[T]) pop() T { return q.remove(0) }
 
+func (q *queue[T]) clear() {
+	clear(q.items)
+	q.count = 0
+}
+
 func (q *queue[T]) all() iter.Seq[T] {
 	return func(yield func(T) bool) {
 		for i := range q.count {

@@ -167,7 +167,7 @@ func (r *Receiver) HandleSmall(message *wire.DataMsg) error {
 }
 
 func (r *Receiver) handleOne(number uint32, key wire.Key, payload []byte) error {
-	if len(payload) > r.smallLimit {
+	if len(payload) > max(r.smallLimit, 0) {
 		return wire.ProtocolErrorf("a small message of %d bytes", len(payload))
 	}
 	if isNew, err := r.window.admit(number, len(payload)); !isNew {

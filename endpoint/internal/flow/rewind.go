@@ -55,7 +55,7 @@ func (s *Sender) Rewind(resume *wire.Resume) error {
 	var err error
 	for w := range written.all() {
 		switch r := w.value; {
-		case hasArrived(r, &resume.Receives) && r.cut == len(r.data):
+		case hasArrived(r, &resume.Receives) && r.allCut:
 			s.complete(r)
 		case hasArrived(r, &resume.Receives):
 			err = wire.ProtocolErrorf("it holds all of %v, which was not all sent", r.key)

@@ -38,6 +38,7 @@ type progress struct {
 
 	pieceSize int
 	cut       int // bytes handed to paths
+	allCut    bool
 	inFlight  int // pieces not yet retired
 	arrived   bool
 	lastPiece uint64 // the number of the last that was placed
@@ -60,7 +61,7 @@ func (r *Send) start(key wire.Key, buffer *mr.Buffer, data []byte) {
 
 // SenderConfig is what a Sender needs.
 type SenderConfig struct {
-	// SmallLimit is the largest send that travels without a grant.
+	// SmallLimit is the largest send that travels without a grant, or wire.NoSmall.
 	SmallLimit int
 	// Cork lets a small message wait for the empty one that follows it.
 	Cork bool
@@ -94,6 +95,9 @@ type Sender struct {
 	uncut     int                    // how many of those, the last, await Cut
 	unacked   unacked
 	confirmed confirmed
+
+	writesEmpty bool
+	takenOver   Op // TakeOver's, which would allocate one
 
 	streaming bool
 	copies    copies

@@ -21,35 +21,15 @@ const (
 	peakSeconds = 0.1
 )
 
-// Meter measures a link that many paths may use at once. The zero value has carried nothing.
+// Meter measures a link. The zero value has carried nothing.
 type Meter struct {
-	users         int
-	counted       time.Duration // up to which the users' time is in the figures
 	total         monitor.Carried
 	rates, losses window
 }
 
-// Begin counts a path that now has bytes in delivery.
-func (m *Meter) Begin(now time.Duration) {
-	m.Deliver(now, 0)
-	m.users++
-}
-
-// End counts a path that has none left, and its last bytes.
-func (m *Meter) End(now time.Duration, bytes int) {
-	m.Deliver(now, bytes)
-	m.users--
-}
-
-// Deliver counts bytes that have arrived.
-func (m *Meter) Deliver(now time.Duration, bytes int) {
-	more := monitor.Carried{Bytes: uint64(bytes)}
-	// Threads read the clock before they take turns here.
-	if elapsed := now - m.counted; elapsed > 0 {
-		if m.counted = now; m.users > 0 {
-			more.Busy = elapsed.Seconds()
-		}
-	}
+// Deliver counts more time in delivery, and the bytes that have arrived in it.
+func (m *Meter) Deliver(now, busy time.Duration, bytes int) {
+	more := monitor.Carried{Bytes: uint64(bytes), Busy: busy.Seconds()}
 	m.total = m.total.Plus(more)
 	m.rates.add(now, more)
 }
@@ -63,7 +43,6 @@ func (m *Meter) Sent(now time.Duration, packets, retransmits int) {
 
 // Read returns the figures, in a link that has no names yet.
 func (m *Meter) Read(now time.Duration) monitor.Link {
-	m.Deliver(now, 0)
 	link := monitor.Link{Total: m.total}
 	// A peer that was paused in the middle of a message spoils one slice, and leaves the median alone.
 	if recent := m.rates.recent(now); recent != nil {

@@ -19,20 +19,10 @@ type timedMeter struct {
 func (m *timedMeter) deliver(times int, takes time.Duration) {
 	for range times {
 		m.now += 50 * time.Millisecond
-		m.Begin(m.now)
+		m.Deliver(m.now, 0, 0)
 		m.now += takes
-		m.End(m.now, 1e6)
+		m.Deliver(m.now, takes, 1e6)
 	}
-}
-
-func TestPathsThatOverlapAreBusyOnce(t *testing.T) {
-	var m Meter
-	m.Begin(1 * time.Second)
-	m.Begin(2 * time.Second)
-	m.End(4*time.Second, 10)
-	m.Deliver(3*time.Second, 5) // from a thread that was held up
-	m.End(5*time.Second, 20)
-	assert.Equal(t, monitor.Link{Total: monitor.Carried{Bytes: 35, Busy: 4}}, m.Read(9*time.Second))
 }
 
 func TestTheRecentRateFollowsAChangeButNoPause(t *testing.T) {

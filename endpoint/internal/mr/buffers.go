@@ -1,9 +1,16 @@
 package mr
 
-import "slices"
+import (
+	"iter"
+	"slices"
+)
 
 // Buffer is one use of a registration by one comm.
-type Buffer struct{ *Registration }
+type Buffer struct {
+	*Registration
+	// Name is NCCL's handle for it. The comm's lock guards it.
+	Name uint64
+}
 
 // Buffers is one comm's memory, and what the comm has learnt about that memory
 // on standbys. The comm's lock guards it. The zero value is empty.
@@ -24,6 +31,9 @@ func (s *Buffers) Remove(b *Buffer) bool {
 	}
 	return i >= 0
 }
+
+// All yields the buffers, oldest first.
+func (s *Buffers) All() iter.Seq[*Buffer] { return slices.Values(s.all) }
 
 // RemoveAll returns the buffers that were left.
 func (s *Buffers) RemoveAll() (all []*Buffer) {

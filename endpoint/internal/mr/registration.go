@@ -91,16 +91,24 @@ func newRegistration(m transport.Memory, rails int) *Registration {
 	return &Registration{Memory: m, regions: make([]atomic.Pointer[transport.Region], rails), pinErr: make([]atomic.Error, rails)}
 }
 
+// Region returns the memory's region on a rail, or nil if it has none yet.
+func (g *Registration) Region(r *Rail) transport.Region {
+	if region := g.regions[r.Index].Load(); region != nil {
+		return *region
+	}
+	return nil
+}
+
 // On returns the memory's region on a rail, registering it on first use.
 func (g *Registration) On(r *Rail) (transport.Region, error) {
-	if region := g.regions[r.Index].Load(); region != nil {
-		return *region, nil
+	if region := g.Region(r); region != nil {
+		return region, nil
 	}
 	if err := g.Pin(r, nil); err != nil {
 		return nil, err
 	}
-	if region := g.regions[r.Index].Load(); region != nil {
-		return *region, nil
+	if region := g.Region(r); region != nil {
+		return region, nil
 	}
 	return nil, ErrAborted
 }
@@ -108,8 +116,8 @@ func (g *Registration) On(r *Rail) (transport.Region, error) {
 // Ready is On for a caller that must not wait for firmware. Its error is
 // transport.ErrBusy while another thread registers the memory.
 func (g *Registration) Ready(r *Rail) (transport.Region, error) {
-	if region := g.regions[r.Index].Load(); region != nil {
-		return *region, nil
+	if region := g.Region(r); region != nil {
+		return region, nil
 	}
 	if !r.Info.Firmware {
 		return g.On(r)

@@ -65,6 +65,9 @@ type Lane struct {
 // Lock gives the caller the lane's back end and those of its connections.
 func (l *Lane) Lock() { l.mu.Lock() }
 
+// TryLock is Lock, unless another thread has the lane.
+func (l *Lane) TryLock() bool { return l.mu.TryLock() }
+
 // Unlock undoes Lock.
 func (l *Lane) Unlock() { l.mu.Unlock() }
 

@@ -31,6 +31,11 @@ type LaneSigns struct {
 	Peek   *sys.Peek
 }
 
+// DescribeTo lets a fast path stand in for the lane's callers.
+func (l *Lane) DescribeTo(spec *transport.FastSpec) {
+	spec.Polled, spec.Scheduled, spec.Asleep = &l.polled, &l.ready.any, &l.asleep
+}
+
 // HasSigns is false while no set can have any.
 func (t *Threads) HasSigns() bool { return t.peeks.Load() }
 

@@ -163,9 +163,11 @@ func (p *path) arrive(k *packet, upTo int) {
 	if k.isWrite && (!to.closed || n.options.NoFence) {
 		g := n.regions[k.target.Key]
 		event = transport.Event{Kind: transport.Landed, Path: to.id, Piece: k.notice, Length: len(k.data)}
-		if g == nil || g.rail != to.lane.rail || k.target.Address+uint64(len(k.data)) > uint64(len(g.memory.Bytes)) {
-			event = transport.Event{Kind: transport.Down, Path: to.id, Err: errors.New("a write went outside registered memory")}
-		} else if !n.options.NoCopy {
+		switch {
+		case len(k.data) == 0 && p.lane.rail.info.Offloads: // a NIC checks no key for it
+		case g == nil || g.rail != to.lane.rail || k.target.Address+uint64(len(k.data)) > uint64(len(g.memory.Bytes)) || len(k.data) == 0:
+			event = transport.Event{Kind: transport.Down, Path: to.id, Err: errors.New("a write was empty, or went outside registered memory")}
+		case !n.options.NoCopy:
 			placed := g.memory.Bytes[k.target.Address:][k.landed:upTo]
 			if copy(placed, k.data[k.landed:]); g.memory.GPU && !to.closed {
 				g.rail.gpu.add(to, placed, g.memory.Strict)

@@ -186,6 +186,7 @@ struct receives {
 	uint32_t size, mask, max_parts;
 	struct receive *ring;
 	_Alignas(64) atomic_uint posted;
+	atomic_bool posting;
 	_Alignas(64) uint32_t consumed;
 	_Alignas(64) atomic_uint retired;
 };

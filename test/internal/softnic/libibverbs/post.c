@@ -75,10 +75,17 @@ static int add_receives(struct nic *n, struct receives *q, struct ibv_recv_wr *w
 	return 0;
 }
 
+// Posting takes only the queue's own lock, as its count tells the other end.
+static int add_receives_apart(struct nic *n, struct receives *q, struct ibv_recv_wr *wr, struct ibv_recv_wr **refused) {
+	spin_lock(&q->posting);
+	int error = add_receives(n, q, wr, refused);
+	spin_unlock(&q->posting);
+	return error;
+}
+
 int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **refused) {
 	struct pair *p = pair_handle(qp)->shared;
-	// One thread posts to a receive queue, and its count tells the other end.
-	if (fabric->splits_locks && !qp->srq && p->attributes.qp_state == IBV_QPS_RTS) return add_receives(nic_of(qp->context), p->receives, wr, refused);
+	if (fabric->splits_locks && !qp->srq && p->attributes.qp_state == IBV_QPS_RTS) return add_receives_apart(nic_of(qp->context), p->receives, wr, refused);
 	LOCKED;
 	if (qp->srq || p->attributes.qp_state == IBV_QPS_RESET) return *refused = wr, EINVAL;
 	int error = add_receives(nic_of(qp->context), p->receives, wr, refused);
@@ -87,7 +94,7 @@ int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **re
 }
 
 int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **refused) {
-	if (fabric->splits_locks) return add_receives(nic_of(srq->context), receives_handle(srq)->shared, wr, refused);
+	if (fabric->splits_locks) return add_receives_apart(nic_of(srq->context), receives_handle(srq)->shared, wr, refused);
 	LOCKED;
 	return add_receives(nic_of(srq->context), receives_handle(srq)->shared, wr, refused);
 }
