@@ -146,7 +146,7 @@ func (r *RecvComm) noteGPUWriteLocked(p *path, b *flow.RecvBuffer) {
 	}
 	p.wroteGPU = true
 	read := mr.Read{Pending: &b.Receive.Flushes, Buffer: b.Buffer, Data: b.Data}
-	if read.Pending.Inc(); !r.flusher.Queue(p.rail.Rail, read) {
+	if read.Pending.Inc(); !r.flusher.QueueLocked(p.rail.Rail, read) {
 		r.awaitFenceLocked(p.rail, mr.ErrNoLoop, read)
 	}
 }
@@ -154,7 +154,7 @@ func (r *RecvComm) noteGPUWriteLocked(p *path, b *flow.RecvBuffer) {
 // expectFlushLocked has NCCL's later flushes cover what p writes to GPU memory.
 func (r *RecvComm) expectFlushLocked(p *path) {
 	if p.wroteGPU = true; !p.rail.Info.NoFlush {
-		r.flusher.NoteWrite(p.rail.Rail)
+		r.flusher.NoteWriteLocked(p.rail.Rail)
 	}
 }
 

@@ -53,6 +53,8 @@ type railFlush struct {
 
 	// Guarded by the comm's lock.
 	awaitingFence []Read
+	// fenced says that a fence has stood in for reads, and nothing has been written since.
+	fenced bool
 	// unfenced is why something that wrote through the rail would not close.
 	unfenced error
 }
@@ -69,21 +71,23 @@ func (f *Flusher) fail(rail *Rail, cause error) {
 	f.failure.CompareAndSwap(nil, fault.System.Errorf("flush GPU memory on %s: %w", rail.Info.Name, cause))
 }
 
-// NoteWrite makes NCCL's later flushes read through the rail.
-func (f *Flusher) NoteWrite(rail *Rail) {
-	if wrote := &f.rails[rail.Index].wrote; !wrote.Load() {
-		wrote.Store(true)
+// NoteWriteLocked makes NCCL's later flushes read through the rail.
+func (f *Flusher) NoteWriteLocked(rail *Rail) {
+	state := &f.rails[rail.Index]
+	if state.fenced = false; !state.wrote.Load() {
+		state.wrote.Store(true)
 	}
 }
 
-// Wrote reports whether NoteWrite has been called since the rail's last fence.
+// Wrote reports whether NoteWriteLocked has been called since the rail's last fence.
 func (f *Flusher) Wrote(rail *Rail) bool { return f.rails[rail.Index].wrote.Load() }
 
 // AwaitFenceLocked takes reads that have failed. It returns the cause for which
 // the comm must give up its paths on the rail, or nil if no fence can help.
 func (f *Flusher) AwaitFenceLocked(rail *Rail, isStandby bool, cause error, reads ...Read) error {
 	state := &f.rails[rail.Index]
-	keepsFailing := len(state.awaitingFence) == 0 && state.misses.Inc() > maxMisses
+	// The reads that one fault has met fail one by one, and count once.
+	keepsFailing := len(state.awaitingFence) == 0 && !state.fenced && state.misses.Inc() > maxMisses
 	// If the NIC may not read the GPU, its writes may have vanished too.
 	if transport.IsPermanent(cause) || keepsFailing && !isStandby {
 		f.fail(rail, cause)
@@ -118,5 +122,5 @@ func (f *Flusher) ReleaseLocked(rail *Rail, fenced bool) {
 	for _, read := range state.awaitingFence {
 		read.Pending.Dec()
 	}
-	state.awaitingFence = nil
+	state.awaitingFence, state.fenced = nil, true
 }

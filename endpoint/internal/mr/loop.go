@@ -63,8 +63,9 @@ func (f *Flusher) Post(rail *Rail, read Read) bool {
 	})
 }
 
-// Queue is Post for a caller that holds some lane's lock, and the comm's too.
-func (f *Flusher) Queue(rail *Rail, read Read) bool {
+// QueueLocked is Post for the read of a write that has just landed. Its caller holds some lane's lock too.
+func (f *Flusher) QueueLocked(rail *Rail, read Read) bool {
+	f.rails[rail.Index].fenced = false
 	o := f.rails[rail.Index].loop.Load()
 	if o == nil || !o.queue.add(read) {
 		return false
