@@ -42,6 +42,7 @@ type postedRequest struct {
 type traffic struct {
 	listener       *endpoint.Listener
 	handle         [wire.HandleSize]byte
+	fastPaths      *memnet.Network
 	from           *endpoint.Device
 	gpu, gpuSource bool
 	protocols      protocol.Terms
@@ -57,6 +58,8 @@ type traffic struct {
 	receiving        []postedRequest
 	closeWhenSent    bool
 	lateReceives     bool
+	inBursts         bool
+	sends, receives  burst
 	senderClosed     bool
 	received, sentOK int
 
@@ -74,8 +77,10 @@ type plan struct {
 	protocols protocol.Terms
 	// lateReceives has one posted only once the one before it is done.
 	lateReceives bool
-	hostMemory   bool // even where the device takes GPU memory
-	gpuSource    bool
+	// inBursts has both ends pause often, and seldom groups receives.
+	inBursts   bool
+	hostMemory bool // even where the device takes GPU memory
+	gpuSource  bool
 }
 
 // withLL128 is what a job with no settings has. The zero value rules LL128 out.
@@ -83,7 +88,7 @@ var withLL128 = protocol.Terms{NoLL128: "set NCCL_PROTO=^LL128"}
 
 func newTraffic(from, to *endpoint.Device, random *rand.Rand, p plan) (*traffic, error) {
 	tags, slack, sizes := max(p.tags, 1), p.slack, p.sizes
-	t := &traffic{from: from, gpu: to.GPU() && !p.hostMemory, gpuSource: p.gpuSource, protocols: p.protocols, lateReceives: p.lateReceives}
+	t := &traffic{from: from, gpu: to.GPU() && !p.hostMemory, gpuSource: p.gpuSource, protocols: p.protocols, lateReceives: p.lateReceives, inBursts: p.inBursts}
 	total := 0
 	for _, size := range sizes {
 		total += size + slack
@@ -136,15 +141,17 @@ func (t *traffic) stepSender(random *rand.Rand) (err error) {
 	switch {
 	case t.sender == nil:
 		if t.sender, err = t.from.Connect(&t.handle, transport.NoTrafficClass, t.protocols); t.sender != nil {
-			t.outBuffer, err = t.sender.Register(transport.Memory{Bytes: t.sources, GPU: t.gpuSource})
+			if t.outBuffer, err = t.sender.Register(transport.Memory{Bytes: t.sources, GPU: t.gpuSource}); err == nil {
+				t.outBuffer.SetName(bufferName)
+			}
 		}
 		return err
 	case t.sent() && t.closeWhenSent && !t.senderClosed:
 		t.senderClosed = true
 		return errors.Join(t.outBuffer.Deregister(), t.sender.Close())
-	case len(t.toSend) > 0:
+	case len(t.toSend) > 0 && (!t.inBursts || t.sends.mayPost(random, len(t.sending))):
 		m := t.toSend[0]
-		id, err := t.sender.Send(t.outBuffer, m.source, m.tag)
+		id, err := t.send(m)
 		if err != nil {
 			return err
 		}
@@ -157,7 +164,7 @@ func (t *traffic) stepSender(random *rand.Rand) (err error) {
 	}
 	i := random.IntN(len(t.sending))
 	m := t.sending[i].message
-	size, done, err := t.sender.Test(t.sending[i].id)
+	size, done, err := t.testSend(t.sending[i].id)
 	if done {
 		if size != len(m.source) {
 			return fmt.Errorf("a send of %d bytes reported %d", len(m.source), size)
@@ -172,7 +179,9 @@ func (t *traffic) stepSender(random *rand.Rand) (err error) {
 func (t *traffic) stepReceiver(random *rand.Rand) (err error) {
 	if t.receiver == nil {
 		if t.receiver, err = t.listener.Accept(); t.receiver != nil {
-			t.inBuffer, err = t.receiver.Register(transport.Memory{Bytes: t.landing, GPU: t.gpu})
+			if t.inBuffer, err = t.receiver.Register(transport.Memory{Bytes: t.landing, GPU: t.gpu}); err == nil {
+				t.inBuffer.SetName(bufferName)
+			}
 		}
 		return err
 	}
@@ -183,8 +192,13 @@ func (t *traffic) stepReceiver(random *rand.Rand) (err error) {
 	if t.lateReceives {
 		count = max(1-len(t.receiving), 0)
 	}
+	if t.inBursts && !t.receives.mayPost(random, len(t.receiving)) {
+		count = 0
+	} else if t.inBursts && random.IntN(50) > 0 {
+		count = 1
+	}
 	if group := t.toPost[:min(count, len(t.toPost))]; len(group) > 0 {
-		id, err := t.receiver.Receive(t.postings(group))
+		id, err := t.receive(group)
 		if err != nil {
 			return err
 		}
@@ -196,7 +210,7 @@ func (t *traffic) stepReceiver(random *rand.Rand) (err error) {
 		return nil
 	}
 	var sizes [endpoint.MaxGroup]int32
-	_, done, err := t.receiver.Test(t.receiving[0].id, &sizes)
+	done, err := t.testReceive(t.receiving[0].id, &sizes)
 	if !done {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -24,14 +25,16 @@ var (
 // TestSimulation runs the real engine through seeded schedules that cut, delay,
 // reorder and revive paths, and fail lanes, between any two steps of the protocol.
 func TestSimulation(t *testing.T) {
-	recoveries, fallbacks := 0, 0
+	recoveries, fallbacks, handovers := 0, 0, 0
 	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
 		outcome, err := simulate(seed, memnet.Options{}, nil)
 		require.NoError(t, err, "replay with: go test ./endpoint -run 'TestSimulation$' -seed %d -schedules 1\n%v", seed, outcome)
 		recoveries += min(len(outcome.warnings), 1)
 		fallbacks += min(len(containing(outcome.warnings, "TCP at")), 1)
+		handovers += min(outcome.handedOver, 1)
 	}
-	t.Logf("%d of %d schedules lost a route that had worked, and %d took a fallback", recoveries, *schedules, fallbacks)
+	t.Logf("%d of %d schedules lost a route that had worked, %d took a fallback, and %d stopped a busy fast path", recoveries, *schedules, fallbacks, handovers)
+	require.GreaterOrEqual(t, uint64(handovers), *schedules/20, "too few schedules stop a fast path")
 	require.GreaterOrEqual(t, uint64(fallbacks), *schedules/20, "too few schedules reach a fallback")
 	require.GreaterOrEqual(t, uint64(recoveries), *schedules/4, "too few schedules reach recovery")
 }
@@ -80,6 +83,7 @@ type outcome struct {
 	nextDraw uint64
 	// lostMessage says that a comm has rightly failed, as a NIC lost what it had acknowledged.
 	lostMessage bool
+	handedOver  int // messages, by fast paths
 }
 
 // Sizes are scaled down, pieces and all, so that a schedule takes a millisecond.
@@ -138,6 +142,10 @@ func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s 
 		sender.rail.Streams, receiver.rail.Streams, receiver.grouped = true, true, random.IntN(5) == 0
 		options.RoundTrip = time.Duration(random.IntN(2)) * time.Millisecond
 	}
+	goesFast := offloads && seed%8 > 4
+	if goesFast {
+		suitFastPaths(random, &sender, &receiver)
+	}
 	w, protocols := newWorld(seed, options, sender, receiver), []protocol.Terms{{}, withLL128}[random.IntN(2)]
 	if w.a.edit = edit; random.IntN(2) == 0 {
 		w.b.rails[random.IntN(len(w.b.rails))].FailRead(errNIC)
@@ -149,7 +157,7 @@ func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s 
 		w.network.SetReach(func(from, _ *memnet.Rail) bool { return from.Info().Transport == fallbackTransport })
 	}
 	defer func() {
-		s = outcome{append(w.a.warnings, w.b.warnings...), w.now, w.random.Uint64(), w.lostPiece && isLostMessage(err)}
+		s = outcome{append(w.a.warnings, w.b.warnings...), w.now, w.random.Uint64(), w.lostPiece && isLostMessage(err), w.network.HandedOver()}
 		if s.lostMessage {
 			err = nil
 		}
@@ -167,6 +175,9 @@ func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s 
 					p.sizes[j] += 64 << 10 // too long to be copied, on a short link
 				}
 			}
+		}
+		if goesFast {
+			p.tags, p.inBursts, p.sizes = 1, true, slices.Concat(p.sizes, randomSizes(random), randomSizes(random))
 		}
 		if flows[i], err = w.newTraffic(random, p); err != nil {
 			return s, err

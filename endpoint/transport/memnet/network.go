@@ -42,6 +42,8 @@ type Network struct {
 	opened  int
 	reaches func(from, to *Rail) bool
 	onGPU   []*region
+
+	handedOver int // by fast paths
 }
 
 // New returns an empty network.

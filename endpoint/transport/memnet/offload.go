@@ -20,7 +20,7 @@ func (p *path) acknowledge(k *packet) {
 	if !p.lane.rail.info.Offloads {
 		p.complete(k)
 	} else if k.taken {
-		p.peer.fly(packet{op: k.op, isAck: true})
+		p.peer.fly(packet{op: k.op, isAck: true, byFastPath: k.byFastPath})
 	}
 }
 

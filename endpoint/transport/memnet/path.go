@@ -28,18 +28,21 @@ type path struct {
 	placer  transport.Placer
 	placing wire.Piece
 	inbox   inbox
+
+	fast *FastPath // the last to start
 }
 
 type packet struct {
-	op      transport.OpID
-	data    []byte
-	isWrite bool
-	target  wire.Target
-	notice  wire.PieceID
-	landed  int
-	taken   bool       // by the other end
-	isAck   bool       // from a NIC, for op
-	placed  wire.Piece // of a piece that the receiver places
+	op         transport.OpID
+	data       []byte
+	isWrite    bool
+	target     wire.Target
+	notice     wire.PieceID
+	landed     int
+	taken      bool // by the other end
+	isAck      bool // from a NIC, for op
+	byFastPath bool
+	placed     wire.Piece // of a piece that the receiver places
 }
 
 func (l *lane) NewPath(spec transport.PathSpec) (transport.Path, error) {
@@ -123,10 +126,10 @@ func (p *path) fly(k packet) {
 	}
 }
 
-// advance moves one packet on. Messages keep their order; writes need not.
+// advance moves one packet on. Messages keep their order; writes need not, unless there may be a fast path.
 func (p *path) advance(choose func(int) int) {
 	i := choose(len(p.air))
-	if !p.air[i].isWrite {
+	if !p.air[i].isWrite || p.lane.rail.info.FastPath {
 		i = 0
 	}
 	k := &p.air[i]
@@ -148,8 +151,12 @@ func (p *path) advance(choose func(int) int) {
 }
 
 func (p *path) complete(k *packet) {
-	if !p.closed && !p.broken {
+	switch {
+	case p.closed || p.broken:
+	case !k.byFastPath:
 		p.lane.post(transport.Event{Kind: transport.Completed, Path: p.id, Op: k.op})
+	case p.dials:
+		p.lane.post(transport.Event{Kind: transport.Confirmed, Path: p.id})
 	}
 }
 

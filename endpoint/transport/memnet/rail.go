@@ -202,6 +202,9 @@ func (l *lane) Poll(events []transport.Event) (int, error) {
 			l.unpolled, l.polled.events = append(l.unpolled, l.polled.events...), nil
 			return 0, l.failure
 		}
+		if l.rail.info.FastPath {
+			l.polled.events = slices.DeleteFunc(l.polled.events, l.takenByFastPath)
+		}
 	}
 	count := copy(events, l.polled.events[l.taken:])
 	l.taken += count
