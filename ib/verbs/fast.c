@@ -62,9 +62,11 @@ static int find_buffer(const struct weft_fast *f, uint64_t name, uint64_t data, 
 	return size == 0 ? WEFT_FAST_BUFFERS : -1;
 }
 
-// The lane's thread keeps away while callers poll.
+static bool go_has_work(const struct weft_fast *f) { return f->queue->kept_count || LOAD(&f->queue->go_has_work) || LOAD(f->scheduled); }
+
+// The lane's thread keeps away while callers leave it nothing to do.
 static void note_call(struct weft_fast *f) {
-	if (!LOAD(f->polled)) STORE(f->polled, 1);
+	if (!LOAD(f->polled) && !go_has_work(f)) STORE(f->polled, 1);
 }
 
 static int post_locked(struct weft_fast *f, uint64_t data, uint64_t size, int tag, uint64_t name) {
@@ -100,7 +102,7 @@ static enum weft_fast_answer test_locked(struct weft_fast *f, struct weft_fast_m
 	if (is_done(f, m)) weft_fast_post_due(queue);
 	else weft_queue_fill(queue);
 	if (!is_running(f)) return WEFT_FAST_DECLINED;
-	if (!is_done(f, m)) return queue->kept_count || LOAD(&queue->go_has_work) || LOAD(f->scheduled) ? WEFT_FAST_POLL : WEFT_FAST_NOT_YET;
+	if (!is_done(f, m)) return go_has_work(f) ? WEFT_FAST_POLL : WEFT_FAST_NOT_YET;
 	m->open = false;
 	if (size) *size = m->size;
 	return WEFT_FAST_DONE;

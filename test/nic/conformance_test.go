@@ -17,7 +17,6 @@ const providerCases = "^(many-pending|every-size|empty-messages|request-capacity
 
 func TestConformance(t *testing.T) { check(t, softnic.Server(softnic.MLX5, 2), nil, "") }
 
-// Without GPUs, small messages travel in the receive slots.
 func TestConformanceOnEachProfile(t *testing.T) {
 	for _, profile := range softnic.Profiles {
 		t.Run(profile.Name, func(t *testing.T) { check(t, softnic.WithoutGPUs(profile, 2), nil, providerCases) })

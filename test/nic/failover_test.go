@@ -80,7 +80,7 @@ func busiest(job *harness.Job, h *softnic.Host) *softnic.NIC {
 	return slices.MaxFunc(h.NICs, func(a, b *softnic.NIC) int { return a.Counters().Bytes - before[a] - (b.Counters().Bytes - before[b]) })
 }
 
-// The profiles take turns, and every other host has GPUs, where no payload travels in the receive slots.
+// The profiles take turns, and every other host has GPUs.
 func TestTrafficSurvivesEachFault(t *testing.T) {
 	for i, f := range faults {
 		for j, server := range []func(softnic.Profile, int) softnic.HostSpec{softnic.Server, softnic.WithoutGPUs} {

@@ -95,14 +95,24 @@ func TestTrafficGoesOnWhileMemoryIsRegistered(t *testing.T) {
 	onHost(t, softnic.WithoutGPUs(softnic.MLX5, 2), nil, func(h *softnic.Host) {
 		p := load(t)
 		busy, other := p.Link(), p.Link()
-		m, firstOfItsSize := busy.NewMessage(50_000), other.NewMessage(1500)
+		m, group := busy.NewMessage(50_000), other.NewMessage(8)
 		carry := repeat(busy, m)
 		carry()
 
-		// weft's own copy of a small message needs a slot of a new size.
-		var sendErr, recvErr error
-		whileHeld(t, h.NICs[0], softnic.RegisterHost, func() { other.Advance(firstOfItsSize, &sendErr, &recvErr) }, carry)
-		other.Deliver(firstOfItsSize)
+		// A message with many grants needs a slot of a new size.
+		var receives []nccl.Request
+		whileHeld(t, h.NICs[1], softnic.RegisterHost, func() {
+			for len(receives) < 4 {
+				request, err := other.Recv.Irecv(slices.Repeat([]nccl.Buffer{group.Destination}, nccl.MaxGroup)...)
+				require.NoError(t, err)
+				receives = append(receives, request)
+			}
+			require.False(t, isDone(t, receives[0]))
+		}, carry)
+		var err error
+		group.Sending, err = other.Send.Isend(group.Source)
+		require.NoError(t, err)
+		inprocess.Await(t, "a send to the first of them", func() bool { return isDone(t, group.Sending) })
 
 		var registering sync.WaitGroup
 		defer registering.Wait()

@@ -30,7 +30,7 @@ struct limits {
 struct knobs {
 	int64_t latency, jitter, bytes_per_second, command_time, resolve_time, resolve_timeout, stop_time, copy_limit;
 	uint32_t ece_options;
-	bool adaptive_routing, blocks_gpu;
+	bool adaptive_routing, blocks_gpu, repeats_writes;
 };
 
 struct cable {
@@ -74,6 +74,7 @@ struct port {
 
 // A posted request, for the test to look at.
 struct record {
+	uint64_t id;
 	uint32_t pair, opcode, flags, length;
 };
 

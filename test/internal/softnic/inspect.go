@@ -67,6 +67,7 @@ type PairNumber uint32
 
 // Request is a request that was posted.
 type Request struct {
+	ID               uint64
 	Pair             PairNumber
 	Opcode           Opcode
 	Bytes            int
@@ -80,7 +81,7 @@ func (n *NIC) TakeRequests() (requests []Request) {
 	for s.taken = max(s.taken, s.recorded-C.HISTORY); s.taken < s.recorded; s.taken++ {
 		r := s.history[s.taken%C.HISTORY]
 		requests = append(requests, Request{
-			PairNumber(r.pair), Opcode(r.opcode), int(r.length), r.flags&C.IBV_SEND_INLINE != 0, r.flags&C.IBV_SEND_SIGNALED != 0,
+			uint64(r.id), PairNumber(r.pair), Opcode(r.opcode), int(r.length), r.flags&C.IBV_SEND_INLINE != 0, r.flags&C.IBV_SEND_SIGNALED != 0,
 		})
 	}
 	return requests

@@ -44,6 +44,8 @@ type Knobs struct {
 	AdaptiveRouting bool
 	// BlocksGPU lets GPU memory be registered but not reached, as PCI ACS can.
 	BlocksGPU bool
+	// RepeatsWrites gives each completion of a write twice, at this NIC's end.
+	RepeatsWrites bool
 }
 
 // TakeNoTime is the change of knobs for a benchmark. Payloads of up to 4 KiB are still copied.

@@ -58,9 +58,15 @@ static void push(struct pair *p, struct queue *q, struct completion c, bool soli
 	if (interrupts) counters->interrupts += notify(context->pid, q->channel, (struct event){.object = q, .serial = q->object.serial});
 }
 
+static void complete(struct pair *p, struct queue *q, struct completion c, bool solicited) {
+	push(p, q, c, solicited);
+	bool is_write = c.wc.opcode == IBV_WC_RDMA_WRITE || c.wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM;
+	if (is_write && p->object.context->nic->knobs.repeats_writes) push(p, q, (struct completion){c.wc}, solicited);
+}
+
 void queue_retire(const struct completion *c) {
 	if (c->sender) c->sender->retired = c->retires;
-	else c->receives->retired++;
+	else if (c->receives) c->receives->retired++;
 }
 
 struct request *pair_request(struct pair *p, uint32_t number) { return (struct request *)(p->ring + (size_t)(number & p->mask) * p->slot_bytes); }
@@ -73,13 +79,13 @@ void pair_complete_send(struct pair *p, enum ibv_wc_status status) {
 	const struct request *r = pair_request(p, p->completed++);
 	if (status == IBV_WC_SUCCESS && !p->signals_all && !(r->flags & IBV_SEND_SIGNALED)) return;
 	struct ibv_wc wc = {.wr_id = r->id, .status = status, .opcode = opcodes[r->opcode], .byte_len = r->opcode == IBV_WR_RDMA_READ ? r->length : 0};
-	push(p, p->send_queue, (struct completion){wc, .sender = p, .retires = p->completed}, false);
+	complete(p, p->send_queue, (struct completion){wc, .sender = p, .retires = p->completed}, false);
 }
 
 // pair_complete_receive ends the oldest receive.
 void pair_complete_receive(struct pair *p, struct ibv_wc wc, bool solicited) {
 	wc.wr_id = p->receives->ring[p->receives->consumed++ & p->receives->mask].id;
-	push(p, p->receive_queue, (struct completion){wc, .receives = p->receives}, solicited);
+	complete(p, p->receive_queue, (struct completion){wc, .receives = p->receives}, solicited);
 }
 
 // pair_fail puts a pair in the error state, if it is not there, and flushes its work. Shared receives stay posted.

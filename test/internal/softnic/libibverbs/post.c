@@ -16,7 +16,7 @@ static void count_request(struct nic *n, const struct pair *p, const struct requ
 	c->writes_with_immediate += r->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
 	c->reads += r->opcode == IBV_WR_RDMA_READ;
 	c->inlined += !!(r->flags & IBV_SEND_INLINE);
-	n->history[n->recorded++ % HISTORY] = (struct record){p->number, r->opcode, r->flags, r->length};
+	n->history[n->recorded++ % HISTORY] = (struct record){r->id, p->number, r->opcode, r->flags, r->length};
 }
 
 static int add_request(struct nic *n, struct pair *p, const struct ibv_send_wr *wr) {
