@@ -122,7 +122,7 @@ func (d *Device) terms() wire.Terms {
 		Rails: each(d.all, (*rail).describe), DeviceRails: len(d.rails),
 	}
 	switch {
-	case d.info().Offloads: // a grant takes no longer than a copy, and a fast path needs one
+	case d.info().GrantsAll():
 		terms.SmallLimit = wire.NoSmall
 	case !d.GPU(): // the CPU copies a small message, so with GPU memory only an empty one is small
 		terms.SmallLimit = min(wire.MaxSmall, d.info().MaxMessage-wire.HeaderSize)

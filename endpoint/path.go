@@ -57,6 +57,7 @@ type path struct {
 	fast      *fastPath // nil until one is first tried
 
 	// The receiver's, under the comm's lock too.
+	expects   bool // it brings every send, as one piece if that fits, and wants to know of each
 	wroteGPU  bool // a piece has landed in GPU memory
 	stream    flow.Stream
 	resumeDue bool

@@ -187,7 +187,7 @@ func (r *RecvComm) nextLocked(p *path, op *flow.Op) (bool, error) {
 	p.owesProbe = false
 	about := r.flow.NextAck(ack, &p.acks, &p.stream, primary, len(r.targets))
 	for i := range ack.Grants {
-		if err := r.fillTargetsLocked(&ack.Grants[i]); err != nil {
+		if err := r.fillTargetsLocked(p, &ack.Grants[i]); err != nil {
 			return false, err
 		}
 	}
@@ -198,7 +198,7 @@ func (r *RecvComm) nextLocked(p *path, op *flow.Op) (bool, error) {
 	return true, err
 }
 
-func (r *RecvComm) fillTargetsLocked(grant *wire.Grant) error {
+func (r *RecvComm) fillTargetsLocked(p *path, grant *wire.Grant) error {
 	b := r.flow.Granted(grant)
 	if len(b.Data) == 0 {
 		return nil
@@ -211,6 +211,9 @@ func (r *RecvComm) fillTargetsLocked(grant *wire.Grant) error {
 		}
 		grant.Targets[i] = region.Target()
 		grant.Targets[i].Address += offset
+		if p.expects && rail == p.rail && len(b.Data) <= wire.MaxPiece {
+			p.backend.(transport.Expecter).Expect(wire.NewPieceID(grant.Buffer, 0, true), b.Data, region)
+		}
 	}
 	return nil
 }

@@ -173,7 +173,7 @@ func (s *SendComm) dialNow(p *path) {
 		s.conversation.Send(wire.Message{Dial: &wire.Dial{
 			Epoch: p.epoch, Path: p.number, Primary: p.purpose == route.Primary, Probe: p.purpose == route.Probe,
 			Rail: uint8(p.timing.Route.Remote), Standby: p.byStandby, Worker: uint8(p.laneNumber), Offer: offer, Timeout: p.timing.Timeout,
-			From: p.rail.Info.Name,
+			From: p.rail.Info.Name, Alone: p.purpose == route.Primary && len(s.bulk.plan) == 0,
 		}})
 	})
 	if outdated && err == nil {
@@ -231,7 +231,7 @@ func (s *SendComm) pathUpLocked(p *path) {
 	case p.leftToWorker():
 		s.bulk.addWorker()
 	case p.purpose == route.Primary:
-		if s.flow.WriteEmptyPieces(p.rail.Info.Offloads); !s.flow.InTransit() {
+		if s.flow.WriteEmptyPieces(p.rail.Info.GrantsAll()); !s.flow.InTransit() {
 			s.router.Progress()
 		}
 		if s.keepsBulkLocked() || s.bulk.streams && s.flow.IsWriting() {

@@ -89,6 +89,8 @@ type RailInfo struct {
 	Offloads bool
 	// FastPath says that its paths are FastPathers too.
 	FastPath bool
+	// Expects says that a piece costs less if the receiver has prepared for it. Paths are Expecters.
+	Expects bool
 	// GPU says that the rail may be given GPU memory by its address, and DMABuf
 	// that it may be given it by descriptor. With either, its lanes are Flushers.
 	GPU, DMABuf bool
@@ -111,6 +113,10 @@ type RailInfo struct {
 	// WriteDepth is how many writes keep one path busy.
 	WriteDepth int
 }
+
+// GrantsAll says that every send waits for its grant and goes in pieces, an empty one too.
+// A fast path needs that, and so does a receive that is posted with its grant.
+func (i *RailInfo) GrantsAll() bool { return i.Offloads || i.Expects }
 
 // FarCure is for a rail that is too far from a GPU for LL128. It returns the
 // setting that would let the rail receive into that GPU's memory, or nothing if
@@ -249,7 +255,7 @@ type Path interface {
 	Connect(offer []byte) error
 	Send(op OpID, message []byte, region Region) error
 	// Write places data at target, and gives the other end a Landed event once
-	// all of it is there. Only a rail that Offloads gets an empty one, with no region.
+	// all of it is there. Only a rail that GrantsAll gets an empty one, with no region.
 	Write(op OpID, data []byte, region Region, target wire.Target, piece wire.PieceID) error
 	// Route says where the path leads, for error messages.
 	Route() string
@@ -263,6 +269,13 @@ type Drainer interface {
 	// Drain follows Close, also on a lane that has failed. It returns the Landed events
 	// that Poll has not. Only a fault of the NIC itself may lose one.
 	Drain() []Event
+}
+
+// Expecter is a Path of a rail that Expects.
+type Expecter interface {
+	// Expect precedes a grant. Unless the path goes Down or is closed, it will bring that one
+	// piece for memory, which is not empty. The piece may be shorter.
+	Expect(piece wire.PieceID, memory []byte, region Region)
 }
 
 // Streamer is a bulk Path of a rail that Streams. Its pieces and messages arrive in

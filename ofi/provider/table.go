@@ -40,6 +40,8 @@ type Provider struct {
 	// ConfirmsWrites says that its CQ data is of no use, so a message must follow
 	// each write. A write that has completed must be in the peer's memory.
 	ConfirmsWrites bool
+	// ReceivesEarly says that a tagged message is dear if it comes before its receive.
+	ReceivesEarly bool
 	// WritesOnly says that tagged transfers can crash it.
 	WritesOnly bool
 	// NeedsOn names a switch among its variables, without which it can crash.
@@ -115,7 +117,7 @@ var table = []Provider{
 	},
 	{
 		Name: "cxi", HardwareFiles: []string{"/sys/class/cxi/cxi*"},
-		Transfer: config.TransferTagged, Eager: 16 * kib,
+		Transfer: config.TransferTagged, ReceivesEarly: true, Eager: 16 * kib,
 		TearsWritten: transport.TearsLines, TearsTagged: transport.TearsLines,
 		GPU: true, DMABuf: true, OwnPeerMemory: true,
 		CUDACure:     "use libfabric 2.0 or later, built with gdrcopy, and load the module gdrdrv",

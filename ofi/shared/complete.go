@@ -47,16 +47,25 @@ func (l *lane) finish(op *operation, length int) {
 	case receiveMessage:
 		l.handleMessage(op, length)
 	case receivePiece:
-		if length != len(op.memory) {
-			p.fail(errPeerStopped) // and withdrew this piece
+		if l.isEarly(op) {
+			l.early[op.tagOrData] = earlyReceive{length: length}
+		} else {
+			p.received(op.piece, length, len(op.memory))
 		}
-		p.landed(op.piece, length)
 	case discardPiece:
 		if p != nil {
 			p.piecesArrived++
 		}
 	case sendSignal:
 	}
+}
+
+// received takes a tagged piece, whose header has announced a length.
+func (p *path) received(piece wire.PieceID, length, announced int) {
+	if length != announced {
+		p.fail(errPeerStopped) // and withdrew this piece
+	}
+	p.landed(piece, length)
 }
 
 func (p *path) landed(piece wire.PieceID, length int) {
@@ -107,6 +116,14 @@ func (l *lane) failed(f *libfabric.Failure) {
 		cause = errors.New("the provider gave up a transfer, as it does when the connection beneath is lost")
 	}
 	withdrawn := cancelled && op.kind == receivePiece && op.path.failure != nil
+	if l.isEarly(op) {
+		// No piece has been promised. If a header comes, it has the piece discarded, unless that has just failed.
+		if withdrawn = false; cancelled {
+			delete(l.early, op.tagOrData)
+		} else {
+			l.early[op.tagOrData] = earlyReceive{}
+		}
+	}
 	cause = l.classify(op.kind, cause)
 	l.release(op)
 	op.path.fail(cause)

@@ -99,6 +99,7 @@ func (l *lane) closeEndpointLocked(cause error) (err error) {
 		}
 	}
 	l.outbox, l.secret = l.outbox[:0], 0
+	clear(l.early)
 	l.queueing.Store(false)
 	return nil
 }

@@ -89,11 +89,11 @@ const (
 	messageTag = 0
 )
 
-// pieceTag is the tag of the piece that the header announces.
+// pieceTag is the tag of a piece. Its ID is not used again until it has landed.
 //
-//	bits 47-16 the receiver's path | 15-0 number, masked by the secret
-func (h *header) pieceTag() uint64 {
-	return uint64(h.to.Path)<<16 | uint64(uint16(h.number)^uint16(h.to.Secret))
+//	bits 47-16 the receiver's path | 15-0 piece, masked by the secret
+func pieceTag(to address, piece wire.PieceID) uint64 {
+	return uint64(to.Path)<<16 | uint64(uint16(piece)^uint16(to.Secret))
 }
 
 // packData makes the CQ data of a write. Where only 32 bits arrive, the

@@ -58,8 +58,9 @@ type lane struct {
 
 	operations     operations
 	slots          *sys.SlotPool[*region]
-	discarded      *region      // receives the pieces that nobody wants any more
-	outbox         []*operation // waiting for room in the provider
+	discarded      *region                 // receives the pieces that nobody wants any more
+	outbox         []*operation            // waiting for room in the provider
+	early          map[uint64]earlyReceive // by tag
 	receivesPosted int
 	completions    [32]libfabric.Completion
 	untilCheck     int

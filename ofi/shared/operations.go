@@ -46,9 +46,9 @@ type operation struct {
 	id      transport.OpID
 
 	memory    []byte
-	region    *region
-	slot      *slot  // released with the operation
-	tagOrData uint64 // the tag, or the CQ data of a write
+	region    *region // nil for an empty piece
+	slot      *slot   // released with the operation
+	tagOrData uint64  // the tag, or the CQ data of a write
 	target    wire.Target
 	piece     wire.PieceID
 

@@ -141,9 +141,8 @@ func (p *path) Write(id transport.OpID, data []byte, in transport.Region, target
 	case p.failure != nil:
 		return p.failure
 	case l.rail.tagged:
-		return p.sendPiece(id, data, in.(*region), header{
-			to: p.remote, kind: pieceHeader, number: p.piecesSent, piece: piece, length: uint32(len(data)), target: target,
-		})
+		from, _ := in.(*region) // an empty piece has none
+		return p.sendPiece(id, data, from, header{to: p.remote, kind: pieceHeader, piece: piece, length: uint32(len(data)), target: target})
 	}
 	kind := writePiece
 	if l.rail.confirms {

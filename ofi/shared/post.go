@@ -20,7 +20,10 @@ func (l *lane) post(op *operation) (err error) {
 	if l.isGreeting() {
 		return libfabric.ErrAgain
 	}
-	local := libfabric.Buffer{Bytes: op.memory, Descriptor: libfabric.Descriptor(op.region.descriptor.Load())}
+	local := libfabric.Buffer{Bytes: op.memory}
+	if op.region != nil {
+		local.Descriptor = libfabric.Descriptor(op.region.descriptor.Load())
+	}
 	switch op.kind {
 	case sendMessage, sendSignal, sendConfirmation, sendPiece:
 		err = l.ep.Send(local, op.path.peer, op.tagOrData, op.context)

@@ -109,7 +109,7 @@ func (r *rail) describe(c Config, transfer config.OFITransfer) {
 	a.NeverStandsBy, a.Unreached = p.BlocksToConnect, p.Unreached
 	a.SyscallPerPost, a.KernelRoutes, a.IgnoresTrafficClass = r.overTCP, r.overTCP, true
 	if r.tagged {
-		a.Tears = p.TearsTagged
+		a.Tears, a.Expects = p.TearsTagged, p.ReceivesEarly
 	}
 	if p.Reach != provider.NICs {
 		a.Tears, a.MinPiece, a.MaxPiece, a.WriteDepth = transport.TearsLines, softwarePiece, 2*softwarePiece, softwareDepth
@@ -168,7 +168,7 @@ func (r *rail) use() (err error) {
 // addLaneLocked opens a lane that has no endpoint yet.
 func (r *rail) addLaneLocked() (*lane, error) {
 	l := &lane{rail: r, lock: new(sync.Mutex), broken: libfabric.ErrClosed, paths: map[shortID]*path{}, loops: map[*path]struct{}{}}
-	l.slots = sys.NewSlotPool(slotsPerSlab, r.registerOwn)
+	l.slots, l.early = sys.NewSlotPool(slotsPerSlab, r.registerOwn), map[uint64]earlyReceive{}
 	if err := l.openLocked(); err != nil {
 		return nil, errors.Join(err, l.destroyLocked())
 	}

@@ -4,6 +4,7 @@ package shared
 // names the place as a write would; the receiver checks that and posts a receive
 // of just that length. It posts one even for a piece that it does not want: a
 // large message left unexpected blocks tcp's stream, and elsewhere never ends.
+// early.go has the receives that are posted sooner.
 
 import (
 	"errors"
@@ -28,28 +29,31 @@ func (p *path) sendPiece(id transport.OpID, data []byte, in *region, h header) e
 		return err
 	}
 	p.piecesSent++
-	op.id, op.memory, op.region, op.tagOrData = id, data, in, h.pieceTag()
+	op.id, op.memory, op.region, op.tagOrData = id, data, in, pieceTag(h.to, h.piece)
 	return l.postOrQueue(op)
 }
 
 // expectPiece answers a header. p is nil if the path is closed.
 func (l *lane) expectPiece(p *path, h *header) error {
-	if h.length == 0 || h.length > wire.MaxPiece || shortID(h.to.Path) == 0 || !l.rail.tagged {
+	if h.length == 0 && !l.rail.desc.Expects || h.length > wire.MaxPiece || shortID(h.to.Path) == 0 || !l.rail.tagged {
 		p.fail(protocolError("a tagged piece of %d bytes", h.length))
 		return nil
 	}
+	if l.announceEarly(p, h) {
+		return nil
+	}
 	in, memory := l.rail.resolve(h.target, int(h.length))
-	if in == nil {
+	if in == nil && h.length > 0 {
 		p.fail(protocolError("a piece of %d bytes at offset %d lies in no writable region", h.length, h.target.Address))
 	}
 	if p == nil || p.failure != nil {
-		return l.discard(p, h.pieceTag())
+		return l.discard(p, pieceTag(h.to, h.piece))
 	}
 	op, err := l.newOperation(receivePiece, p)
 	if err != nil {
 		return err
 	}
-	op.memory, op.region, op.tagOrData, op.piece = memory, in, h.pieceTag(), h.piece
+	op.memory, op.region, op.tagOrData, op.piece = memory, in, pieceTag(h.to, h.piece), h.piece
 	return l.postOrQueue(op)
 }
 

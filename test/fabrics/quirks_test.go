@@ -3,6 +3,7 @@ package fabrics
 // The built library against what is awkward in cxi and opx, as the strict layer has it from their sources.
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"slices"
@@ -105,4 +106,28 @@ func TestCXIWhereUserfaultfdIsDenied(t *testing.T) {
 		r := startOnLayer(t, slices.Concat(denied, []string{"FI_MR_CACHE_MONITOR=userfaultfd"})...)
 		assert.NotContains(t, r.WarnedOnce("FI_MR_CACHE_MONITOR=userfaultfd needs a system call"), "Slurm")
 	})
+}
+
+// The layer refuses one post in 16, and such a receive waits for its header. opx shows that the count works.
+func TestCXIPostsAReceiveWithItsGrant(t *testing.T) {
+	const messages = 400
+	for provider, within := range map[harness.Provider][2]uint64{harness.CXI: {0, messages / 4}, harness.OPX: {messages / 4, messages}} {
+		t.Run(string(provider), func(t *testing.T) {
+			isolate(t, layer(t).Env(provider), func() {
+				r := startRank(t)
+				p := r.newPair(mib)
+				require.NoError(t, p.transfer())
+				before := counts(t).Unexpected
+				for i := range messages {
+					size := []int{0, 8, 100_000, mib}[i%4]
+					clear(p.sink)
+					require.NoError(t, r.await(p.receiver.receive(p.sink), p.sender.send(p.source[:size])))
+					require.True(t, bytes.Equal(p.source[:size], p.sink[:size]))
+				}
+				unexpected := counts(t).Unexpected - before
+				assert.True(t, within[0] <= unexpected && unexpected <= within[1], "%d were unexpected", unexpected)
+				t.Log(unexpected, "were unexpected")
+			})
+		})
+	}
 }

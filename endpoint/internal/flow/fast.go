@@ -96,7 +96,7 @@ func (s *Sender) TakeOver(state *transport.FastState, open FastRequest[Send], en
 
 // SuitsFastPath is false if the receiver will never be fit for one.
 func (r *Receiver) SuitsFastPath() bool {
-	return r.smallLimit == wire.NoSmall && !r.sequences.hasSeveralTags()
+	return r.GrantsAll() && !r.sequences.hasSeveralTags()
 }
 
 // FastState fills in the state for a fast path, and reports whether one can start now.

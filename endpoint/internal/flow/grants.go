@@ -16,6 +16,9 @@ func (r *Receiver) expectsWrite(b *RecvBuffer) bool {
 	return !r.streaming && len(b.Data) > r.smallLimit && (r.smallRun < longRun || r.smallLimit <= 0)
 }
 
+// GrantsAll reports whether every send waits for its grant.
+func (r *Receiver) GrantsAll() bool { return r.smallLimit == wire.NoSmall }
+
 // noteLarge ends a run of small messages, and grants what it had held back.
 func (r *Receiver) noteLarge() {
 	held := r.smallRun > 0 && !r.streaming

@@ -171,7 +171,7 @@ func (p *path) arrive(k *packet, upTo int) {
 		g := n.regions[k.target.Key]
 		event = transport.Event{Kind: transport.Landed, Path: to.id, Piece: k.notice, Length: len(k.data)}
 		switch {
-		case len(k.data) == 0 && p.lane.rail.info.Offloads: // a NIC checks no key for it
+		case len(k.data) == 0 && p.lane.rail.info.GrantsAll(): // a NIC checks no key for it
 		case g == nil || g.rail != to.lane.rail || k.target.Address+uint64(len(k.data)) > uint64(len(g.memory.Bytes)) || len(k.data) == 0:
 			event = transport.Event{Kind: transport.Down, Path: to.id, Err: errors.New("a write was empty, or went outside registered memory")}
 		case !n.options.NoCopy:

@@ -21,6 +21,7 @@ type StrictCounts struct {
 	Flushes                        uint64
 	Reordered                      uint64 // completions that overtook another
 	CUDACalls                      uint64 // transfers for which the provider would call CUDA
+	Unexpected                     uint64 // messages from an endpoint to itself that left before their receive was posted
 }
 
 // faultRecord is the rest of struct shared_state.

@@ -32,7 +32,7 @@ enum fault { NO_FAULT, DROP, DOUBLE, DELAY, FAIL };
 
 // The test sees this through a file. StrictCounts and faultRecord in strict_state.go mirror it.
 struct shared_state {
-	uint64_t endpoints_opened, endpoints_open, regions_open, gpu_regions, dmabuf_regions, flushes, reordered, cuda_calls;
+	uint64_t endpoints_opened, endpoints_open, regions_open, gpu_regions, dmabuf_regions, flushes, reordered, cuda_calls, unexpected;
 	uint64_t fault_on_arrival, fault_on_read, fault_min_length, fault_delay_ms, fault;
 };
 
@@ -94,6 +94,7 @@ struct operation {
 	size_t length;
 	bool receives;
 	struct operation *next;
+	uint64_t tag; // of a receive
 };
 
 struct entry {

@@ -59,6 +59,12 @@ static ssize_t posted(struct endpoint *endpoint, struct operation *operation, ss
 	return result;
 }
 
+static bool has_receive(struct endpoint *endpoint, uint64_t tag) {
+	for (struct operation *operation = endpoint->operations; operation; operation = operation->next)
+		if (operation->receives && operation->tag == tag) return true;
+	return false;
+}
+
 static ssize_t send_tagged(struct fid_ep *ep, const void *buffer, size_t length, void *descriptor, fi_addr_t peer, uint64_t tag, void *context) {
 	LOCKED;
 	struct endpoint *endpoint = (struct endpoint *)ep;
@@ -66,7 +72,9 @@ static ssize_t send_tagged(struct fid_ep *ep, const void *buffer, size_t length,
 	check_peer(endpoint, peer);
 	struct operation *operation = begin(endpoint, buffer, length, descriptor, FI_SEND, context);
 	if (!operation) return -FI_EAGAIN;
-	return posted(endpoint, operation, fi_tsend(endpoint->real, reachable(buffer), length, NULL, peer, tag, operation));
+	ssize_t result = fi_tsend(endpoint->real, reachable(buffer), length, NULL, peer, tag, operation);
+	shared->unexpected += result == 0 && is_own_address(endpoint, peer) && !has_receive(endpoint, tag);
+	return posted(endpoint, operation, result);
 }
 
 static ssize_t receive_tagged(struct fid_ep *ep, void *buffer, size_t length, void *descriptor, fi_addr_t peer, uint64_t tag, uint64_t ignore,
@@ -77,6 +85,7 @@ static ssize_t receive_tagged(struct fid_ep *ep, void *buffer, size_t length, vo
 	DEMAND(peer == FI_ADDR_UNSPEC || endpoint->domain->caps & FI_DIRECTED_RECV, "a source without FI_DIRECTED_RECV");
 	struct operation *operation = begin(endpoint, buffer, length, descriptor, FI_RECV, context);
 	if (!operation) return -FI_EAGAIN;
+	operation->tag = tag;
 	return posted(endpoint, operation, fi_trecv(endpoint->real, reachable(buffer), length, NULL, peer, tag, ignore, operation));
 }
 
