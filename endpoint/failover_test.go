@@ -144,7 +144,7 @@ func TestGPUMemoryThatCameByAStandbyIsFlushedUnasked(t *testing.T) {
 
 func TestABacklogIsNotTakenForSilenceWhileTheRouteServesOthers(t *testing.T) {
 	s := newScenario(t, withStandby, large)
-	other, err := newTraffic(s.a.device(), s.b.device(), s.random, plan{sizes: make([]int, 10_000)})
+	other, err := newTraffic(s.network, s.a.device(), s.b.device(), s.random, plan{sizes: make([]int, 10_000)})
 	require.NoError(t, err)
 	require.NoError(t, other.connect(s.random, s.settle))
 	// The first comm's path was the rail's first, and hears nothing for now.

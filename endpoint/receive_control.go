@@ -99,7 +99,7 @@ func (r *RecvComm) newPathLocked(dial *wire.Dial) (*path, error) {
 	if dial.Primary {
 		// Bulk paths stay on the primary's rail, or within the device.
 		p.purpose, p.laneNumber, r.primary, r.targets = route.Primary, r.primaryLaneOn(rail), p, r.device.rails
-		p.expects = dial.Alone && rail.Info.Expects && r.flow.GrantsAll()
+		p.expects = dial.Whole && rail.Info.Expects && r.flow.GrantsAll()
 		if r.device.isStandby(rail) {
 			r.targets = r.rails[dial.Rail:][:1]
 		}

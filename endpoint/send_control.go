@@ -173,7 +173,7 @@ func (s *SendComm) dialNow(p *path) {
 		s.conversation.Send(wire.Message{Dial: &wire.Dial{
 			Epoch: p.epoch, Path: p.number, Primary: p.purpose == route.Primary, Probe: p.purpose == route.Probe,
 			Rail: uint8(p.timing.Route.Remote), Standby: p.byStandby, Worker: uint8(p.laneNumber), Offer: offer, Timeout: p.timing.Timeout,
-			From: p.rail.Info.Name, Alone: p.purpose == route.Primary && len(s.bulk.plan) == 0,
+			From: p.rail.Info.Name, Whole: p.purpose == route.Primary && len(s.bulk.plan) == 0 && !s.flow.KeepsSmall(),
 		}})
 	})
 	if outdated && err == nil {

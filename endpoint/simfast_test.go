@@ -12,17 +12,10 @@ import (
 // bufferName is NCCL's handle for each end's only buffer.
 const bufferName = 1
 
-// suitFastPaths changes a schedule so that its comms can have them, at one end or both.
-func suitFastPaths(random *rand.Rand, sender, receiver *shape) {
-	for _, s := range []*shape{sender, receiver} {
-		s.deviceRails, s.rail.ExtraPaths, s.rail.FastPath = 1, 0, !s.noRDMA && random.IntN(8) > 0
-	}
-}
-
-func (t *traffic) senderFastPath() *memnet.FastPath { return t.fastPaths.FastPath(t.sender.FastPath()) }
+func (t *traffic) senderFastPath() *memnet.FastPath { return t.memory.FastPath(t.sender.FastPath()) }
 
 func (t *traffic) receiverFastPath() *memnet.FastPath {
-	return t.fastPaths.FastPath(t.receiver.FastPath())
+	return t.memory.FastPath(t.receiver.FastPath())
 }
 
 func (t *traffic) send(m *message) (endpoint.Request, error) {

@@ -42,7 +42,7 @@ type postedRequest struct {
 type traffic struct {
 	listener       *endpoint.Listener
 	handle         [wire.HandleSize]byte
-	fastPaths      *memnet.Network
+	memory         *memnet.Network
 	from           *endpoint.Device
 	gpu, gpuSource bool
 	protocols      protocol.Terms
@@ -86,9 +86,9 @@ type plan struct {
 // withLL128 is what a job with no settings has. The zero value rules LL128 out.
 var withLL128 = protocol.Terms{NoLL128: "set NCCL_PROTO=^LL128"}
 
-func newTraffic(from, to *endpoint.Device, random *rand.Rand, p plan) (*traffic, error) {
+func newTraffic(memory *memnet.Network, from, to *endpoint.Device, random *rand.Rand, p plan) (*traffic, error) {
 	tags, slack, sizes := max(p.tags, 1), p.slack, p.sizes
-	t := &traffic{from: from, gpu: to.GPU() && !p.hostMemory, gpuSource: p.gpuSource, protocols: p.protocols, lateReceives: p.lateReceives, inBursts: p.inBursts}
+	t := &traffic{memory: memory, from: from, gpu: to.GPU() && !p.hostMemory, gpuSource: p.gpuSource, protocols: p.protocols, lateReceives: p.lateReceives, inBursts: p.inBursts}
 	total := 0
 	for _, size := range sizes {
 		total += size + slack
@@ -218,6 +218,9 @@ func (t *traffic) stepReceiver(random *rand.Rand) (err error) {
 		size := len(m.content)
 		if int(sizes[i]) != size || !bytes.Equal(m.destination[:size], m.content) || !all(m.destination[size:], untouched) {
 			return fmt.Errorf("message %d, of %d bytes, arrived wrong, as %d", t.received, size, sizes[i])
+		}
+		if t.memory.Expects(m.destination) {
+			return fmt.Errorf("message %d is done, and its receive is still posted", t.received)
 		}
 		copy(m.destination, bytes.Repeat([]byte{consumed}, len(m.destination)))
 		t.received++

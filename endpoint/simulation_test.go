@@ -136,6 +136,8 @@ func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s 
 	sender, receiver := randomShape(random, software, !software && random.IntN(4) == 0), randomShape(random, software, !software && random.IntN(2) == 0)
 	offloads := !software && seed%4 > 0
 	sender.rail.Offloads, receiver.rail.Offloads = offloads, offloads
+	expects := !software && seed%8 == 4
+	sender.rail.Expects, receiver.rail.Expects = expects, expects
 	sender.rail.TakesTurns = offloads && seed%2 == 0
 	rdmaWorks := software || random.IntN(3) == 0 || addFallbacks(random, &sender, &receiver)
 	if software && random.IntN(3) > 0 {
@@ -143,8 +145,10 @@ func simulate(seed uint64, options memnet.Options, edit func(*wire.Message)) (s 
 		options.RoundTrip = time.Duration(random.IntN(2)) * time.Millisecond
 	}
 	goesFast := offloads && seed%8 > 4
-	if goesFast {
-		suitFastPaths(random, &sender, &receiver)
+	for _, s := range []*shape{&sender, &receiver} {
+		if goesFast || expects && random.IntN(4) > 0 { // both want a comm of one path
+			s.deviceRails, s.rail.ExtraPaths, s.rail.FastPath = 1, 0, goesFast && !s.noRDMA && random.IntN(8) > 0
+		}
 	}
 	w, protocols := newWorld(seed, options, sender, receiver), []protocol.Terms{{}, withLL128}[random.IntN(2)]
 	if w.a.edit = edit; random.IntN(2) == 0 {

@@ -31,9 +31,9 @@ func newWorld(seed uint64, options memnet.Options, a, b shape) *world {
 
 // newTraffic also watches what the receiver's GPU sees.
 func (w *world) newTraffic(random *rand.Rand, p plan) (*traffic, error) {
-	t, err := newTraffic(w.a.device(), w.b.device(), random, p)
+	t, err := newTraffic(w.network, w.a.device(), w.b.device(), random, p)
 	own := len(w.b.device().Rails())
-	t.fastPaths, t.flushes, t.ownRails, t.standbys = w.network, t.gpu, w.b.rails[:own], w.b.rails[own:]
+	t.flushes, t.ownRails, t.standbys = t.gpu, w.b.rails[:own], w.b.rails[own:]
 	return t, err
 }
 

@@ -124,7 +124,7 @@ func TestAFarNICThatCannotWriteStrictlyNeverServes(t *testing.T) {
 
 func TestHostMemoryMovesAnywhereAndHidesNoWait(t *testing.T) {
 	s := planScenario(t, allFar, plan{sizes: []int{large}, protocols: withLL128, hostMemory: true})
-	gpu, err := newTraffic(s.a.device(), s.b.device(), s.random, plan{protocols: withLL128})
+	gpu, err := newTraffic(s.network, s.a.device(), s.b.device(), s.random, plan{protocols: withLL128})
 	require.NoError(t, err)
 	require.NoError(t, gpu.connect(s.random, s.settle))
 	s.b.setLink(0, false)

@@ -62,7 +62,7 @@ func TestThreadsShareADeviceWhilePathsBreakAndLanesFail(t *testing.T) {
 		for i := range sizes {
 			sizes[i] = random.IntN(2 << random.IntN(18))
 		}
-		flow, err := newTraffic(from, to, random, plan{tags: 3, slack: 100, sizes: sizes})
+		flow, err := newTraffic(network, from, to, random, plan{tags: 3, slack: 100, sizes: sizes})
 		require.NoError(t, err)
 		ranks.Go(func() { rank(seed, flow.sent, flow.stepSender) })
 		ranks.Go(func() {

@@ -13,7 +13,7 @@ func TestCommsAreSpreadOverTheWorkers(t *testing.T) {
 	s := newScenario(t, both, 8)
 	lanes := [][2]int{{s.sender.PrimaryLane(), s.receiver.PrimaryLane()}}
 	for range 2 {
-		more, err := newTraffic(s.a.device(), s.b.device(), s.random, plan{sizes: []int{8}})
+		more, err := newTraffic(s.network, s.a.device(), s.b.device(), s.random, plan{sizes: []int{8}})
 		require.NoError(t, err)
 		require.NoError(t, more.connect(s.random, s.settle))
 		lanes = append(lanes, [2]int{more.sender.PrimaryLane(), more.receiver.PrimaryLane()})

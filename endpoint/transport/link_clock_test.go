@@ -12,8 +12,8 @@ func TestPathsThatOverlapAreBusyOnce(t *testing.T) {
 	for _, start := range []time.Duration{0, 1<<48 - 3*time.Second, 1000 * time.Hour} {
 		var clock LinkClock
 		var last LinkReading
-		at := func(seconds time.Duration) time.Duration { return start + seconds*time.Second }
-		since := func(seconds time.Duration) [2]int {
+		at := func(seconds int) time.Duration { return start + time.Duration(seconds)*time.Second }
+		since := func(seconds int) [2]int {
 			busy, bytes := clock.Since(&last, at(seconds))
 			return [2]int{int(busy.Milliseconds()), bytes}
 		}

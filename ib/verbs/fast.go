@@ -32,12 +32,16 @@ const (
 
 // These fail to compile where C and Go differ.
 var (
-	_ [C.sizeof_struct_weft_fast_state]byte = [unsafe.Sizeof(transport.FastState{})]byte{}
-	_ [C.sizeof_struct_weft_link_clock]byte = [unsafe.Sizeof(transport.LinkClock{})]byte{}
-	_ [C.WEFT_FAST_BUFFERS]byte             = [transport.FastBuffers]byte{}
-	_ [C.WEFT_MAX_TRANSFER]struct{}         = [wire.MaxTransfer]struct{}{}
-	_ [C.WEFT_MAX_PIECE]struct{}            = [wire.MaxPiece]struct{}{}
-	_ [C.WEFT_LINE]struct{}                 = [wire.PieceAlignment]struct{}{}
+	_ [C.sizeof_struct_weft_fast_state]byte                    = [unsafe.Sizeof(transport.FastState{})]byte{}
+	_ [C.sizeof_struct_weft_link_clock]byte                    = [unsafe.Sizeof(transport.LinkClock{})]byte{}
+	_ [unsafe.Offsetof(C.struct_weft_fast_state{}.bytes)]byte  = [unsafe.Offsetof(transport.FastState{}.Bytes)]byte{}
+	_ [unsafe.Offsetof(C.struct_weft_fast_state{}.grants)]byte = [unsafe.Offsetof(transport.FastState{}.Grants)]byte{}
+	_ [C.WEFT_CLOCK_SHIFT]byte                                 = [transport.LinkClockShift]byte{}
+	_ [C.WEFT_FAST_DEPTH]byte                                  = [transport.FastDepth]byte{}
+	_ [C.WEFT_FAST_BUFFERS]byte                                = [transport.FastBuffers]byte{}
+	_ [C.WEFT_MAX_TRANSFER]struct{}                            = [wire.MaxTransfer]struct{}{}
+	_ [C.WEFT_MAX_PIECE]struct{}                               = [wire.MaxPiece]struct{}{}
+	_ [C.WEFT_LINE]struct{}                                    = [wire.PieceAlignment]struct{}{}
 )
 
 // FastSpec is what never changes for a FastPath.

@@ -5,7 +5,7 @@
 
 #include "binding.h"
 
-enum { WEFT_FAST_DEPTH = 32, WEFT_FAST_BUFFERS = 32, WEFT_FAST_PARTS = 8 };
+enum { WEFT_FAST_DEPTH = 32, WEFT_FAST_BUFFERS = 32, WEFT_FAST_PARTS = 8, WEFT_CLOCK_SHIFT = 16 };
 
 // The ID of each of its requests has this bit. Below are its count of requests, and then Posted, both as they are after that one.
 #define WEFT_FAST_ID (UINT64_C(1) << 62)

@@ -5,8 +5,7 @@
 
 // move_clock is transport.LinkClock's Begin for a step of 1, and its End for one of -1.
 static void move_clock(struct weft_fast *f, int step) {
-	enum { SHIFT = 16 };
-	uint64_t now = (uint64_t)weft_fast_now(f) << SHIFT, old = __atomic_load_n(&f->link->word, __ATOMIC_RELAXED), new;
+	uint64_t now = (uint64_t)weft_fast_now(f) << WEFT_CLOCK_SHIFT, old = __atomic_load_n(&f->link->word, __ATOMIC_RELAXED), new;
 	do {
 		new = old + step;
 		if ((uint16_t)old == 0) new -= now;

@@ -116,8 +116,8 @@ type Dial struct {
 	Epoch   uint32 `json:"epoch"`
 	Path    uint32 `json:"path"` // the sender's number for it
 	Primary bool   `json:"primary,omitempty"`
-	// Alone says that a primary path will have no bulk path beside it.
-	Alone bool `json:"alone,omitempty"`
+	// Whole says that a primary path has no bulk path beside it, and no small message to repeat.
+	Whole bool `json:"whole,omitempty"`
 	// Probe says that the path only shows whether its route works.
 	Probe bool  `json:"probe,omitempty"`
 	Rail  uint8 `json:"rail"` // a place in the receiver's terms

@@ -53,3 +53,12 @@ func (l *lane) announceEarly(p *path, h *header) bool {
 func (l *lane) isEarly(op *operation) bool {
 	return op.kind == receivePiece && l.early[op.tagOrData].op == op
 }
+
+// cancelEarly asks for the receives back for which no piece has been promised.
+func (l *lane) cancelEarly() {
+	for _, early := range l.early {
+		if early.op != nil && l.broken == nil {
+			l.ep.Cancel(early.op.context)
+		}
+	}
+}

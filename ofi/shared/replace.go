@@ -55,6 +55,7 @@ func (p *path) replaceCondemned() error {
 
 func (p *path) shutDownOthers() {
 	l := p.lane
+	l.cancelEarly()
 	var others []*path
 	for _, other := range l.paths {
 		other.signal(stopHeader)

@@ -22,6 +22,9 @@ type unacked struct {
 // NextSmall fills op with the next small message for the primary path, if there is one.
 func (s *Sender) NextSmall(op *Op) bool { return s.unacked.next(op) }
 
+// KeepsSmall reports whether any small message awaits its acknowledgement.
+func (s *Sender) KeepsSmall() bool { return s.unacked.kept.len() > 0 }
+
 // UsesCredit reports whether small messages hold a good part of their credit.
 func (s *Sender) UsesCredit() bool { return s.unacked.spent-s.unacked.released > wire.Window/8 }
 

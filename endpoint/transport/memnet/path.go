@@ -29,7 +29,8 @@ type path struct {
 	placing wire.Piece
 	inbox   inbox
 
-	fast *FastPath // the last to start
+	expected []expectation
+	fast     *FastPath // the last to start
 }
 
 type packet struct {
@@ -182,7 +183,9 @@ func (p *path) arrive(k *packet, upTo int) {
 		}
 	}
 	if k.landed = upTo; upTo == len(k.data) && !to.closed && !to.broken {
-		k.taken = event.Kind != transport.Down
+		if k.taken = event.Kind != transport.Down; event.Kind == transport.Landed {
+			to.meetExpectation(k.notice)
+		}
 		to.lane.post(event)
 	}
 }
