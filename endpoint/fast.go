@@ -25,21 +25,24 @@ type commMutex struct {
 }
 
 // Lock stops the fast path.
-func (m *commMutex) Lock() {
-	if m.SpinMutex.Lock(); m.fast.Load() != nil {
-		m.stopFastPath()
-	}
+func (m *commMutex) Lock() { m.lock() }
+
+// lock reports whether a fast path was running until now.
+func (m *commMutex) lock() (wasRunning bool) {
+	m.SpinMutex.Lock()
+	return m.fast.Load() != nil && m.stopLocked()
 }
 
-func (m *commMutex) stopFastPath() {
-	stopped := false
+func (m *commMutex) stopLocked() (wasRunning bool) {
+	f, stopped := m.fast.Load(), false
 	defer func() {
 		if m.fast.Store(nil); !stopped { // it has panicked, before the caller could defer this
 			m.Unlock()
 		}
 	}()
-	m.fast.Load().stopLocked()
+	f.stopLocked()
 	stopped = true
+	return f.state.WasRunning
 }
 
 // fastPath is the engine's side of one. The comm's lock guards it.
@@ -64,13 +67,15 @@ func (c *comm) FastPath() *sys.FastPath {
 
 // stopFastPath gives a data call the comm's requests back.
 func (c *comm) stopFastPath() (wasRunning bool) {
-	if wasRunning = c.mu.fast.Load() != nil; wasRunning {
-		c.locked(func() {})
+	if c.mu.fast.Load() == nil {
+		return false
 	}
+	wasRunning = c.mu.lock()
+	c.mu.Unlock()
 	return wasRunning
 }
 
-// leaveFastPath precedes a send or a receive. One that a fast path has declined is seldom the last of its kind.
+// leaveFastPath precedes a send or a receive. One that a running fast path has declined is seldom the last of its kind.
 func (c *comm) leaveFastPath() {
 	if c.stopFastPath() {
 		c.mayGoFast.Store(false)

@@ -292,7 +292,9 @@ func (w *world) repairAndFinish(flows []*traffic) error {
 		return err
 	}
 	repairAll()
-	w.settle()
+	if _, reached := w.until(time.Minute, func() bool { return len(w.a.engine.Snapshot().Waits) == 0 }); !reached {
+		return errors.New("a send that has arrived is never acknowledged")
+	}
 	for _, flow := range flows {
 		err = errors.Join(err, flow.checkNoLateWrite(), flow.close())
 	}

@@ -12,6 +12,8 @@ import (
 const (
 	// FastDepth is how many messages it holds. Message s has place s%FastDepth, and its request is numbered one more.
 	FastDepth = 32
+	// FastUnacked is how many of its sends may await the receiver's acknowledgement, which comes with the next grant.
+	FastUnacked = 2 * FastDepth
 	// FastBuffers is how many registrations it knows.
 	FastBuffers = 32
 	// NoBuffer stands for the one that an empty message may leave out.
@@ -67,12 +69,16 @@ type FastState struct {
 
 	// Heard says that something has come from the peer or its NIC.
 	Heard bool
+	// WasRunning says that it had not stopped by itself.
+	WasRunning bool
 	// Bytes counts the payload that has been posted, or at the receiver has landed.
 	Bytes uint64
 
 	Messages [FastDepth]FastMessage
 	// Grants holds those from Posted to Granted.
 	Grants [FastDepth]FastGrant
+	// Sizes holds those of the sends from Acked on.
+	Sizes [FastUnacked]uint32
 }
 
 // FastMessage is one send or receive.

@@ -74,8 +74,9 @@ static int post_locked(struct weft_fast *f, uint64_t data, uint64_t size, int ta
 	struct weft_fast_message *m = weft_fast_message(f, s->taken);
 	int buffer = find_buffer(f, name, data, size);
 	if (buffer < 0 || tag != s->tag || m->open || size > (f->sends ? WEFT_MAX_PIECE : WEFT_MAX_TRANSFER)) return 0;
-	if (f->sends && s->taken - s->acked >= WEFT_FAST_DEPTH) return 0;
+	if (f->sends && s->taken - s->acked >= WEFT_FAST_UNACKED) return 0;
 	*m = (struct weft_fast_message){data - f->buffers[buffer].address, s->taken, size, buffer, true};
+	s->sizes[s->taken % WEFT_FAST_UNACKED] = size;
 	int request = s->taken++ % WEFT_FAST_DEPTH + 1;
 
 	note_call(f);
@@ -183,6 +184,7 @@ bool weft_fast_start(struct weft_fast *f, int64_t now) {
 
 int weft_fast_stop(struct weft_fast *f) {
 	weft_queue_lock(f->queue);
+	f->state.was_running = f->running;
 	weft_fast_halt(f);
 	weft_queue_unlock(f->queue);
 	return f->error;

@@ -5,7 +5,7 @@
 
 #include "binding.h"
 
-enum { WEFT_FAST_DEPTH = 32, WEFT_FAST_BUFFERS = 32, WEFT_FAST_PARTS = 8, WEFT_CLOCK_SHIFT = 16 };
+enum { WEFT_FAST_DEPTH = 32, WEFT_FAST_UNACKED = 64, WEFT_FAST_BUFFERS = 32, WEFT_FAST_PARTS = 8, WEFT_CLOCK_SHIFT = 16 };
 
 // The ID of each of its requests has this bit. Below are its count of requests, and then Posted, both as they are after that one.
 #define WEFT_FAST_ID (UINT64_C(1) << 62)
@@ -15,7 +15,7 @@ struct weft_fast_state {
 	int32_t tag;
 	uint32_t taken, granted, posted, done, acked, received, released;
 	uint8_t name_shift;
-	bool heard;
+	bool heard, was_running;
 	uint64_t bytes;
 	struct weft_fast_message {
 		uint64_t offset;
@@ -28,6 +28,7 @@ struct weft_fast_state {
 		uint32_t key, size;
 		uint8_t buffer;
 	} grants[WEFT_FAST_DEPTH];
+	uint32_t sizes[WEFT_FAST_UNACKED];
 };
 
 // The answers of a test, as in exports/watch.h.

@@ -192,6 +192,7 @@ func connectOnANewThread(p *inprocess.Plugin) {
 
 // BenchmarkConnectingBesideTraffic shows how much 100 new connections slow a busy one, when each
 // firmware command takes 300 us. As in NCCL, one thread makes them all, and another moves the data.
+// The stranger is another copy of the library, and so shows what the machine's shared cores and caches cost.
 func BenchmarkConnectingBesideTraffic(b *testing.B) {
 	fabric := softnic.New(b, softnic.Server(softnic.MLX5, 2))
 	library := os.Getenv(libraryVariable)
@@ -199,24 +200,35 @@ func BenchmarkConnectingBesideTraffic(b *testing.B) {
 		library = harness.PlainLibrary(b)
 	}
 	harness.Isolated{Env: fabric.Hosts[0].Env(libraryVariable + "=" + library)}.Bench(b, func() {
-		p := inprocess.Load(b, library)
+		fabric.SplitLocks() // or else each post would wait for the software NICs' own lock, which commands take
+		p, stranger := inprocess.Load(b, library), inprocess.LoadCopy(b, library)
 		busy := p.Link()
 		m := busy.NewMessage(8)
 		fabric.Set(func(k *softnic.Knobs) {
 			softnic.TakeNoTime(k)
 			k.CommandTime = 300 * time.Microsecond
 		})
-		var quiet, connecting, slowdown []float64
-		for range 7 {
-			alone := timeMessages(b, busy, m, func() { time.Sleep(400 * time.Millisecond) })
-			beside := timeMessages(b, busy, m, func() {
+		whileConnecting := func(p *inprocess.Plugin) float64 {
+			var links []inprocess.Link
+			took := timeMessages(b, busy, m, func() {
 				for range 100 {
-					p.Link()
+					links = append(links, p.Link())
 				}
 			})
-			quiet, connecting, slowdown = append(quiet, alone), append(connecting, beside), append(slowdown, 100*(beside/alone-1))
+			for _, l := range links {
+				l.Close()
+			}
+			return took
 		}
-		for unit, values := range map[string][]float64{"ns-quiet": quiet, "ns-connecting": connecting, "%-slower": slowdown} {
+		figures := map[string][]float64{}
+		for range 15 {
+			quiet := timeMessages(b, busy, m, func() { time.Sleep(400 * time.Millisecond) })
+			figures["ns-quiet"] = append(figures["ns-quiet"], quiet)
+			for unit, connecting := range map[string]*inprocess.Plugin{"%-slower": p, "%-slower-beside-a-stranger": stranger} {
+				figures[unit] = append(figures[unit], 100*(whileConnecting(connecting)/quiet-1))
+			}
+		}
+		for unit, values := range figures {
 			slices.Sort(values)
 			b.ReportMetric(values[len(values)/2], unit)
 		}

@@ -34,7 +34,7 @@ func (s *Sender) SuitsFastPath() bool {
 func (s *Sender) FastState(state *transport.FastState) bool {
 	unacked := &s.confirmed.sizes
 	isIdle := s.waiting.len()+s.writing.len()+s.ready.len()+s.unacked.kept.len() == 0
-	if !isIdle || s.state != sending || !s.sequences.used || max(unacked.len(), s.grants.len()) >= transport.FastDepth {
+	if !isIdle || s.state != sending || !s.sequences.used || unacked.len() > transport.FastDepth || s.grants.len() > transport.FastDepth {
 		return false
 	}
 	*state = s.sequences.startState(unacked.len())
@@ -43,7 +43,7 @@ func (s *Sender) FastState(state *transport.FastState) bool {
 		if send.key != keyOf(state, state.Acked+uint32(i)) {
 			return false
 		}
-		state.Message(send.key.Seq).Size = uint32(send.value)
+		state.Sizes[send.key.Seq%transport.FastUnacked] = uint32(send.value)
 	}
 	for ; int(state.Granted-state.Posted) < s.grants.len(); state.Granted++ {
 		grant := &s.grants.at(int(state.Granted - state.Posted)).value
@@ -62,7 +62,7 @@ func (s *Sender) TakeOver(state *transport.FastState, open FastRequest[Send], en
 	s.confirmed.sizes.clear()
 	s.confirmed.stalled, s.confirmed.since = 0, time.Time{}
 	for seq := state.Acked; wire.Before(seq, state.Done); seq++ {
-		s.confirmed.sizes.add(keyOf(state, seq), int(state.Message(seq).Size))
+		s.confirmed.sizes.add(keyOf(state, seq), int(state.Sizes[seq%transport.FastUnacked]))
 	}
 	for i := range state.Messages {
 		if m := &state.Messages[i]; m.Open && wire.Before(m.Seq, state.Done) {

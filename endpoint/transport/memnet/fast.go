@@ -41,7 +41,8 @@ func (p *path) StartFast(spec *transport.FastSpec, state *transport.FastState) *
 
 // StopFast implements transport.FastPather.
 func (p *path) StopFast(state *transport.FastState) error {
-	p.fast.running, *state = false, p.fast.state
+	*state = p.fast.state
+	state.WasRunning, p.fast.running = p.fast.running, false
 	p.lane.rail.network.handedOver += int(state.Taken - state.Done)
 	return nil
 }
@@ -54,7 +55,7 @@ func (f *FastPath) Post(name uint64, data []byte, tag int32) int {
 	s := &f.state
 	buffer := slices.IndexFunc(f.spec.Buffers, func(b transport.FastBuffer) bool { return b.Name == name })
 	m := s.Message(s.Taken)
-	if buffer < 0 || tag != s.Tag || m.Open || f.path.dials && s.Taken-s.Acked >= transport.FastDepth {
+	if buffer < 0 || tag != s.Tag || m.Open || f.path.dials && s.Taken-s.Acked >= transport.FastUnacked {
 		return 0
 	}
 	*m = transport.FastMessage{Seq: s.Taken, Size: uint32(len(data)), Buffer: transport.NoBuffer, Open: true}
@@ -62,6 +63,7 @@ func (f *FastPath) Post(name uint64, data []byte, tag int32) int {
 		m.Buffer = uint8(buffer)
 		m.Offset, _ = sys.Offset(f.spec.Buffers[buffer].Bytes, data)
 	}
+	s.Sizes[s.Taken%transport.FastUnacked] = m.Size
 	s.Taken++
 	return int(m.Seq%transport.FastDepth) + 1
 }
