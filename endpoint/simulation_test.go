@@ -292,7 +292,7 @@ func (w *world) repairAndFinish(flows []*traffic) error {
 		return err
 	}
 	repairAll()
-	if _, reached := w.until(time.Minute, func() bool { return len(w.a.engine.Snapshot().Waits) == 0 }); !reached {
+	if _, reached := w.until(simStall/2, func() bool { return len(w.a.engine.Snapshot().Waits) == 0 }); !reached {
 		return errors.New("a send that has arrived is never acknowledged")
 	}
 	for _, flow := range flows {

@@ -18,7 +18,6 @@ import (
 	"weft/ib/verbs"
 	"weft/internal/monitor"
 	"weft/internal/tool/nccl"
-	"weft/test/internal/harness"
 	"weft/test/internal/inprocess"
 	"weft/test/internal/softnic"
 )
@@ -106,13 +105,13 @@ func TestAFastPathOutlastsItsCounts(t *testing.T) {
 	})
 }
 
-// With -faults, the kinds come round again.
+// Each fault strikes the sender, and then the receiver.
 func TestAFaultUnderAFastPathLosesNothing(t *testing.T) {
-	for nth := range max(*harness.FaultCount, 2*len(faults)) {
+	for nth := range 2 * len(faults) {
 		f, profile := faults[nth%len(faults)], softnic.Profiles[nth%len(softnic.Profiles)]
 		t.Run(fmt.Sprint(nth, " ", f.name, " on ", profile.Name), func(t *testing.T) {
 			onHost(t, softnic.WithoutGPUs(profile, 4), []string{quickRetries, "NCCL_WEFT_STDERR=0"}, func(h *softnic.Host) {
-				p, struck := load(t), h.NICs[nth/len(faults)%2]
+				p, struck := load(t), h.NICs[nth/len(faults)]
 				p.ExpectsWarnings = true
 				b := newBursts(t, p.Link(), uint64(nth), 20<<10)
 				inprocess.Await(t, "a busy fast path", func() bool {
