@@ -10,6 +10,7 @@ from argparse import Namespace
 from pathlib import Path
 from xml.etree import ElementTree
 
+import by_turns
 import chart
 import collectives
 import compat
@@ -184,6 +185,22 @@ class VerbsPart(unittest.TestCase):
         ):
             with self.subTest(problem):
                 self.assertIn(problem, verbs.problem_of(check, Outcome(self.LOG.replace(old, new), "")))
+
+    def test_turns_count_only_if_each_side_has_its_transport(self) -> None:
+        script = """
+            for side in "$BY_TURNS_0_1" "$BY_TURNS_1_1"; do
+                case $NCCL_NET$side in NCCL_NET_PLUGIN=none*) net=IB ;; *) net=$WEFT_SHOWS ;; esac
+                echo "[send] via NET/$net/0"
+            done
+            for ours in 9.0 9.5 30.0; do echo "round 8 B 10.0 us and $ours us"; done
+        """
+        for shown, line in {"weft": "takes 0.950 (0.900 to 3.000) of NCCL's 10.0 us at 8 B", "IB": "shows channels by ['IB']"}.items():
+            with tempfile.TemporaryDirectory() as folder:
+                results = Results(Path(folder), {}, {})
+                args = Namespace(sizes=[8], timeout=30, plugin=Path(__file__))
+                runner = verbs.Runner(args, results, Path(folder), ["/bin/sh", "-c", script], [], {"NCCL_NET": "weft", "WEFT_SHOWS": shown})
+                runner.take_turns(by_turns.Program(Path("by_turns"), []), verbs.WEFT, 1)
+                self.assertIn(line, results.report())
 
     def test_counts_get_tables_and_more_operations_on_gpu_memory_fail(self) -> None:
         with tempfile.TemporaryDirectory() as folder:

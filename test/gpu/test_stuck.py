@@ -26,7 +26,7 @@ class Reports(unittest.TestCase):
 
 class Cost(unittest.TestCase):
     def failures(self, small: float, large: float) -> list[str]:
-        rounds = f"round 8 B 20.0 us without {small} us with\nround 1048576 B 200.0 us without {large} us with\n"
+        rounds = f"round 8 B 20.0 us and {small} us\nround 1048576 B 200.0 us and {large} us\n"
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
             results = Results(Path(folder), {}, {})
             profiler_cost.judge("cost", 9 * rounds, results)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
+import statistics
+import time
 from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
 
+import by_turns
 import compat
 import failover
 import speed
 import tables
 import toolkit
 from contenders import Contender
-from processes import Launch, Outcome
+from processes import Launch, Outcome, run_together
 from results import Results
 
 SETTINGS = {
@@ -31,6 +34,8 @@ WEFT, IB = Contender("weft", {}), Contender("ib", {"NCCL_NET": "IB"})
 SIZES = {**failover.SIZES, "LL128": [8, 64 << 10, 1 << 20, 8 << 20]}
 # Each of softhost's three faults strikes each rank.
 FAULTS = 6
+# How long weft and NCCL's transport take turns, for each of --rounds.
+TURN_SECONDS = 20
 
 CHANNEL = re.compile(r"\[(?:send|receive)\] via NET/(\w+)/\d+(/GDRDMA)?")
 SUMMARY = re.compile(r"\d+ all-reduces are exact after \d+ faults")
@@ -84,6 +89,14 @@ def problem_of(check: Check, outcome: Outcome) -> str:
     return wrong_channels(outcome.output, check.transport, check.memory)
 
 
+def describe_turns(output: str, size: int) -> str:
+    """Returns weft's time beside that of NCCL's transport, which is the first side."""
+    rounds = by_turns.rounds_of(output, size)
+    low, middle, high = by_turns.median_with_bounds([ours / theirs for theirs, ours in rounds])
+    return (f"{middle:.3f} ({low:.3f} to {high:.3f}) of NCCL's {statistics.median(theirs for theirs, _ in rounds):.1f} us "
+            f"at {tables.size_name(size)}, in {len(rounds)} rounds")
+
+
 @dataclass(frozen=True)
 class Runner:
     args: Namespace
@@ -116,6 +129,24 @@ class Runner:
         launches = {label: self.launch(contender, self.args.sizes, "-timed") for label, contender in by_label.items()}
         speed.interleave(launches, rounds, self.args, self.results, lambda label, output: wrong_channels(output, by_label[label], memory))
 
+    def take_turns(self, program: by_turns.Program, weft: Contender, seconds: int) -> None:
+        """Separate runs differ by a fifth, so only turns within one process show a few percent."""
+        name, started = f"Verbs by turns, {weft.label}", time.monotonic()
+        environment = speed.environment_of(weft, self.base | MEMORIES["host"], self.args.plugin, self.scratch)
+        del environment["NCCL_NET"]  # NCCL would read it for every communicator, and so for both sides
+        sides = [
+            [{"NCCL_NET_PLUGIN": plugins[rank], "NCCL_IB_HCA": SETTINGS[f"TWO_RANKS_HCA_{rank}"]} for rank in (0, 1)]
+            for plugins in (["none"] * 2, [environment[f"TWO_RANKS_PLUGIN_{rank}"] for rank in (0, 1)])
+        ]
+        launch = program.launch(seconds, self.args.sizes, sides, environment)
+        (outcome,) = run_together([Launch([*self.softhost, "-timed", *launch.command], launch.environment)], seconds + self.args.timeout)
+        self.results.log(name, by_turns.without_info(outcome.output), time.monotonic() - started)
+        shown = {net + suffix for net, suffix in CHANNEL.findall(outcome.output)}
+        if outcome.problem or shown != {"IB", "weft"}:
+            self.results.fail(name, outcome.problem or f"NCCL's log shows channels by {sorted(shown)}", outcome.output)
+        else:
+            self.results.passed += [f"{name}: it takes {describe_turns(outcome.output, size)}." for size in self.args.sizes]
+
     def judge_gpu_operations(self) -> None:
         for size in self.args.sizes:
             ours, theirs = (tables.select(self.results.samples, f"{t.label}-gpu", size) for t in (WEFT, IB))
@@ -135,4 +166,8 @@ def run(args: Namespace, base: dict[str, str], scratch: Path, results: Results) 
     # Each operation on GPU memory waits for CUDA, so only the counts mean much, and one round gives those.
     r.compare("gpu", [WEFT, IB], 1)
     r.judge_gpu_operations()
-    r.compare("host", [WEFT, IB, *(added for added in args.add if added.is_weft)], args.rounds)
+    added = [contender for contender in args.add if contender.is_weft]
+    r.compare("host", [WEFT, IB, *added], args.rounds)
+    program = by_turns.Program.build(toolkit.find_cuda(args.cuda), toolkit.find_nccl(args.nccl), scratch)
+    for weft in (WEFT, *added):
+        r.take_turns(program, weft, TURN_SECONDS * args.rounds)

@@ -1,9 +1,9 @@
-// Times a two-rank all-reduce with weft's profiler and with NCCL_PROFILER_PLUGIN=none, on a single GPU.
-// profiler_cost.py builds and drives it.
+// Times a two-rank all-reduce under two sets of settings, called sides, on a single GPU. by_turns.py builds and drives it.
+// BY_TURNS_<side>_<rank> holds a rank's settings, one on a line.
 //
-// The difference is far smaller than that between two runs, so both are in this process and take turns every few
+// The difference is far smaller than that between two runs, so both sides are in this process and take turns every few
 // milliseconds. As in two_ranks.cc, each rank has its own copy of libnccl. Where a thread happens to run matters
-// more than the profiler does, so each is bound to a core, and every round makes new communicators.
+// more than the settings do, so each is bound to a core, and every round makes new communicators.
 #include <cuda_runtime.h>
 #include <dlfcn.h>
 #include <nccl.h>
@@ -14,16 +14,15 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <sstream>
+#include <string>
 #include <thread>
 #include <vector>
 
 #include "must.h"
 
 constexpr int kTurns = 9;
-constexpr struct {
-  size_t bytes;
-  int calls;
-} kBatches[] = {{8, 256}, {1 << 20, 24}};
 // At first weft times more calls than it does in the long run.
 constexpr int kWarmUpCalls = 1024;
 
@@ -35,19 +34,22 @@ struct Nccl {
   ncclComm_t solo, comm;
 };
 
-static Nccl copies[2][2];  // by whether it has the profiler, and by rank
+static Nccl copies[2][2];  // by side and rank
+static std::vector<size_t> sizes;
 static ncclUniqueId id;
 static std::barrier<> both{2};
 
-// NCCL reads these at its first communicator, which stays open so that it keeps the plugins.
-static Nccl load(const char *library, const char *network, const char *profiler, int rank) {
+// NCCL reads the settings at its first communicator, which stays open so that it keeps the plugins.
+static Nccl load(const char *library, int side, int rank) {
   void *handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
   MUST(!handle);
   Nccl k{(decltype(k.uniqueId))dlsym(handle, "ncclGetUniqueId"), (decltype(k.initRank))dlsym(handle, "ncclCommInitRank"),
          (decltype(k.allReduce))dlsym(handle, "ncclAllReduce"), (decltype(k.destroy))dlsym(handle, "ncclCommDestroy")};
   setenv("NCCL_HOSTID", rank ? "host1" : "host0", 1);
-  setenv("NCCL_NET_PLUGIN", network, 1);
-  setenv("NCCL_PROFILER_PLUGIN", profiler, 1);
+  const char *text = getenv(("BY_TURNS_" + std::to_string(side) + "_" + std::to_string(rank)).c_str());
+  MUST(!text);
+  std::istringstream settings(text);
+  for (std::string line; std::getline(settings, line);) MUST(putenv(strdup(line.c_str())));
   MUST(k.uniqueId(&id));
   MUST(k.initRank(&k.solo, 1, id, 0));
   return k;
@@ -74,7 +76,7 @@ static void runRank(int rank, int seconds) {
   void *data;
   MUST(cudaSetDevice(0));
   MUST(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  MUST(cudaMalloc(&data, 1 << 20));
+  MUST(cudaMalloc(&data, std::ranges::max(sizes)));
   auto microsecondsEach = [&](Nccl &k, size_t bytes, int calls) {
     both.arrive_and_wait();
     auto start = std::chrono::steady_clock::now();
@@ -95,12 +97,13 @@ static void runRank(int rank, int seconds) {
       bindTo(2 * rank + 1);
       microsecondsEach(k, 8, kWarmUpCalls);
     }
-    for (auto [bytes, calls] : kBatches) {
+    for (size_t bytes : sizes) {
+      int calls = std::clamp<size_t>((24 << 20) / bytes, 4, 256);
       std::vector<double> times[2];
       for (int turn = 0; turn < kTurns; turn++)
         for (int side : order) times[side].push_back(microsecondsEach(copies[side][rank], bytes, calls));
       for (auto &side : times) std::ranges::sort(side);
-      if (rank == 0) printf("round %zu B %.3f us without %.3f us with\n", bytes, times[0][kTurns / 2], times[1][kTurns / 2]);
+      if (rank == 0) printf("round %zu B %.3f us and %.3f us\n", bytes, times[0][kTurns / 2], times[1][kTurns / 2]);
     }
     if (rank == 0) more = std::chrono::steady_clock::now() < end;
     both.arrive_and_wait();
@@ -109,8 +112,9 @@ static void runRank(int rank, int seconds) {
 }
 
 int main(int argc, char **argv) {
-  if (argc != 10) {
-    fprintf(stderr, "usage: profiler_cost SECONDS NETWORK NETWORK WEFT WEFT LIBNCCL LIBNCCL LIBNCCL LIBNCCL\n");
+  for (int i = 6; i < argc; i++) sizes.push_back(strtoull(argv[i], nullptr, 0));
+  if (sizes.empty() || std::ranges::min(sizes) == 0) {
+    fprintf(stderr, "usage: by_turns SECONDS LIBNCCL LIBNCCL LIBNCCL LIBNCCL BYTES...\n");
     return 2;
   }
   // Loading a kernel or connecting later would wait on the other rank's running kernel.
@@ -118,7 +122,7 @@ int main(int argc, char **argv) {
   setenv("NCCL_RUNTIME_CONNECT", "0", 1);
   setlinebuf(stdout);
   for (int side : {0, 1})
-    for (int rank : {0, 1}) copies[side][rank] = load(argv[6 + 2 * side + rank], argv[2 + rank], side ? argv[4 + rank] : "none", rank);
+    for (int rank : {0, 1}) copies[side][rank] = load(argv[2 + 2 * side + rank], side, rank);
   std::jthread other(runRank, 1, atoi(argv[1]));
   runRank(0, atoi(argv[1]));
 }
