@@ -81,6 +81,7 @@ func TestDoorbellsAndCompletionsOfAMessage(t *testing.T) {
 					assert.LessOrEqual(t, lone.Completions, 3*messages+messages/64, "%d B", size)
 					assert.Less(t, loaded.Doorbells, 2*messages, "%d B", size)
 					assert.Less(t, loaded.Completions, 2*messages, "%d B", size)
+					t.Logf("%d B: %.2f doorbells and %.2f completions under load", size, float64(loaded.Doorbells)/messages, float64(loaded.Completions)/messages)
 				}
 			})
 		})
