@@ -180,7 +180,7 @@ func (s *SendComm) fastStateLocked(_ *path, state *transport.FastState) bool {
 
 func (s *SendComm) takeOverLocked(f *fastPath) error {
 	p := f.path
-	err := s.flow.TakeOver(&f.state, openRequests(f, &s.requests), func(op *flow.Op) {
+	err := s.flow.TakeOver(&f.state, openRequests(f, &s.requests), func(op flow.Op) {
 		f.writes = append(f.writes, p.ledger.Enter(op.Hold, op.Key, len(op.Data)))
 		p.pieces++
 		p.takeOverTransitLocked(len(op.Data))

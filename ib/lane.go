@@ -112,8 +112,9 @@ func (l *lane) open() (err error) {
 		return explainLockLimit(err, l.entries*entryBytes)
 	}
 	if l.rail.info.FastPath {
-		l.claimed += l.entries / 16
-		l.completions.ReserveForFastPaths(l.entries / 16)
+		reserved := l.entries / 16
+		l.claimed += reserved
+		l.completions.ReserveForFastPaths(reserved)
 	}
 	if l.sleeper, err = sys.NewSleeper(l.completions.Descriptor()); err != nil {
 		return err

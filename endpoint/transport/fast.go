@@ -40,8 +40,8 @@ type FastSpec struct {
 	Link       *LinkClock
 	LeastTimed int
 	Now        time.Duration
-	// These are the lane's. A fast path sets Polled at each call. While Scheduled is
-	// set it asks for a poll of the lane, and while Asleep is set it puts off no post.
+	// These are the lane's. A fast path sets Polled at each call that finds no work for the engine.
+	// While Scheduled is set it asks for a poll of the lane, and while Asleep is set it puts off no post.
 	Polled, Scheduled, Asleep *atomic.Bool
 }
 

@@ -33,8 +33,8 @@ func (p *path) Expect(piece wire.PieceID, memory []byte, in transport.Region) {
 }
 
 // announceEarly takes a header, and reports whether its piece has had a receive already. p is nil if the path is closed.
-func (l *lane) announceEarly(p *path, h *header) bool {
-	tag, length := pieceTag(h.to, h.piece), int(h.length)
+func (l *lane) announceEarly(p *path, h *header, tag uint64) bool {
+	length := int(h.length)
 	early, found := l.early[tag]
 	delete(l.early, tag)
 	switch {
@@ -57,8 +57,8 @@ func (l *lane) isEarly(op *operation) bool {
 // cancelEarly asks for the receives back for which no piece has been promised.
 func (l *lane) cancelEarly() {
 	for _, early := range l.early {
-		if early.op != nil && l.broken == nil {
-			l.ep.Cancel(early.op.context)
+		if early.op != nil {
+			l.cancel(early.op)
 		}
 	}
 }

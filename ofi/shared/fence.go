@@ -108,8 +108,8 @@ func (p *path) withdrawPieces() {
 	for _, op := range l.operations.all {
 		switch {
 		case op.path != p || l.broken != nil:
-		case op.state == posted && op.kind == receivePiece && !l.isGreeting():
-			l.ep.Cancel(op.context)
+		case op.state == posted && op.kind == receivePiece:
+			l.cancel(op)
 		case op.state == queued && (op.kind == receivePiece || op.kind == sendPiece):
 			l.broken = l.withdraw(op)
 		}

@@ -46,6 +46,13 @@ func (op *operation) remote() libfabric.Remote {
 	return libfabric.Remote{Peer: op.path.peer, Address: op.target.Address, Key: op.target.Key}
 }
 
+// cancel asks for a posted receive back, if the provider may be entered.
+func (l *lane) cancel(op *operation) {
+	if l.broken == nil && !l.isGreeting() {
+		l.ep.Cancel(op.context)
+	}
+}
+
 // postOrBusy is for what the engine will offer again.
 func (l *lane) postOrBusy(op *operation) error {
 	err := l.post(op)

@@ -39,7 +39,8 @@ func (l *lane) expectPiece(p *path, h *header) error {
 		p.fail(protocolError("a tagged piece of %d bytes", h.length))
 		return nil
 	}
-	if l.announceEarly(p, h) {
+	tag := pieceTag(h.to, h.piece)
+	if l.announceEarly(p, h, tag) {
 		return nil
 	}
 	in, memory := l.rail.resolve(h.target, int(h.length))
@@ -47,13 +48,13 @@ func (l *lane) expectPiece(p *path, h *header) error {
 		p.fail(protocolError("a piece of %d bytes at offset %d lies in no writable region", h.length, h.target.Address))
 	}
 	if p == nil || p.failure != nil {
-		return l.discard(p, pieceTag(h.to, h.piece))
+		return l.discard(p, tag)
 	}
 	op, err := l.newOperation(receivePiece, p)
 	if err != nil {
 		return err
 	}
-	op.memory, op.region, op.tagOrData, op.piece = memory, in, pieceTag(h.to, h.piece), h.piece
+	op.memory, op.region, op.tagOrData, op.piece = memory, in, tag, h.piece
 	return l.postOrQueue(op)
 }
 

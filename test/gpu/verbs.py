@@ -69,9 +69,13 @@ CHECKS = [
 ]
 
 
+def channels_of(output: str) -> set[str]:
+    return {net + suffix for net, suffix in CHANNEL.findall(output)}
+
+
 def wrong_channels(output: str, transport: Contender, memory: str) -> str:
     """Returns why NCCL's log does not show this transport and memory on every channel, or an empty string."""
-    shown = {net + suffix for net, suffix in CHANNEL.findall(output)}
+    shown = channels_of(output)
     wanted = ("weft" if transport.is_weft else "IB") + ("/GDRDMA" if memory == "gpu" else "")
     return "" if shown == {wanted} else f"NCCL's log shows channels by {sorted(shown)}, and not only by {wanted}"
 
@@ -141,7 +145,7 @@ class Runner:
         launch = program.launch(seconds, self.args.sizes, sides, environment)
         (outcome,) = run_together([Launch([*self.softhost, "-timed", *launch.command], launch.environment)], seconds + self.args.timeout)
         self.results.log(name, by_turns.without_info(outcome.output), time.monotonic() - started)
-        shown = {net + suffix for net, suffix in CHANNEL.findall(outcome.output)}
+        shown = channels_of(outcome.output)
         if outcome.problem or shown != {"IB", "weft"}:
             self.results.fail(name, outcome.problem or f"NCCL's log shows channels by {sorted(shown)}", outcome.output)
         else:

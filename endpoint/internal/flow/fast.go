@@ -57,7 +57,7 @@ func (s *Sender) FastState(state *transport.FastState) bool {
 }
 
 // TakeOver follows the stop of a fast path. It passes each piece in flight to enter, oldest first.
-func (s *Sender) TakeOver(state *transport.FastState, open FastRequest[Send], enter func(*Op)) (err error) {
+func (s *Sender) TakeOver(state *transport.FastState, open FastRequest[Send], enter func(Op)) (err error) {
 	s.grants.clear()
 	s.confirmed.sizes.clear()
 	s.confirmed.stalled, s.confirmed.since = 0, time.Time{}
@@ -76,9 +76,10 @@ func (s *Sender) TakeOver(state *transport.FastState, open FastRequest[Send], en
 		r.start(keyOf(state, seq), buffer, data)
 		s.write(r)
 		s.Cut(0, 0, 0)
-		s.nextPiece(&s.takenOver)
+		var op Op
+		s.nextPiece(&op)
 		r.arrived = wire.Before(seq, state.Acked)
-		enter(&s.takenOver)
+		enter(op)
 	}
 	s.sequences.current.Seq = state.Posted
 	for seq := state.Posted; seq != state.Granted; seq++ {

@@ -97,7 +97,6 @@ type Sender struct {
 	confirmed confirmed
 
 	writesEmpty bool
-	takenOver   Op // TakeOver's, which would allocate one
 
 	streaming bool
 	copies    copies
